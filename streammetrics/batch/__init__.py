@@ -1,0 +1,1 @@
+"""Users' arrays as checked, read-only columns with roles."""

@@ -1,0 +1,189 @@
+"""Any array-like as a NumPy column, without copying the common cases."""
+
+import itertools
+import sys
+from collections import defaultdict
+from collections.abc import Callable
+from decimal import Decimal
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streammetrics.kernels.compile import Array
+
+_NATIVE = frozenset(map(np.dtype, "bBhHiIlLqQfd"))
+
+
+class Column(NamedTuple):
+    """Numbers, or with `names` the positions in that list of values that no dtype can hold."""
+
+    data: Array
+    names: list[Any] | None = None
+    missing: Array | None = None
+
+
+def frozen(data: Array) -> Array:
+    """A contiguous, read-only view. One form for all inputs spares compiling a kernel for each."""
+    view = np.ascontiguousarray(data).view()
+    view.setflags(write=False)
+    return view
+
+
+def library(value: object) -> str:
+    """The top-level package that defines a value's type."""
+    return type(value).__module__.partition(".")[0]
+
+
+def is_tensor(value: object) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
+def quick_converter(value: object) -> Callable[[Any], Any] | None:
+    """A cheap way to an array for values of this type, under which a null cannot pass as a number."""
+    if is_tensor(value):
+        return _from_tensor
+    plain = type(value) is np.ndarray or isinstance(
+        value, list | int | float | np.number | np.bool_
+    )
+    return np.asarray if plain or library(value) in ("pandas", "polars", "pyarrow") else None
+
+
+def to_column(role: str, value: Any) -> Column:
+    """Read what a user passed for a role."""
+    if type(value) is np.ndarray:
+        return _from_numpy(role, value)
+    if isinstance(value, np.ma.MaskedArray):
+        column = _from_numpy(role, np.asarray(value.data))
+        hidden = np.ma.getmaskarray(value)
+        return column._replace(
+            missing=hidden if column.missing is None else hidden | column.missing
+        )
+    if is_tensor(value):
+        return _from_numpy(role, _from_tensor(value))
+    if _is_arrow_column(value):
+        return _from_arrow(role, value)
+    try:
+        data = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{role} has rows of different lengths; make them all alike") from error
+    if isinstance(value, list | tuple) and data.size:
+        # NumPy turns a mix of numbers and text into text, and a mix of large integers into floats.
+        kind = data.dtype.kind
+        if kind in "US" or (kind == "f" and np.abs(data).max() >= np.float64(2**53)):
+            data = np.array(value, object)
+    return _from_numpy(role, data)
+
+
+def _from_tensor(tensor: Any) -> Array:
+    try:
+        data: Array = tensor.numpy()
+    except (RuntimeError, TypeError):  # It requires grad, is on a device, or NumPy lacks its dtype.
+        tensor = tensor.detach().cpu()
+        narrow = tensor.is_floating_point() and tensor.element_size() < 4
+        data = (tensor.float() if narrow else tensor).numpy(force=True)
+    return data
+
+
+def _from_numpy(role: str, data: Array) -> Column:
+    dtype = data.dtype
+    if dtype in _NATIVE:
+        return Column(data if data.flags.aligned else data.copy())
+    if dtype.kind == "b":
+        return Column(data.view(np.uint8))
+    if dtype.kind in "OUST":
+        return _from_objects(role, data)
+    if dtype.kind in "iu":
+        return Column(data.astype(dtype.newbyteorder("=")))
+    if dtype.kind == "f" or "float" in dtype.name:
+        return Column(data.astype(np.float32 if dtype.itemsize <= 4 else np.float64))
+    raise ValueError(f"{role} has dtype {dtype}; pass real numbers, booleans or text")
+
+
+def _from_objects(role: str, data: Array) -> Column:
+    values = data.ravel().tolist()
+    if data.ndim == 1 and values and isinstance(values[0], list | tuple | np.ndarray):
+        return to_column(role, values)
+    positions: defaultdict[Any, int] = defaultdict(itertools.count().__next__)
+    try:
+        codes = np.fromiter(map(positions.__getitem__, values), np.int32, len(values))
+    except TypeError as error:
+        raise ValueError(f"{role} holds {error}; pass real numbers, booleans or text") from error
+    return _named(role, codes.reshape(data.shape), list(positions), None)
+
+
+def _named(role: str, codes: Array, names: list[Any], missing: Array | None) -> Column:
+    names = [_plain(role, name) for name in names]
+    if None in names:
+        absent = np.array([name is None for name in names])[codes]
+        missing = absent if missing is None else absent | missing
+    return Column(codes, names, missing)
+
+
+def _plain(role: str, value: Any) -> str | float | None:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bytes):
+        return value.decode()
+    if isinstance(value, int):
+        return int(value)
+    if isinstance(value, Real | Decimal):
+        return None if value != value else float(value)  # noqa: PLR0124
+    if value is None or type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    raise ValueError(f"{role} holds a {type(value).__name__}; pass real numbers, booleans or text")
+
+
+def _is_arrow_column(value: Any) -> bool:
+    """Whether NumPy would lose this column's nulls, or make a Python object of each row."""
+    match library(value):
+        case "pyarrow":
+            return hasattr(value, "null_count")
+        case "polars" if hasattr(value, "dtype"):
+            simple = value.dtype.is_integer() or value.dtype.is_float()
+            return bool(value.null_count()) or not simple
+        case "pandas" if hasattr(value, "dtype"):
+            return not isinstance(value.dtype, np.dtype)
+    return False
+
+
+def _from_arrow(role: str, value: Any) -> Column:
+    import pyarrow as pa
+
+    array = value.to_arrow() if library(value) == "polars" else value
+    array = pa.array(array) if library(array) == "pandas" else array
+    if isinstance(array, pa.ChunkedArray):
+        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    missing = array.is_null().to_numpy(zero_copy_only=False) if array.null_count else None
+    kind = array.type
+    if array.null_count == len(array):
+        return Column(np.zeros(len(array), np.int64), None, missing)
+    if hasattr(kind, "value_field"):
+        return _from_lists(role, array, missing)
+    if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+        array = array.fill_null(pa.scalar(0).cast(kind)) if array.null_count else array
+    elif pa.types.is_decimal(kind):
+        array = array.cast(pa.float64())
+    elif not (pa.types.is_floating(kind) or pa.types.is_temporal(kind) or pa.types.is_nested(kind)):
+        array = array.dictionary_encode()
+        codes = array.indices.fill_null(0) if array.null_count else array.indices
+        return _named(role, codes.to_numpy(), array.dictionary.to_pylist(), missing)
+    return _from_numpy(role, array.to_numpy(zero_copy_only=False))._replace(missing=missing)
+
+
+def _from_lists(role: str, array: Any, missing: Array | None) -> Column:
+    import pyarrow.compute as pc
+
+    lengths = pc.list_value_length(array).drop_null().to_numpy()
+    if (lengths != lengths[0]).any():
+        raise ValueError(f"{role} has rows of different lengths; make them all alike")
+    cells = _from_arrow(role, array.flatten())
+    shape = (len(lengths), lengths[0], *cells.data.shape[1:])
+    data = cells.data.reshape(shape)
+    holes = None if cells.missing is None else cells.missing.reshape(len(data), -1).any(axis=1)
+    if missing is not None:
+        source = np.maximum(np.cumsum(~missing) - 1, 0)
+        data, holes = data[source], missing if holes is None else holes[source] | missing
+    return Column(data, cells.names, holes)

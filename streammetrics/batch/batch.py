@@ -1,0 +1,286 @@
+"""One batch: columns with roles, reduced to the rows that count."""
+
+import copy
+import functools
+import math
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, Concatenate, NamedTuple, NoReturn, ParamSpec, TypeVar
+
+import numpy as np
+
+from streammetrics.batch.arrays import Column, frozen
+from streammetrics.batch.domains import FINITE, FLAGS, WEIGHTS, BadRows, Domain, scan
+from streammetrics.batch.labels import Vocabulary
+from streammetrics.batch.settings import Settings
+from streammetrics.kernels.compile import Array
+from streammetrics.kernels.tally import count
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+OUTPUTS = "number of outputs"
+PREDICTIONS = ("y_pred", "y_score", "y_logit")
+
+
+class Slots(NamedTuple):
+    """For each row, which of `count` separate accumulations it belongs to. None is all in slot 0."""
+
+    of_row: Array | None = None
+    size: int = 1
+
+
+class Seen(NamedTuple):
+    """What earlier batches have settled: their labels, and facts such as the number of outputs."""
+
+    classes: Vocabulary = Vocabulary()
+    clusters: Vocabulary = Vocabulary()
+    form: Mapping[str, str | int] = {}
+
+    def with_form(self, fact: str, value: str | int) -> "Seen":
+        known = self.form.get(fact)
+        if known is None:
+            return self._replace(form={**self.form, fact: value})
+        if known != value:
+            raise ValueError(
+                f"the {fact} was {known} and is now {value}; one accumulator cannot mix them"
+            )
+        return self
+
+
+def derived(
+    function: Callable[Concatenate["Batch", P], T],
+) -> Callable[Concatenate["Batch", P], T]:
+    """Compute a function of a batch once, however many statistics ask. Arguments are positional."""
+
+    @functools.wraps(function)
+    def cached(batch: "Batch", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        key = (function, args)
+        if key not in batch.cache:
+            batch.cache[key] = function(batch, *args, **kwargs)
+        value: T = batch.cache[key]
+        return value
+
+    return cached
+
+
+class Batch:
+    """Columns checked for shape, and viewed through the rows that count.
+
+    Values are checked by the kernels that read them anyway: a bad one shows as NaN in a sum, and
+    `verify` then finds its row. Reading a batch records in `seen` what it settles, and in `domains`
+    the values under which a later batch of this layout is sure to pass too; a statistic that can
+    refuse rows on other grounds clears `stageable`.
+    """
+
+    def __init__(
+        self, columns: Mapping[str, Column], settings: Settings, seen: Seen, binary: bool
+    ) -> None:
+        self.settings, self.seen, self.binary = settings, seen, binary
+        self.domains: dict[str, Domain] = {}
+        self.cache: dict[Hashable, Any] = {}
+        self.index: Array | None = None
+        self.all_slots = Slots()
+        self.stageable = settings.class_axis in (-1, 1)
+        self.lead = next(role for role in ("y_true", "values") if role in columns)
+        self.shape = self._row_shape(columns)
+        self.size = math.prod(self.shape)
+        self.columns = {role: self._flatten(role, column) for role, column in columns.items()}
+
+    def _row_shape(self, columns: Mapping[str, Column]) -> tuple[int, ...]:
+        shape = columns[self.lead].data.shape
+        for role in PREDICTIONS:
+            if role in columns and columns[role].data.ndim == len(shape) + 1:
+                return shape if shape or role != "y_pred" else (1,)
+        return shape[:1] or (1,)
+
+    def _flatten(self, role: str, column: Column) -> Column:
+        """Make the rows one axis; or, for class scores with several row axes, two."""
+        data, missing, shape = column.data, column.missing, self.shape
+        if data.ndim == 1 and data.shape == shape:
+            return column
+        if not self.size and not data.size:
+            return Column(data.reshape(0))
+        if role in PREDICTIONS and data.ndim == len(shape) + 1:
+            axis = self.settings.class_axis
+            if not -data.ndim <= axis < data.ndim:
+                raise ValueError(f"class_axis={axis} does not fit {role}, of shape {data.shape}")
+            if axis != -1:
+                data = np.moveaxis(data, axis, -1)
+                missing = None if missing is None else np.moveaxis(missing, axis, -1)
+        width = data.shape[len(shape) :]
+        single = not data.ndim and self.size == 1
+        fits = single or (data.shape[: len(shape)] == shape and len(width) <= 1 and 0 not in width)
+        if not fits or (role in ("sample_weight", "mask") and width not in ((), (1,))):
+            raise ValueError(
+                f"{role} has shape {column.data.shape}, which does not fit rows of shape {shape}; "
+                "give each column one entry a row (nothing broadcasts), and flatten further axes"
+            )
+        if missing is not None:
+            missing = missing.reshape(self.size, -1).any(axis=1)
+        if width in ((), (1,)):
+            data = data.reshape(self.size)
+        elif len(shape) != 1:
+            data = data.reshape(*(shape[:1] or (1,)), -1, *width)
+        return Column(data, column.names, missing)
+
+    def keeping(self, keep: Array) -> "Batch":
+        """This batch with only the flagged ones of its current rows."""
+        if keep.all():
+            return self
+        batch = copy.copy(self)
+        batch.index = np.flatnonzero(keep) if self.index is None else self.index[keep]
+        batch.size, batch.cache = len(batch.index), {}
+        return batch
+
+    def without(self, rows: Array) -> "Batch":
+        """This batch without the rows at these original positions."""
+        keep = np.ones(math.prod(self.shape), np.bool_)
+        keep[rows] = False
+        return self.keeping(self.take(keep))
+
+    def unmasked(self) -> "Batch":
+        """This batch without the rows that `mask` or `ignore_index` exclude."""
+        batch, ignored = self, self.settings.ignore_index
+        if "mask" in self.columns:
+            mask = self.numbers("mask", FLAGS)
+            if not ((mask == 1) | (mask == 0)).all():
+                self.verify("mask", FLAGS)
+            batch = self.keeping(mask != 0)
+        if ignored is not None:
+            data, names, missing = self.columns[self.lead]
+            if data.ndim > 1:
+                raise ValueError(f"ignore_index needs one {self.lead} a row; flatten the columns")
+            keep = (
+                data != ignored if names is None else np.array([n != ignored for n in names])[data]
+            )
+            batch = batch.keeping(batch.take(keep if missing is None else keep | missing))
+        return batch
+
+    def weighted(self) -> "Batch":
+        """This batch without rows of weight 0, which must leave no trace in any statistic."""
+        if self.weights is None:
+            return self
+        outside, zero = scan(self.weights, WEIGHTS)
+        if outside:
+            self.verify("sample_weight", WEIGHTS)
+        return self.keeping(self.weights > 0) if zero else self
+
+    def take(self, column: Array) -> Array:
+        """The entries of an original-length column for the rows that count."""
+        return column if self.index is None else column[self.index]
+
+    @property
+    def weights(self) -> Array | None:
+        return self.numbers("sample_weight", WEIGHTS) if "sample_weight" in self.columns else None
+
+    @property
+    def slots(self) -> Array | None:
+        return None if self.all_slots.of_row is None else _slots(self)
+
+    def slot_rows(self) -> Array:
+        """The number of rows in each slot."""
+        return _slot_rows(self)
+
+    def settle(self, fact: str, value: str | int) -> None:
+        """Record something that all batches of an accumulator must share."""
+        self.seen = self.seen.with_form(fact, value)
+
+    def expect(self, role: str, domain: Domain) -> None:
+        """Record that a column is sure to pass while its values lie in this domain."""
+        self.domains[role] = self.domains[role] & domain if role in self.domains else domain
+
+    def column(self, role: str) -> Column:
+        """A column at its original length, with no missing value in the rows that count."""
+        if role not in self.columns:
+            raise ValueError(f"{role} is missing: got {', '.join(self.columns)}; pass {role}=")
+        column = self.columns[role]
+        if column.missing is not None and (missing := self.take(column.missing)).any():
+            self.refuse(role, missing, None, "values must be present", missing=True)
+        return column
+
+    def numeric(self, role: str) -> Array:
+        """A column of numbers at its original length."""
+        data, names, _ = self.column(role)
+        if names is None:
+            return data
+        cells = np.array(names, object)[data]
+        text = np.array([isinstance(name, str) for name in names])[data]
+        if (found := self.take(text.reshape(math.prod(self.shape), -1).any(axis=1))).any():
+            value = next(cell for cell in self.take(cells).flat if isinstance(cell, str))
+            self.refuse(role, found, value, "it must hold numbers, not text")
+        return np.where(text, math.nan, cells).astype(np.float64)
+
+    def numbers(self, role: str, domain: Domain = FINITE) -> Array:
+        """One number a row, or a row of outputs. The caller checks them, or calls `verify`."""
+        return _numbers(self, role, domain)
+
+    def checked(self, role: str, domain: Domain) -> Array:
+        """Like `numbers`, for callers that would not notice a value outside the domain's range."""
+        data = self.numbers(role, domain)
+        if scan(data, domain)[0]:
+            self.verify(role, domain)
+        return data
+
+    def pair(self, truth: Domain = FINITE, prediction: Domain = FINITE) -> tuple[Array, Array]:
+        """True and predicted values, with the same outputs."""
+        y_true, y_pred = self.numbers("y_true", truth), self.numbers("y_pred", prediction)
+        if y_true.shape != y_pred.shape:
+            raise ValueError(
+                f"y_true has shape {y_true.shape} and y_pred {y_pred.shape}; "
+                "make them alike (nothing broadcasts)"
+            )
+        self.settle(OUTPUTS, y_true.shape[1] if y_true.ndim > 1 else 1)
+        return y_true, y_pred
+
+    def values(self) -> Array:
+        """The single column of a one-column statistic."""
+        values = self.numbers("values")
+        if values.ndim > 1:
+            raise ValueError(f"values has shape {values.shape}; pass one column, or flatten it")
+        return values
+
+    def verify(self, role: str, domain: Domain, among: Array | None = None) -> None:
+        """Refuse the rows with a value outside the domain, looking only `among` flagged ones."""
+        data = self.numeric(role)
+        rows = np.arange(self.size) if among is None else np.flatnonzero(among)
+        where = rows if self.index is None else self.index[rows]
+        cells = data[np.divmod(where, data.shape[1])] if data.ndim == 3 else data[where]
+        cells = cells.reshape(len(rows), -1).astype(np.float64)
+        outside = ~domain.holds(cells)
+        for wrong, missing in ((outside & ~np.isfinite(cells), True), (outside, False)):
+            if wrong.any():
+                flags = np.zeros(self.size, np.bool_)
+                flags[rows] = wrong.any(axis=1)
+                problem = "values must be finite" if missing else domain.problem
+                self.refuse(role, flags, cells[wrong][0].item(), problem, missing=missing)
+
+    def refuse(
+        self, role: str, flags: Array, value: Any, problem: str, *, missing: bool = False
+    ) -> NoReturn:
+        """Refuse the flagged ones of the current rows, of which the first holds `value`."""
+        rows = np.flatnonzero(flags) if self.index is None else self.index[flags]
+        raise BadRows(role, rows, value, problem, missing)
+
+
+@derived
+def _numbers(batch: Batch, role: str, domain: Domain) -> Array:
+    data = batch.numeric(role)
+    if data.ndim > 2:
+        raise ValueError(f"{role} has one axis more than {batch.lead}; make their shapes alike")
+    batch.expect(role, domain)
+    return frozen(batch.take(data))
+
+
+@derived
+def _slots(batch: Batch) -> Array:
+    assert batch.all_slots.of_row is not None
+    return frozen(batch.take(batch.all_slots.of_row))
+
+
+@derived
+def _slot_rows(batch: Batch) -> Array:
+    if batch.slots is None:
+        return np.array([batch.size])
+    rows = count(batch.slots, None, None, None, [(0, batch.all_slots.size), (0, 1), (0, 1)])
+    assert rows is not None
+    return rows.astype(np.int64)

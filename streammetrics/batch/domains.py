@@ -1,0 +1,96 @@
+"""Which values a column may hold, and the error for rows that hold others."""
+
+import math
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streammetrics.kernels.compile import Array, scalar
+from streammetrics.kernels.rows import BLOCK
+from streammetrics.kernels.threads import chunks_for, threaded
+
+_LARGEST = sys.float_info.max
+
+
+class BadRows(ValueError):  # noqa: N818
+    """Some rows of a batch were refused for one reason. The message describes the first.
+
+    `rows` are their positions in the batch, and `missing` says whether `nan_policy="omit"`
+    drops them.
+    """
+
+    def __init__(self, role: str, rows: Array, value: Any, problem: str, missing: bool = False):
+        super().__init__(role, rows, value, problem, missing)
+        self.role, self.rows, self.value = role, rows, value
+        self.problem, self.missing = problem, missing
+
+    def __str__(self) -> str:
+        shown = "a missing value" if self.value is None else repr(self.value)[:80]
+        remedy = '; remove such rows, or set nan_policy="omit"' if self.missing else ""
+        return f"{self.role} has {shown} in row {self.rows[0]}: {self.problem}{remedy}"
+
+
+class Domain(NamedTuple):
+    """The values from `low` to `high`, only whole ones if `whole`, and the value `also`.
+
+    Each row of a matrix must sum to within `slack` of 1.
+    """
+
+    low: float
+    high: float
+    problem: str = ""
+    whole: bool = False
+    also: float = math.nan
+    slack: float = math.inf
+
+    def __and__(self, other: "Domain") -> "Domain":
+        """Values that lie in both."""
+        extras = [x for x in (self.also, other.also) if self.holds(x) and other.holds(x)]
+        return Domain(
+            max(self.low, other.low),
+            min(self.high, other.high),
+            whole=self.whole or other.whole,
+            also=extras[0] if extras else math.nan,
+            slack=min(self.slack, other.slack),
+        )
+
+    def holds(self, values: Any) -> Any:
+        return admits.py_func(values, self.low, self.high, self.whole, self.also)  # type: ignore[attr-defined]
+
+
+NUMBERS = Domain(-math.inf, math.inf)
+FINITE = Domain(-_LARGEST, _LARGEST)
+WHOLE = Domain(1 - 2.0**53, 2.0**53 - 1, whole=True)
+LOGITS = Domain(-math.inf, _LARGEST)
+FLAGS = Domain(0.0, 1.0, "it must hold booleans, or 0 and 1", whole=True)
+WEIGHTS = Domain(0.0, _LARGEST, "weights must not be negative")
+PROBABILITIES = Domain(0.0, 1.0, "probabilities lie in [0, 1]; pass logits as y_logit=")
+
+
+@scalar
+def admits(value: Any, low: float, high: float, whole: bool, also: float) -> Any:
+    """Whether a value lies in the domain with these fields. NaN never does."""
+    return (low <= value) & (value <= high) & ((not whole) | (np.floor(value) == value)) | (
+        value == also
+    )
+
+
+@threaded
+def _extremes(chunk: int, start: int, stop: int, data: Array, low: float, high: float, out: Array):  # type: ignore[no-untyped-def]
+    for first in range(start, stop, BLOCK):
+        block = data[first : min(first + BLOCK, stop)]
+        outside = zero = False
+        for i in range(len(block)):
+            outside |= not admits(np.float64(block[i]), low, high, False, math.nan)
+            zero |= block[i] == 0
+        out[chunk, 0] |= outside
+        out[chunk, 1] |= zero
+
+
+def scan(data: Array, domain: Domain) -> tuple[bool, bool]:
+    """Whether a contiguous array has a value outside a domain's range, and whether it has a 0."""
+    found = np.zeros((chunks_for(data.size), 64), np.bool_)
+    _extremes(data.size, len(found), data.reshape(-1), domain.low, domain.high, found)
+    outside, zero = np.logical_or.reduce(found[:, :2]).tolist()
+    return outside, zero

@@ -1,0 +1,145 @@
+"""Read a batch's scores or logits as what a statistic needs of them."""
+
+import math
+
+import numpy as np
+
+from streammetrics.batch import matrix
+from streammetrics.batch.arrays import frozen
+from streammetrics.batch.batch import Batch, derived
+from streammetrics.batch.domains import FINITE, LOGITS, NUMBERS, PROBABILITIES, Domain
+from streammetrics.batch.labels import NEGATIVE, Coded, code_of
+from streammetrics.batch.matrix import Matrix
+from streammetrics.batch.truth import CLASSES, coded, is_positive, true_class
+from streammetrics.kernels.compile import Array
+
+_UNIT = PROBABILITIES._replace(
+    problem="scores outside [0, 1] need an explicit threshold=; pass logits as y_logit="
+)
+
+
+@derived
+def score_role(batch: Batch) -> str:
+    """Which of `y_score` and `y_logit` the batch has."""
+    roles = [role for role in ("y_score", "y_logit") if role in batch.columns]
+    if len(roles) != 1:
+        given = ", ".join(batch.columns)
+        raise ValueError(f"exactly one of y_score and y_logit is needed; got {given}")
+    batch.settle("scale", roles[0])
+    return roles[0]
+
+
+def has_classes(batch: Batch, role: str) -> bool:
+    """Whether a column has a score for each class."""
+    return batch.column(role).data.ndim > batch.column("y_true").data.ndim == 1
+
+
+@derived
+def class_scores(batch: Batch, role: str) -> Matrix:
+    batch.expect(role, FINITE)
+    return Matrix.of(batch.numeric(role), batch.index)
+
+
+def single_column(batch: Batch, role: str, domain: Domain) -> Array:
+    """One score a row, which the caller checks."""
+    is_positive(batch)
+    batch.settle(CLASSES, 2)
+    return batch.numbers(role, domain)
+
+
+@derived
+def top_class(batch: Batch, role: str) -> Array:
+    """The column of each row's largest score, the first if several tie."""
+    domain = LOGITS if role == "y_logit" else NUMBERS
+    top = class_scores(batch, role).reduce(matrix.top_class, np.int32, domain.high)
+    if top.min() < 0:
+        batch.verify(role, domain, top < 0)
+    return frozen(top)
+
+
+@derived
+def true_probability(batch: Batch) -> Array:
+    """The probability that each row of `y_score` gives to its true class."""
+    scores = class_scores(batch, "y_score")
+    slack = min(0.01 + 0.005 * scores.classes, 0.1)  # Room for rounding to two decimals.
+    batch.expect("y_score", PROBABILITIES._replace(slack=0.99 * slack))
+    truth = true_class(batch, scores.classes)
+    chosen = scores.reduce(matrix.true_probability, np.float64, truth, slack)
+    if (wrong := np.isnan(chosen)).any():
+        batch.verify("y_score", PROBABILITIES, wrong)
+        problem = "a row's probabilities must sum to 1; pass logits as y_logit="
+        row = batch.take(batch.numeric("y_score").reshape(-1, scores.classes))[wrong.argmax()]
+        batch.refuse("y_score", wrong, row.tolist(), problem)
+    return frozen(chosen)
+
+
+@derived
+def cross_entropy(batch: Batch) -> Array:
+    """Minus the log of the probability that each row of `y_logit` gives to its true class."""
+    scores = class_scores(batch, "y_logit")
+    losses = scores.reduce(matrix.cross_entropy, np.float64, true_class(batch, scores.classes))
+    _refuse_undefined_logits(batch, losses)
+    return frozen(losses)
+
+
+def _refuse_undefined_logits(batch: Batch, results: Array) -> None:
+    if (wrong := np.isnan(results)).any():
+        batch.verify("y_logit", LOGITS, wrong)
+        batch.refuse("y_logit", wrong, -math.inf, "some logit must be finite", missing=True)
+
+
+@derived
+def binary_scores(batch: Batch) -> tuple[Array, Array]:
+    """Whether each row is positive, and its score or logit for that class."""
+    role = score_role(batch)
+    domain = LOGITS if role == "y_logit" else NUMBERS
+    if not has_classes(batch, role):
+        single_column(batch, role, domain)
+        return is_positive(batch), batch.checked(role, domain)
+    scores, positive = class_scores(batch, role), batch.settings.positive
+    if scores.classes != 2:
+        raise ValueError(f"{role} has {scores.classes} columns; a binary metric takes one or two")
+    truth, labels = true_class(batch, 2), batch.settings.labels or (0, 1)
+    if positive not in labels:
+        raise ValueError(f"pos_label={positive!r} is no column of {role}; name them with labels=")
+    top_class(batch, role)  # Checks both columns.
+    chosen = labels.index(positive)
+    column = scores.reduce(matrix.class_column, np.float64, chosen)
+    if role == "y_logit":
+        with np.errstate(invalid="ignore", over="ignore"):
+            column -= scores.reduce(matrix.class_column, np.float64, 1 - chosen)
+        _refuse_undefined_logits(batch, column)
+    return frozen((truth == chosen).view(np.uint8)), frozen(column)
+
+
+@derived
+def predicted(batch: Batch, threshold: float | None) -> tuple[str, Coded]:
+    """The predicted labels, and the role of the column that they came from."""
+    scored = "y_score" in batch.columns or "y_logit" in batch.columns
+    given = not scored or ("y_pred" in batch.columns and threshold is None)
+    role = "y_pred" if given else score_role(batch)
+    declared = batch.settings.labels
+    if has_classes(batch, role):
+        classes = class_scores(batch, role).classes
+        true_class(batch, classes)
+        if threshold is None:
+            top = top_class(batch, role)
+            return role, Coded(top) if declared is None else Coded.of(top, declared)
+        if given:
+            raise ValueError("a threshold needs to know the scale: pass y_score= or y_logit=")
+    elif given:
+        return role, coded(batch, role)
+
+    cut = 0.5 if threshold is None else threshold
+    if role == "y_logit":
+        if not 0 <= cut <= 1:
+            raise ValueError(f"threshold={cut} must be a probability when used with y_logit")
+        with np.errstate(divide="ignore"):
+            cut = np.log(cut) - np.log(1 - cut)
+    scores = binary_scores(batch)[1]
+    if role == "y_score" and threshold is None:
+        batch.checked(role, _UNIT)
+    positive = Coded.of(
+        frozen((scores >= np.float64(cut)).view(np.uint8)), [batch.settings.positive]
+    )
+    return role, positive._replace(codes=np.array([NEGATIVE, code_of(batch.settings.positive)]))

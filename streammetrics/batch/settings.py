@@ -1,0 +1,89 @@
+"""Settings that describe the data, and the rules that they set for labels."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from streammetrics.batch.labels import Label, as_label
+
+_USUAL_PAIRS = ({0, 1}, {-1, 1})
+
+
+def _label(name: str, value: Any) -> Label:
+    label = as_label(value)
+    if label is None:
+        raise ValueError(f"{name} takes integers, booleans or text, not {value!r}")
+    return label
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to read a batch. Metrics with equal settings share one reading of it."""
+
+    labels: tuple[Label, ...] | None = None
+    pos_label: Label | None = None
+    ignore_index: Label | None = None
+    class_axis: int = -1
+    nan_policy: Literal["raise", "omit"] = "raise"
+
+    def __post_init__(self) -> None:
+        for name in ("pos_label", "ignore_index"):
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, _label(name, value))
+        if self.pos_label is not None and self.pos_label == self.ignore_index:
+            raise ValueError(f"pos_label and ignore_index are both {self.pos_label!r}")
+        if self.nan_policy not in ("raise", "omit"):
+            raise ValueError(f'nan_policy must be "raise" or "omit", not {self.nan_policy!r}')
+        if not isinstance(self.class_axis, int):
+            raise ValueError(f"class_axis must be an integer, not {self.class_axis!r}")
+        if self.labels is None:
+            return
+        if isinstance(self.labels, str | set) or not isinstance(self.labels, Iterable):
+            raise ValueError(f"labels must be a list of labels, not {self.labels!r}")
+        given = self.labels.tolist() if hasattr(self.labels, "tolist") else self.labels
+        labels = tuple(_label("labels", label) for label in given)
+        if len(set(labels)) < len(labels) or len(set(map(type, labels))) != 1:
+            raise ValueError("labels must be distinct, and all numbers or all text")
+        if self.pos_label is not None and self.pos_label not in labels:
+            raise ValueError(f"pos_label={self.pos_label!r} is not one of labels={list(labels)}")
+        object.__setattr__(self, "labels", labels)
+
+    @property
+    def positive(self) -> Label:
+        """The class that a binary metric reports on, and that a single score column is about."""
+        if self.pos_label is not None:
+            return self.pos_label
+        if self.labels and len(self.labels) == 2 and set(self.labels) not in _USUAL_PAIRS:
+            return self.labels[1]
+        return 1
+
+    def objection(
+        self, labels: list[Label], *, binary: bool, scored: bool
+    ) -> tuple[Label, str] | None:
+        """The first of these labels that cannot join those before it, and why.
+
+        `binary` allows two classes, and `scored` says that one score column stands for both.
+        """
+        declared = set(self.labels or ())
+        for count, label in enumerate(labels, 1):
+            if declared and label not in declared:
+                return label, "it is not in labels=; add it there, or set ignore_index"
+            if isinstance(label, str) != isinstance(labels[0], str):
+                return label, f"labels must be all numbers or all text, and {labels[0]!r} is one"
+            if not binary:
+                continue
+            if count > 2:
+                return label, (
+                    f"it is a third label after {labels[0]!r} and {labels[1]!r}, and the metric or "
+                    'its scores are binary; set average="macro", or pass a score for each class'
+                )
+            unnamed = scored and self.pos_label is None and not declared
+            if unnamed and label not in (-1, 0, 1):
+                return label, "it is unclear which class the scores are about; set pos_label="
+            other_kind = isinstance(label, str) != isinstance(self.positive, str)
+            if other_kind or (count == 2 and self.positive not in labels[:2]):
+                return label, (
+                    f"the positive label {self.positive!r} is not one of the two classes; "
+                    'set pos_label=, or average="macro"'
+                )
+        return None

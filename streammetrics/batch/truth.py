@@ -1,0 +1,177 @@
+"""Read a batch's label columns, and check their labels against those seen so far."""
+
+from typing import Any
+
+import numpy as np
+
+from streammetrics.batch.arrays import frozen
+from streammetrics.batch.batch import Batch, Seen, derived
+from streammetrics.batch.domains import FINITE, WHOLE, Domain
+from streammetrics.batch.labels import NEGATIVE, Coded, Label, as_label, code_of
+from streammetrics.batch.settings import Settings
+from streammetrics.kernels.compile import Array, kernel
+from streammetrics.kernels.index import Index
+from streammetrics.kernels.tally import distinct, window
+from streammetrics.kernels.threads import chunks_for, threaded
+
+CLASSES = "number of classes scored"
+ONE_COLUMN = "one score for both classes"
+_FRACTIONAL = "labels are integers, booleans or text; pass probabilities as y_score="
+
+
+@threaded
+def _whole(chunk: int, start: int, stop: int, data: Array, out: Array, failed: Array) -> None:
+    source, target, wrong = data[start:stop], out[start:stop], False
+    for i in range(len(source)):
+        fits = abs(source[i]) < 2.0**31
+        target[i] = np.int32(source[i] if fits else 0)
+        wrong |= target[i] != source[i]
+    failed[chunk] = wrong
+
+
+@derived
+def coded(batch: Batch, role: str) -> Coded:
+    """A column of one label a row."""
+    data, names, _ = batch.column(role)
+    if data.ndim > 1:
+        raise ValueError(
+            f"{role} has shape {data.shape}, which is ambiguous for labels; "
+            "flatten the columns to one label a row"
+        )
+    batch.expect(role, WHOLE)
+    data = frozen(batch.take(data))
+    if names is None:
+        if data.dtype.kind == "f":
+            out, failed = np.empty(len(data), np.int32), np.empty(chunks_for(len(data)), np.bool_)
+            _whole(len(data), len(failed), data, out, failed)
+            if not failed.any():
+                return Coded(frozen(out))
+            batch.verify(role, FINITE)
+        elif data.dtype != np.uint64:
+            return Coded(data)
+        elif window(data.view(np.int64))[0] >= 0:
+            return Coded(data.view(np.int64))
+        values, data = np.unique(data, return_inverse=True)
+        names = values.tolist()
+    labels = list(map(as_label, names))
+    if None in labels and (wrong := np.array([x is None for x in labels])[data]).any():
+        batch.refuse(role, wrong, names[data[wrong.argmax()]], _FRACTIONAL)
+    return Coded.of(frozen(data), (0 if label is None else label for label in labels))
+
+
+def objection(
+    labels: list[Label], seen: Seen, settings: Settings, binary: bool
+) -> tuple[Label, str] | None:
+    """Why these labels cannot be the classes of an accumulator, if they cannot."""
+    scored = ONE_COLUMN in seen.form
+    return settings.objection(labels, binary=binary or scored, scored=scored)
+
+
+def note(batch: Batch, role: str, column: Coded, codes: Array, *, clusters: bool = False) -> None:
+    """Admit the labels that a column was found to hold, as classes or as predicted clusters."""
+    found = set((codes if len(codes) < 512 else distinct(codes)).tolist())
+    if batch.settings.ignore_index is not None and not clusters:
+        found.discard(code_of(batch.settings.ignore_index))
+    known = batch.seen.clusters if clusters else batch.seen.classes
+    grown = known.union(found, column.names)
+    if grown is known and ONE_COLUMN not in batch.seen.form:
+        return
+    settings, binary = (Settings(), False) if clusters else (batch.settings, batch.binary)
+    seen = Seen() if clusters else batch.seen
+    if objection(grown.labels(), seen, settings, binary):
+        rows = column.decode(column.values)
+        arrivals = [c for c in dict.fromkeys(rows.tolist()) if c in found and c != NEGATIVE]
+        labels = known.labels() + [column.names.get(c, c) for c in arrivals if c not in known.codes]
+        label, problem = objection(labels, seen, settings, binary) or ("", "")
+        if not (flags := rows == code_of(label)).any():
+            raise ValueError(f"an earlier batch had the label {label!r}: {problem}")
+        batch.refuse(role, flags, label, problem)
+    batch.seen = batch.seen._replace(**{"clusters" if clusters else "classes": grown})
+
+
+def safe_labels(seen: Seen, settings: Settings, binary: bool) -> Domain:
+    """Integer labels that are sure to be admitted after those seen."""
+    codes = seen.classes.codes - {NEGATIVE}
+    ignored = settings.ignore_index if isinstance(settings.ignore_index, int) else np.nan
+    allowed: Any = settings.labels
+    if seen.classes.names or seen.clusters.names or (allowed and isinstance(allowed[0], str)):
+        return Domain(1.0, 0.0)
+    if binary or ONE_COLUMN in seen.form:
+        allowed = codes
+    elif allowed is None:
+        if CLASSES not in seen.form:
+            return WHOLE
+        allowed = range(int(seen.form[CLASSES]))
+    low, high = min(allowed, default=1), max(allowed, default=0)
+    if max(-low, high) > WHOLE.high:
+        return Domain(1.0, 0.0)
+    if high - low + 1 == len(allowed):
+        return Domain(low, high, whole=True, also=ignored)
+    return Domain(low, low, whole=True, also=high)
+
+
+@kernel
+def _first_other(data: Array, value: Any) -> int:
+    for i in range(len(data)):
+        if data[i] != value:
+            return i
+    return 0
+
+
+@threaded
+def _flag(
+    chunk: int, start: int, stop: int, data: Array, yes: Any, no: Any, out: Array, counts: Array
+) -> None:
+    source, target, some, strays = data[start:stop], out[start:stop], False, False
+    for i in range(len(source)):
+        target[i] = source[i] == yes
+        some |= source[i] == yes
+        strays |= (source[i] != yes) & (source[i] != no)
+    counts[chunk, 0], counts[chunk, 1] = some, strays
+
+
+@derived
+def is_positive(batch: Batch) -> Array:
+    """For a single score column: 1 where the truth is the positive class, else 0."""
+    batch.settle(ONE_COLUMN, 1)
+    column, code = coded(batch, "y_true"), code_of(batch.settings.positive)
+    data = column.values
+    matches = [code] if column.codes is None else np.flatnonzero(column.codes == code).tolist()
+    limits = np.iinfo(data.dtype)
+    if len(matches) == 1 and limits.min <= matches[0] <= limits.max:
+        yes = data.dtype.type(matches[0])
+        no = data[_first_other(data, yes)]
+        flags, found = np.empty(len(data), np.uint8), np.empty((chunks_for(len(data)), 2), np.bool_)
+        _flag(len(data), len(found), data, yes, no, flags, found)
+        some, strays = np.logical_or.reduce(found)
+        if not strays:
+            note(batch, "y_true", column, column.decode(np.array([no, yes] if some else [no])))
+            return frozen(flags)
+    note(batch, "y_true", column, column.decode(distinct(data)))
+    return frozen((column.decode(data).astype(np.int64) == code).view(np.uint8))
+
+
+@derived
+def true_class(batch: Batch, classes: int) -> Array:
+    """For a score of each class: the column of each row's true class."""
+    declared = batch.settings.labels
+    if declared is not None and len(declared) != classes:
+        raise ValueError(f"the scores have {classes} classes, and labels= names {len(declared)}")
+    batch.settle(CLASSES, classes)
+    column = coded(batch, "y_true")
+    positions = codes = column.decode(column.values)
+    if declared is not None:
+        index = Index(1)
+        index.ids(np.array(list(map(code_of, declared))))
+        positions = index.ids(codes)
+    low, span = window(frozen(positions))
+    if low < 0 or low + span > classes:
+        flags = (positions < 0) | (positions >= classes)
+        code = int(codes[flags.argmax()])
+        problem = f"the score columns are classes 0 to {classes - 1}; name others with labels="
+        problem = (
+            problem if declared is None else "it is not in labels=; add it, or set ignore_index"
+        )
+        batch.refuse("y_true", flags, column.names.get(code, code), problem)
+    note(batch, "y_true", column, column.decode(distinct(column.values)))
+    return frozen(positions.astype(np.int64, copy=False))

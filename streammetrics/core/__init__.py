@@ -1,0 +1,1 @@
+"""What all accumulators share: all-or-nothing updates, merging and saving."""

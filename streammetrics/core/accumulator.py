@@ -1,0 +1,211 @@
+"""The interface that metrics, collections and wrappers share."""
+
+import json
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ClassVar, Self, TypeVar
+
+from streammetrics.batch.labels import Label
+from streammetrics.core import storage
+from streammetrics.core.ledger import Ledger
+from streammetrics.core.state import Need, State
+from streammetrics.core.undefined import warning_once
+
+T = TypeVar("T")
+
+
+class Accumulator(ABC):
+    """Takes in batches, merges with others of its kind, and computes a result."""
+
+    _kinds: ClassVar[dict[str, type["Accumulator"]]] = {}
+    _state: State
+    _is_member = False  # A member reads the state of its collection.
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        Accumulator._kinds[_kind(cls)] = cls
+
+    @abstractmethod
+    def _options(self) -> dict[str, Any]:
+        """Keyword arguments that make an empty twin: JSON values, arrays, and template accumulators."""
+
+    @abstractmethod
+    def _needs(self) -> list[Need]:
+        """What has to be accumulated."""
+
+    @abstractmethod
+    def _evaluate(self, state: State, slot: int) -> Any:
+        """The result for one slot of a flushed state that meets the needs."""
+
+    def update(self, *batch: Any, **columns: Any) -> Self:
+        """Add a batch, whole or not at all.
+
+        Pass `y_true` and the predictions in order, or any column by its role: `y_true`, `y_pred`,
+        `y_score`, `y_logit`, `values`, `sample_weight`, `mask`. Or pass one tuple, or one mapping
+        or data frame whose names are roles.
+        """
+        if self._is_member:
+            self._refuse_change()
+        state = self._state
+        with state.lock:
+            if not state.stage.take(batch, columns):
+                state.update(batch, columns)
+        return self
+
+    def merge(self, other: Self) -> Self:
+        """Add all that `other` has taken in, leaving it as it is."""
+        if self._is_member:
+            self._refuse_change()
+        if not isinstance(other, Accumulator):
+            raise TypeError(f"cannot merge a {type(other).__name__} into {type(self).__name__}")
+        if difference := _difference("the kind of accumulator", _describe(self), _describe(other)):
+            raise ValueError(f"cannot merge unlike accumulators: {difference}")
+        self._state.merge(other.copy()._state if other._state is self._state else other._state)
+        return self
+
+    def compute(self) -> Any:
+        """The result on all rows so far."""
+        return self._read(self._evaluate)
+
+    def reset(self) -> Self:
+        """Forget all rows."""
+        if self._is_member:
+            self._refuse_change()
+        with self._state.lock:
+            self._state.reset()
+        return self
+
+    def copy(self) -> Self:
+        """An independent accumulator with the same options and rows."""
+        twin = self._empty()
+        twin._state.merge(self._state)
+        return twin
+
+    @property
+    def rows(self) -> int:
+        """How many rows were taken in, without masked, ignored and skipped ones."""
+        return self._inspect(lambda ledger: ledger.rows)
+
+    @property
+    def skipped(self) -> int:
+        """How many rows `nan_policy="omit"` has dropped."""
+        return self._inspect(lambda ledger: ledger.skipped)
+
+    def to_bytes(self) -> bytes:
+        """The options and the state, for `from_bytes`."""
+        state = (self.copy() if self._is_member else self)._state
+        with state.lock:
+            return storage.encode({"accumulator": _describe(self), "state": state.dump()})
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the options and the state to a file, atomically, for `load`."""
+        storage.write(path, self.to_bytes())
+
+    def _empty(self) -> Self:
+        return type(self)(**self._options())
+
+    def _read(self, evaluate: Callable[[State, int], T]) -> T:
+        with self._state.lock:
+            self._state.flush()
+            return warning_once(lambda: evaluate(self._state, 0))
+
+    def _inspect(self, look: Callable[[Ledger], T]) -> T:
+        with self._state.lock:
+            self._state.flush()
+            return look(self._state.ledgers[self._needs()[0].settings])
+
+    def _seen_labels(self) -> list[Label]:
+        return self._inspect(lambda ledger: list(ledger.context.labels))
+
+    def _refuse_change(self) -> None:
+        raise ValueError("a member changes with its collection; change that, or a copy() of this")
+
+    def __add__(self, other: Self) -> Self:
+        return self.copy().merge(other) if isinstance(other, Accumulator) else NotImplemented
+
+    def __radd__(self, other: int) -> Self:
+        """Lets `sum` start from 0."""
+        return self.copy() if isinstance(other, int) and other == 0 else NotImplemented
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Naming the classes lets a worker import, or receive, those that users define.
+        return _from_bytes, (self.to_bytes(), _kinds_of(self))
+
+
+def from_bytes(data: bytes) -> Any:
+    """The accumulator that `to_bytes` describes. No code in the data is run."""
+    return _from_bytes(data, Accumulator._kinds)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """The accumulator that `save` wrote."""
+    try:
+        return from_bytes(storage.read(path))
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from error
+
+
+def _from_bytes(data: bytes, kinds: Mapping[str, type[Accumulator]]) -> Accumulator:
+    data = memoryview(data)  # type: ignore[assignment]
+    try:
+        tree = storage.decode(data)
+        accumulator: Accumulator = _build(tree["accumulator"], kinds)
+        accumulator._state.restore(tree["state"])
+    except (LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+        raise ValueError(f"the saved state is inconsistent: {error!r}") from error
+    return accumulator
+
+
+def _kind(cls: type) -> str:
+    ours = cls.__module__.startswith("streammetrics.")
+    return cls.__name__ if ours else f"user:{cls.__name__}"
+
+
+def _nested(value: Any) -> Iterator[Accumulator]:
+    if isinstance(value, Accumulator):
+        yield value
+        value = value._options()
+    for item in value.values() if isinstance(value, dict) else ():
+        yield from _nested(item)
+
+
+def _kinds_of(accumulator: Accumulator) -> dict[str, type[Accumulator]]:
+    return {_kind(type(part)): type(part) for part in _nested(accumulator)}
+
+
+def _describe(value: Any) -> Any:
+    """Options as JSON values."""
+    if value is None or type(value) in (str, int, float, bool):
+        return value
+    if isinstance(value, Accumulator):
+        return {"$kind": _kind(type(value)), "options": _describe(value._options())}
+    if isinstance(value, Mapping):
+        return {name: _describe(item) for name, item in value.items()}
+    return _describe(value.tolist()) if hasattr(value, "tolist") else [*map(_describe, value)]
+
+
+def _build(node: Any, kinds: Mapping[str, type[Accumulator]]) -> Any:
+    if not isinstance(node, dict):
+        return node
+    if not isinstance(kind := node.get("$kind"), str):
+        return {name: _build(item, kinds) for name, item in node.items()}
+    if kind not in kinds:
+        raise ValueError(
+            f"the state is of an unknown kind, {kind!r}; import the module that defines it"
+        )
+    return kinds[kind](**_build(node["options"], kinds))
+
+
+def _difference(name: str, ours: Any, theirs: Any) -> str | None:
+    """The first setting in which two descriptions differ."""
+    if ours == theirs:
+        return None
+    if not isinstance(ours, dict) or not isinstance(theirs, dict):
+        same = json.dumps(ours) == json.dumps(theirs)  # NaN equals NaN here.
+        return None if same else f"{name} is {ours!r} in one and {theirs!r} in the other"
+    if ours.get("$kind") != theirs.get("$kind"):
+        return _difference(name, ours.get("$kind"), theirs.get("$kind"))
+    if ours.keys() != theirs.keys():
+        return _difference(name, sorted(ours), sorted(theirs))
+    return next(filter(None, (_difference(key, ours[key], theirs[key]) for key in ours)), None)

@@ -1,0 +1,87 @@
+"""Give the arguments of `update` their roles."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streammetrics.statistics.base import Statistic
+
+_OPTIONAL = ("sample_weight", "mask")
+_DATA = ("y_true", "y_pred", "y_score", "y_logit", "values")
+
+
+def column_names(table: Any) -> list[Any] | None:
+    """The names in a mapping, data frame, Arrow table or structured array; else None."""
+    if isinstance(table, Mapping):
+        return list(table)
+    if isinstance(table, np.ndarray):
+        return None if table.dtype.names is None else list(table.dtype.names)
+    if hasattr(type(table), "column_names"):
+        return list(table.column_names)
+    return list(table.columns) if hasattr(type(table), "columns") else None
+
+
+class Signature(NamedTuple):
+    """The roles of positional arguments, and all the roles that are read."""
+
+    positional: tuple[str, ...]
+    roles: frozenset[str]
+
+    @classmethod
+    def of(cls, statistics: Iterable[Statistic]) -> "Signature":
+        declared = [statistic.roles for statistic in statistics]
+        pairs = [roles[:2] for roles in declared if len(roles) > 1] or declared
+        positional = ("y_true", "y_score") if ("y_true", "y_score") in pairs else pairs[0]
+        return cls(positional, frozenset(_OPTIONAL).union(*declared))
+
+    def bind(self, values: tuple[Any, ...], named: Mapping[str, Any]) -> dict[str, Any]:
+        """The columns by role, from arguments or from one tuple, mapping or data frame."""
+        given = dict(zip((*self.positional, "sample_weight"), values, strict=False))
+        if len(values) == 1:
+            (batch,) = values
+            one_column = len(self.positional) == 1
+            if (
+                isinstance(batch, tuple)
+                and hasattr(batch, "_fields")
+                and self.roles & {*batch._fields}
+            ):
+                batch = batch._asdict()  # type: ignore[attr-defined]
+            if isinstance(batch, tuple):
+                if not named.keys() & _DATA and not (
+                    one_column and np.isscalar(batch[0] if batch else 0)
+                ):
+                    values, given = (
+                        batch,
+                        dict(zip((*self.positional, "sample_weight"), batch, strict=False)),
+                    )
+            elif (names := column_names(batch)) is not None and self.roles.intersection(names):
+                given = {role: batch[role] for role in names if role in self.roles}
+        if len(values) > len(self.positional) + 1:
+            raise ValueError(
+                f"got {len(values)} columns in order; pass {', '.join(self.positional)} and "
+                "perhaps sample_weight that way, and others by name"
+            )
+        for role, value in named.items():
+            if role not in self.roles and role not in _DATA:
+                raise ValueError(
+                    f"{role} is not a column here; use {', '.join(sorted(self.roles))}"
+                )
+            if value is not None and given.get(role) is not None:
+                raise ValueError(f"{role} was given twice; pass it in order or by name")
+            if value is not None:
+                given[role] = value
+        used = {role: x for role, x in given.items() if x is not None and role in self.roles}
+        if self.positional[0] not in used or len(used.keys() - _OPTIONAL) < len(self.positional):
+            raise ValueError(
+                f"update needs {' and '.join(self.positional)}, as arguments or as the names of a "
+                f"batch's columns; got {', '.join(given) or 'nothing'}"
+            )
+        return used
+
+    @staticmethod
+    def is_direct(
+        given: Mapping[str, Any], values: tuple[Any, ...], named: Mapping[str, Any]
+    ) -> bool:
+        """Whether the columns are the arguments themselves, in their order."""
+        return list(map(id, given.values())) == list(map(id, (*values, *named.values())))

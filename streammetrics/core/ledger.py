@@ -1,0 +1,153 @@
+"""The statistics that are filled from one reading of each batch."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streammetrics.batch.arrays import Column
+from streammetrics.batch.batch import Batch, Seen, Slots
+from streammetrics.batch.domains import BadRows
+from streammetrics.batch.labels import Vocabulary, code_of
+from streammetrics.batch.settings import Settings
+from streammetrics.batch.truth import objection
+from streammetrics.kernels.compile import Array
+from streammetrics.statistics.base import Context, Routes, Statistic, require
+
+
+class Entry(NamedTuple):
+    """A batch that has passed every check, reduced for each statistic."""
+
+    batch: Batch
+    parts: list[Any]
+    rows: Array  # For each of the batch's slots; rows of weight 0 are counted apart.
+    weightless: int
+    skipped: int
+
+
+class Ledger:
+    """Stores that share their settings, labels and counts of rows.
+
+    A change has two steps. `prepare` and `reconcile` may refuse, and change nothing; `commit` and
+    `merge` change the stores, and never refuse.
+    """
+
+    def __init__(self, settings: Settings, statistics: Iterable[Statistic], binary: bool) -> None:
+        self.settings, self.binary = settings, binary
+        self.stores = {statistic: statistic.store() for statistic in statistics}
+        self.seen = Seen()
+        self.slot_rows = np.zeros(1, np.int64)
+        self.weightless = self.skipped = 0
+        self._context: Context | None = None
+
+    @property
+    def rows(self) -> int:
+        return int(self.slot_rows.sum()) + self.weightless
+
+    @property
+    def context(self) -> Context:
+        if self._context is None:
+            self._context = Context(self.settings, self.seen, self.slot_rows)
+        return self._context
+
+    def read(self, statistic: Statistic, slot: int) -> Any:
+        return statistic.read(self.stores[statistic], slot, self.context)
+
+    def prepare(self, columns: Mapping[str, Column], slots: Slots) -> Entry:
+        whole = Batch(columns, self.settings, self.seen, self.binary)
+        whole.all_slots = slots
+        counted, skipped = whole.unmasked() if whole.size else whole, 0
+        while True:
+            try:
+                batch = counted.weighted() if counted.size else counted
+                if not batch.size:
+                    return Entry(batch, [], np.zeros(slots.size, np.int64), counted.size, skipped)
+                parts = [statistic.summarise(batch) for statistic in self.stores]
+                return Entry(batch, parts, batch.slot_rows(), counted.size - batch.size, skipped)
+            except BadRows as error:
+                if not error.missing or self.settings.nan_policy != "omit":
+                    raise
+                counted, skipped = counted.without(error.rows), skipped + len(error.rows)
+                counted.seen = self.seen
+
+    def commit(self, entry: Entry, routes: Routes) -> None:
+        for store, part in zip(self.stores.values(), entry.parts, strict=False):
+            store.add(part, routes)
+        self._count(entry.batch.seen, entry.rows, entry.weightless, entry.skipped, routes)
+
+    def reconcile(self, other: "Ledger") -> Seen:
+        """What the two have seen together, if they can merge."""
+        seen, theirs = self.seen, other.seen
+        for fact, value in theirs.form.items():
+            seen = seen.with_form(fact, value)
+        classes = seen.classes.union(theirs.classes.codes, theirs.classes.names)
+        clusters = seen.clusters.union(theirs.clusters.codes, theirs.clusters.names)
+        seen = seen._replace(classes=classes, clusters=clusters)
+        self._check_labels(seen)
+        return seen
+
+    def _check_labels(self, seen: Seen) -> None:
+        found = objection(seen.classes.labels(), seen, self.settings, self.binary)
+        found = found or objection(seen.clusters.labels(), Seen(), Settings(), binary=False)
+        if found:
+            raise ValueError(f"cannot take in the label {found[0]!r}: {found[1]}")
+
+    def merge(self, other: "Ledger", seen: Seen, routes: Routes) -> None:
+        """Take in a ledger that has these statistics, and perhaps more."""
+        for statistic, store in self.stores.items():
+            store.merge(other.stores[statistic], routes)
+        self._count(seen, other.slot_rows, other.weightless, other.skipped, routes)
+
+    def _count(
+        self, seen: Seen, rows: Array, weightless: int, skipped: int, routes: Routes
+    ) -> None:
+        if routes.size == 1 == len(rows) and not routes.targets[0]:
+            self.slot_rows[0] += rows[0]
+        else:
+            added = np.zeros(max(0, routes.size - len(self.slot_rows)), np.int64)
+            self.slot_rows = np.append(self.slot_rows, added) if len(added) else self.slot_rows
+            targets = routes.targets[: len(rows)]
+            np.add.at(self.slot_rows, targets[targets >= 0], rows[: len(targets)][targets >= 0])
+        self.weightless += weightless
+        self.skipped += skipped
+        if self._context and (seen != self.seen or self._context.rows is not self.slot_rows):
+            self._context = None
+        self.seen = seen
+
+    def dump(self) -> dict[str, Any]:
+        """The state as a tree of JSON values and arrays."""
+        return {
+            "rows": self.slot_rows,
+            "weightless": self.weightless,
+            "skipped": self.skipped,
+            "form": dict(sorted(self.seen.form.items())),
+            "classes": _dump_vocabulary(self.seen.classes),
+            "clusters": _dump_vocabulary(self.seen.clusters),
+            "statistics": {
+                repr(statistic): store.dump() for statistic, store in self.stores.items()
+            },
+        }
+
+    def restore(self, tree: Mapping[str, Any]) -> None:
+        self.slot_rows = np.array(tree["rows"], np.int64)
+        self.weightless, self.skipped = int(tree["weightless"]), int(tree["skipped"])
+        require(self.slot_rows.ndim == 1 and self.slot_rows.size, "its counts of rows")
+        require(min(self.slot_rows.min(), self.weightless, self.skipped) >= 0, "its counts of rows")
+        classes, clusters = (_restore_vocabulary(tree[name]) for name in ("classes", "clusters"))
+        self.seen = Seen(classes, clusters, dict(tree["form"]))
+        self._check_labels(self.seen)
+        require(set(tree["statistics"]) == set(map(repr, self.stores)), "its list of statistics")
+        for statistic, store in self.stores.items():
+            store.restore(tree["statistics"][repr(statistic)], len(self.slot_rows))
+
+
+def _dump_vocabulary(vocabulary: Vocabulary) -> dict[str, Any]:
+    plain = np.sort(np.fromiter(vocabulary.codes - vocabulary.names.keys(), np.int64))
+    return {"integers": plain, "others": sorted(vocabulary.names.values())}
+
+
+def _restore_vocabulary(tree: Mapping[str, Any]) -> Vocabulary:
+    names = {code_of(label): label for label in tree["others"]}
+    return Vocabulary(
+        frozenset(np.asarray(tree["integers"], np.int64).tolist()).union(names), names
+    )

@@ -1,0 +1,155 @@
+"""A metric: options, the statistics that it needs, and a formula over them."""
+
+import dataclasses
+import math
+import re
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Literal, dataclass_transform
+
+from streammetrics.batch.labels import Label
+from streammetrics.batch.settings import Settings
+from streammetrics.core.accumulator import Accumulator
+from streammetrics.core.state import Need, State
+from streammetrics.core.undefined import undefined
+from streammetrics.statistics.base import Statistic
+
+SETTINGS = tuple(field.name for field in dataclasses.fields(Settings))
+_WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+
+
+class _Labels:
+    """Set to declare the classes; read for the classes in the order of per-class results."""
+
+    def __get__(self, metric: "Metric | None", owner: type) -> list[Label]:
+        return None if metric is None else metric._seen_labels()  # type: ignore[return-value]
+
+    def __set__(self, metric: "Metric", labels: Sequence[Label] | None) -> None:
+        if "_state" in vars(metric):
+            raise AttributeError("labels can only be declared when a metric is made")
+        metric._declared = labels
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(dataclasses.field,))
+class _WithOptions(Accumulator):
+    """Annotated attributes of subclasses are their keyword options."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls.__doc__ = cls.__doc__ or cls.__name__  # Spares `dataclass` inspecting the signature.
+        if cls.__annotations__:
+            dataclasses.dataclass(cls, kw_only=True, eq=False, repr=False, match_args=False)
+
+
+class Metric(_WithOptions):
+    """The base of all metrics. Its options describe the data:
+
+    labels: the classes, in the order of score columns and of per-class results.
+    pos_label: the positive class of a binary problem.
+    ignore_index: rows with this truth do not count.
+    class_axis: the axis of the classes, in scores that have one more axis than the truth.
+    nan_policy: "raise" refuses missing and infinite values; "omit" drops their rows.
+    """
+
+    labels: _Labels = _Labels()
+    pos_label: Label | None = None
+    ignore_index: Label | None = None
+    class_axis: int = -1
+    nan_policy: Literal["raise", "omit"] = "raise"
+
+    name: ClassVar[str]
+    """The key in a collection: the class name in snake case."""
+
+    higher_is_better: ClassVar[bool | None] = None
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls.name = vars(cls).get("name") or _WORD_START.sub("_", cls.__name__).lower()
+
+    def __post_init__(self) -> None:
+        given = {name: getattr(self, name) for name in SETTINGS if name != "labels"}
+        self._declared: Any
+        self._settings = Settings(labels=self._declared, **given)
+        self.check_options()
+        self._need = Need(self._settings, self.statistics(), self.is_binary(), self.outputs())
+        self._state = State([self._need])
+
+    @abstractmethod
+    def statistics(self) -> tuple[Statistic, ...]:
+        """What to accumulate."""
+
+    formula: ClassVar[Callable[..., Any]]
+    """The result, from one argument for each statistic. It is called only if there are rows."""
+
+    def check_options(self) -> None:
+        """Raise ValueError for an option that makes no sense."""
+
+    def is_binary(self) -> bool:
+        """Whether to refuse a third class."""
+        return False
+
+    def outputs(self) -> int | None:
+        """The number of outputs that batches must have, if an option fixes it."""
+        return None
+
+    def without_rows(self) -> Any:
+        """The result before any row."""
+        return math.nan
+
+    def _options(self) -> dict[str, Any]:
+        names = (field.name for field in dataclasses.fields(self))  # type: ignore[arg-type]
+        return {name: getattr(self._settings if name in SETTINGS else self, name) for name in names}
+
+    def _needs(self) -> list[Need]:
+        return [self._need]
+
+    def _summaries(self, state: State, slot: int) -> list[Any] | None:
+        """What each statistic says of a slot, or None if it has no rows."""
+        ledger = state.ledgers[self._settings]
+        if slot >= len(ledger.slot_rows) or not ledger.slot_rows[slot]:
+            undefined(f"{self.name} is undefined: no row with any weight has been added")
+            return None
+        return [ledger.read(statistic, slot) for statistic in self._need.statistics]
+
+    def _evaluate(self, state: State, slot: int) -> Any:
+        summaries = self._summaries(state, slot)
+        return self.without_rows() if summaries is None else self.formula(*summaries)
+
+    def undefined(self, reason: str, stand_in: float = math.nan) -> float:
+        """For formulas: have `compute` warn with this reason, and return what stands for it."""
+        instead = "" if math.isnan(stand_in) else f", so it is set to {stand_in:g}"
+        return undefined(f"{self.name} is undefined{instead}: {reason}", stand_in)
+
+    def require(self, option: str, holds: object, expected: str) -> None:
+        """For `check_options`: refuse an option's value unless a condition holds."""
+        if not holds:
+            raise ValueError(f"{option} must be {expected}, not {getattr(self, option)!r}")
+
+    def require_one_of(self, option: str, *allowed: object) -> None:
+        value = getattr(self, option)
+        holds = isinstance(value, str | float | int | None) and value in allowed
+        self.require(option, holds, "one of " + ", ".join(map(repr, allowed)))
+
+    def __repr__(self) -> str:
+        defaults = {field.name: field.default for field in dataclasses.fields(self)}  # type: ignore[arg-type]
+        changed = (
+            f"{name}={value!r}"
+            for name, value in self._options().items()
+            if repr(value) != repr(defaults[name])
+        )
+        return f"<{type(self).__name__}({', '.join(changed)}) of {self.rows:,} rows>"
+
+
+class BoundedMetric(Metric):
+    """A metric that bounded memory can make approximate."""
+
+    enclosure: ClassVar[Callable[..., tuple[Any, Any]]]
+    """Like `formula`, but gives the least and the greatest value that the rows may have."""
+
+    def bounds(self) -> tuple[Any, Any]:
+        """(low, high), which hold the exact value, and are equal when `compute` is exact."""
+        return self._read(self._bounds)
+
+    def _bounds(self, state: State, slot: int) -> tuple[Any, Any]:
+        summaries = self._summaries(state, slot)
+        return (math.nan, math.nan) if summaries is None else self.enclosure(*summaries)

@@ -1,0 +1,178 @@
+"""Gather small batches, so that one pass through the statistics serves hundreds of them.
+
+After a batch has passed the full checks, a stage takes later ones of the same layout in a single
+compiled call, which copies them and checks that their values lie where they are sure to pass too.
+Anything else takes the full path, so every refusal still comes from the update that caused it.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from operator import call
+from typing import Any
+
+import numba
+import numpy as np
+from numba import literal_unroll, types
+from numba.extending import overload
+
+from streammetrics.batch.arrays import quick_converter
+from streammetrics.batch.domains import NUMBERS, Domain, admits
+from streammetrics.kernels.compile import Array, kernel, summing
+
+_BYTES = 1 << 19
+# The buffer starts with the rows held and their limit, and then these fields for each column.
+_HELD, _CAPACITY, _HEADER = range(3)
+_START, _WIDTH, _LOW, _HIGH, _WHOLE, _ALSO, _SLACK, _FIELDS = range(8)
+_DTYPES = frozenset(map(np.dtype, "?bBhHiIlLfd"))
+_SCALARS = (float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_)
+
+
+def _put(buffer: Array, fields: int, column: Any) -> int:
+    """Copy a column after the rows held. Returns its rows, or -1 if it does not qualify."""
+    raise NotImplementedError("only kernels can call this")
+
+
+@summing
+def _rows_sum_to_one(matrix: Array, slack: float) -> bool:
+    for row in matrix:
+        total = 0.0
+        for j in range(len(row)):
+            total += row[j]
+        if not abs(total - 1) <= slack:
+            return False
+    return True
+
+
+@overload(_put, jit_options={"forceinline": True})
+def _typed_put(buffer, fields, column):  # type: ignore[no-untyped-def]
+    scalar = not isinstance(column, types.Array)
+    dtype = column if scalar else column.dtype
+    ndim = 0 if scalar else column.ndim
+    flat = ndim == 1 or (ndim == 2 and column.layout == "C")
+
+    def put(buffer, fields, column):  # type: ignore[no-untyped-def]
+        rule, held, fine = buffer[fields : fields + _FIELDS], int(buffer[_HELD]), True
+        low, high, whole, also = rule[_LOW], rule[_HIGH], rule[_WHOLE] != 0, rule[_ALSO]
+        target = buffer[int(rule[_START]) :].view(dtype)[held * int(rule[_WIDTH]) :]
+        if ndim == 0:
+            target[0] = column if scalar else column.item()
+            return 1 if admits(np.float64(target[0]), low, high, whole, also) else -1
+        if held + len(column) >= buffer[_CAPACITY] or column.size != len(column) * rule[_WIDTH]:
+            return -1
+        if ndim == 1:
+            source = column
+        elif flat:
+            source = column.reshape(column.size)
+        else:
+            source = column.flatten()
+        for i in range(len(source)):
+            target[i] = source[i]
+            fine &= admits(np.float64(source[i]), low, high, whole, also)
+        if ndim == 2:  # noqa: SIM102 (numba prunes a branch only on a lone constant test)
+            if rule[_SLACK] < np.inf:
+                fine &= _rows_sum_to_one(column, rule[_SLACK])
+        return len(column) if fine else -1
+
+    return put
+
+
+def _take(buffer: Array, *columns: Any) -> bool:
+    if buffer[_HELD] + 1 >= buffer[_CAPACITY]:
+        return False
+    fields, rows = _HEADER, -1
+    for column in literal_unroll(columns):
+        copied = _put(buffer, fields, column)
+        if copied < 0 or (rows >= 0 and copied != rows):
+            return False
+        fields, rows = fields + _FIELDS, copied
+    buffer[_HELD] += rows
+    return True
+
+
+@functools.cache
+def _taker(kinds: tuple[Any, ...]) -> Callable[..., bool]:
+    """The kernel for exactly these types. It raises TypeError for others, which spares checks."""
+    dispatcher: Any = kernel(_take, sources=(admits.py_func,), release_gil=False)  # type: ignore[attr-defined]
+    dispatcher.compile((types.float64[::1], types.Tuple(kinds)))
+    dispatcher.disable_compile()
+    return dispatcher  # type: ignore[no-any-return]
+
+
+class Stage:
+    """Rows that wait, from calls with the same keywords and types of arguments."""
+
+    def __init__(self) -> None:
+        """A stage that takes nothing."""
+        self.keywords: tuple[str, ...] = ()
+        self.types: list[type] | None = None
+        self.convert: Sequence[Callable[[Any], Any]] = ()
+        self.buffer = np.zeros(_HEADER)
+        self.columns: dict[str, Array] = {}
+        self.kernel: Callable[..., bool] = bool
+
+    @classmethod
+    def after(
+        cls, given: Mapping[str, Any], keywords: tuple[str, ...], domains: Mapping[str, Domain]
+    ) -> "Stage":
+        """A stage for batches like one that has just passed, if they are small and plain."""
+        stage, values = cls(), list(given.values())
+        if any(domain.low > domain.high for domain in domains.values()):
+            return stage
+        if not all(type(value) is np.ndarray or type(value) in _SCALARS for value in values):
+            converters = [convert for convert in map(quick_converter, values) if convert]
+            if len(converters) < len(values):
+                return stage
+            stage.convert, values = converters, list(map(call, converters, values))
+        arrays = list(map(np.asarray, values))
+        lengths = {len(array) if array.ndim else 1 for array in arrays}
+        if len(lengths) > 1 or any(a.dtype not in _DTYPES or a.ndim > 2 for a in arrays):
+            return stage
+        capacity = _BYTES // sum(a.itemsize * math.prod(a.shape[1:]) for a in arrays) // 8 * 8
+        if 4 * lengths.pop() >= capacity:
+            return stage
+
+        start = _HEADER + _FIELDS * len(arrays)
+        stage.buffer = np.empty(start + _BYTES // 8)
+        header: list[float] = [0, capacity]
+        for role, array in zip(given, arrays, strict=True):
+            width, domain = math.prod(array.shape[1:]), domains.get(role, NUMBERS)
+            header += [
+                start,
+                width,
+                domain.low,
+                domain.high,
+                domain.whole,
+                domain.also,
+                domain.slack,
+            ]
+            cells = stage.buffer[start:].view(array.dtype)[: capacity * width]
+            stage.columns[role] = cells.reshape(capacity, *array.shape[1:])
+            start += cells.nbytes // 8
+        stage.buffer[: len(header)] = header
+        stage.kernel = _taker(tuple(map(numba.typeof, values)))
+        stage.keywords, stage.types = keywords, list(map(type, given.values()))
+        return stage
+
+    def take(self, values: tuple[Any, ...], named: dict[str, Any]) -> bool:
+        """Keep a batch if it is sure to pass and there is room."""
+        if named or self.keywords:
+            if tuple(named) != self.keywords:
+                return False
+            values = (*values, *named.values())
+        if [*map(type, values)] != self.types:
+            return False
+        try:
+            return self.kernel(
+                self.buffer, *(map(call, self.convert, values) if self.convert else values)
+            )
+        except (TypeError, ValueError, OverflowError):
+            return False
+
+    def waiting(self) -> dict[str, Array] | None:
+        """The rows held, which stay until `clear`."""
+        held = int(self.buffer[_HELD])
+        return {role: column[:held] for role, column in self.columns.items()} if held else None
+
+    def clear(self) -> None:
+        self.buffer[_HELD] = 0

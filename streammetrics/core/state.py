@@ -1,0 +1,118 @@
+"""Everything that an accumulator has taken in, and the one path by which it changes."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from streammetrics.batch.arrays import to_column
+from streammetrics.batch.batch import OUTPUTS, Slots
+from streammetrics.batch.domains import Domain
+from streammetrics.batch.settings import Settings
+from streammetrics.batch.truth import safe_labels
+from streammetrics.core.arguments import Signature
+from streammetrics.core.guards import Uninterrupted, new_lock
+from streammetrics.core.ledger import Entry, Ledger
+from streammetrics.core.stage import Stage
+from streammetrics.statistics.base import Routes, Statistic, require
+
+_UNGROUPED = Routes()
+_CLOSED = Stage()
+
+
+class Need(NamedTuple):
+    """What one metric needs accumulated. `binary` allows only two classes; `outputs` is the number
+    of outputs, where an option fixes it.
+    """
+
+    settings: Settings
+    statistics: tuple[Statistic, ...]
+    binary: bool
+    outputs: int | None
+
+
+class State:
+    """A ledger for each distinct `Settings` among some needs, behind a stage and a lock.
+
+    Callers hold `lock`, and call `flush` before they read a ledger.
+    """
+
+    def __init__(self, needs: Iterable[Need]) -> None:
+        self.needs = list(needs)
+        self.signature = Signature.of(s for need in self.needs for s in need.statistics)
+        self.lock = new_lock()
+        self.reset()
+
+    def reset(self) -> None:
+        ledgers = {}
+        for settings in dict.fromkeys(need.settings for need in self.needs):
+            alike = [need for need in self.needs if need.settings == settings]
+            statistics = (statistic for need in alike for statistic in need.statistics)
+            ledgers[settings] = Ledger(settings, statistics, any(need.binary for need in alike))
+            for outputs in filter(None, (need.outputs for need in alike)):
+                ledgers[settings].seen = ledgers[settings].seen.with_form(OUTPUTS, outputs)
+        self.ledgers, self.stage, self._updated = ledgers, _CLOSED, False
+
+    def update(self, values: tuple[Any, ...], named: dict[str, Any]) -> None:
+        """Take in a batch that the stage has turned down."""
+        if self.flush() and self.stage.take(values, named):
+            return
+        given = self.signature.bind(values, named)
+        entries = self._add(given)
+        # A stage has a kernel to compile, which a single update would not repay.
+        if self._updated and self.signature.is_direct(given, values, named):
+            self._open_stage(given, tuple(named), entries)
+        self._updated = True
+
+    def flush(self) -> bool:
+        """Take in the staged rows, and say whether there were any."""
+        if staged := self.stage.waiting():
+            self._add(staged, staged=True)
+        return bool(staged)
+
+    def _add(self, given: Mapping[str, Any], *, staged: bool = False) -> list[Entry]:
+        columns = {role: to_column(role, value) for role, value in given.items()}
+        entries = [ledger.prepare(columns, Slots()) for ledger in self.ledgers.values()]
+        with Uninterrupted():
+            for ledger, entry in zip(self.ledgers.values(), entries, strict=True):
+                ledger.commit(entry, _UNGROUPED)
+            if staged:
+                self.stage.clear()
+            else:
+                self.stage = _CLOSED  # What is safe to stage may have changed with the labels.
+        return entries
+
+    def _open_stage(
+        self, given: Mapping[str, Any], keywords: tuple[str, ...], entries: list[Entry]
+    ) -> None:
+        domains: dict[str, Domain] = {}
+        for ledger, entry in zip(self.ledgers.values(), entries, strict=True):
+            if not entry.parts or not entry.batch.stageable:
+                return
+            for role, domain in entry.batch.domains.items():
+                safe = domain
+                if domain.whole and role in ("y_true", "y_pred"):
+                    safe = domain & safe_labels(ledger.seen, ledger.settings, ledger.binary)
+                domains[role] = domains[role] & safe if role in domains else safe
+        self.stage = Stage.after(given, keywords, domains)
+
+    def merge(self, other: "State") -> None:
+        """Take in a state that meets these needs, and perhaps more. This takes both locks."""
+        first, second = sorted((self.lock, other.lock), key=id)
+        with first, second:
+            self.flush()
+            other.flush()
+            pairs = [(ledger, other.ledgers[settings]) for settings, ledger in self.ledgers.items()]
+            agreed = [ours.reconcile(theirs) for ours, theirs in pairs]
+            with Uninterrupted():
+                for (ours, theirs), seen in zip(pairs, agreed, strict=True):
+                    ours.merge(theirs, seen, _UNGROUPED)
+                self.stage = _CLOSED
+
+    def dump(self) -> dict[str, Any]:
+        """The state as a tree of JSON values and arrays, which later changes may alter."""
+        self.flush()
+        return {"ledgers": [ledger.dump() for ledger in self.ledgers.values()]}
+
+    def restore(self, tree: Mapping[str, Any]) -> None:
+        require(len(tree["ledgers"]) == len(self.ledgers), "its number of ledgers")
+        for ledger, saved in zip(self.ledgers.values(), tree["ledgers"], strict=True):
+            ledger.restore(saved)

@@ -1,0 +1,37 @@
+"""Undefined results: formulas give their reasons, and each `compute` warns once."""
+
+import math
+import warnings
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+
+_reasons: ContextVar[dict[str, None]] = ContextVar("reasons")
+
+
+class UndefinedMetricWarning(UserWarning):
+    """A result is NaN, or a documented stand-in, because the data does not define it."""
+
+
+def undefined(reason: str, stand_in: float = math.nan) -> float:
+    """Record why a value is undefined, and return what stands for it."""
+    _reasons.get({})[reason] = None
+    return stand_in
+
+
+def warning_once(evaluate: Callable[[], T]) -> T:
+    """Evaluate formulas for a public method, with one warning for all that was undefined."""
+    reasons: dict[str, None] = {}
+    token = _reasons.set(reasons)
+    try:
+        with np.errstate(all="ignore"):
+            result = evaluate()
+    finally:
+        _reasons.reset(token)
+    if reasons:
+        warnings.warn("; ".join(reasons), UndefinedMetricWarning, stacklevel=4)
+    return result

@@ -1,0 +1,88 @@
+"""The one place for compiler flags and for the cache of compiled code."""
+
+import functools
+import hashlib
+import inspect
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar, cast
+
+import numba
+from numba.core import caching
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Never full `fastmath`, which deletes NaN checks. Flags are always spelled out, because a
+# function that has none inherits those of its first caller.
+_STRICT = {"nogil": True, "error_model": "numpy", "fastmath": False, "no_cfunc_wrapper": True}
+_INNER = _STRICT | {"no_cpython_wrapper": True}
+
+
+def kernel(
+    function: F, *, sources: tuple[Callable[..., Any], ...] = (), release_gil: bool = True
+) -> F:
+    """Compile a function that Python calls. `sources` are its callees from outside this folder."""
+    dispatcher = numba.jit(**_STRICT | {"nogil": release_gil})(function)
+    dispatcher._cache = _Cache(function, sources)
+    return cast(F, dispatcher)
+
+
+def helper(function: F) -> F:
+    """Compile a function that only kernels call."""
+    return cast(F, numba.jit(**_INNER)(function))
+
+
+def summing(function: F) -> F:
+    """Compile a helper whose sums may be reordered, which lets them vectorise."""
+    return cast(F, numba.jit(**_INNER | {"fastmath": {"reassoc", "contract"}})(function))
+
+
+def scalar(function: F) -> F:
+    """Compile a per-row helper. It is inlined into loops, and its arithmetic keeps its order."""
+    flags = {"fastmath": {"contract"}, "forceinline": True}
+    return cast(F, numba.jit(**_INNER | flags)(function))
+
+
+@functools.cache
+def _fingerprint(path: Path) -> bytes:
+    files = sorted(path.glob("*.py")) if path.is_dir() else [path]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
+
+
+class _Cache(caching.NullCache):  # type: ignore[misc]
+    """numba's cache, with a file of its own for each signature, processor and source text.
+
+    numba numbers the files of a function without a lock, so cold processes can leave one
+    signature's code under another's name. It also misses edits to helpers in other files, and
+    raises where no folder is writable; there we compile in each process.
+    """
+
+    def __init__(self, function: Callable[..., Any], sources: tuple[Callable[..., Any], ...]):
+        self.function = function
+        self.files = [Path(inspect.getfile(source)) for source in (function, *sources)]
+
+    def _entry(self, signature: Any, codegen: Any) -> tuple[Any, Any]:
+        store = caching.CompileResultCacheImpl(self.function)
+        digest = hashlib.sha256(repr((signature, codegen.magic_tuple())).encode())
+        digest.update(repr((numba.__version__, numba.config.BOUNDSCHECK)).encode())
+        for path in (Path(__file__).parent, *self.files):
+            digest.update(_fingerprint(path))
+        name = f"{store.filename_base}-{digest.hexdigest()[:24]}"
+        return store, caching.IndexDataCacheFile(store.locator.get_cache_path(), name, 0)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        context.refresh()
+        with suppress(OSError, RuntimeError):
+            store, entry = self._entry(signature, context.codegen())
+            if (data := entry.load(0)) is not None:
+                return store.rebuild(context, data)
+        return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with suppress(OSError, RuntimeError):
+            store, entry = self._entry(signature, result.codegen)
+            if store.check_cachable(result):
+                entry.save(0, store.reduce(result))

@@ -1,0 +1,76 @@
+"""Logarithms and exponentials without branches or calls, so that loops over them vectorise."""
+
+import math
+
+import numpy as np
+
+from streammetrics.kernels.compile import scalar
+from streammetrics.kernels.intrinsics import reinterpret
+
+_LN2 = math.log(2)
+_LN2_HIGH = float(np.float32(0.693359375))  # Few bits, so that its whole multiples are exact.
+_LN2_LOW = -2.1219444005469058e-4
+_ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
+_ROUNDER = 1.5 * 2.0**52  # Adding this leaves the nearest integer in a float's low bits.
+_ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
+_EXP_TERMS = tuple(1 / math.factorial(k) for k in range(12, -1, -1))
+_EXP_TERMS32 = tuple(np.float32(term) for term in _EXP_TERMS[-8:])
+_ATANH_TERMS = tuple(2 / k for k in range(17, 0, -2))
+
+
+@scalar
+def _twice_atanh(s: float) -> float:
+    square, total = s * s, _ATANH_TERMS[0]
+    for term in _ATANH_TERMS[1:]:
+        total = total * square + term
+    return total * s
+
+
+@scalar
+def log(x: float) -> float:
+    """The logarithm of a positive, finite, normal float64, to 1e-15 relative."""
+    bits = reinterpret(x)
+    exponent = (bits - _ROOT_HALF_BITS) >> 52
+    mantissa = reinterpret(bits - (exponent << 52))
+    whole = reinterpret(exponent + _ROUNDER_BITS) - _ROUNDER
+    return float(whole * _LN2 + _twice_atanh((mantissa - 1) / (mantissa + 1)))
+
+
+@scalar
+def log1p(x: float) -> float:
+    """`log(1 + x)` for finite `x > -1`, accurate for tiny `x` too."""
+    rounded = 1 + x
+    return log(rounded) + (x - (rounded - 1)) / rounded
+
+
+@scalar
+def exp(x: float) -> float:
+    """The exponential of a float64 `x <= 0`, to 1e-15 relative; 0 below -708."""
+    shifted = x * (1 / _LN2) + _ROUNDER
+    whole = shifted - _ROUNDER
+    rest, total = x - whole * _LN2_HIGH - whole * _LN2_LOW, _EXP_TERMS[0]
+    for term in _EXP_TERMS[1:]:
+        total = total * rest + term
+    scale = reinterpret((reinterpret(shifted) + 1023) << 52)
+    return 0.0 if x < -708 else total * scale
+
+
+@scalar
+def exp32(x: np.float32) -> np.float32:
+    """The exponential of a float32 `x <= 0`, to 2e-7 relative; 0 below -87."""
+    rounder = np.float32(1.5 * 2**23)
+    shifted = x * np.float32(1 / _LN2) + rounder
+    whole = shifted - rounder
+    rest = x - whole * np.float32(_LN2_HIGH) - whole * np.float32(_LN2_LOW)
+    total = _EXP_TERMS32[0]
+    for term in _EXP_TERMS32[1:]:
+        total = total * rest + term
+    scale = reinterpret(np.int32((reinterpret(shifted) + 127) << 23))
+    return np.float32(0) if x < np.float32(-87) else total * scale
+
+
+@scalar
+def ordered(x: float) -> int:
+    """An int64 that sorts as the number does, one for each float64. -0.0 is 0.0."""
+    bits = reinterpret(np.float64(x) + 0.0)
+    return int(bits ^ ((bits >> 63) & 0x7FFF_FFFF_FFFF_FFFF))

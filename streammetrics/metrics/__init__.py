@@ -1,0 +1,1 @@
+"""Formulas over statistics, one file for each family."""

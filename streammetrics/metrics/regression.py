@@ -1,0 +1,206 @@
+"""Errors and agreement of predicted values, for one output or several."""
+
+from collections.abc import Sequence
+from dataclasses import field
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+import numpy as np
+
+from streammetrics.core.metric import Metric
+from streammetrics.kernels.compile import Array
+from streammetrics.statistics.base import Statistic
+from streammetrics.statistics.losses import AbsoluteError, SquaredError
+from streammetrics.statistics.moments import Moments, Spread
+from streammetrics.statistics.sums import Sums
+
+__all__ = ["MAE", "MSE", "R2", "RMSE", "SSE", "AdjustedR2", "Covariance", "Pearson"]
+
+
+class RegressionMetric(Metric):
+    """A metric with a value for each output.
+
+    multioutput: "uniform_average", "raw_values" for an array, or a weight for each output.
+    """
+
+    multioutput: str | Sequence[float] = "uniform_average"
+    _averages: ClassVar[tuple[str, ...]] = ("uniform_average", "raw_values")
+
+    def check_options(self) -> None:
+        if isinstance(self.multioutput, str):
+            self.require_one_of("multioutput", *self._averages)
+            return
+        weights = np.asarray(self.multioutput, np.float64)
+        usable = weights.ndim == 1 and np.isfinite(weights).all() and weights.min(initial=0) >= 0
+        self.require("multioutput", usable and weights.any(), "a weight, not negative, per output")
+        self.multioutput = tuple(weights.tolist())
+
+    def outputs(self) -> int | None:
+        return None if isinstance(self.multioutput, str) else len(self.multioutput)
+
+    def combine(self, values: Array) -> Any:
+        """The result, from a value for each output."""
+        if self.multioutput == "raw_values":
+            return values.copy()
+        if isinstance(self.multioutput, str):
+            return float(values[0] if len(values) == 1 else values.mean())
+        return float(np.average(values, weights=self.multioutput))
+
+
+class MSE(RegressionMetric):
+    """Mean squared error.
+
+    >>> MSE().update([0, 1, 2, 3], [0, 1, 2, 4]).compute()
+    0.25
+    """
+
+    higher_is_better = False
+
+    def statistics(self) -> tuple[Statistic, ...]:
+        return (SquaredError(),)
+
+    def formula(self, squares: Sums) -> Any:
+        return self.combine(squares.mean)
+
+
+class RMSE(MSE):
+    """Root of the mean squared error, taken for each output before they are averaged.
+
+    >>> RMSE().update([0, 1, 2, 3], [0, 1, 2, 4]).compute()
+    0.5
+    """
+
+    def formula(self, squares: Sums) -> Any:
+        return self.combine(np.sqrt(squares.mean))
+
+
+class SSE(MSE):
+    """Sum of squared errors.
+
+    >>> SSE().update([0, 1, 2, 3], [0, 1, 2, 5]).compute()
+    4.0
+    """
+
+    def formula(self, squares: Sums) -> Any:
+        return self.combine(squares.total)
+
+
+class MAE(RegressionMetric):
+    """Mean absolute error.
+
+    >>> MAE().update([0, 1, 2, 3], [0, 1, 2, 5]).compute()
+    0.5
+    """
+
+    higher_is_better = False
+
+    def statistics(self) -> tuple[Statistic, ...]:
+        return (AbsoluteError(),)
+
+    def formula(self, errors: Sums) -> Any:
+        return self.combine(errors.mean)
+
+
+class MomentsMetric(RegressionMetric):
+    """A formula over the centred moments of truth and prediction."""
+
+    def statistics(self) -> tuple[Statistic, ...]:
+        return (Moments(),)
+
+
+class R2(MomentsMetric):
+    """Coefficient of determination: the share of the truth's variance that is explained.
+
+    multioutput: also "variance_weighted".
+    force_finite: with a constant truth, give 1 for perfect predictions and otherwise 0.
+
+    >>> R2().update([0, 1, 2, 3], [0, 1, 2, 4]).compute()
+    0.8
+    """
+
+    force_finite: bool = True
+    higher_is_better = True
+    _averages = (*RegressionMetric._averages, "variance_weighted")
+
+    def formula(self, spread: Spread) -> Any:
+        if spread.rows < 2:
+            return self.combine(spread.products * self.undefined("it needs at least two rows"))
+        return self.explained(spread.squared_error, spread.truth.squares)
+
+    def explained(self, unexplained: Array, total: Array) -> Any:
+        """The result, from the two sums of squares of each output."""
+        scores = 1 - unexplained / total
+        if self.force_finite:
+            scores = np.where(total == 0, unexplained == 0, scores)
+        elif not total.all():
+            self.undefined("y_true is constant")
+        if self.multioutput == "variance_weighted" and total.any():
+            return float(np.average(scores, weights=total))
+        return self.combine(scores)
+
+
+class AdjustedR2(R2):
+    """R2, less what `n_features` predictors would explain by chance. Weights count as repeats.
+
+    >>> round(AdjustedR2(1).update([0, 1, 2, 3], [0, 1, 2, 4]).compute(), 6)
+    0.7
+    """
+
+    n_features: int = field(kw_only=False)
+
+    def check_options(self) -> None:
+        super().check_options()
+        whole = isinstance(self.n_features, Integral) and self.n_features >= 0
+        self.require("n_features", whole, "a whole number, not negative")
+
+    def formula(self, spread: Spread) -> Any:
+        freedom = spread.weight - self.n_features - 1
+        if freedom <= 0:
+            reason = "it needs more rows, or total weight, than n_features + 1"
+            return self.combine(spread.products * self.undefined(reason))
+        return 1 - (1 - super().formula(spread)) * ((spread.weight - 1) / freedom)
+
+
+class Pearson(MomentsMetric):
+    """Pearson's correlation of truth and prediction.
+
+    >>> round(Pearson().update([0, 1, 2, 3], [0, 1, 2, 4]).compute(), 6)
+    0.982708
+    """
+
+    higher_is_better = True
+
+    def formula(self, spread: Spread) -> Any:
+        scale = np.sqrt(spread.truth.squares) * np.sqrt(spread.prediction.squares)
+        correlation = np.clip(spread.products / scale, -1, 1)
+        if not scale.all():
+            correlation[scale == 0] = self.undefined("y_true or y_pred is constant")
+        return self.combine(correlation)
+
+
+class Dispersion(Metric):
+    """A centred sum over the total weight less `ddof`. Weights count as repeats."""
+
+    ddof: float = 0
+
+    def check_options(self) -> None:
+        super().check_options()
+        self.require("ddof", isinstance(self.ddof, Real) and self.ddof >= 0, "at least 0")
+
+    def freedom(self, spread: Spread) -> float:
+        if spread.weight > self.ddof:
+            return spread.weight - self.ddof
+        return self.undefined("it needs more rows, or total weight, than ddof")
+
+
+class Covariance(Dispersion, MomentsMetric):
+    """Covariance of truth and prediction.
+
+    >>> Covariance().update([0, 1, 2, 3], [0, 1, 2, 4]).compute()
+    1.625
+    """
+
+    ddof: float = 0
+
+    def formula(self, spread: Spread) -> Any:
+        return self.combine(spread.products / self.freedom(spread))

@@ -1,0 +1,1 @@
+"""Sufficient statistics: everything that accumulates, merges and is saved."""

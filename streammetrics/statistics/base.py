@@ -1,0 +1,118 @@
+"""What every statistic and its store provide.
+
+Grouping is one mechanism throughout: each row has a *slot*, and a store keeps every slot apart.
+A batch numbers its slots from 0, and `Routes` says where those go in the store, for updates and
+merges alike. An ungrouped accumulator has the one slot 0.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
+
+import numpy as np
+
+from streammetrics.batch.batch import Batch, Seen
+from streammetrics.batch.labels import NEGATIVE, Label, code_of
+from streammetrics.batch.settings import Settings
+from streammetrics.kernels.compile import Array
+
+
+class Routes(NamedTuple):
+    """The target of each source slot (several may share one, and -1 drops), among `size` slots."""
+
+    targets: Array = np.zeros(1, np.int64)
+    size: int = 1
+
+
+class Store(Protocol):
+    """The state of a statistic in all slots. `add` and `merge` never refuse."""
+
+    def add(self, part: Any, routes: Routes) -> None:
+        """Take in what `Statistic.summarise` made of a batch, keeping no reference to it."""
+
+    def merge(self, other: Self, routes: Routes) -> None:
+        """Take in another store, sharing nothing with it that can change."""
+
+    def dump(self) -> dict[str, Array]:
+        """The state as int64 and float64 arrays."""
+
+    def restore(self, arrays: Mapping[str, Array], slots: int) -> None:
+        """Fill an empty store from `dump`, raising ValueError for what `dump` cannot have made."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """What reading a store needs to know of the rows behind it."""
+
+    settings: Settings
+    seen: Seen
+    rows: Array  # For each slot.
+
+    @cached_property
+    def labels(self) -> list[Label]:
+        """The classes, in the order of per-class results."""
+        if self.settings.labels is not None:
+            return [label for label in self.settings.labels if label != self.settings.ignore_index]
+        labels = set(self.seen.classes.labels())
+        if NEGATIVE in self.seen.classes.codes:
+            labels.add(self.negative)
+        return sorted(labels)
+
+    @cached_property
+    def negative(self) -> Label:
+        """The binary class that is not positive, or a stand-in until a row names it."""
+        positive = self.settings.positive
+        stand_in = f"not {positive}" if isinstance(positive, str) else int(not positive)
+        known = self.settings.labels or self.seen.classes.labels()
+        return next((label for label in known if label != positive), stand_in)
+
+    @cached_property
+    def _lookup(self) -> tuple[Array, Array]:
+        labels = self.labels
+        codes = np.array(list(map(code_of, labels)), np.int64)
+        places = np.arange(len(labels))
+        if NEGATIVE in self.seen.classes.codes and self.negative in labels:
+            codes, places = (
+                np.append(codes, NEGATIVE),
+                np.append(places, labels.index(self.negative)),
+            )
+        order = np.argsort(codes)
+        return np.append(codes[order], 0), np.append(places[order], len(labels))
+
+    def positions(self, codes: Array) -> Array:
+        """Where these codes stand in `labels`; one past the end for the ignored label."""
+        known, places = self._lookup
+        found = np.searchsorted(known[:-1], codes)
+        return np.where(known[found] == codes, places[found], len(self.labels))
+
+
+@dataclass(frozen=True)
+class Statistic(ABC):
+    """A declaration of what to accumulate.
+
+    Its type and fields are its key: they alone decide what a collection shares, what may merge and
+    what a saved file says.
+    """
+
+    roles: ClassVar[tuple[str, ...]]
+    """The columns that it can read; the first two are those of positional arguments."""
+
+    @abstractmethod
+    def store(self) -> Store:
+        """An empty store."""
+
+    @abstractmethod
+    def summarise(self, batch: Batch) -> Any:
+        """Check a batch that has rows, and reduce it for `Store.add`. This changes no store."""
+
+    @abstractmethod
+    def read(self, store: Any, slot: int, context: Context) -> Any:
+        """What formulas see of a slot that has rows."""
+
+
+def require(condition: Any, what: str) -> None:
+    """Refuse saved state that breaks an invariant."""
+    if not condition:
+        raise ValueError(f"the saved state is inconsistent: {what}")

@@ -1,0 +1,108 @@
+"""Hits, misses and false alarms for each class, in memory linear in the classes."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from streammetrics.batch import scores
+from streammetrics.batch.arrays import frozen
+from streammetrics.batch.batch import Batch
+from streammetrics.batch.labels import NEGATIVE, Coded, code_of
+from streammetrics.batch.truth import coded, note
+from streammetrics.kernels.compile import Array, kernel
+from streammetrics.kernels.tally import tally, window
+from streammetrics.statistics.base import Context, Statistic
+from streammetrics.statistics.cells import Cells, Part
+from streammetrics.statistics.contingency import confusions
+
+MISS, HIT, FALSE_ALARM = range(3)
+_FEW_PAIRS = 1 << 15
+
+
+class Counts(NamedTuple):
+    """Weights for each class, and the position of the positive class if it is among them."""
+
+    tp: Array
+    fp: Array
+    fn: Array
+    positive: int | None
+
+    def binary(self) -> "Counts":
+        """The counts of the negative and the positive class, though either may not have occurred."""
+        chosen = np.arange(len(self.tp)) == self.positive
+        tp, fp, fn = (np.bincount(chosen, count, 2) for count in self[:3])
+        return Counts(tp, fp, fn, 1)
+
+    @property
+    def support(self) -> Array:
+        total: Array = self.tp + self.fn
+        return total
+
+    @property
+    def negatives(self) -> Array:
+        """The weight of all other true classes, summed so that a heavy class cannot swamp it."""
+        support = self.support
+        before, after = np.cumsum(support[:-1]), np.cumsum(support[:0:-1])[::-1]
+        total: Array = np.append(0, before) + np.append(after, 0)
+        return total
+
+    @property
+    def tn(self) -> Array:
+        rest: Array = np.maximum(self.negatives - self.fp, 0)
+        return rest
+
+
+@kernel
+def _outcomes(pairs: Array, weights: Array, positive: int, keys: Array, totals: Array) -> int:
+    size = 0
+    for i in range(len(pairs)):
+        slot, truth, guess = pairs[i, 0], pairs[i, 1], pairs[i, 2]
+        hit = truth == guess or (guess == NEGATIVE and truth != positive)
+        keys[size, 0], keys[size, 1], keys[size, 2] = slot, truth, HIT if hit else MISS
+        keys[size + 1, 0], keys[size + 1, 1], keys[size + 1, 2] = slot, guess, FALSE_ALARM
+        totals[size] = totals[size + 1] = weights[i]
+        size += 1 if hit else 2
+    return size
+
+
+def _by_class(batch: Batch, truth: Coded, role: str, guess: Coded) -> Part:
+    hits = frozen((truth.decode(truth.values) == guess.decode(guess.values)).view(np.uint8))
+    actual, support = tally(truth.values, hits, batch.slots, batch.weights)
+    claimed, claims = tally(guess.values, hits, batch.slots, batch.weights)
+    for name, column, keys in (("y_true", truth, actual), (role, guess, claimed)):
+        keys[:, 1] = column.decode(keys[:, 1])
+        note(batch, name, column, keys[:, 1])
+    wrong = claimed[:, 2] == MISS
+    claimed[:, 2] = FALSE_ALARM
+    return np.concatenate([actual, claimed[wrong]]), np.append(support, claims[wrong])
+
+
+@dataclass(frozen=True)
+class ClassCounts(Statistic):
+    """The outcomes of each class, from predicted labels or from scores at a threshold."""
+
+    threshold: float | None = None
+    roles = ("y_true", "y_pred", "y_score", "y_logit")
+
+    def store(self) -> Cells:
+        return Cells()
+
+    def summarise(self, batch: Batch) -> Part:
+        role, guess = scores.predicted(batch, self.threshold)
+        truth = coded(batch, "y_true")
+        spans = window(truth.values, guess=True)[1], window(guess.values, guess=True)[1]
+        if spans[0] * spans[1] > _FEW_PAIRS and spans[1] > 2:
+            return _by_class(batch, truth, role, guess)
+        # Counting pairs takes one step a row, where counting by class takes two.
+        pairs, weights = confusions(batch, self.threshold)
+        keys, totals = np.empty((2 * len(pairs), 3), np.int64), np.empty(2 * len(pairs))
+        size = _outcomes(pairs, weights, code_of(batch.settings.positive), keys, totals)
+        return keys[:size], totals[:size]
+
+    def read(self, store: Cells, slot: int, context: Context) -> Counts:
+        codes, outcomes, weights = store.of_slot(slot)
+        labels, positive = context.labels, context.settings.positive
+        cells = np.bincount(3 * context.positions(codes) + outcomes, weights, 3 * len(labels) + 3)
+        fn, tp, fp = cells[: 3 * len(labels)].reshape(-1, 3).T
+        return Counts(tp, fp, fn, labels.index(positive) if positive in labels else None)

@@ -1,0 +1,207 @@
+"""Centred moments of the truth, the prediction and their difference, for each output."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streammetrics.batch.batch import Batch
+from streammetrics.batch.domains import FINITE
+from streammetrics.kernels.compile import Array, helper, kernel, scalar, summing
+from streammetrics.kernels.rows import at, block_rows, output, part, spare
+from streammetrics.kernels.threads import chunks_for, threaded
+from streammetrics.statistics.base import Context, Statistic
+from streammetrics.statistics.sums import all_finite
+from streammetrics.statistics.table import Table
+
+# A cell's fields. Three follow each of the middle names: truth, prediction and residual. A mean is
+# ORIGIN + OFFSET, because one float64 rounds too coarsely to merge data far from 0.
+WEIGHT, ORIGIN, OFFSET, SQUARES, PRODUCTS, FIELDS = 0, 1, 4, 7, 10, 11
+
+
+class Series(NamedTuple):
+    """For each output, the mean and the weighted sum of squares about it."""
+
+    mean: Array
+    squares: Array
+
+
+class Spread(NamedTuple):
+    """The moments of one slot. `products` sums (truth - its mean) * (prediction - its mean)."""
+
+    rows: int
+    weight: float
+    truth: Series
+    prediction: Series
+    residual: Series
+    products: Array
+
+    @property
+    def squared_error(self) -> Array:
+        total: Array = self.residual.squares + self.weight * self.residual.mean**2
+        return total
+
+
+@scalar
+def _shifted(y: float, p: float, origin: Any) -> tuple[float, float, float]:
+    y, p = np.float64(y), np.float64(p)
+    return y - origin[0], p - origin[1], (y - p) - origin[2]
+
+
+@scalar
+def _deposit(cell: Array, sums: Any) -> None:
+    cell[WEIGHT] += sums[0]
+    for k in range(7):
+        cell[OFFSET + k] += sums[1 + k]
+
+
+@summing
+def _sum_about_origins(y: Array, p: Any, weights: Any, slots: Any, cells: Array) -> None:
+    origin = cells[0, ORIGIN], cells[0, ORIGIN + 1], cells[0, ORIGIN + 2]
+    mass = sum_a = sum_b = sum_e = aa = bb = ee = ab = 0.0
+    for i in range(len(y)):
+        if slots is not None:
+            cell = cells[np.uint64(slots[i])]
+            origin = cell[ORIGIN], cell[ORIGIN + 1], cell[ORIGIN + 2]
+        w = np.float64(at(weights, i, 1.0))
+        a, b, e = _shifted(y[i], at(p, i, 0.0), origin)
+        wa, wb, we = w * a, w * b, w * e
+        if slots is not None:
+            _deposit(cell, (w, wa, wb, we, wa * a, wb * b, we * e, wa * b))
+        else:
+            mass, sum_a, aa = mass + w, sum_a + wa, aa + wa * a
+            if p is not None:
+                sum_b, sum_e = sum_b + wb, sum_e + we
+                bb, ee, ab = bb + wb * b, ee + we * e, ab + wa * b
+    if weights is None and slots is None:
+        mass = float(len(y))
+    _deposit(cells[0], (mass, sum_a, sum_b, sum_e, aa, bb, ee, ab))
+
+
+@helper
+def _centre(cells: Array) -> bool:
+    """Turn sums about origins into centred ones, and say whether they kept their digits."""
+    accurate = True
+    for cell in cells:
+        if cell[WEIGHT] > 0:
+            cell[PRODUCTS] -= cell[OFFSET] / cell[WEIGHT] * cell[OFFSET + 1]
+            for k in range(3):
+                offset = cell[OFFSET + k] / cell[WEIGHT]
+                excess = offset * cell[OFFSET + k]
+                accurate &= not excess > 0.999 * cell[SQUARES + k]
+                cell[OFFSET + k], cell[SQUARES + k] = offset, max(cell[SQUARES + k] - excess, 0.0)
+    return accurate
+
+
+@helper
+def _measure(y: Array, p: Any, weights: Any, slots: Any, cells: Array) -> None:
+    """The moments of some rows, about a value from each slot or, if that is far out, the mean."""
+    for slot in range(len(cells)):
+        for field in range(FIELDS):
+            cells[slot, field] = 0
+    for i in range(1 if slots is None else len(y)):
+        cell = cells[np.uint64(at(slots, i, 0))]
+        cell[ORIGIN], cell[ORIGIN + 1], cell[ORIGIN + 2] = _shifted(y[i], at(p, i, 0.0), (0, 0, 0))
+    for attempt in range(3):
+        _sum_about_origins(y, p, weights, slots, cells)
+        if _centre(cells) or attempt == 2:
+            return
+        for cell in cells:
+            cell[WEIGHT] = cell[PRODUCTS] = 0
+            for k in range(3):
+                cell[ORIGIN + k] += cell[OFFSET + k]
+                cell[OFFSET + k] = cell[SQUARES + k] = 0
+
+
+@helper
+def _pool(cell: Array, other: Array) -> None:
+    """Chan's pairwise update, moving from the heavier mean towards the lighter."""
+    if not other[WEIGHT]:
+        return
+    total = cell[WEIGHT] + other[WEIGHT]
+    heavy, light = (cell, other) if cell[WEIGHT] >= other[WEIGHT] else (other, cell)
+    share, both = light[WEIGHT] / total, light[WEIGHT] / total * heavy[WEIGHT]
+    cross = both
+    for k in range(3):
+        gap = (light[ORIGIN + k] - heavy[ORIGIN + k]) + (light[OFFSET + k] - heavy[OFFSET + k])
+        gap = gap if both else 0.0
+        origin, offset = heavy[ORIGIN + k], heavy[OFFSET + k] + gap * share
+        cell[ORIGIN + k] = origin + offset
+        cell[OFFSET + k] = offset - (cell[ORIGIN + k] - origin)
+        cell[SQUARES + k] += other[SQUARES + k] + gap * gap * both
+        cross *= gap if k < 2 else 1.0
+    cell[PRODUCTS] += other[PRODUCTS] + cross
+    cell[WEIGHT] = total
+
+
+@threaded
+def _moments(
+    chunk: int,
+    start: int,
+    stop: int,
+    y: Array,
+    p: Array | None,
+    weights: Array | None,
+    slots: Array | None,
+    tables: Array,
+) -> None:
+    step = block_rows(tables.shape[2]) if slots is None else stop - start
+    cells = np.empty((tables.shape[1], FIELDS))
+    spare_y, spare_p = spare(y, step), spare(p, step)
+    for low in range(start, stop, step):
+        high = min(low + step, stop)
+        for which in range(tables.shape[2]):
+            a, b = output(y, which, low, high, spare_y), output(p, which, low, high, spare_p)
+            _measure(a, b, part(weights, low, high), part(slots, low, high), cells)
+            for slot in range(len(cells)):
+                _pool(tables[chunk, slot, which], cells[slot])
+
+
+@kernel
+def _combine(table: Array, parts: Array, targets: Array) -> None:
+    for chunk in range(len(parts)):
+        for slot in range(min(parts.shape[1], len(targets))):
+            if targets[slot] >= 0:
+                for which in range(parts.shape[2]):
+                    _pool(table[targets[slot], which], parts[chunk, slot, which])
+
+
+@dataclass(frozen=True)
+class Moments(Statistic):
+    """Means and centred sums of squares and products of `y_true` and `y_pred`."""
+
+    roles = ("y_true", "y_pred")
+
+    def store(self) -> Table:
+        return Table(FIELDS, _combine)
+
+    def columns(self, batch: Batch) -> tuple[Array, Array | None]:
+        return batch.pair()
+
+    def summarise(self, batch: Batch) -> Array:
+        y, p = self.columns(batch)
+        slots, outputs = batch.all_slots.size, y.shape[1] if y.ndim > 1 else 1
+        chunks = min(len(y), chunks_for(y.size, 4 * slots * outputs))
+        tables = np.zeros((chunks, slots, outputs, FIELDS))
+        _moments(len(y), chunks, y, p, batch.weights, batch.slots, tables)
+        if not all_finite(tables):
+            for role in self.roles:
+                batch.verify(role, FINITE)
+        return tables
+
+    def read(self, store: Table, slot: int, context: Context) -> Spread:
+        cells = store.data[slot].T
+        truth, prediction, residual = (
+            Series(cells[ORIGIN + k] + cells[OFFSET + k], cells[SQUARES + k]) for k in range(3)
+        )
+        rows, weight = int(context.rows[slot]), float(cells[WEIGHT, 0])
+        return Spread(rows, weight, truth, prediction, residual, cells[PRODUCTS])
+
+
+class ValueMoments(Moments):
+    """The moments of the `values` column, which stands as the truth."""
+
+    roles = ("values",)  # type: ignore[assignment]
+
+    def columns(self, batch: Batch) -> tuple[Array, None]:
+        return batch.values(), None

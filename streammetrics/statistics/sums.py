@@ -1,0 +1,104 @@
+"""Weighted sums of a value that each row has on its own, such as a loss."""
+
+import functools
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streammetrics.batch.batch import Batch
+from streammetrics.kernels.compile import Array, scalar, summing
+from streammetrics.kernels.rows import at, block_rows, output, part, spare
+from streammetrics.kernels.threads import chunks_for, threaded
+from streammetrics.statistics.base import Context, Statistic
+from streammetrics.statistics.table import Table
+
+Term = Callable[[float, float, float], float]
+"""A row's value from its two columns and a parameter; NaN or infinite if the row is bad."""
+
+
+class Sums(NamedTuple):
+    """The total weight, and the weighted sum for each output."""
+
+    weight: float
+    total: Array
+
+    @property
+    def mean(self) -> Array:
+        return self.total / self.weight
+
+
+@functools.cache
+def _summer(term: Term) -> Callable[..., None]:
+    """The kernel for one term, which is inlined into its loop."""
+    value = scalar(term)
+
+    def add_block(
+        a: Array, b: Array, parameter: float, weights: Any, slots: Any, table: Array, which: int
+    ) -> None:
+        mass = total = 0.0
+        for i in range(len(a)):
+            weight = np.float64(at(weights, i, 1.0))
+            weighted = weight * value(np.float64(a[i]), np.float64(b[i]), parameter)
+            if slots is None:
+                mass += weight
+                total += weighted
+            else:
+                table[np.uint64(slots[i]), which, 0] += weight
+                table[np.uint64(slots[i]), which, 1] += weighted
+        table[0, which, 0] += len(a) if weights is None and slots is None else mass
+        table[0, which, 1] += total
+
+    add_block.__qualname__ += f"_{term.__qualname__}"
+    add = summing(add_block)
+
+    def sum_rows(
+        chunk: int,
+        start: int,
+        stop: int,
+        a: Array,
+        b: Array,
+        parameter: float,
+        weights: Array | None,
+        slots: Array | None,
+        tables: Array,
+    ) -> None:
+        table, step = tables[chunk], block_rows(tables.shape[2])
+        spare_a, spare_b = spare(a, step), spare(b, step)
+        for low in range(start, stop, step):
+            high = min(low + step, stop)
+            for which in range(tables.shape[2]):
+                x, y = output(a, which, low, high, spare_a), output(b, which, low, high, spare_b)
+                add(x, y, parameter, part(weights, low, high), part(slots, low, high), table, which)
+
+    sum_rows.__qualname__ += f"_{term.__qualname__}"
+    return threaded(sum_rows, term)
+
+
+def sum_terms(batch: Batch, term: Term, a: Array, b: Array, parameter: float = 0.0) -> Array:
+    """Sum a term over a batch's rows, as a part for a `Table`."""
+    slots, outputs = batch.all_slots.size, a.shape[1] if a.ndim > 1 else 1
+    tables = np.zeros((chunks_for(a.size, slots * outputs), slots, outputs, 2))
+    _summer(term)(len(a), len(tables), a, b, parameter, batch.weights, batch.slots, tables)
+    return tables
+
+
+def all_finite(tables: Array) -> bool:
+    return bool(np.isfinite(tables).all())
+
+
+@dataclass(frozen=True)
+class Sum(Statistic):
+    """A statistic that is the weighted sum of a row's term."""
+
+    @abstractmethod
+    def summarise(self, batch: Batch) -> Array: ...
+
+    def store(self) -> Table:
+        return Table(2)
+
+    def read(self, store: Table, slot: int, context: Context) -> Sums:
+        cells = store.data[slot]
+        return Sums(float(cells[0, 0]), cells[:, 1])
