@@ -13,7 +13,7 @@ else:
         # Loading numba takes most of a second, which `streammetrics --help` should not wait for.
         if name == "__all__" or not name.startswith("_"):
             api = vars(importlib.import_module("streammetrics.api"))
-            public = {key: value for key, value in api.items() if not key.startswith("_")}
+            public = {key: value for key, value in api.items() if callable(value)}
             globals().update(public, __all__=sorted(public))
         if name not in globals():
             raise AttributeError(f"module 'streammetrics' has no attribute {name!r}")

@@ -1,6 +1,6 @@
 """Every public name. `streammetrics` imports this when one is first used."""
 
-from streammetrics.compose.collection import *
+from streammetrics.compose import *
 from streammetrics.core.accumulator import Accumulator as Accumulator
 from streammetrics.core.accumulator import from_bytes as from_bytes
 from streammetrics.core.accumulator import load as load
@@ -8,9 +8,4 @@ from streammetrics.core.metric import Metric as Metric
 from streammetrics.core.undefined import UndefinedMetricWarning as UndefinedMetricWarning
 from streammetrics.kernels.threads import get_num_threads as get_num_threads
 from streammetrics.kernels.threads import set_num_threads as set_num_threads
-from streammetrics.metrics.curves import *
-from streammetrics.metrics.descriptive import *
-from streammetrics.metrics.labels import *
-from streammetrics.metrics.partitions import *
-from streammetrics.metrics.probabilities import *
-from streammetrics.metrics.regression import *
+from streammetrics.metrics import *

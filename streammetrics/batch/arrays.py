@@ -40,9 +40,11 @@ def is_tensor(value: object) -> bool:
 
 
 def quick_converter(value: object) -> Callable[[Any], Any] | None:
-    """A cheap way to an array for values of this type, under which a null cannot pass as a number."""
+    """A cheap way to an array for this type, under which no null passes as a number."""
     if is_tensor(value):
         return _from_tensor
+    if value is None:
+        return lambda nothing: nothing
     plain = type(value) is np.ndarray or isinstance(
         value, list | int | float | np.number | np.bool_
     )
@@ -130,7 +132,7 @@ def _plain(role: str, value: Any) -> str | float | None:
     if isinstance(value, int):
         return int(value)
     if isinstance(value, Real | Decimal):
-        return None if value != value else float(value)  # noqa: PLR0124
+        return None if value != value else float(value)
     if value is None or type(value).__name__ in ("NAType", "NaTType"):
         return None
     raise ValueError(f"{role} holds a {type(value).__name__}; pass real numbers, booleans or text")
@@ -182,7 +184,7 @@ def _from_lists(role: str, array: Any, missing: Array | None) -> Column:
     cells = _from_arrow(role, array.flatten())
     shape = (len(lengths), lengths[0], *cells.data.shape[1:])
     data = cells.data.reshape(shape)
-    holes = None if cells.missing is None else cells.missing.reshape(len(data), -1).any(axis=1)
+    holes: Any = None if cells.missing is None else cells.missing.reshape(len(data), -1).any(axis=1)
     if missing is not None:
         source = np.maximum(np.cumsum(~missing) - 1, 0)
         data, holes = data[source], missing if holes is None else holes[source] | missing

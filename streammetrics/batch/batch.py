@@ -23,7 +23,7 @@ PREDICTIONS = ("y_pred", "y_score", "y_logit")
 
 
 class Slots(NamedTuple):
-    """For each row, which of `count` separate accumulations it belongs to. None is all in slot 0."""
+    """For each row, which of `size` accumulations it belongs to. None puts all in slot 0."""
 
     of_row: Array | None = None
     size: int = 1
@@ -81,21 +81,22 @@ class Batch:
         self.index: Array | None = None
         self.all_slots = Slots()
         self.stageable = settings.class_axis in (-1, 1)
-        self.lead = next(role for role in ("y_true", "values") if role in columns)
+        self.lead = next(role for role in ("y_true", "values", "X") if role in columns)
         self.shape = self._row_shape(columns)
         self.size = math.prod(self.shape)
         self.columns = {role: self._flatten(role, column) for role, column in columns.items()}
 
     def _row_shape(self, columns: Mapping[str, Column]) -> tuple[int, ...]:
         shape = columns[self.lead].data.shape
-        for role in PREDICTIONS:
+        for role in PREDICTIONS if self.lead == "y_true" else ():
             if role in columns and columns[role].data.ndim == len(shape) + 1:
                 return shape if shape or role != "y_pred" else (1,)
         return shape[:1] or (1,)
 
     def _flatten(self, role: str, column: Column) -> Column:
         """Make the rows one axis; or, for class scores with several row axes, two."""
-        data, missing, shape = column.data, column.missing, self.shape
+        data, shape = column.data, self.shape
+        missing: Any = column.missing
         if data.ndim == 1 and data.shape == shape:
             return column
         if not self.size and not data.size:
@@ -146,7 +147,7 @@ class Batch:
             if not ((mask == 1) | (mask == 0)).all():
                 self.verify("mask", FLAGS)
             batch = self.keeping(mask != 0)
-        if ignored is not None:
+        if ignored is not None and self.lead != "X":
             data, names, missing = self.columns[self.lead]
             if data.ndim > 1:
                 raise ValueError(f"ignore_index needs one {self.lead} a row; flatten the columns")
@@ -204,7 +205,7 @@ class Batch:
         if names is None:
             return data
         cells = np.array(names, object)[data]
-        text = np.array([isinstance(name, str) for name in names])[data]
+        text: Any = np.array([isinstance(name, str) for name in names])[data]
         if (found := self.take(text.reshape(math.prod(self.shape), -1).any(axis=1))).any():
             value = next(cell for cell in self.take(cells).flat if isinstance(cell, str))
             self.refuse(role, found, value, "it must hold numbers, not text")

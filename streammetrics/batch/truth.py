@@ -79,14 +79,15 @@ def note(batch: Batch, role: str, column: Coded, codes: Array, *, clusters: bool
     settings, binary = (Settings(), False) if clusters else (batch.settings, batch.binary)
     seen = Seen() if clusters else batch.seen
     if objection(grown.labels(), seen, settings, binary):
-        rows = column.decode(column.values)
+        rows = column.decode(column.values).astype(np.int64)
         arrivals = [c for c in dict.fromkeys(rows.tolist()) if c in found and c != NEGATIVE]
         labels = known.labels() + [column.names.get(c, c) for c in arrivals if c not in known.codes]
         label, problem = objection(labels, seen, settings, binary) or ("", "")
         if not (flags := rows == code_of(label)).any():
             raise ValueError(f"an earlier batch had the label {label!r}: {problem}")
         batch.refuse(role, flags, label, problem)
-    batch.seen = batch.seen._replace(**{"clusters" if clusters else "classes": grown})
+    seen = batch.seen
+    batch.seen = seen._replace(clusters=grown) if clusters else seen._replace(classes=grown)
 
 
 def safe_labels(seen: Seen, settings: Settings, binary: bool) -> Domain:
@@ -130,25 +131,33 @@ def _flag(
     counts[chunk, 0], counts[chunk, 1] = some, strays
 
 
+def _two_values(data: Array, positive: int) -> tuple[Array, Array] | None:
+    """Flags for one value and the values found, if the rest share one small whole value."""
+    yes = np.array(positive).astype(data.dtype)[()]
+    no = data[_first_other(data, yes)]
+    if yes.item() != positive or not WHOLE.holds(float(no)):
+        return None
+    flags, found = np.empty(len(data), np.uint8), np.empty((chunks_for(len(data)), 2), np.bool_)
+    _flag(len(data), len(found), data, yes, no, flags, found)
+    some, strays = np.logical_or.reduce(found)
+    return None if strays else (frozen(flags), np.array([no, yes] if some else [no], np.int64))
+
+
 @derived
 def is_positive(batch: Batch) -> Array:
     """For a single score column: 1 where the truth is the positive class, else 0."""
     batch.settle(ONE_COLUMN, 1)
-    column, code = coded(batch, "y_true"), code_of(batch.settings.positive)
-    data = column.values
-    matches = [code] if column.codes is None else np.flatnonzero(column.codes == code).tolist()
-    limits = np.iinfo(data.dtype)
-    if len(matches) == 1 and limits.min <= matches[0] <= limits.max:
-        yes = data.dtype.type(matches[0])
-        no = data[_first_other(data, yes)]
-        flags, found = np.empty(len(data), np.uint8), np.empty((chunks_for(len(data)), 2), np.bool_)
-        _flag(len(data), len(found), data, yes, no, flags, found)
-        some, strays = np.logical_or.reduce(found)
-        if not strays:
-            note(batch, "y_true", column, column.decode(np.array([no, yes] if some else [no])))
-            return frozen(flags)
-    note(batch, "y_true", column, column.decode(distinct(data)))
-    return frozen((column.decode(data).astype(np.int64) == code).view(np.uint8))
+    code, (data, names, _) = code_of(batch.settings.positive), batch.column("y_true")
+    if names is None and data.ndim == 1 and code == batch.settings.positive and abs(code) < 2**15:
+        data = batch.numbers("y_true", WHOLE)
+        if found := _two_values(data, code):
+            note(batch, "y_true", Coded(data), found[1])
+            return found[0]
+    column = coded(batch, "y_true")
+    note(batch, "y_true", column, column.decode(distinct(column.values)))
+    if column.codes is None:
+        return frozen((column.values == code).view(np.uint8))
+    return frozen((column.codes == code).view(np.uint8).take(column.values))
 
 
 @derived

@@ -1,1 +1,3 @@
 """Accumulators made of other accumulators."""
+
+from streammetrics.compose.collection import *

@@ -28,7 +28,7 @@ class Accumulator(ABC):
 
     @abstractmethod
     def _options(self) -> dict[str, Any]:
-        """Keyword arguments that make an empty twin: JSON values, arrays, and template accumulators."""
+        """Keyword arguments that make an empty twin: JSON values, and template accumulators."""
 
     @abstractmethod
     def _needs(self) -> list[Need]:

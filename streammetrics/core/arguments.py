@@ -8,7 +8,7 @@ import numpy as np
 from streammetrics.statistics.base import Statistic
 
 _OPTIONAL = ("sample_weight", "mask")
-_DATA = ("y_true", "y_pred", "y_score", "y_logit", "values")
+_DATA = ("y_true", "y_pred", "y_score", "y_logit", "values", "X")
 
 
 def column_names(table: Any) -> list[Any] | None:
@@ -78,10 +78,3 @@ class Signature(NamedTuple):
                 f"batch's columns; got {', '.join(given) or 'nothing'}"
             )
         return used
-
-    @staticmethod
-    def is_direct(
-        given: Mapping[str, Any], values: tuple[Any, ...], named: Mapping[str, Any]
-    ) -> bool:
-        """Whether the columns are the arguments themselves, in their order."""
-        return list(map(id, given.values())) == list(map(id, (*values, *named.values())))

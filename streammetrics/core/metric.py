@@ -97,7 +97,7 @@ class Metric(_WithOptions):
         return math.nan
 
     def _options(self) -> dict[str, Any]:
-        names = (field.name for field in dataclasses.fields(self))  # type: ignore[arg-type]
+        names = (field.name for field in dataclasses.fields(self))
         return {name: getattr(self._settings if name in SETTINGS else self, name) for name in names}
 
     def _needs(self) -> list[Need]:
@@ -131,7 +131,7 @@ class Metric(_WithOptions):
         self.require(option, holds, "one of " + ", ".join(map(repr, allowed)))
 
     def __repr__(self) -> str:
-        defaults = {field.name: field.default for field in dataclasses.fields(self)}  # type: ignore[arg-type]
+        defaults = {field.name: field.default for field in dataclasses.fields(self)}
         changed = (
             f"{name}={value!r}"
             for name, value in self._options().items()

@@ -19,13 +19,15 @@ from numba.extending import overload
 from streammetrics.batch.arrays import quick_converter
 from streammetrics.batch.domains import NUMBERS, Domain, admits
 from streammetrics.kernels.compile import Array, kernel, summing
+from streammetrics.kernels.intrinsics import pointer
 
 _BYTES = 1 << 19
 # The buffer starts with the rows held and their limit, and then these fields for each column.
 _HELD, _CAPACITY, _HEADER = range(3)
 _START, _WIDTH, _LOW, _HIGH, _WHOLE, _ALSO, _SLACK, _FIELDS = range(8)
+_ABSENT = -2
 _DTYPES = frozenset(map(np.dtype, "?bBhHiIlLfd"))
-_SCALARS = (float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_)
+_SCALARS = (float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_, type(None))
 
 
 def _put(buffer: Array, fields: int, column: Any) -> int:
@@ -44,34 +46,32 @@ def _rows_sum_to_one(matrix: Array, slack: float) -> bool:
     return True
 
 
-@overload(_put, jit_options={"forceinline": True})
+@overload(_put, jit_options={"forceinline": True, "_nrt": False})
 def _typed_put(buffer, fields, column):  # type: ignore[no-untyped-def]
+    if column == types.none:
+        return lambda buffer, fields, column: _ABSENT
     scalar = not isinstance(column, types.Array)
     dtype = column if scalar else column.dtype
+    dtype = types.uint8 if dtype == types.boolean else dtype
     ndim = 0 if scalar else column.ndim
-    flat = ndim == 1 or (ndim == 2 and column.layout == "C")
 
     def put(buffer, fields, column):  # type: ignore[no-untyped-def]
-        rule, held, fine = buffer[fields : fields + _FIELDS], int(buffer[_HELD]), True
-        low, high, whole, also = rule[_LOW], rule[_HIGH], rule[_WHOLE] != 0, rule[_ALSO]
-        target = buffer[int(rule[_START]) :].view(dtype)[held * int(rule[_WIDTH]) :]
+        held, width, fine = int(buffer[_HELD]), int(buffer[fields + _WIDTH]), True
+        low, high, also = buffer[fields + _LOW], buffer[fields + _HIGH], buffer[fields + _ALSO]
+        whole, slack = buffer[fields + _WHOLE] != 0, buffer[fields + _SLACK]
+        target = pointer(buffer, dtype)
+        start = int(buffer[fields + _START]) + held * width
         if ndim == 0:
-            target[0] = column if scalar else column.item()
-            return 1 if admits(np.float64(target[0]), low, high, whole, also) else -1
-        if held + len(column) >= buffer[_CAPACITY] or column.size != len(column) * rule[_WIDTH]:
+            target[start] = column if scalar else column.item()
+            return 1 if admits(np.float64(target[start]), low, high, whole, also) else -1
+        if held + len(column) >= buffer[_CAPACITY] or column.size != len(column) * width:
             return -1
-        if ndim == 1:
-            source = column
-        elif flat:
-            source = column.reshape(column.size)
-        else:
-            source = column.flatten()
-        for i in range(len(source)):
-            target[i] = source[i]
-            fine &= admits(np.float64(source[i]), low, high, whole, also)
+        for i in range(column.size):
+            target[start + i] = value = column.flat[i]
+            fine &= admits(np.float64(value), low, high, whole, also)
         if ndim == 2:  # noqa: SIM102 (numba prunes a branch only on a lone constant test)
-            if rule[_SLACK] < np.inf:
-                fine &= _rows_sum_to_one(column, rule[_SLACK])
+            if slack < np.inf:
+                fine &= _rows_sum_to_one(column, slack)
         return len(column) if fine else -1
 
     return put
@@ -83,9 +83,10 @@ def _take(buffer: Array, *columns: Any) -> bool:
     fields, rows = _HEADER, -1
     for column in literal_unroll(columns):
         copied = _put(buffer, fields, column)
-        if copied < 0 or (rows >= 0 and copied != rows):
-            return False
-        fields, rows = fields + _FIELDS, copied
+        if copied != _ABSENT:
+            if copied < 0 or (rows >= 0 and copied != rows):
+                return False
+            fields, rows = fields + _FIELDS, copied
     buffer[_HELD] += rows
     return True
 
@@ -93,7 +94,7 @@ def _take(buffer: Array, *columns: Any) -> bool:
 @functools.cache
 def _taker(kinds: tuple[Any, ...]) -> Callable[..., bool]:
     """The kernel for exactly these types. It raises TypeError for others, which spares checks."""
-    dispatcher: Any = kernel(_take, sources=(admits.py_func,), release_gil=False)  # type: ignore[attr-defined]
+    dispatcher: Any = kernel(_take, sources=(admits.py_func,), brief=True)  # type: ignore[attr-defined]
     dispatcher.compile((types.float64[::1], types.Tuple(kinds)))
     dispatcher.disable_compile()
     return dispatcher  # type: ignore[no-any-return]
@@ -105,7 +106,7 @@ class Stage:
     def __init__(self) -> None:
         """A stage that takes nothing."""
         self.keywords: tuple[str, ...] = ()
-        self.types: list[type] | None = None
+        self.types: tuple[type, ...] | None = None
         self.convert: Sequence[Callable[[Any], Any]] = ()
         self.buffer = np.zeros(_HEADER)
         self.columns: dict[str, Array] = {}
@@ -113,18 +114,24 @@ class Stage:
 
     @classmethod
     def after(
-        cls, given: Mapping[str, Any], keywords: tuple[str, ...], domains: Mapping[str, Domain]
+        cls,
+        given: Mapping[str, Any],
+        values: tuple[Any, ...],
+        named: Mapping[str, Any],
+        domains: Mapping[str, Domain],
     ) -> "Stage":
-        """A stage for batches like one that has just passed, if they are small and plain."""
-        stage, values = cls(), list(given.values())
-        if any(domain.low > domain.high for domain in domains.values()):
+        """A stage for calls like one that has just passed, if its columns are small and plain."""
+        stage, values = cls(), (*values, *named.values())
+        kinds = tuple(map(type, values))
+        direct = list(map(id, given.values())) == [id(x) for x in values if x is not None]
+        if not direct or any(domain.low > domain.high for domain in domains.values()):
             return stage
-        if not all(type(value) is np.ndarray or type(value) in _SCALARS for value in values):
+        if not all(kind is np.ndarray or kind in _SCALARS for kind in kinds):
             converters = [convert for convert in map(quick_converter, values) if convert]
             if len(converters) < len(values):
                 return stage
-            stage.convert, values = converters, list(map(call, converters, values))
-        arrays = list(map(np.asarray, values))
+            stage.convert, values = converters, tuple(map(call, converters, values))
+        arrays = [np.asarray(value) for value in values if value is not None]
         lengths = {len(array) if array.ndim else 1 for array in arrays}
         if len(lengths) > 1 or any(a.dtype not in _DTYPES or a.ndim > 2 for a in arrays):
             return stage
@@ -138,7 +145,7 @@ class Stage:
         for role, array in zip(given, arrays, strict=True):
             width, domain = math.prod(array.shape[1:]), domains.get(role, NUMBERS)
             header += [
-                start,
+                start * 8 // array.itemsize,
                 width,
                 domain.low,
                 domain.high,
@@ -151,7 +158,7 @@ class Stage:
             start += cells.nbytes // 8
         stage.buffer[: len(header)] = header
         stage.kernel = _taker(tuple(map(numba.typeof, values)))
-        stage.keywords, stage.types = keywords, list(map(type, given.values()))
+        stage.keywords, stage.types = tuple(named), kinds
         return stage
 
     def take(self, values: tuple[Any, ...], named: dict[str, Any]) -> bool:
@@ -160,10 +167,15 @@ class Stage:
             if tuple(named) != self.keywords:
                 return False
             values = (*values, *named.values())
-        if [*map(type, values)] != self.types:
-            return False
         try:
-            return self.kernel(
+            if len(values) == 2:  # The usual call, spelled out: loops cost as much as the kernel.
+                a, b = values
+                if (type(a), type(b)) != self.types:
+                    return False
+                if convert := self.convert:
+                    return self.kernel(self.buffer, convert[0](a), convert[1](b))
+                return self.kernel(self.buffer, a, b)
+            return tuple(map(type, values)) == self.types and self.kernel(
                 self.buffer, *(map(call, self.convert, values) if self.convert else values)
             )
         except (TypeError, ValueError, OverflowError):

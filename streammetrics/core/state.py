@@ -58,8 +58,8 @@ class State:
         given = self.signature.bind(values, named)
         entries = self._add(given)
         # A stage has a kernel to compile, which a single update would not repay.
-        if self._updated and self.signature.is_direct(given, values, named):
-            self._open_stage(given, tuple(named), entries)
+        if self._updated and (domains := self._safe_domains(entries)):
+            self.stage = Stage.after(given, values, named, domains)
         self._updated = True
 
     def flush(self) -> bool:
@@ -80,19 +80,18 @@ class State:
                 self.stage = _CLOSED  # What is safe to stage may have changed with the labels.
         return entries
 
-    def _open_stage(
-        self, given: Mapping[str, Any], keywords: tuple[str, ...], entries: list[Entry]
-    ) -> None:
+    def _safe_domains(self, entries: list[Entry]) -> dict[str, Domain]:
+        """The values under which batches like this one are sure to pass in every ledger."""
         domains: dict[str, Domain] = {}
         for ledger, entry in zip(self.ledgers.values(), entries, strict=True):
             if not entry.parts or not entry.batch.stageable:
-                return
+                return {}
             for role, domain in entry.batch.domains.items():
                 safe = domain
                 if domain.whole and role in ("y_true", "y_pred"):
                     safe = domain & safe_labels(ledger.seen, ledger.settings, ledger.binary)
                 domains[role] = domains[role] & safe if role in domains else safe
-        self.stage = Stage.after(given, keywords, domains)
+        return domains
 
     def merge(self, other: "State") -> None:
         """Take in a state that meets these needs, and perhaps more. This takes both locks."""

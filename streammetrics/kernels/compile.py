@@ -18,14 +18,18 @@ F = TypeVar("F", bound=Callable[..., Any])
 # Never full `fastmath`, which deletes NaN checks. Flags are always spelled out, because a
 # function that has none inherits those of its first caller.
 _STRICT = {"nogil": True, "error_model": "numpy", "fastmath": False, "no_cfunc_wrapper": True}
-_INNER = _STRICT | {"no_cpython_wrapper": True}
+_INNER = _STRICT | {"no_cpython_wrapper": True, "_nrt": True}
+# Without numba's runtime, a helper spends no atomic operation on counting references to arrays.
+# It cannot allocate or return one.
+_LEAN = _INNER | {"_nrt": False}
 
 
-def kernel(
-    function: F, *, sources: tuple[Callable[..., Any], ...] = (), release_gil: bool = True
-) -> F:
-    """Compile a function that Python calls. `sources` are its callees from outside this folder."""
-    dispatcher = numba.jit(**_STRICT | {"nogil": release_gil})(function)
+def kernel(function: F, *, sources: tuple[Callable[..., Any], ...] = (), brief: bool = False) -> F:
+    """Compile a function that Python calls. `sources` are its callees from outside this folder.
+
+    A `brief` one is cheaper to call: it keeps the GIL, and cannot allocate.
+    """
+    dispatcher = numba.jit(**_STRICT | {"nogil": not brief, "_nrt": not brief})(function)
     dispatcher._cache = _Cache(function, sources)
     return cast(F, dispatcher)
 
@@ -37,13 +41,13 @@ def helper(function: F) -> F:
 
 def summing(function: F) -> F:
     """Compile a helper whose sums may be reordered, which lets them vectorise."""
-    return cast(F, numba.jit(**_INNER | {"fastmath": {"reassoc", "contract"}})(function))
+    return cast(F, numba.jit(**_LEAN | {"fastmath": {"reassoc", "contract"}})(function))
 
 
 def scalar(function: F) -> F:
     """Compile a per-row helper. It is inlined into loops, and its arithmetic keeps its order."""
     flags = {"fastmath": {"contract"}, "forceinline": True}
-    return cast(F, numba.jit(**_INNER | flags)(function))
+    return cast(F, numba.jit(**_LEAN | flags)(function))
 
 
 @functools.cache

@@ -4,6 +4,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 _TWINS = {
@@ -33,6 +34,53 @@ def bit_length(typing: Any, value: Any) -> Any:
         return builder.sub(ir.Constant(ir.IntType(64), 64), zeros)
 
     return types.int64(types.int64), build
+
+
+@intrinsic
+def pointer(typing: Any, array: Any, dtype: Any) -> Any:
+    """An array's memory, to be indexed as another dtype."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(array)(context, builder, args[0]).data
+        return builder.bitcast(data, context.get_value_type(signature.return_type))
+
+    return types.CPointer(dtype.instance_type)(array, dtype), build
+
+
+@intrinsic
+def borrow(typing: Any, values: Any) -> Any:
+    """A tuple whose arrays count no references, for use while the caller holds them.
+
+    Each slice of a counted array is an atomic write to memory that all threads share.
+    """
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        result = args[0]
+        for position, kind in enumerate(values):
+            if isinstance(kind, types.Array):
+                array = context.make_array(kind)(
+                    context, builder, builder.extract_value(result, position)
+                )
+                array.meminfo = ir.Constant(array.meminfo.type, None)
+                result = builder.insert_value(result, array._getvalue(), position)
+        return result
+
+    return values(values), build
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, position: Any) -> Any:
+    """Start loading `array[position]` into the cache. Any position is safe."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, args[0]).data
+        address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
+        options = [cgutils.int32_t(value) for value in (0, 3, 1)]  # Read, keep, data.
+        kind = ir.FunctionType(ir.VoidType(), [address.type] + [cgutils.int32_t] * 3)
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, *options])
+
+    return types.void(array, types.int64), build
 
 
 @intrinsic

@@ -1,6 +1,7 @@
 """Total weight for each distinct combination of up to three integer columns."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -36,7 +37,7 @@ def _locate(
     a: Array, b: Array | None, c: Array | None, box: tuple[int, ...], lanes: int, cells: Array
 ) -> bool:
     low_a, span_a, low_b, span_b, low_c, span_c = box
-    outside = False
+    outside: Any = False
     for i in range(len(a)):
         x, y, z = np.int64(a[i]) - low_a, at(b, i, 0) - low_b, at(c, i, 0) - low_c
         outside |= np.uint64(x) >= np.uint64(span_a)

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from streammetrics.kernels.compile import Array, helper, kernel
-from streammetrics.kernels.intrinsics import fetch_add
+from streammetrics.kernels.intrinsics import borrow, fetch_add
 
 CHUNK = 1 << 16
 _MOST_CHUNKS = 64
@@ -84,7 +84,7 @@ def threaded(body: Callable[..., None], *sources: Callable[..., Any]) -> Callabl
         chunks, rows = work[_CHUNKS], work[_ROWS]
         chunk = fetch_add(work, _NEXT, 1)
         while chunk < chunks:
-            compiled(chunk, rows * chunk // chunks, rows * (chunk + 1) // chunks, *args)
+            compiled(chunk, rows * chunk // chunks, rows * (chunk + 1) // chunks, *borrow(args))
             fetch_add(work, _DONE, 1)
             chunk = fetch_add(work, _NEXT, 1)
         while spins and fetch_add(work, _DONE, 0) < chunks:

@@ -64,7 +64,7 @@ class ConfusionMatrix(LabelMetric):
     def statistics(self) -> tuple[Statistic, ...]:
         return (Confusions(self.threshold),)
 
-    def formula(self, matrix: Array) -> Array:
+    def formula(self, matrix: Array) -> Any:
         if self.normalize is None:
             whole = matrix.astype(np.int64)
             return whole if (whole == matrix).all() else matrix

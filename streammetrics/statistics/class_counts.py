@@ -29,7 +29,7 @@ class Counts(NamedTuple):
     positive: int | None
 
     def binary(self) -> "Counts":
-        """The counts of the negative and the positive class, though either may not have occurred."""
+        """The counts of the negative and the positive class, whether or not they occurred."""
         chosen = np.arange(len(self.tp)) == self.positive
         tp, fp, fn = (np.bincount(chosen, count, 2) for count in self[:3])
         return Counts(tp, fp, fn, 1)

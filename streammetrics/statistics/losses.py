@@ -5,15 +5,19 @@ import sys
 from dataclasses import dataclass
 from typing import ClassVar
 
+import numpy as np
+
 from streammetrics.batch import scores
 from streammetrics.batch.batch import Batch
 from streammetrics.batch.domains import FINITE, LOGITS, PROBABILITIES, Domain
 from streammetrics.batch.truth import is_positive
-from streammetrics.kernels.compile import Array, scalar
+from streammetrics.kernels.compile import Array, scalar, summing
 from streammetrics.kernels.maths import exp, log, log1p
+from streammetrics.kernels.threads import CHUNK, chunks_for, threaded
 from streammetrics.statistics.sums import Sum, all_finite, sum_terms
 
 _EPSILON = sys.float_info.epsilon
+_LANES = 256
 
 
 @dataclass(frozen=True)
@@ -83,16 +87,21 @@ class SelfPairs(Sum):
 
 
 @scalar
-def _surprise(probability: float) -> float:
-    return -log(min(max(probability, _EPSILON), 1 - _EPSILON))
+def _clipped(probability: float) -> float:
+    return min(max(probability, _EPSILON), 1 - _EPSILON)
+
+
+@scalar
+def _of_truth(positive: float, score: float) -> float:
+    return _clipped(score if positive else 1 - score)
 
 
 def _of_probability(probability: float, unused: float, parameter: float) -> float:
-    return _surprise(probability)
+    return -log(_clipped(probability))
 
 
 def _of_binary_score(positive: float, score: float, parameter: float) -> float:
-    loss = _surprise(score if positive else 1 - score)
+    loss = -log(_of_truth(positive, score))
     return loss if (score >= 0) & (score <= 1) else math.nan
 
 
@@ -100,6 +109,32 @@ def _of_binary_logit(positive: float, logit: float, parameter: float) -> float:
     against = -logit if positive else logit
     loss = (against if against > 0 else 0.0) + log1p(exp(-abs(logit)))
     return loss if logit < math.inf else math.nan
+
+
+@threaded
+def _by_products(
+    chunk: int, start: int, stop: int, positive: Array, score: Array, tables: Array
+) -> None:
+    """Unweighted binary log loss with one logarithm for 16 rows, whose product cannot underflow."""
+    products, total, valid = np.empty(_LANES), 0.0, True
+    for block in range(start, stop, 16 * _LANES):
+        for i in range(_LANES):
+            products[i] = 1.0
+        for low in range(block, min(block + 16 * _LANES, stop), _LANES):
+            flags, values = positive[low:stop], score[low : min(low + _LANES, stop)]
+            for i in range(len(values)):
+                products[i] *= _of_truth(flags[i], np.float64(values[i]))
+                valid &= (values[i] >= 0) & (values[i] <= 1)
+        total -= _sum_of_logs(products)
+    tables[chunk, 0, 0, 0], tables[chunk, 0, 0, 1] = stop - start, total if valid else math.nan
+
+
+@summing
+def _sum_of_logs(values: Array) -> float:
+    total = 0.0
+    for i in range(len(values)):
+        total += log(values[i])
+    return total
 
 
 class CrossEntropy(Sum):
@@ -115,6 +150,11 @@ class CrossEntropy(Sum):
             return sum_terms(batch, _first if logits else _of_probability, rows, rows)
         term, domain = (_of_binary_logit, LOGITS) if logits else (_of_binary_score, PROBABILITIES)
         column = scores.single_column(batch, role, domain)
+        if not logits and batch.weights is None and batch.slots is None and batch.size > CHUNK // 4:
+            tables = np.empty((chunks_for(batch.size), 1, 1, 2))
+            _by_products(batch.size, len(tables), is_positive(batch), column, tables)
+            if tables[..., 1].sum() > 1e-4 * batch.size:  # Products round away smaller losses.
+                return tables
         tables = sum_terms(batch, term, is_positive(batch), column)
         if not all_finite(tables):
             batch.verify(role, domain)

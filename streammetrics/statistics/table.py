@@ -22,7 +22,7 @@ class Table:
     """An array of (slot, output, field), which `combine` fills from parts with a chunk axis."""
 
     def __init__(self, fields: int, combine: Callable[[Array, Array, Array], None] = add_up):
-        self.data = np.zeros((0, 0, fields))
+        self.data: Array = np.zeros((0, 0, fields))
         self.size = 0
         self.combine = combine
 

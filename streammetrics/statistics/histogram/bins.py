@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streammetrics.kernels.compile import Array, helper, kernel, scalar
+from streammetrics.kernels.compile import Array, kernel, scalar
 from streammetrics.kernels.intrinsics import bit_length
 from streammetrics.kernels.sort import sort
 
@@ -89,7 +89,7 @@ def _rank(keys: Array, i: int) -> tuple[int, bool]:
 
 
 @kernel
-def _interleave(a: "Arrays", b: "Arrays", out: "Arrays") -> None:
+def _interleave(a: tuple[Array, ...], b: tuple[Array, ...], out: tuple[Array, ...]) -> None:
     (a_keys, a_mass, a_starts), (b_keys, b_mass, b_starts), (keys, mass, starts) = a, b, out
     size = 0
     for slot in range(len(starts) - 1):
@@ -114,35 +114,48 @@ def _interleave(a: "Arrays", b: "Arrays", out: "Arrays") -> None:
     starts[-1] = size
 
 
-@helper
-def _group_end(keys: Array, mass: Array, first: int, stop: int, caps: tuple[float, ...]) -> int:
-    """Where a group that begins at `first` ends: at the roundest key in its second half.
+@scalar
+def _in_range_of(keys: Array, i: int, low: int, high: int) -> bool:
+    """Whether a bin lies in the aligned range that holds two keys."""
+    return bool(bit_length((keys[i, 0] ^ low) | (keys[i, 1] ^ low)) <= bit_length(low ^ high))
 
-    Round ends make groups from different times and workers nest, rather than overlap.
+
+@scalar
+def _group_end(
+    keys: Array,
+    mass: Array,
+    before: int,
+    first: int,
+    stop: int,
+    caps: tuple[float, ...],
+    whole: bool,
+) -> int:
+    """Where the longest light group from `first` ends; `before` is the previous bin, or -1.
+
+    A `whole` group is all that an aligned range holds. Its rows are then evenly spread, which
+    estimates assume, and groups from different times and workers nest.
     """
-    negative, positive, last = mass[first, 0], mass[first, 1], first + 1
-    while last < stop:
-        negative, positive = negative + mass[last, 0], positive + mass[last, 1]
+    negative, positive, low, high = mass[first, 0], mass[first, 1], keys[first, 0], keys[first, 1]
+    end = first + 1
+    for i in range(first + 1, stop):
+        negative, positive = negative + mass[i, 0], positive + mass[i, 1]
+        low, high = min(low, keys[i, 0]), max(high, keys[i, 1])
         if negative > caps[0] or positive > caps[1] or negative + positive > caps[2]:
             break
-        last += 1
-    if last == stop:
-        return last
-    end, roundest = last, np.uint64(0)
-    for k in range(first + (last - first) // 2 + 1, last + 1):
-        gap = np.uint64(keys[k - 1, 0] ^ keys[k, 0])
-        if gap >= roundest:
-            end, roundest = k, gap
+        if whole and before >= 0 and _in_range_of(keys, before, low, high):
+            break
+        if not whole or i + 1 == stop or not _in_range_of(keys, i + 1, low, high):
+            end = i + 1
     return end
 
 
 @kernel
-def _coarsen(keys: Array, mass: Array, starts: Array, limit: int) -> None:
-    """In each slot with more than `limit` bins, join light neighbours, in place."""
+def _coarsen(keys: Array, mass: Array, starts: Array, limit: int, most: int, whole: bool) -> None:
+    """In each slot with more than `most` bins, join light neighbours, in place."""
     size = 0
     for slot in range(len(starts) - 1):
         first, stop = starts[slot], starts[slot + 1]
-        starts[slot], crowded = size, stop - first > limit
+        starts[slot], crowded = size, stop - first > most
         negative = positive = 0.0
         for i in range(first, stop):
             negative, positive = negative + mass[i, 0], positive + mass[i, 1]
@@ -150,16 +163,16 @@ def _coarsen(keys: Array, mass: Array, starts: Array, limit: int) -> None:
         least = above * share / 65536
         while first < stop:
             caps = share * negative, share * positive, max(above * _TOP_SHARE / limit, least)
-            end = _group_end(keys, mass, first, stop, caps) if crowded else first + 1
+            end = first + 1
+            if crowded:
+                before = size - 1 if size > starts[slot] else -1
+                end = _group_end(keys, mass, before, first, stop, caps, whole)
             _put(keys, mass, size, keys, mass, first)
             for i in range(first + 1, end):
                 _join(keys, mass, size, keys, mass, i)
             above -= mass[size, 0] + mass[size, 1]
             first, size = end, size + 1
     starts[-1] = size
-
-
-Arrays = tuple[Array, Array, Array]
 
 
 class Bins(NamedTuple):
@@ -206,6 +219,10 @@ class Bins(NamedTuple):
         counts, limit = np.diff(out.starts), most
         while limit > 64 and np.minimum(counts, limit).sum() > budget:
             limit = limit * 7 // 8
-        if counts.max(initial=0) > limit:
-            _coarsen(*out, limit)
+        # Whole ranges are the most accurate, but only full groups are sure to be few.
+        for fineness, whole in ((1, True), (4, False), (2, False), (1, False)):
+            allowed = limit if whole else limit * 31 // 16
+            if np.diff(out.starts).max(initial=0) <= allowed:
+                break
+            _coarsen(*out, fineness * limit, allowed, whole)
         return out._trimmed()

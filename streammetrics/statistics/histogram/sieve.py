@@ -8,15 +8,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streammetrics.batch.arrays import frozen
 from streammetrics.kernels.compile import Array, kernel
 from streammetrics.kernels.index import Index, scramble
 from streammetrics.kernels.maths import ordered
+from streammetrics.kernels.rows import BLOCK
 from streammetrics.kernels.tally import count
 from streammetrics.kernels.threads import chunks_for, threaded
 from streammetrics.statistics.histogram.bins import Bins
+from streammetrics.statistics.histogram.ranking import score_of
 
 _PAGES = 4096
 _CELLS = 40_000
+_PROBES = 1 << 14
+_MOST_LEVELS = 7
 _OUTSIDE = 2  # Cells below this stand for rows outside the sieve.
 _HEAVY = 2.0**-12  # The share of either class that a mixed cell may hold.
 _TOP = 2.0**-9  # This share of the highest scores is always sorted; see `bins._TOP_SHARE`.
@@ -31,6 +36,11 @@ class Rows(NamedTuple):
     weights: Array | None
     slots: Array | None
 
+    def columns(self) -> tuple[Array, Array, Array | None]:
+        """The scores, classes and weights, in the one form that kernels are compiled for."""
+        weights = None if self.weights is None else frozen(self.weights)
+        return frozen(self.scores), frozen(self.positive), weights
+
     def take(self, chosen: Array | slice) -> "Rows":
         scores, positive, weights, slots = (None if x is None else x[chosen] for x in self)
         assert scores is not None
@@ -39,21 +49,31 @@ class Rows(NamedTuple):
 
 
 @threaded
-def _by_page(
+def _by_levels(
     chunk: int,
     start: int,
     stop: int,
     scores: Array,
-    first: int,
-    shift: int,
-    pages: Array,
+    pages: tuple[int, int, int],
+    splits: Array,
+    levels: Array,
     out: Array,
 ) -> None:
-    source, target = scores[start:stop], out[start:stop]
-    for i in range(len(source)):
-        offset = np.uint64(ordered(source[i]) - first)
-        page = pages[min(offset >> np.uint64(shift), np.uint64(_PAGES))]
-        target[i] = np.int64(offset >> np.uint64(page & 63)) + (page >> 6)
+    first, shift, count = pages
+    offsets, cells = np.empty(BLOCK, np.uint64), np.empty(BLOCK, np.uint32)
+    for low in range(start, stop, BLOCK):
+        source, target = scores[low : min(low + BLOCK, stop)], out[low:stop]
+        for i in range(len(source)):
+            offsets[i] = ordered(source[i]) - first
+            page = offsets[i] >> np.uint64(shift)
+            cells[i] = np.int64(page) + _OUTSIDE if page < np.uint64(count) else 0
+        for level in levels:
+            table = splits[level:]
+            for i in range(len(source)):
+                split = table[cells[i]]
+                cells[i] = np.int64(offsets[i] >> np.uint64(split & 63)) + (split >> 6)
+        for i in range(len(source)):
+            target[i] = cells[i]
 
 
 @threaded
@@ -71,7 +91,7 @@ def _by_hash(
 
 @kernel
 def _admit(
-    counts: Array, mass: Array, totals: Array, rows: int, top: int, mixed: bool, refused: Array
+    counts: Array, mass: Array, totals: Array, rows: int, top: int, mixed: Array, refused: Array
 ) -> bool:
     """Add a batch's counts, but for cells that they would make heavy. Says if any was refused."""
     negative = positive = 0.0
@@ -87,7 +107,7 @@ def _admit(
         n, p = counts[cell, 0], counts[cell, 1]
         heavy = (n > most_negative) | (mass[cell, 0] + n > _HEAVY * totals[0])
         heavy |= (p > most_positive) | (mass[cell, 1] + p > _HEAVY * totals[1])
-        refused[cell] = closed = (heavy & mixed) | (cell < _OUTSIDE) | (cell >= top)
+        refused[cell] = closed = (mixed[cell] & (heavy | (cell >= top))) | (cell < _OUTSIDE)
         mass[cell, 0] += 0.0 if closed else n
         mass[cell, 1] += 0.0 if closed else p
         some |= closed & (n + p > 0)
@@ -104,15 +124,10 @@ def _mark(chunk: int, start: int, stop: int, cells: Array, refused: Array, out: 
 class Sieve:
     """Cells with a range of keys each, and the weight counted in them."""
 
-    mixed: bool
-
     def __init__(self, keys: Array, top: int) -> None:
         self.keys, self.top = keys, top
+        self.mixed = np.append(np.ones(_OUTSIDE, np.bool_), keys[:, 0] != keys[:, 1])
         self.mass, self.totals = np.zeros((_OUTSIDE + len(keys), 2)), np.zeros(2)
-
-    @staticmethod
-    def fitting(bins: Bins) -> "Sieve":
-        return _Ties(bins) if (bins.keys[:, 0] == bins.keys[:, 1]).all() else _Grid(bins)
 
     def locate(self, scores: Array, out: Array) -> None:
         raise NotImplementedError
@@ -121,8 +136,9 @@ class Sieve:
         """Count the rows that fit, and return the others."""
         size, cells = len(rows.scores), len(self.mass)
         located = np.empty(size, np.uint16 if cells <= 1 << 16 else np.uint32)
-        self.locate(rows.scores, located)
-        counts = count(located, rows.positive, None, rows.weights, [(0, cells), (0, 2), (0, 1)])
+        scores, positive, weights = rows.columns()
+        self.locate(scores, located)
+        counts = count(located, positive, None, weights, [(0, cells), (0, 2), (0, 1)])
         assert counts is not None
         refused = np.empty(cells, np.bool_)
         if not _admit(
@@ -142,10 +158,8 @@ class Sieve:
         return taken
 
 
-class _Ties(Sieve):
+class Ties(Sieve):
     """A cell for each score seen, which keeps an exact histogram exact."""
-
-    mixed = False
 
     def __init__(self, bins: Bins) -> None:
         super().__init__(bins.keys, _OUTSIDE + len(bins.keys))
@@ -156,30 +170,61 @@ class _Ties(Sieve):
         _by_hash(len(out), chunks_for(len(out)), scores, self.index.table, self.index.keys, out)
 
 
-class _Grid(Sieve):
-    """Equal pages of keys, each cut into a power of two of cells that follows its number of bins."""
+class Grid(Sieve):
+    """Equal pages of keys, each split by a power of two that follows its load.
 
-    mixed = True
+    Where that leaves much weight in heavy cells (a tie, a cluster, scores that crowd towards 1),
+    further levels of splits come first. Cells stay aligned, as bins are.
+    """
 
     def __init__(self, bins: Bins) -> None:
-        share = np.cumsum(bins.mass[:, 0] + bins.mass[:, 1])
-        ends = np.searchsorted(share, [share[-1] * _TOP / 8, share[-1] * (1 - _TOP)])
-        inner = bins.keys[ends[0] : ends[1] + 1, 0]
-        low, high = int(inner.min()), int(inner.max())
-        self.shift = max(0, ((high - low) // (_PAGES - 2)).bit_length())
-        self.first = low >> self.shift << self.shift
-        load = np.bincount((inner >> self.shift) - (low >> self.shift))
-        bits = np.log2(np.maximum(load * (_CELLS / len(inner)), 1)).astype(np.int64)
-        bits = np.minimum(bits, self.shift)
-        sizes, shifts = 1 << bits, self.shift - bits
-        # Cell c of a page holds the offsets from `first` that, shifted, equal c - base.
-        bases = np.cumsum(sizes) - sizes - (np.arange(len(sizes)) << bits)
-        self.pages = np.full(_PAGES + 1, 63)
-        self.pages[: len(sizes)] = (bases + _OUTSIDE) << 6 | shifts
-        shifts = np.repeat(shifts, sizes)
-        lows = self.first + ((np.arange(len(shifts)) - np.repeat(bases, sizes)) << shifts)
+        probes, top = _probes(bins)
+        low, high = int(probes.min()), int(probes.max())
+        shift = ((high - low) // (_PAGES - 2)).bit_length()
+        self.first = low >> shift << shift
+        self.pages = self.first, shift, (high >> shift) - (low >> shift) + 1
+        self.levels: list[Array] = []
+        lows = self.first + (np.arange(self.pages[2]) << shift)
+        cells, scores = (lows, np.full(len(lows), shift)), frozen(score_of(probes))
+        while True:
+            load = self._load(scores, len(cells[0]))
+            lows, shifts = self._split(*cells, load * _CELLS)
+            final = self._load(scores, len(lows))
+            heavy = final[(final > 1.5 * _HEAVY) & (shifts > 0)].sum()
+            if heavy < 0.02 or len(self.levels) == _MOST_LEVELS:
+                break
+            self.levels.pop()
+            cells = self._split(*cells, load * _PAGES)
         keys = np.stack([lows, lows + ((1 << shifts) - 1)], axis=1).clip(~_INFINITY, _INFINITY)
-        super().__init__(keys, _OUTSIDE + int(np.searchsorted(lows, high)))
+        super().__init__(keys, _OUTSIDE + int(np.searchsorted(lows, top)))
+
+    def _load(self, scores: Array, cells: int) -> Array:
+        located = np.empty(len(scores), np.uint32)
+        self.locate(scores, located)
+        return np.bincount(located, minlength=_OUTSIDE + cells)[_OUTSIDE:] / len(scores)
+
+    def _split(self, lows: Array, shifts: Array, wanted: Array) -> tuple[Array, Array]:
+        """Add a level. Returns the new cells' least keys and the log2 of their widths."""
+        bits = np.minimum(np.log2(np.maximum(wanted, 1)).astype(np.int64), shifts)
+        sizes, shifts = 1 << bits, shifts - bits
+        # A key's new cell is its offset from `first`, shifted, plus a base; overflow cancels.
+        shifted = (lows - self.first).view(np.uint64) >> shifts.view(np.uint64)
+        bases = np.cumsum(sizes) - sizes - shifted.view(np.int64)
+        self.levels.append(np.append([63] * _OUTSIDE, (bases + _OUTSIDE) << 6 | shifts))
+        shifts = np.repeat(shifts, sizes)
+        return self.first + ((np.arange(len(shifts)) - np.repeat(bases, sizes)) << shifts), shifts
 
     def locate(self, scores: Array, out: Array) -> None:
-        _by_page(len(out), chunks_for(len(out)), scores, self.first, self.shift, self.pages, out)
+        starts = np.cumsum([0, *map(len, self.levels)])[:-1]
+        splits = np.concatenate([np.zeros(0, np.int64), *self.levels])
+        _by_levels(len(out), chunks_for(len(out)), scores, self.pages, splits, starts, out)
+
+
+def _probes(bins: Bins) -> tuple[Array, int]:
+    """Keys at even steps of the need for cells, and the key from which rows are always sorted."""
+    weight = np.cumsum(bins.mass[:, 0] + bins.mass[:, 1])
+    first, last = np.searchsorted(weight, [weight[-1] * _TOP / 8, weight[-1] * (1 - _TOP)])
+    keys = bins.keys[first : last + 1, 0]
+    need = weight[first : last + 1] / weight[-1] + np.arange(1, len(keys) + 1) * (2 / len(keys))
+    steps = np.floor(need * (_PROBES / need[-1])).astype(np.int64)
+    return np.repeat(keys, np.diff(steps, prepend=0)), int(keys[-1])

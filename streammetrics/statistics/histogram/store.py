@@ -13,13 +13,14 @@ from streammetrics.kernels.rows import at
 from streammetrics.statistics.base import Context, Routes, Statistic, require
 from streammetrics.statistics.histogram.bins import Bins
 from streammetrics.statistics.histogram.ranking import Ranking, score_of
-from streammetrics.statistics.histogram.sieve import Rows, Sieve
+from streammetrics.statistics.histogram.sieve import Grid, Rows, Sieve, Ties
 
 MAX_BINS = 1 << 16  # A slot is exact up to this many distinct scores,
 BUDGET = 1 << 21  # while all slots together have no more than this.
 _WAITING = 1 << 17
 _WORTH_SIFTING = 1 << 14
 _PIECE = 1 << 20
+_SAMPLE = 1 << 14
 
 
 @kernel
@@ -32,64 +33,81 @@ def _as_bins(
         mass[i, 0], mass[i, 1] = (0.0, weight) if positive[i] else (weight, 0.0)
 
 
+class _Queue:
+    """Bins that wait to be sorted."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self.arrays: list[Array] = [np.empty((0, 2), np.int64), np.empty((0, 2)), np.empty(0, int)]
+
+    def _extend(self, rows: int) -> list[Array]:
+        used, self.size = self.size, self.size + rows
+        if self.size > len(self.arrays[0]):
+            for i, old in enumerate(self.arrays):
+                self.arrays[i] = np.empty((max(self.size, 2 * used), *old.shape[1:]), old.dtype)
+                self.arrays[i][:used] = old[:used]
+        return [array[used : self.size] for array in self.arrays]
+
+    def put_bins(self, keys: Array, mass: Array, slots: Array | int) -> None:
+        for room, new in zip(self._extend(len(keys)), (keys, mass, slots), strict=True):
+            room[:] = new
+
+    def put_rows(self, rows: Rows, slots: Array | int) -> "_Queue":
+        keys, mass, where = self._extend(len(rows.scores))
+        _as_bins(*rows.columns(), keys, mass)
+        where[:] = slots
+        return self
+
+    def sorted(self, slots: int) -> Bins:
+        keys, mass, where = (array[: self.size] for array in self.arrays)
+        return Bins.of(keys, mass, where, slots)
+
+
 class Histogram:
     """The store of score bins."""
 
     def __init__(self) -> None:
-        self._bins = Bins()
-        self._slots = 0
+        self._bins, self._queue, self._slots = Bins(), _Queue(), 0
         self._sieve: Sieve | None = None
         self._sifted = False
-        self._wait_afresh(0)
-
-    def _wait_afresh(self, capacity: int) -> None:
-        """Unsorted bins wait in `_keys`, `_mass` and `_where`, up to row `_waiting`."""
-        self._keys, self._mass = np.empty((capacity, 2), np.int64), np.empty((capacity, 2))
-        self._where, self._waiting = np.empty(capacity, np.int32), 0
-
-    def _room(self, rows: int) -> slice:
-        used = self._waiting
-        if used + rows > len(self._keys):
-            old = self._keys, self._mass, self._where
-            self._wait_afresh(max(used + rows, 2 * used))
-            for new, kept in zip((self._keys, self._mass, self._where), old, strict=True):
-                new[:used] = kept[:used]
-        self._waiting = used + rows
-        return slice(used, used + rows)
-
-    def _queue(self, keys: Array, mass: Array, slots: Array | int) -> None:
-        room = self._room(len(keys))
-        self._keys[room], self._mass[room], self._where[room] = keys, mass, slots
 
     def add(self, part: Rows, routes: Routes) -> None:
         self._slots = max(self._slots, routes.size)
+        if routes.targets.min() < 0:
+            kept = routes.targets[0 if part.slots is None else part.slots] >= 0
+            part = part.take(np.flatnonzero(np.broadcast_to(kept, len(part.scores))))
         start = 0
         while start < len(part.scores):
-            patience = max(_WAITING, min(len(self._bins.keys), BUDGET) // 2)
+            patience = max(_WAITING, len(self._bins.keys) // 2)
             sift = self._slots == 1 and len(self._bins.keys) and len(part.scores) >= _WORTH_SIFTING
             stop = start + (_PIECE if sift else patience)
             rows, start = part.take(slice(start, stop)), stop
-            if routes.targets.min() < 0:
-                kept = routes.targets[0 if rows.slots is None else rows.slots] >= 0
-                rows = rows.take(np.flatnonzero(np.broadcast_to(kept, len(rows.scores))))
-            elif sift:
-                self._sieve = self._sieve or Sieve.fitting(self._bins)
-                rows, self._sifted = self._sieve.sift(rows), True
-            room = self._room(len(rows.scores))
-            _as_bins(*rows[:3], self._keys[room], self._mass[room])
-            self._where[room] = routes.targets[0 if rows.slots is None else rows.slots]
-            if self._waiting >= patience:
+            rows = self._sift(rows) if sift else rows
+            self._queue.put_rows(rows, routes.targets[0 if rows.slots is None else rows.slots])
+            if self._queue.size >= patience:
                 self.settled()
                 self._sieve = None
+
+    def _sift(self, rows: Rows) -> Rows:
+        if self._sieve is None:
+            exact = (self._bins.keys[:, 0] == self._bins.keys[:, 1]).all()
+            self._sieve = Ties(self._bins) if exact else Grid(self._bins)
+        rows, self._sifted = self._sieve.sift(rows), True
+        if isinstance(self._sieve, Grid) and len(rows.scores) >= _WAITING:
+            # The stream has moved, or is sorted: fit a sieve to a sample of these rows alone.
+            sample = rows.take(np.arange(0, len(rows.scores), len(rows.scores) // _SAMPLE))
+            sieve = Grid(_Queue().put_rows(sample, 0).sorted(1))
+            rows = sieve.sift(rows)
+            self._queue.put_bins(*sieve.drain(), 0)
+        return rows
 
     def settled(self) -> Bins:
         """All rows so far, as bins."""
         if self._sieve is not None and self._sifted:
-            self._queue(*self._sieve.drain(), 0)
+            self._queue.put_bins(*self._sieve.drain(), 0)
             self._sifted = False
-        if used := self._waiting:
-            new = Bins.of(self._keys[:used], self._mass[:used], self._where[:used], self._slots)
-            self._wait_afresh(0)
+        if self._queue.size:
+            new, self._queue = self._queue.sorted(self._slots), _Queue()
             self._bins = self._bins.merged(new, MAX_BINS, BUDGET)
         self._bins = self._bins.padded(self._slots)
         return self._bins
@@ -105,7 +123,9 @@ class Histogram:
         else:
             slots = routes.targets[theirs.slots()]
             kept = np.flatnonzero(slots >= 0)
-            self._queue(theirs.keys.take(kept, axis=0), theirs.mass.take(kept, axis=0), slots[kept])
+            self._queue.put_bins(
+                theirs.keys.take(kept, axis=0), theirs.mass.take(kept, axis=0), slots[kept]
+            )
             self.settled()
         self._sieve = None
 

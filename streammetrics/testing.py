@@ -1,0 +1,246 @@
+"""The laws that every metric keeps, as checks that run on any metric."""
+
+import pickle
+import warnings
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streammetrics.core.accumulator import Accumulator, from_bytes
+from streammetrics.core.metric import Metric
+from streammetrics.core.undefined import UndefinedMetricWarning
+from streammetrics.kernels.compile import Array
+from streammetrics.kernels.threads import get_num_threads, set_num_threads
+
+__all__ = ["LAWS", "Subject", "assert_close", "check_metric"]
+
+Columns = Mapping[str, Array]
+
+
+def assert_close(actual: Any, expected: Any, rtol: float = 1e-10) -> None:
+    """Compare numbers, arrays, and tuples and dicts of them. NaN equals NaN."""
+    if isinstance(actual, Mapping):
+        assert actual.keys() == expected.keys(), f"{list(actual)} != {list(expected)}"
+        actual, expected = tuple(actual.values()), tuple(expected[key] for key in actual)
+    if isinstance(actual, tuple):
+        for ours, theirs in zip(actual, expected, strict=True):
+            assert_close(ours, theirs, rtol)
+    else:
+        assert np.shape(actual) == np.shape(expected), f"{actual} is not shaped like {expected}"
+        np.testing.assert_allclose(actual, expected, rtol, atol=1e-5 * rtol)
+
+
+@dataclass(frozen=True)
+class Subject:
+    """An empty metric, rows to try it on, and an independent function of those rows.
+
+    `oracle` takes the columns by role. With `weighted` it takes `sample_weight` too.
+    `from_counts` says that unweighted results must not differ in a single bit.
+    """
+
+    metric: Metric
+    columns: Columns
+    oracle: Callable[..., Any]
+    weighted: bool = False
+    from_counts: bool = False
+    rtol: float = 1e-10
+
+    @property
+    def size(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def rows(self, chosen: Any) -> dict[str, Array]:
+        return {role: column[chosen] for role, column in self.columns.items()}
+
+    def filled(self, chosen: Any = slice(None), **more: Any) -> Metric:
+        return self.metric.copy().update(**self.rows(chosen) | more)
+
+    def omitting(self) -> Metric:
+        options: dict[str, Any] = {**self.metric._options(), "nan_policy": "omit"}
+        return type(self.metric)(**options)
+
+    def agrees(self, metric: Accumulator, chosen: Any = slice(None), **more: Any) -> None:
+        """Assert that an accumulator has the oracle's value on the chosen rows."""
+        wide = {
+            role: column.astype(np.float64) if column.dtype.kind == "f" else column
+            for role, column in self.rows(chosen).items()
+        }
+        assert_close(metric.compute(), self.oracle(**wide, **more), self.rtol)
+
+    def spoiled(self, row: int) -> list[tuple[str, dict[str, Array]]]:
+        """For each column, the columns with one value of that one missing."""
+        variants = []
+        for role, column in self.columns.items():
+            holed = column.astype(object if column.dtype.kind in "OU" else np.float64)
+            holed.reshape(len(holed), -1)[row, 0] = np.nan
+            variants.append((role, {**self.columns, role: holed}))
+        return variants
+
+
+LAWS: list[Callable[[Subject], None]] = []
+
+
+def _law(check: Callable[[Subject], None]) -> Callable[[Subject], None]:
+    LAWS.append(check)
+    return check
+
+
+def check_metric(
+    metric: Metric, columns: Mapping[str, Any], oracle: Callable[..., Any], **options: Any
+) -> None:
+    """Raise AssertionError unless a metric keeps every law on these columns; see `Subject`."""
+    arrays = {role: np.asarray(column) for role, column in columns.items()}
+    for law in LAWS:
+        law(Subject(metric, arrays, oracle, **options))
+
+
+def _refusal(action: Callable[..., object], *args: Any, **kwargs: Any) -> str:
+    try:
+        action(*args, **kwargs)
+    except ValueError as error:
+        return str(error)
+    raise AssertionError("it was not refused")
+
+
+@_law
+def equals_its_oracle(subject: Subject) -> None:
+    before = subject.rows(np.arange(subject.size))
+    metric = subject.filled()
+    subject.agrees(metric)
+    subject.agrees(metric)
+    assert metric.rows == subject.size
+    assert all(np.array_equal(before[role], subject.columns[role]) for role in before)
+
+
+@_law
+def ignores_batching_order_and_merge_tree(subject: Subject) -> None:
+    random = np.random.default_rng(0)
+    for batches, workers in ((subject.size, 1), (17, 1), (40, 7)):
+        cuts = np.sort(random.integers(0, subject.size + 1, batches))
+        parts = [subject.metric.copy() for _ in range(workers + 1)]
+        for chosen in np.split(random.permutation(subject.size), cuts):
+            columns = subject.rows(chosen)
+            parts[random.integers(workers)].update(**columns)
+            for column in columns.values():
+                column[...] = column[:1]  # Nothing may still refer to a batch.
+        while len(parts) > 1:
+            other = parts.pop(random.integers(len(parts)))
+            saved = other.to_bytes()
+            parts[random.integers(len(parts))].merge(other)
+            assert other.to_bytes() == saved, "merging changed its argument"
+        subject.agrees(parts[0])
+        assert parts[0].rows == subject.size
+        if subject.from_counts:
+            assert_close(parts[0].compute(), subject.filled().compute(), rtol=0)
+
+
+@_law
+def ignores_the_number_of_threads(subject: Subject) -> None:
+    cells = max(column.size for column in subject.columns.values())
+    chosen = np.arange(subject.size * (1 + 140_000 // cells)) % subject.size
+    before, results = get_num_threads(), []
+    try:
+        for threads in (1, 3):
+            set_num_threads(threads)
+            results.append(subject.filled(chosen))
+    finally:
+        set_num_threads(before)
+    subject.agrees(results[0], chosen)
+    assert_close(results[0].compute(), results[1].compute(), rtol=0)
+
+
+@_law
+def weighs_rows_as_repeats(subject: Subject) -> None:
+    random = np.random.default_rng(1)
+    repeats = random.integers(0, 4, subject.size).astype(np.float64)
+    chosen = np.repeat(np.arange(subject.size), repeats.astype(int))
+    subject.agrees(subject.filled(sample_weight=repeats), chosen)
+    if subject.weighted:
+        weights = random.lognormal(0, 1, subject.size)
+        subject.agrees(subject.filled(sample_weight=weights), sample_weight=weights)
+
+
+@_law
+def skips_masked_rows(subject: Subject) -> None:
+    mask = np.arange(subject.size) % 5 != 3
+    for _, columns in subject.spoiled(3):
+        metric = subject.filled(**columns, mask=mask)
+        subject.agrees(metric, mask)
+        assert (metric.rows, metric.skipped) == (mask.sum(), 0)
+
+
+@_law
+def refuses_a_bad_batch_whole(subject: Subject) -> None:
+    metric = subject.filled()
+    saved, ones = metric.to_bytes(), np.ones(subject.size)
+    negative = np.where(np.arange(subject.size) == 7, -1.0, 1.0)
+    for role, columns in [
+        *subject.spoiled(7),
+        ("sample_weight", {**subject.columns, "sample_weight": negative}),
+    ]:
+        message = _refusal(metric.update, **columns)
+        assert role in message and "row 7" in message, message
+    assert "sample_weight" in _refusal(metric.update, **subject.columns, sample_weight=ones[1:])
+    assert metric.to_bytes() == saved
+
+
+@_law
+def omits_missing_rows_on_request(subject: Subject) -> None:
+    for _, columns in subject.spoiled(7):
+        metric = subject.omitting()
+        subject.agrees(metric.update(**columns), np.arange(subject.size) != 7)
+        assert (metric.rows, metric.skipped) == (subject.size - 1, 1)
+
+
+@_law
+def warns_without_rows(subject: Subject) -> None:
+    for metric in (subject.filled(slice(0)), subject.filled().reset()):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            result = metric.compute()
+        assert [warning.category for warning in caught] == [UndefinedMetricWarning]
+        assert not isinstance(result, float) or np.isnan(result)
+        assert metric.rows == 0
+
+
+@_law
+def keeps_its_size_as_rows_double(subject: Subject) -> None:
+    metric = subject.filled()
+    size = len(metric.to_bytes())
+    for _ in range(32):
+        metric.merge(metric)
+    assert metric.rows == subject.size << 32
+    assert len(metric.to_bytes()) <= size + 64
+    assert_close(
+        metric.compute(), subject.filled(sample_weight=np.full(subject.size, 2.0**32)).compute()
+    )
+
+
+@_law
+def refuses_to_merge_unlike_accumulators(subject: Subject) -> None:
+    other = subject.omitting()
+    assert "nan_policy" in _refusal(subject.filled().merge, other)
+
+
+@_law
+def loses_nothing_to_concurrent_updates(subject: Subject) -> None:
+    metric = subject.metric.copy()
+    with ThreadPoolExecutor(4) as pool:
+        batches = map(subject.rows, np.array_split(np.arange(subject.size), 32))
+        list(pool.map(lambda columns: metric.update(**columns).rows, batches))
+    subject.agrees(metric)
+
+
+@_law
+def continues_from_saved_state(subject: Subject) -> None:
+    half = subject.filled(slice(subject.size // 2))
+    data = half.to_bytes()
+    for restored in (from_bytes(data), pickle.loads(pickle.dumps(half)), half.copy()):
+        assert_close(restored.compute(), half.compute(), rtol=0)
+        subject.agrees(restored.update(**subject.rows(slice(subject.size // 2, None))))
+    assert half.to_bytes() == data
+    _refusal(from_bytes, data[:-1])
+    _refusal(from_bytes, data[:-40] + bytes([data[-40] ^ 1]) + data[-39:])

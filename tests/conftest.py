@@ -1,0 +1,39 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of public prediction files and sample logs, which the project does not hold."""
+    if not (folder := os.environ.get("STREAMMETRICS_SHARED")):
+        pytest.skip("STREAMMETRICS_SHARED does not name the folder of public test files")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def python():
+    """Run Python in a fresh process with these arguments, and return what it prints."""
+
+    def run(*arguments, **environment):
+        environment = os.environ | {"PYTHONPATH": str(ROOT)} | environment
+        done = subprocess.run(
+            [sys.executable, *arguments],
+            env=environment,
+            capture_output=True,
+            text=True,
+            timeout=600,
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run

@@ -1,0 +1,91 @@
+"""Small batches are staged. That must change neither results nor refusals."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn import metrics as sk
+
+import streammetrics as sm
+from streammetrics.testing import assert_close
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+ODD = [-100.0, -1.0, 2.0, 0.5, 1.5, 2.0**53, np.nan, np.inf, -np.inf]
+cell = st.sampled_from([0.0, 1.0] * 12 + ODD)
+METRICS = [
+    sm.MSE(),
+    sm.F1(),
+    sm.F1(ignore_index=-100),
+    sm.Accuracy(),
+    sm.Accuracy(labels=[-1, 0, 1]),
+    sm.MutualInfo(),
+    sm.ROCAUC(),
+    sm.LogLoss(nan_policy="omit"),
+    sm.Collection([sm.F1(), sm.ROCAUC()]),
+]
+
+
+def outcome(metric, *batch):
+    try:
+        metric.update(*batch)
+    except ValueError as error:
+        return str(error)
+    return None
+
+
+@pytest.mark.parametrize("metric", METRICS, ids=repr)
+@given(st.lists(st.tuples(cell, cell, cell), min_size=5, max_size=30))
+def test_staging_is_invisible(metric, rows):
+    staged, direct = metric.copy(), metric.copy()
+    for row in rows:
+        batch = [np.array([value]) for value in row]
+        assert outcome(staged, *batch) == outcome(direct, *batch)
+        direct = direct.copy()
+    assert (staged.rows, staged.skipped) == (direct.rows, direct.skipped)
+    assert_close(staged.compute(), direct.compute())
+
+
+@pytest.mark.parametrize(
+    ("batch", "message"),
+    [
+        (([0, 1], [[0.5, 0.5], [0.9, 0.9]]), "sum to 1"),
+        (([0, 2], [[0.5, 0.5], [0.5, 0.5]]), "labels="),
+        (([0, 1], [[0.5, 0.5]]), "shape"),
+        (([0, 1], [[0.5, 0.25, 0.25]] * 2), "number of classes"),
+    ],
+)
+def test_matrices_are_refused_at_once(batch, message):
+    loss = sm.LogLoss()
+    for _ in range(5):
+        loss.update(np.array([0, 1]), np.full((2, 2), 0.5))
+    with pytest.raises(ValueError, match=message):
+        loss.update(*map(np.array, batch))
+    assert (loss.rows, loss.compute()) == (10, pytest.approx(np.log(2)))
+
+
+def test_a_masked_array_does_not_pass_as_plain():
+    mse = sm.MSE(nan_policy="omit")
+    for _ in range(5):
+        mse.update(np.zeros(2), np.ones(2))
+    mse.update(np.zeros(2), np.ma.array([1.0, 99.0], mask=[0, 1]))
+    assert (mse.compute(), mse.skipped) == (1, 1)
+
+
+def test_a_merge_changes_which_labels_pass():
+    f1 = sm.F1()
+    for _ in range(5):
+        f1.update(1, 1)
+    f1.merge(sm.F1().update(-1, -1))
+    with pytest.raises(ValueError, match="third label"):
+        f1.update(0, 0)
+
+
+def test_a_long_run_of_changing_types():
+    random = np.random.default_rng(0)
+    y, p = random.integers(0, 100, (2, 300_000))
+    mae, kinds = sm.MAE(), [np.int64, np.float32, np.float16]
+    for start in range(0, len(y), 250):
+        kind = kinds[start // 140_000]
+        mae.update(y[start : start + 250].astype(kind), p[start : start + 250].astype(kind))
+    assert (mae.rows, mae.compute()) == (len(y), sk.mean_absolute_error(y, p))

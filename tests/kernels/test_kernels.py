@@ -1,0 +1,54 @@
+from collections import Counter
+
+import numba
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from streammetrics.kernels import maths
+from streammetrics.kernels.sort import sort
+from streammetrics.kernels.tally import tally
+
+int64 = st.integers(-(2**63), 2**63 - 1) | st.integers(-3, 3)
+
+
+@numba.njit
+def apply(function, values):
+    return np.array([function(value) for value in values])
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "values", "rtol"),
+    [
+        (maths.log, np.log, np.geomspace(1e-300, 1e300, 9999), 2e-15),
+        (maths.log, np.log, np.linspace(0.5, 2, 9999), 2e-15),
+        (maths.log1p, np.log1p, np.geomspace(1e-300, 1e9, 9999), 2e-15),
+        (maths.exp, np.exp, -np.geomspace(1e-20, 700, 9999), 2e-15),
+        (maths.exp32, np.exp, -np.geomspace(1e-9, 86, 9999, dtype=np.float32), 2e-7),
+    ],
+)
+def test_maths(ours, theirs, values, rtol):
+    np.testing.assert_allclose(apply(ours, values), theirs(values.astype(float)), rtol)
+
+
+@given(st.floats(allow_nan=False), st.floats(allow_nan=False))
+def test_keys_order_as_floats_do(a, b):
+    x, y = apply(maths.ordered, np.array([a, b]))
+    assert (x < y, x == y) == (a < b, a == b)
+
+
+@given(st.lists(int64, min_size=1, max_size=20), st.integers(0, 3000), st.integers(0, 62))
+def test_sort(centres, rows, bits):
+    random = np.random.default_rng(rows)
+    keys = random.choice(centres, rows) ^ random.integers(0, 1 << bits, rows)
+    slots = random.integers(0, 3, rows)
+    assert np.array_equal(sort(keys)[1], np.argsort(keys, kind="stable"))
+    assert np.array_equal(sort(keys, slots, 4)[1], np.lexsort((keys, slots)))
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), int64, int64), min_size=1, max_size=200))
+def test_tally(rows):
+    slots, a, b = np.array(rows).T.copy()
+    keys, totals = tally(a, b, slots, None)
+    assert dict(zip(map(tuple, keys.tolist()), totals, strict=True)) == Counter(rows)

@@ -1,0 +1,168 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.special import expit
+from sklearn import metrics as sk
+
+import streammetrics as sm
+from streammetrics.statistics.histogram import store
+from streammetrics.testing import assert_close
+
+SMOOTH = {
+    "balanced": lambda z, random: expit(z),
+    "rare": lambda z, random: 1e-4 * np.exp(z / 2),
+    "uncommon": lambda z, random: 1e-2 * np.exp(z / 2),
+    "saturated": lambda z, random: 1 - 1e-6 * expit(-z),
+    "narrow": lambda z, random: 0.7 + 1e-6 * np.tanh(z / 3),
+    "offset": lambda z, random: 1e6 + z,
+    "logit": lambda z, random: 4 * z - 3,
+    "heavy-tailed": lambda z, random: z + random.standard_cauchy(len(z)),
+    "ascending": lambda z, random: expit(z),
+    "descending": lambda z, random: expit(z),
+}
+LUMPY = ["tie", "cluster", "tie from halfway", "cluster from halfway"]
+
+
+def stream(kind, rows):
+    random = np.random.default_rng(rows)
+    y = random.random(rows) < {"rare": 1e-3, "uncommon": 1e-2}.get(kind, 0.5)
+    z = random.normal(size=rows) + 1.5 * y
+    if kind in LUMPY:
+        lump = random.random(rows) < np.where(y, 0.15, 0.45)
+        lump[: rows // 2] &= "halfway" not in kind
+        return y, np.where(lump, 0.3141 + 1e-9 * z * ("cluster" in kind), expit(z))
+    scores = SMOOTH[kind](z, random)
+    if kind.endswith("scending"):
+        order = np.argsort(scores if kind == "ascending" else -scores)
+        return y[order], scores[order]
+    return y, scores
+
+
+def exact(y, scores, weights=None):
+    """Both areas from one scikit-learn sort, which takes no infinite score."""
+    if np.isinf(scores).any():
+        scores = np.unique(scores, return_inverse=True)[1]
+    _, false, _, true, _ = sk.confusion_matrix_at_thresholds(y, scores, sample_weight=weights)
+    recall = np.append(0, true) / true[-1]
+    auc = np.trapezoid(recall, np.append(0, false) / false[-1])
+    return auc, np.sum(np.diff(recall) * true / (true + false))
+
+
+def areas():
+    return sm.Collection([sm.ROCAUC(), sm.AveragePrecision()])
+
+
+def merged(y, scores, batch, workers, weights=None):
+    parts = [areas() for _ in range(workers)]
+    for i, start in enumerate(range(0, len(y), batch)):
+        rows = slice(start, start + batch)
+        parts[i % workers].update(y[rows], scores[rows], None if weights is None else weights[rows])
+    while len(parts) > 1:
+        parts.append(parts.pop(0).merge(parts.pop(0)))
+    return parts[0]
+
+
+def assert_bounded(report, truth):
+    for (_, metric), value in zip(report.items(), truth, strict=True):
+        low, high = metric.bounds()
+        assert low <= metric.compute() <= high
+        assert low <= value <= high or (low == high == pytest.approx(value, rel=1e-10))
+
+
+def test_the_oracle_is_scikit_learns():
+    y, scores = stream("tie", 5000)
+    expected = sk.roc_auc_score(y, scores), sk.average_precision_score(y, scores)
+    assert_close(exact(y, scores), expected)
+
+
+@pytest.mark.parametrize(("batch", "workers"), [(10**6, 1), (1000, 1), (30_000, 5)])
+def test_exact_up_to_65536_scores(batch, workers):
+    random = np.random.default_rng(0)
+    scores = random.standard_cauchy(65_536)[random.permutation(10**6) % 65_536]
+    y = random.random(len(scores)) < expit(scores)
+    report = merged(y, scores, batch, workers)
+    assert_close(tuple(report.compute().values()), exact(y, scores))
+    assert all(metric.bounds() == (metric.compute(),) * 2 for _, metric in report.items())
+
+
+@pytest.mark.parametrize("rows", [10**6, 10**7])
+@pytest.mark.parametrize("kind", [*SMOOTH, *LUMPY])
+def test_accuracy_past_the_exact_range(kind, rows):
+    y, scores = stream(kind, rows)
+    truth, slack = exact(y, scores), 10 if kind in LUMPY else 1
+    for batch, workers in ((rows, 1), (4096, 1), (15_000, 3), (100_000, 1), (50_000, 7)):
+        report = merged(y, scores, batch, workers)
+        assert abs(report["roc_auc"].compute() - truth[0]) < 1e-6 * slack
+        assert abs(report["average_precision"].compute() - truth[1]) < 1e-5 * slack
+        assert np.ptp(report["roc_auc"].bounds()) < (5e-4 if kind in LUMPY else 2e-4)
+        assert len(report.to_bytes()) <= 4 << 20
+        assert_bounded(report, truth)
+
+
+def test_curves_stay_close_past_the_exact_range():
+    y, scores = stream("logit", 500_000)
+    fpr, tpr, thresholds = sm.ROCCurve().update(y, scores).compute()
+    assert (np.diff(thresholds) < 0).all()
+    for rate, members in ((fpr, np.sort(scores[~y])), (tpr, np.sort(scores[y]))):
+        assert np.abs(1 - np.searchsorted(members, thresholds) / len(members) - rate).max() < 1e-4
+
+
+# A piece of a stream: where its scores lie, how their bits spread, and its share of positives.
+pieces = st.lists(
+    st.tuples(
+        st.floats(allow_nan=False) | st.sampled_from([0.0, 0.3141, 1.0]),
+        st.sampled_from(["tie", "uniform", "nested", "ladders"]),
+        st.integers(1, 62),
+        st.sampled_from([0.0, 0.001, 0.5, 1.0]),
+        st.sampled_from([0.02, 0.3, 1.0]),
+    ),
+    min_size=1,
+    max_size=5,
+)
+
+
+def hostile(pieces, rows, order, weighted):
+    random = np.random.default_rng(len(pieces))
+    y, scores = [[False, True]], [[0.25, 0.75]]
+    for centre, shape, bits, rate, size in pieces:
+        count = int(rows * size)
+        noise = random.integers(0, 1 << bits, count) * (shape != "tie")
+        if shape == "nested":  # As much weight at every scale about the centre.
+            noise >>= random.integers(0, bits, count)
+        if shape == "ladders":  # Many centres, each with neighbours at every scale.
+            noise = noise >> max(bits - 11, 0) << max(bits - 11, 0) ^ 1 << random.integers(
+                0, bits, count
+            )
+        values = (np.float64(centre).view(np.int64) ^ noise).view(np.float64)
+        scores.append(np.where(np.isnan(values), centre, values))
+        y.append(random.random(count) < rate)
+    y, scores = np.concatenate(y), np.concatenate(scores)
+    chosen = {
+        "as made": np.arange(len(y)),
+        "shuffled": random.permutation(len(y)),
+        "by score": np.argsort(scores),
+        "by class": np.argsort(y, kind="stable"),
+    }[order]
+    return y[chosen], scores[chosen], random.lognormal(0, 4, len(y)) if weighted else None
+
+
+orders = st.sampled_from(["as made", "shuffled", "by score", "by class"])
+
+
+@settings(max_examples=40)
+@given(pieces, orders, st.booleans(), st.sampled_from([3000, 40_000, 10**6]), st.integers(1, 6))
+def test_bounds_hold_and_stay_narrow(pieces, order, weighted, batch, workers):
+    y, scores, weights = hostile(pieces, 250_000, order, weighted)
+    report = merged(y, scores, batch, workers, weights)
+    assert_bounded(report, exact(y, scores, weights))
+    assert np.ptp(report["roc_auc"].bounds()) < 5e-3
+
+
+@settings(max_examples=200)
+@given(pieces, orders, st.booleans(), st.integers(20, 500), st.integers(1, 9), st.integers(4, 70))
+def test_bounds_hold_with_very_few_bins(pieces, order, weighted, batch, workers, bins):
+    y, scores, weights = hostile(pieces, 600, order, weighted)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(store, "MAX_BINS", bins)
+        assert_bounded(merged(y, scores, batch, workers, weights), exact(y, scores, weights))
