@@ -1,0 +1,101 @@
+"""A contest runs us and our peers on the same data. `conftest.py` prints the table."""
+
+import ctypes
+import gc
+import re
+import subprocess
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pytest
+
+OURS = "streammetrics"
+
+
+@dataclass(eq=False)
+class Contest:
+    """Functions of what `data()` returns. Float results must agree to `rtol`, unless it is None.
+
+    `target` is the least ratio of the fastest peer's time to ours. `per` divides the times, for
+    example by the number of updates.
+    """
+
+    name: str
+    target: float
+    data: Callable
+    ours: Callable
+    peers: dict[str, Callable]
+    per: int = 1
+    rtol: float | None = 1e-3
+    seconds: float = 1.5
+    results: dict = field(default_factory=dict)
+
+
+@dataclass
+class Process:
+    """What a contender returns if it ran a process of its own."""
+
+    output: str
+    peak: int
+
+
+def _status(field, process="self"):
+    found = re.search(rf"{field}:\s*(\d+) kB", Path(f"/proc/{process}/status").read_text())
+    return 1024 * int(found[1]) if found else 0
+
+
+def run_process(*command, **options):
+    """Run a command to its end, watching its peak resident memory."""
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options) as process:
+        peak = 0
+        while True:
+            peak = max(peak, _status("VmHWM", process.pid))
+            try:
+                output = process.communicate(timeout=0.02)[0]
+                break
+            except subprocess.TimeoutExpired:
+                continue
+    assert process.returncode == 0, command
+    return Process(output, peak)
+
+
+def with_peak(function, data):
+    """A call's result, its seconds, and how far it raised resident memory (on Linux)."""
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    before, start = _status("VmRSS"), time.perf_counter()
+    result = function(data)
+    seconds, peak = time.perf_counter() - start, _status("VmHWM") - before
+    return result, seconds, result.peak if isinstance(result, Process) else peak
+
+
+_loaded = {}
+
+
+def contests(*listed):
+    """The pytest function that runs these contests, one benchmark for each contender."""
+    entries = [(contest, who) for contest in listed for who in (OURS, *contest.peers)]
+
+    @pytest.mark.parametrize(("contest", "who"), entries, ids=[f"{c.name}-{w}" for c, w in entries])
+    def test(benchmark, record_property, contest, who):
+        if contest.data not in _loaded:
+            _loaded.clear()
+            _loaded[contest.data] = contest.data()
+        data, function = _loaded[contest.data], contest.peers.get(who, contest.ours)
+        if who == OURS:
+            function(data)  # Compiles.
+        result, seconds, peak = with_peak(function, data)
+        time.sleep(0.2)  # Lets the last contender's threads stop spinning.
+        rounds = max(1, min(50, round(contest.seconds / seconds)))
+        benchmark.group = contest.name
+        benchmark.pedantic(function, (data,), rounds=rounds)
+        best = min(benchmark.stats["min"], seconds) / contest.per
+        record_property("contest", (contest.name, contest.target, who, best, peak))
+        contest.results[who] = result
+        if contest.rtol is not None and isinstance(result, float) and OURS in contest.results:
+            assert result == pytest.approx(contest.results[OURS], rel=contest.rtol)
+
+    return test
