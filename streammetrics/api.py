@@ -9,3 +9,5 @@ from streammetrics.core.undefined import UndefinedMetricWarning as UndefinedMetr
 from streammetrics.kernels.threads import get_num_threads as get_num_threads
 from streammetrics.kernels.threads import set_num_threads as set_num_threads
 from streammetrics.metrics import *
+from streammetrics.report import *
+from streammetrics.sources import *

@@ -77,8 +77,11 @@ class Vocabulary:
 
     def labels(self) -> list[Label]:
         """The labels, in no stated order."""
-        return [self.names.get(code, code) for code in self.codes if code != NEGATIVE]
+        codes = list(self.codes - {NEGATIVE})
+        return list(map(self.names.get, codes, codes))
 
-    def is_mixed(self) -> bool:
-        texts = sum(isinstance(name, str) for name in self.names.values())
-        return 0 < texts < len(self.codes) - (NEGATIVE in self.codes)
+    @functools.cached_property
+    def run(self) -> range:
+        """The labels as a range, if they are consecutive integers; else an empty one."""
+        run = range(min(self.codes, default=0), max(self.codes, default=-1) + 1)
+        return run if run.stop - run.start == len(self.codes) else range(0)

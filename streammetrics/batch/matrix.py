@@ -9,7 +9,7 @@ from numba.extending import overload
 from numpy.lib.stride_tricks import as_strided
 
 from streammetrics.kernels.compile import Array, helper, scalar, summing
-from streammetrics.kernels.intrinsics import prefetch, reinterpret
+from streammetrics.kernels.intrinsics import reinterpret
 from streammetrics.kernels.maths import exp, exp32
 from streammetrics.kernels.rows import at
 from streammetrics.kernels.threads import chunks_for, threaded
@@ -65,9 +65,6 @@ def load(cells: Array, layout: Layout, row: int, scratch: Array) -> Array:
     if row >= inner:
         start = row // inner * outer_stride + row % inner * inner_stride
     if stride == 1:
-        if classes >= 64:  # The next row loads while this one, which is read twice, is worked on.
-            for j in range(0, min(classes, 2048), 16):
-                prefetch(cells, start + inner_stride + j)
         return cells[start : start + classes]
     for j in range(classes):
         scratch[j] = cells[np.uint64(start + j * stride)]

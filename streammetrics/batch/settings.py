@@ -65,6 +65,12 @@ class Settings:
         `binary` allows two classes, and `scored` says that one score column stands for both.
         """
         declared = set(self.labels or ())
+        if (
+            not binary
+            and len(set(map(type, labels))) < 2
+            and (not declared or declared >= {*labels})
+        ):
+            return None
         for count, label in enumerate(labels, 1):
             if declared and label not in declared:
                 return label, "it is not in labels=; add it there, or set ignore_index"

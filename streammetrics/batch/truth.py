@@ -69,10 +69,15 @@ def objection(
 
 def note(batch: Batch, role: str, column: Coded, codes: Array, *, clusters: bool = False) -> None:
     """Admit the labels that a column was found to hold, as classes or as predicted clusters."""
-    found = set((codes if len(codes) < 512 else distinct(codes)).tolist())
+    known = batch.seen.clusters if clusters else batch.seen.classes
+    if len(codes) > 64:
+        low, span = window(frozen(codes))
+        settled = ONE_COLUMN not in batch.seen.form
+        if settled and known.run.start <= low and low + span <= known.run.stop:
+            return
+    found = set((codes if len(codes) < 512 else distinct(frozen(codes))).tolist())
     if batch.settings.ignore_index is not None and not clusters:
         found.discard(code_of(batch.settings.ignore_index))
-    known = batch.seen.clusters if clusters else batch.seen.classes
     grown = known.union(found, column.names)
     if grown is known and ONE_COLUMN not in batch.seen.form:
         return
@@ -182,5 +187,5 @@ def true_class(batch: Batch, classes: int) -> Array:
             problem if declared is None else "it is not in labels=; add it, or set ignore_index"
         )
         batch.refuse("y_true", flags, column.names.get(code, code), problem)
-    note(batch, "y_true", column, column.decode(distinct(column.values)))
+    note(batch, "y_true", column, codes)
     return frozen(positions.astype(np.int64, copy=False))

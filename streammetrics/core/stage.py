@@ -6,6 +6,7 @@ Anything else takes the full path, so every refusal still comes from the update 
 """
 
 import functools
+import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from operator import call
@@ -18,10 +19,11 @@ from numba.extending import overload
 
 from streammetrics.batch.arrays import quick_converter
 from streammetrics.batch.domains import NUMBERS, Domain, admits
-from streammetrics.kernels.compile import Array, kernel, summing
+from streammetrics.kernels.compile import Array, kernel, scalar, summing
 from streammetrics.kernels.intrinsics import pointer
 
 _BYTES = 1 << 19
+MOST_CELLS = 1 << 15  # Larger batches repay the full path.
 # The buffer starts with the rows held and their limit, and then these fields for each column.
 _HELD, _CAPACITY, _HEADER = range(3)
 _START, _WIDTH, _LOW, _HIGH, _WHOLE, _ALSO, _SLACK, _FIELDS = range(8)
@@ -50,10 +52,10 @@ def _rows_sum_to_one(matrix: Array, slack: float) -> bool:
 def _typed_put(buffer, fields, column):  # type: ignore[no-untyped-def]
     if column == types.none:
         return lambda buffer, fields, column: _ABSENT
-    scalar = not isinstance(column, types.Array)
-    dtype = column if scalar else column.dtype
+    single = not isinstance(column, types.Array)
+    dtype = column if single else column.dtype
     dtype = types.uint8 if dtype == types.boolean else dtype
-    ndim = 0 if scalar else column.ndim
+    ndim = 0 if single else column.ndim
 
     def put(buffer, fields, column):  # type: ignore[no-untyped-def]
         held, width, fine = int(buffer[_HELD]), int(buffer[fields + _WIDTH]), True
@@ -62,7 +64,7 @@ def _typed_put(buffer, fields, column):  # type: ignore[no-untyped-def]
         target = pointer(buffer, dtype)
         start = int(buffer[fields + _START]) + held * width
         if ndim == 0:
-            target[start] = column if scalar else column.item()
+            target[start] = column if single else column.item()
             return 1 if admits(np.float64(target[start]), low, high, whole, also) else -1
         if held + len(column) >= buffer[_CAPACITY] or column.size != len(column) * width:
             return -1
@@ -77,6 +79,7 @@ def _typed_put(buffer, fields, column):  # type: ignore[no-untyped-def]
     return put
 
 
+@scalar
 def _take(buffer: Array, *columns: Any) -> bool:
     if buffer[_HELD] + 1 >= buffer[_CAPACITY]:
         return False
@@ -91,11 +94,22 @@ def _take(buffer: Array, *columns: Any) -> bool:
     return True
 
 
+def _take_two(buffer: Array, a: Any, b: Any) -> bool:
+    return _take(buffer, a, b)
+
+
+def _take_any(buffer: Array, *columns: Any) -> bool:
+    return _take(buffer, *columns)
+
+
 @functools.cache
 def _taker(kinds: tuple[Any, ...]) -> Callable[..., bool]:
     """The kernel for exactly these types. It raises TypeError for others, which spares checks."""
-    dispatcher: Any = kernel(_take, sources=(admits.py_func,), brief=True)  # type: ignore[attr-defined]
-    dispatcher.compile((types.float64[::1], types.Tuple(kinds)))
+    function, arguments = (
+        (_take_two, kinds) if len(kinds) == 2 else (_take_any, [types.Tuple(kinds)])
+    )
+    dispatcher: Any = kernel(function, sources=(inspect.unwrap(admits),), brief=True)
+    dispatcher.compile((types.float64[::1], *arguments))
     dispatcher.disable_compile()
     return dispatcher  # type: ignore[no-any-return]
 

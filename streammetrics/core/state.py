@@ -11,7 +11,7 @@ from streammetrics.batch.truth import safe_labels
 from streammetrics.core.arguments import Signature
 from streammetrics.core.guards import Uninterrupted, new_lock
 from streammetrics.core.ledger import Entry, Ledger
-from streammetrics.core.stage import Stage
+from streammetrics.core.stage import MOST_CELLS, Stage
 from streammetrics.statistics.base import Routes, Statistic, require
 
 _UNGROUPED = Routes()
@@ -84,7 +84,8 @@ class State:
         """The values under which batches like this one are sure to pass in every ledger."""
         domains: dict[str, Domain] = {}
         for ledger, entry in zip(self.ledgers.values(), entries, strict=True):
-            if not entry.parts or not entry.batch.stageable:
+            cells = sum(column.data.size for column in entry.batch.columns.values())
+            if not entry.parts or not entry.batch.stageable or cells > MOST_CELLS:
                 return {}
             for role, domain in entry.batch.domains.items():
                 safe = domain

@@ -4,7 +4,6 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 _TWINS = {
@@ -66,21 +65,6 @@ def borrow(typing: Any, values: Any) -> Any:
         return result
 
     return values(values), build
-
-
-@intrinsic
-def prefetch(typing: Any, array: Any, position: Any) -> Any:
-    """Start loading `array[position]` into the cache. Any position is safe."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        data = context.make_array(signature.args[0])(context, builder, args[0]).data
-        address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
-        options = [cgutils.int32_t(value) for value in (0, 3, 1)]  # Read, keep, data.
-        kind = ir.FunctionType(ir.VoidType(), [address.type] + [cgutils.int32_t] * 3)
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, *options])
-
-    return types.void(array, types.int64), build
 
 
 @intrinsic

@@ -14,7 +14,8 @@ _ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 _ROUNDER = 1.5 * 2.0**52  # Adding this leaves the nearest integer in a float's low bits.
 _ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
 _EXP_TERMS = tuple(1 / math.factorial(k) for k in range(12, -1, -1))
-_EXP_TERMS32 = tuple(np.float32(term) for term in _EXP_TERMS[-8:])
+_NODES = np.cos(np.pi * (np.arange(6) + 0.5) / 6) * _LN2 / 2  # Chebyshev's.
+_EXP_TERMS32 = tuple(np.linalg.solve(np.vander(_NODES), np.exp(_NODES)).astype(np.float32))
 _ATANH_TERMS = tuple(2 / k for k in range(17, 0, -2))
 
 
@@ -57,16 +58,15 @@ def exp(x: float) -> float:
 
 @scalar
 def exp32(x: np.float32) -> np.float32:
-    """The exponential of a float32 `x <= 0`, to 2e-7 relative; 0 below -87."""
-    rounder = np.float32(1.5 * 2**23)
-    shifted = x * np.float32(1 / _LN2) + rounder
-    whole = shifted - rounder
-    rest = x - whole * np.float32(_LN2_HIGH) - whole * np.float32(_LN2_LOW)
+    """The exponential of a float32 `x <= 0`, to 3e-7 relative; 2e-38 below -87."""
+    x = x if x > np.float32(-87) else np.float32(-87)
+    shifted = x * np.float32(1 / _LN2) + np.float32(1.5 * 2**23)
+    rest = x + (np.float32(1.5 * 2**23) - shifted) * np.float32(_LN2)
     total = _EXP_TERMS32[0]
     for term in _EXP_TERMS32[1:]:
         total = total * rest + term
-    scale = reinterpret(np.int32((reinterpret(shifted) + 127) << 23))
-    return np.float32(0) if x < np.float32(-87) else total * scale
+    power: np.float32 = reinterpret(np.int32(reinterpret(total) + (reinterpret(shifted) << 23)))
+    return power
 
 
 @scalar

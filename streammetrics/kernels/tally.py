@@ -7,12 +7,13 @@ import numpy as np
 
 from streammetrics.kernels.compile import Array, helper, kernel
 from streammetrics.kernels.index import Index
-from streammetrics.kernels.rows import BLOCK, at, part
+from streammetrics.kernels.rows import at, part
 from streammetrics.kernels.threads import chunks_for, threaded
 
 Window = tuple[int, int]  # The least value of a column, and how many values follow from it.
 
 _SAMPLE = 2048
+_BLOCK = 256  # Short, so that the next rows load while these are counted.
 _MOST_CELLS = 1 << 23
 
 
@@ -66,9 +67,9 @@ def _count(
     lanes: int,
     tables: Array,
 ) -> None:
-    cells = np.empty(BLOCK, np.uint32)
-    for low in range(start, stop, BLOCK):
-        high = min(low + BLOCK, stop)
+    cells = np.empty(_BLOCK, np.uint32)
+    for low in range(start, stop, _BLOCK):
+        high = min(low + _BLOCK, stop)
         if not _locate(a[low:high], part(b, low, high), part(c, low, high), box, lanes, cells):
             tables[chunk, -1] = 1
             return

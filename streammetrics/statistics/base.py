@@ -71,7 +71,10 @@ class Context:
     @cached_property
     def _lookup(self) -> tuple[Array, Array]:
         labels = self.labels
-        codes = np.array(list(map(code_of, labels)), np.int64)
+        named = (
+            self.seen.classes.names or self.settings.labels or NEGATIVE in self.seen.classes.codes
+        )
+        codes = np.array(list(map(code_of, labels)) if named else labels, np.int64)
         places = np.arange(len(labels))
         if NEGATIVE in self.seen.classes.codes and self.negative in labels:
             codes, places = (

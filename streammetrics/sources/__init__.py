@@ -1,0 +1,1 @@
+"""Log files, data frames and engines, as batches or partial states."""
