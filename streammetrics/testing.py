@@ -39,6 +39,7 @@ class Subject:
 
     `oracle` takes the columns by role. With `weighted` it takes `sample_weight` too.
     `from_counts` says that unweighted results must not differ in a single bit.
+    `exempt` names laws that have no meaning for the metric.
     """
 
     metric: Metric
@@ -47,10 +48,14 @@ class Subject:
     weighted: bool = False
     from_counts: bool = False
     rtol: float = 1e-10
+    exempt: tuple[str, ...] = ()
 
     @property
     def size(self) -> int:
         return len(next(iter(self.columns.values())))
+
+    def laws(self) -> list[Callable[["Subject"], None]]:
+        return [law for law in LAWS if law.__name__ not in self.exempt]
 
     def rows(self, chosen: Any) -> dict[str, Array]:
         return {role: column[chosen] for role, column in self.columns.items()}
@@ -93,8 +98,9 @@ def check_metric(
 ) -> None:
     """Raise AssertionError unless a metric keeps every law on these columns; see `Subject`."""
     arrays = {role: np.asarray(column) for role, column in columns.items()}
-    for law in LAWS:
-        law(Subject(metric, arrays, oracle, **options))
+    subject = Subject(metric, arrays, oracle, **options)
+    for law in subject.laws():
+        law(subject)
 
 
 def _refusal(action: Callable[..., object], *args: Any, **kwargs: Any) -> str:

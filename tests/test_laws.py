@@ -1,7 +1,6 @@
 import pytest
 
 import streammetrics as sm
-from streammetrics.testing import LAWS
 from tests.oracles import SUBJECTS
 
 
@@ -10,8 +9,14 @@ def title(subject):
     return f"{repr(subject.metric)[1:].partition(' of ')[0]}:{','.join(shapes)}"
 
 
-@pytest.mark.parametrize("law", LAWS, ids=lambda law: law.__name__)
-@pytest.mark.parametrize("subject", SUBJECTS, ids=title)
+@pytest.mark.parametrize(
+    ("subject", "law"),
+    [
+        pytest.param(subject, law, id=f"{title(subject)}-{law.__name__}")
+        for subject in SUBJECTS
+        for law in subject.laws()
+    ],
+)
 def test_law(subject, law):
     law(subject)
 
