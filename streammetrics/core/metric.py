@@ -62,9 +62,16 @@ class Metric(_WithOptions):
 
     higher_is_better: ClassVar[bool | None] = None
 
+    sklearn: ClassVar[tuple[str, ...]] = ()
+    """The functions of `sklearn.metrics` that it replaces. Subclasses do not inherit this."""
+
+    torchmetrics: ClassVar[str | None] = None
+    """The class of torchmetrics that it replaces. Subclasses do not inherit this."""
+
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         cls.name = vars(cls).get("name") or _WORD_START.sub("_", cls.__name__).lower()
+        cls.sklearn, cls.torchmetrics = vars(cls).get("sklearn", ()), vars(cls).get("torchmetrics")
 
     def __post_init__(self) -> None:
         given = {name: getattr(self, name) for name in SETTINGS if name != "labels"}

@@ -102,6 +102,9 @@ class Statistic(ABC):
     roles: ClassVar[tuple[str, ...]]
     """The columns that it can read; the first two are those of positional arguments."""
 
+    memory: ClassVar[str] = "constant"
+    """What the size of a slot's state follows, in a few words for the reference table."""
+
     @abstractmethod
     def store(self) -> Store:
         """An empty store."""
