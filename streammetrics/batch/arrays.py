@@ -115,7 +115,8 @@ def _from_objects(role: str, data: Array) -> Column:
 
 
 def _named(role: str, codes: Array, names: list[Any], missing: Array | None) -> Column:
-    names = [_plain(role, name) for name in names]
+    if set(map(type, names)) != {str}:
+        names = [_plain(role, name) for name in names]
     if None in names:
         absent = np.array([name is None for name in names])[codes]
         missing = absent if missing is None else absent | missing
@@ -171,7 +172,12 @@ def _from_arrow(role: str, value: Any) -> Column:
     elif not (pa.types.is_floating(kind) or pa.types.is_temporal(kind) or pa.types.is_nested(kind)):
         array = array.dictionary_encode()
         codes = array.indices.fill_null(0) if array.null_count else array.indices
-        return _named(role, codes.to_numpy(), array.dictionary.to_pylist(), missing)
+        return _named(
+            role,
+            codes.to_numpy(),
+            array.dictionary.to_numpy(zero_copy_only=False).tolist(),
+            missing,
+        )
     return _from_numpy(role, array.to_numpy(zero_copy_only=False))._replace(missing=missing)
 
 

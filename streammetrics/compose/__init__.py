@@ -1,3 +1,4 @@
 """Accumulators made of other accumulators."""
 
 from streammetrics.compose.collection import *
+from streammetrics.compose.wrappers import *

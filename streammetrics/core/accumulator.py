@@ -4,11 +4,13 @@ import json
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, ClassVar, Self, TypeVar
 
 from streammetrics.batch.labels import Label
 from streammetrics.core import storage
 from streammetrics.core.ledger import Ledger
+from streammetrics.core.results import NoInterval, check_level, tidy_rows
 from streammetrics.core.state import Need, State
 from streammetrics.core.undefined import warning_once
 
@@ -37,6 +39,10 @@ class Accumulator(ABC):
     @abstractmethod
     def _evaluate(self, state: State, slot: int) -> Any:
         """The result for one slot of a flushed state that meets the needs."""
+
+    def _interval(self, state: State, slot: int, level: float) -> Any:
+        """The confidence interval for one slot."""
+        raise NoInterval(f"{type(self).__name__} has no interval from its state")
 
     def update(self, *batch: Any, **columns: Any) -> Self:
         """Add a batch, whole or not at all.
@@ -67,6 +73,32 @@ class Accumulator(ABC):
     def compute(self) -> Any:
         """The result on all rows so far."""
         return self._read(self._evaluate)
+
+    def interval(self, level: float = 0.95) -> Any:
+        """A confidence interval (low, high) from the state alone, where the state allows one."""
+        check_level(level)
+        return self._read(lambda state, slot: self._interval(state, slot, level))
+
+    def tidy(self, level: float | None = None) -> list[dict[str, Any]]:
+        """A row for each number in the result, ready for pandas or Polars.
+
+        Its fields are any keys, then `metric`, `value`, `rows`, `low` and `high`. The last two are
+        the confidence interval at `level`, where one is asked for and there is one.
+        """
+        if level is not None:
+            check_level(level)
+        return self._read(lambda state, slot: self._tidy(state, slot, level))
+
+    def _tidy(self, state: State, slot: int, level: float | None) -> list[dict[str, Any]]:
+        rows = []
+        for name, metric in leaves(self):
+            interval = None
+            if level is not None:
+                with suppress(NoInterval):
+                    interval = metric._interval(state, slot, level)
+            ledger = state.ledgers[metric._needs()[0].settings]
+            rows += tidy_rows(name, metric._evaluate(state, slot), interval, ledger, slot)
+        return rows
 
     def reset(self) -> Self:
         """Forget all rows."""
@@ -131,6 +163,15 @@ class Accumulator(ABC):
     def __reduce__(self) -> tuple[Any, ...]:
         # Naming the classes lets a worker import, or receive, those that users define.
         return _from_bytes, (self.to_bytes(), _kinds_of(self))
+
+
+def leaves(accumulator: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    """The metrics of a metric or collection, with their names; nested ones are joined by dots."""
+    if not hasattr(accumulator, "items"):
+        yield name or accumulator.name, accumulator
+        return
+    for key, member in accumulator.items():
+        yield from leaves(member, f"{name}.{key}" if name else key)
 
 
 def from_bytes(data: bytes) -> Any:

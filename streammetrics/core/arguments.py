@@ -27,6 +27,7 @@ class Signature(NamedTuple):
 
     positional: tuple[str, ...]
     roles: frozenset[str]
+    last: str = "sample_weight"  # One more column may follow in order.
 
     @classmethod
     def of(cls, statistics: Iterable[Statistic]) -> "Signature":
@@ -37,7 +38,7 @@ class Signature(NamedTuple):
 
     def bind(self, values: tuple[Any, ...], named: Mapping[str, Any]) -> dict[str, Any]:
         """The columns by role, from arguments or from one tuple, mapping or data frame."""
-        given = dict(zip((*self.positional, "sample_weight"), values, strict=False))
+        given = dict(zip((*self.positional, self.last), values, strict=False))
         if len(values) == 1:
             (batch,) = values
             one_column = len(self.positional) == 1
@@ -53,14 +54,14 @@ class Signature(NamedTuple):
                 ):
                     values, given = (
                         batch,
-                        dict(zip((*self.positional, "sample_weight"), batch, strict=False)),
+                        dict(zip((*self.positional, self.last), batch, strict=False)),
                     )
             elif (names := column_names(batch)) is not None and self.roles.intersection(names):
                 given = {role: batch[role] for role in names if role in self.roles}
         if len(values) > len(self.positional) + 1:
             raise ValueError(
                 f"got {len(values)} columns in order; pass {', '.join(self.positional)} and "
-                "perhaps sample_weight that way, and others by name"
+                f"perhaps {self.last} that way, and others by name"
             )
         for role, value in named.items():
             if role not in self.roles and role not in _DATA:
@@ -72,7 +73,7 @@ class Signature(NamedTuple):
             if value is not None:
                 given[role] = value
         used = {role: x for role, x in given.items() if x is not None and role in self.roles}
-        if self.positional[0] not in used or len(used.keys() - _OPTIONAL) < len(self.positional):
+        if self.positional[0] not in used or len(used.keys() & _DATA) < len(self.positional):
             raise ValueError(
                 f"update needs {' and '.join(self.positional)}, as arguments or as the names of a "
                 f"batch's columns; got {', '.join(given) or 'nothing'}"

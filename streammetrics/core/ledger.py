@@ -1,6 +1,6 @@
 """The statistics that are filled from one reading of each batch."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,15 +14,17 @@ from streammetrics.batch.truth import objection
 from streammetrics.kernels.compile import Array
 from streammetrics.statistics.base import Context, Routes, Statistic, require
 
+_NO_ROWS = np.zeros(0, np.int64)
+
 
 class Entry(NamedTuple):
     """A batch that has passed every check, reduced for each statistic."""
 
     batch: Batch
     parts: list[Any]
-    rows: Array  # For each of the batch's slots; rows of weight 0 are counted apart.
-    weightless: int
-    skipped: int
+    rows: Array  # For each of the batch's slots; rows of weight 0 are `unplaced`.
+    unplaced: int
+    skipped: Array  # The positions of omitted rows.
 
 
 class Ledger:
@@ -37,12 +39,14 @@ class Ledger:
         self.stores = {statistic: statistic.store() for statistic in statistics}
         self.seen = Seen()
         self.slot_rows = np.zeros(1, np.int64)
-        self.weightless = self.skipped = 0
+        self.unplaced = 0  # Rows in no slot: those of weight 0, and those of expired windows.
+        self.skipped = 0
+        self.weighted = False  # Whether any row has had a weight other than 0 and 1.
         self._context: Context | None = None
 
     @property
     def rows(self) -> int:
-        return int(self.slot_rows.sum()) + self.weightless
+        return int(self.slot_rows.sum()) + self.unplaced
 
     @property
     def context(self) -> Context:
@@ -53,27 +57,37 @@ class Ledger:
     def read(self, statistic: Statistic, slot: int) -> Any:
         return statistic.read(self.stores[statistic], slot, self.context)
 
-    def prepare(self, columns: Mapping[str, Column], slots: Slots) -> Entry:
+    def prepare(
+        self,
+        columns: Mapping[str, Column],
+        place: Callable[[Batch], Slots] | None = None,
+        skipped: Array = _NO_ROWS,
+    ) -> Entry:
+        """Check and reduce a batch. `place` gives slots to the rows that count."""
         whole = Batch(columns, self.settings, self.seen, self.binary)
-        whole.all_slots = slots
-        counted, skipped = whole.unmasked() if whole.size else whole, 0
+        counted = whole.unmasked() if whole.size else whole
+        counted = counted.without(skipped) if len(skipped) else counted
         while True:
             try:
                 batch = counted.weighted() if counted.size else counted
                 if not batch.size:
-                    return Entry(batch, [], np.zeros(slots.size, np.int64), counted.size, skipped)
+                    return Entry(batch, [], np.zeros(1, np.int64), counted.size, skipped)
+                if place:
+                    batch.all_slots = place(batch)
                 parts = [statistic.summarise(batch) for statistic in self.stores]
                 return Entry(batch, parts, batch.slot_rows(), counted.size - batch.size, skipped)
             except BadRows as error:
                 if not error.missing or self.settings.nan_policy != "omit":
                     raise
-                counted, skipped = counted.without(error.rows), skipped + len(error.rows)
+                counted, skipped = counted.without(error.rows), np.append(skipped, error.rows)
                 counted.seen = self.seen
 
     def commit(self, entry: Entry, routes: Routes) -> None:
         for store, part in zip(self.stores.values(), entry.parts, strict=False):
             store.add(part, routes)
-        self._count(entry.batch.seen, entry.rows, entry.weightless, entry.skipped, routes)
+        if entry.parts and not self.weighted and (weights := entry.batch.weights) is not None:
+            self.weighted = bool((weights != 1).any())
+        self._count(entry.batch.seen, entry.rows, entry.unplaced, len(entry.skipped), routes)
 
     def reconcile(self, other: "Ledger") -> Seen:
         """What the two have seen together, if they can merge."""
@@ -96,11 +110,10 @@ class Ledger:
         """Take in a ledger that has these statistics, and perhaps more."""
         for statistic, store in self.stores.items():
             store.merge(other.stores[statistic], routes)
-        self._count(seen, other.slot_rows, other.weightless, other.skipped, routes)
+        self.weighted |= other.weighted
+        self._count(seen, other.slot_rows, other.unplaced, other.skipped, routes)
 
-    def _count(
-        self, seen: Seen, rows: Array, weightless: int, skipped: int, routes: Routes
-    ) -> None:
+    def _count(self, seen: Seen, rows: Array, unplaced: int, skipped: int, routes: Routes) -> None:
         if routes.size == 1 == len(rows) and not routes.targets[0]:
             self.slot_rows[0] += rows[0]
         else:
@@ -108,7 +121,7 @@ class Ledger:
             self.slot_rows = np.append(self.slot_rows, added) if len(added) else self.slot_rows
             targets = routes.targets[: len(rows)]
             np.add.at(self.slot_rows, targets[targets >= 0], rows[: len(targets)][targets >= 0])
-        self.weightless += weightless
+        self.unplaced += unplaced
         self.skipped += skipped
         if self._context and (seen != self.seen or self._context.rows is not self.slot_rows):
             self._context = None
@@ -118,8 +131,9 @@ class Ledger:
         """The state as a tree of JSON values and arrays."""
         return {
             "rows": self.slot_rows,
-            "weightless": self.weightless,
+            "unplaced": self.unplaced,
             "skipped": self.skipped,
+            "weighted": self.weighted,
             "form": dict(sorted(self.seen.form.items())),
             "classes": _dump_vocabulary(self.seen.classes),
             "clusters": _dump_vocabulary(self.seen.clusters),
@@ -130,9 +144,10 @@ class Ledger:
 
     def restore(self, tree: Mapping[str, Any]) -> None:
         self.slot_rows = np.array(tree["rows"], np.int64)
-        self.weightless, self.skipped = int(tree["weightless"]), int(tree["skipped"])
+        self.unplaced, self.skipped = int(tree["unplaced"]), int(tree["skipped"])
+        self.weighted = bool(tree["weighted"])
         require(self.slot_rows.ndim == 1 and self.slot_rows.size, "its counts of rows")
-        require(min(self.slot_rows.min(), self.weightless, self.skipped) >= 0, "its counts of rows")
+        require(min(self.slot_rows.min(), self.unplaced, self.skipped) >= 0, "its counts of rows")
         classes, clusters = (_restore_vocabulary(tree[name]) for name in ("classes", "clusters"))
         self.seen = Seen(classes, clusters, dict(tree["form"]))
         self._check_labels(self.seen)

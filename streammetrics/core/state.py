@@ -1,10 +1,10 @@
 """Everything that an accumulator has taken in, and the one path by which it changes."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, Self
 
 from streammetrics.batch.arrays import to_column
-from streammetrics.batch.batch import OUTPUTS, Slots
+from streammetrics.batch.batch import OUTPUTS, Seen
 from streammetrics.batch.domains import Domain
 from streammetrics.batch.settings import Settings
 from streammetrics.batch.truth import safe_labels
@@ -58,7 +58,7 @@ class State:
         given = self.signature.bind(values, named)
         entries = self._add(given)
         # A stage has a kernel to compile, which a single update would not repay.
-        if self._updated and (domains := self._safe_domains(entries)):
+        if self._updated and self._may_stage() and (domains := self._safe_domains(entries)):
             self.stage = Stage.after(given, values, named, domains)
         self._updated = True
 
@@ -69,16 +69,29 @@ class State:
         return bool(staged)
 
     def _add(self, given: Mapping[str, Any], *, staged: bool = False) -> list[Entry]:
-        columns = {role: to_column(role, value) for role, value in given.items()}
-        entries = [ledger.prepare(columns, Slots()) for ledger in self.ledgers.values()]
+        entries, commit = self._prepare(given)
         with Uninterrupted():
-            for ledger, entry in zip(self.ledgers.values(), entries, strict=True):
-                ledger.commit(entry, _UNGROUPED)
+            commit()
             if staged:
                 self.stage.clear()
-            else:
+            if not staged or not self._may_stage():
                 self.stage = _CLOSED  # What is safe to stage may have changed with the labels.
         return entries
+
+    def _prepare(self, given: Mapping[str, Any]) -> tuple[list[Entry], Callable[[], None]]:
+        """Check a batch. Returns an entry for each ledger, and a step that cannot be refused."""
+        columns = {role: to_column(role, value) for role, value in given.items()}
+        entries = [ledger.prepare(columns) for ledger in self.ledgers.values()]
+
+        def commit() -> None:
+            for ledger, entry in zip(self.ledgers.values(), entries, strict=True):
+                ledger.commit(entry, _UNGROUPED)
+
+        return entries, commit
+
+    def _may_stage(self) -> bool:
+        """Whether a full stage could be taken in without passing a limit."""
+        return True
 
     def _safe_domains(self, entries: list[Entry]) -> dict[str, Domain]:
         """The values under which batches like this one are sure to pass in every ledger."""
@@ -94,18 +107,30 @@ class State:
                 domains[role] = domains[role] & safe if role in domains else safe
         return domains
 
-    def merge(self, other: "State") -> None:
+    def merge(self, other: Self) -> None:
         """Take in a state that meets these needs, and perhaps more. This takes both locks."""
         first, second = sorted((self.lock, other.lock), key=id)
         with first, second:
             self.flush()
             other.flush()
-            pairs = [(ledger, other.ledgers[settings]) for settings, ledger in self.ledgers.items()]
-            agreed = [ours.reconcile(theirs) for ours, theirs in pairs]
+            commit = self._prepare_merge(other)
             with Uninterrupted():
-                for (ours, theirs), seen in zip(pairs, agreed, strict=True):
-                    ours.merge(theirs, seen, _UNGROUPED)
+                commit()
                 self.stage = _CLOSED
+
+    def _prepare_merge(self, other: Self) -> Callable[[], None]:
+        agreed = self.reconcile(other)
+        return lambda: self.absorb(other, _UNGROUPED, agreed)
+
+    def reconcile(self, other: "State") -> list[Seen]:
+        """What each ledger will have seen after a merge, if they can merge."""
+        return [ours.reconcile(other.ledgers[ours.settings]) for ours in self.ledgers.values()]
+
+    def absorb(self, other: "State", routes: Routes, agreed: list[Seen] | None = None) -> None:
+        """Take in another state's slots. Without `agreed`, it has seen all that this one has."""
+        for position, ours in enumerate(self.ledgers.values()):
+            theirs = other.ledgers[ours.settings]
+            ours.merge(theirs, agreed[position] if agreed else theirs.seen, routes)
 
     def dump(self) -> dict[str, Any]:
         """The state as a tree of JSON values and arrays, which later changes may alter."""

@@ -2,7 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
@@ -23,15 +24,22 @@ def undefined(reason: str, stand_in: float = math.nan) -> float:
     return stand_in
 
 
-def warning_once(evaluate: Callable[[], T]) -> T:
-    """Evaluate formulas for a public method, with one warning for all that was undefined."""
+@contextmanager
+def quietly() -> Iterator[dict[str, None]]:
+    """Evaluate formulas without a warning, and collect the reasons that they give."""
     reasons: dict[str, None] = {}
     token = _reasons.set(reasons)
     try:
         with np.errstate(all="ignore"):
-            result = evaluate()
+            yield reasons
     finally:
         _reasons.reset(token)
+
+
+def warning_once(evaluate: Callable[[], T]) -> T:
+    """Evaluate formulas for a public method, with one warning for all that was undefined."""
+    with quietly() as reasons:
+        result = evaluate()
     if reasons:
         warnings.warn("; ".join(reasons), UndefinedMetricWarning, stacklevel=4)
     return result

@@ -1,0 +1,61 @@
+"""Ledgers whose slots have keys."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from streammetrics.core.state import Need, State
+from streammetrics.kernels.compile import Array
+from streammetrics.kernels.index import Index
+from streammetrics.statistics.base import Routes, require
+
+# The columns of a key; those of the group come last. One that no wrapper uses holds 0.
+PANE, BAG, GROUP = range(3)
+
+
+class Sheet(State):
+    """A state whose slot s has the key `keys[s]`. Its owner does the locking."""
+
+    def __init__(self, needs: Iterable[Need]) -> None:
+        super().__init__(needs)
+        self.index = Index(GROUP)
+
+    @property
+    def keys(self) -> Array:
+        return self.index.keys
+
+    def unknown(self, keys: Array) -> Array:
+        """The distinct ones of these keys that have no slot yet."""
+        index = Index(keys.shape[1])
+        index.ids(self.keys.reshape(-1, keys.shape[1]))
+        index.ids(keys)
+        return index.keys[self.index.size :]
+
+    def routes(self, keys: Array, kept: Array | None = None) -> Routes:
+        """Where slots with these keys go; new keys get new slots. Those not `kept` go nowhere."""
+        if not self.index.size:
+            self.index = Index(keys.shape[1])
+        targets = np.full(max(len(keys), 1), -1)
+        chosen = np.arange(len(keys)) if kept is None else np.flatnonzero(kept)
+        if len(chosen):
+            targets[chosen] = self.index.ids(keys if kept is None else keys.take(chosen, axis=0))
+        return Routes(targets, max(self.index.size, 1))
+
+    def rekeyed(self, *moves: tuple[Array, Array | None]) -> "Sheet":
+        """A new sheet. Each move gives new keys for these slots, and which slots it takes."""
+        sheet = Sheet(self.needs)
+        for keys, kept in moves:
+            sheet.absorb(self, sheet.routes(keys, kept))
+        return sheet
+
+    def dump(self) -> dict[str, Any]:
+        return super().dump() | {"keys": self.keys}
+
+    def restore(self, tree: Mapping[str, Any]) -> None:
+        super().restore(tree)
+        keys = np.array(tree["keys"], np.int64)
+        require(keys.ndim == 2 and keys.shape[1] >= GROUP and keys.shape[1] < 99, "its keys")
+        self.routes(keys)
+        slots = max(len(ledger.slot_rows) for ledger in self.ledgers.values())
+        require(self.index.size == len(keys) and slots <= max(len(keys), 1), "its keys")

@@ -1,0 +1,156 @@
+"""The state behind all wrappers: rows are routed to slots by group, pane and bag."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from streammetrics.batch.domains import WHOLE, Domain
+from streammetrics.batch.labels import code_of
+from streammetrics.compose.bags import BAGS, shuffled_bags
+from streammetrics.compose.routing import NEVER, RESAMPLED, Facts, Plan, Reading
+from streammetrics.compose.sheet import BAG, PANE, Sheet
+from streammetrics.core.ledger import Entry
+from streammetrics.core.state import Need, State
+from streammetrics.kernels.compile import Array
+from streammetrics.statistics.base import require
+
+MOST_SLICES = 1 << 20  # Groups, times the panes of each.
+MOST_BAGS = 1 << 24
+_STAGE_ROWS = 1 << 18
+_STAGEABLE = {"1", "numbers", "rows", "units"}  # Of `Facts.kinds`.
+
+
+class Slices(State):
+    """For each model, a sheet by group and pane; and for resampling, one by bag as well."""
+
+    def __init__(self, needs: Iterable[Need], plan: Plan) -> None:
+        self.plan = plan
+        super().__init__(needs)
+        roles = self.signature.roles.union(plan.roles, ["unit"] if plan.resamples else [])
+        last = "against" if plan.compared else self.signature.last
+        self.signature = self.signature._replace(roles=roles, last=last)
+
+    def reset(self) -> None:
+        super().reset()
+        self.facts = Facts({}, {})
+        lanes = range(1 + self.plan.compared), range(1 + bool(self.plan.resamples))
+        self.install({(m, bool(b)): Sheet(self.needs) for m in lanes[0] for b in lanes[1]})
+
+    def install(self, sheets: dict[tuple[int, bool], Sheet]) -> None:
+        """Use these sheets, by model and by whether they have bags."""
+        self.sheets, self.ledgers = sheets, sheets[0, False].ledgers
+
+    def _prepare(self, given: Mapping[str, Any]) -> tuple[list[Entry], Callable[[], None]]:
+        if absent := [role for role in self.plan.roles if role not in given]:
+            raise ValueError(f"{absent[0]} is missing: got {', '.join(given)}; pass {absent[0]}=")
+        reading = Reading(self.plan, self.facts, given)
+        placed: dict[tuple[int, bool], list[tuple[Entry, Array]]] = {key: [] for key in self.sheets}
+        for settings in self.ledgers:
+            skipped: Array = np.zeros(0, np.int64)
+            results: dict[tuple[int, bool], tuple[Entry, Array]] = {}
+            while len(results) < len(self.sheets):
+                lane = next(lane for lane in self.sheets if lane not in results)
+                entry, keys = reading.entry(self.sheets[lane].ledgers[settings], *lane, skipped)
+                if len(entry.skipped) > len(skipped):  # Both models must lose the same rows.
+                    skipped, results = entry.skipped, {}
+                results[lane] = entry, keys
+            for lane, result in results.items():
+                placed[lane].append(result)
+        first = [entry for entry, _ in placed[0, False]]
+        for lane, results_of_lane in placed.items():
+            self._check_room(lane, [keys[entry.rows > 0] for entry, keys in results_of_lane])
+        facts = reading.finish(first[0], placed[0, False])
+
+        def commit() -> None:
+            for lane, sheet in self.sheets.items():
+                for ledger, (entry, keys) in zip(sheet.ledgers.values(), placed[lane], strict=True):
+                    used, late = entry.rows > 0, keys[:, PANE] == NEVER
+                    routes = sheet.routes(keys, used & ~late)
+                    if sheet.index.size:  # Stores pay for dropped slots, even empty ones.
+                        routes.targets[~used] = 0
+                    ledger.commit(entry, routes)
+            self._adopt(facts)
+
+        return first, commit
+
+    def _adopt(self, facts: Facts) -> None:
+        moved = self.plan.horizon(facts.newest) > self.plan.horizon(self.facts.newest)
+        self.facts.names.update(facts.names)
+        facts.names, self.facts = self.facts.names, facts
+        if moved:
+            self._expire()
+
+    def _expire(self) -> None:
+        sheets = dict(self.sheets)
+        for lane, old in self.sheets.items():
+            if not (kept := old.keys[:, PANE] >= self.plan.horizon(self.facts.newest)).all():
+                sheets[lane] = new = old.rekeyed((old.keys, kept))
+                for settings, ledger in new.ledgers.items():
+                    ledger.unplaced += old.ledgers[settings].rows - ledger.rows
+        self.install(sheets)
+
+    def _check_room(self, lane: tuple[int, bool], arrivals: list[Array]) -> None:
+        sheet, most = self.sheets[lane], MOST_BAGS if lane[1] else MOST_SLICES
+        if sheet.index.size + sum(map(len, arrivals)) <= most:
+            return
+        if sheet.index.size + len(sheet.unknown(np.concatenate([*filter(len, arrivals)]))) > most:
+            what = "bags of rows to resample" if lane[1] else "groups and panes of windows"
+            raise ValueError(
+                f"this would make over {most:,} {what}; use coarser keys or windows, or set keep="
+            )
+
+    def _may_stage(self) -> bool:
+        return all(
+            sheet.index.size + _STAGE_ROWS <= (MOST_BAGS if bagged else MOST_SLICES)
+            for (_, bagged), sheet in self.sheets.items()
+        )
+
+    def _safe_domains(self, entries: list[Entry]) -> dict[str, Domain]:
+        timed = self.plan.panes and self.plan.panes.kind != "steps"
+        if self.plan.compared or timed or not set(self.facts.kinds.values()) <= _STAGEABLE:
+            return {}
+        domains = super()._safe_domains(entries)
+        return domains and domains | dict.fromkeys(("group", "time", "unit"), WHOLE)
+
+    def _prepare_merge(self, other: Self) -> Callable[[], None]:
+        ours, theirs = self.facts, other.facts
+        facts = Facts(dict(theirs.names), dict(ours.kinds), max(ours.newest, theirs.newest))
+        facts.offered, facts.late = ours.offered + theirs.offered, ours.late + theirs.late
+        for what, kind in theirs.kinds.items():
+            facts.settle(what, kind)
+        keys = {lane: sheet.keys.copy() for lane, sheet in other.sheets.items()}
+        if ours.offered and facts.kinds.get(RESAMPLED) == "rows":
+            # Workers with one seed fill their bags alike, so theirs must meet ours at random.
+            shuffled = shuffled_bags(self.plan.seed, ours.offered, theirs.offered)
+            for (_, bagged), moved in keys.items():
+                moved[:, BAG] = shuffled[moved[:, BAG]] if bagged else 0
+        agreed = {lane: sheet.reconcile(other.sheets[lane]) for lane, sheet in self.sheets.items()}
+        for lane in self.sheets:
+            self._check_room(lane, [keys[lane]])
+
+        def commit() -> None:
+            for lane, sheet in self.sheets.items():
+                sheet.absorb(other.sheets[lane], sheet.routes(keys[lane]), agreed[lane])
+            self._adopt(facts)
+            self._expire()
+
+        return commit
+
+    def dump(self) -> dict[str, Any]:
+        self.flush()
+        facts = vars(self.facts) | {"names": list(self.facts.names.values())}
+        return facts | {"sheets": [sheet.dump() for sheet in self.sheets.values()]}
+
+    def restore(self, tree: Mapping[str, Any]) -> None:
+        names = {code_of(name): name for name in tree["names"]}
+        counts = [int(tree[name]) for name in ("newest", "offered", "late")]
+        require(
+            abs(counts[0]) <= 2**62 and 0 <= min(counts[1:]) <= max(counts[1:]) < 2**63,
+            "its counts",
+        )
+        self.facts = Facts(names, dict(tree["kinds"]), *counts)
+        require(len(tree["sheets"]) == len(self.sheets), "its number of sheets")
+        for sheet, saved in zip(self.sheets.values(), tree["sheets"], strict=True):
+            sheet.restore(saved)
+            require(((sheet.keys[:, BAG] >= 0) & (sheet.keys[:, BAG] < BAGS)).all(), "its bags")

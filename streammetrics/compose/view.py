@@ -1,0 +1,157 @@
+"""Read a wrapper's state: its slices, with their values, intervals and comparisons."""
+
+import math
+from collections import defaultdict
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streammetrics.compose.bags import resampled
+from streammetrics.compose.keys import MISSING
+from streammetrics.compose.sheet import GROUP, PANE, Sheet
+from streammetrics.compose.slices import Slices
+from streammetrics.core.accumulator import Accumulator, leaves
+from streammetrics.core.metric import BoundedMetric, Metric
+from streammetrics.core.results import is_curve, map_numbers, percentile_interval, z_score
+from streammetrics.core.undefined import quietly, undefined
+
+
+class Comparison(NamedTuple):
+    """`difference` is `model - against`; `low` and `high` are its 95% interval."""
+
+    difference: Any
+    low: Any
+    high: Any
+    p_value: Any
+    model: Any
+    against: Any
+
+
+class View:
+    """A flushed state, with its panes merged into `windows` if it has any."""
+
+    def __init__(self, state: Slices, base: Accumulator, *, windows: bool = True) -> None:
+        self.plan, self.facts, self.base = state.plan, state.facts, base
+        overlap = windows and self.plan.panes and self.plan.panes.size > 1
+        self.sheets = {k: self._windows(x) if overlap else x for k, x in state.sheets.items()}
+
+    def _windows(self, sheet: Sheet) -> Sheet:
+        assert self.plan.panes is not None
+        size, step = self.plan.panes.size, self.plan.panes.step
+        panes, horizon, merged = (
+            sheet.keys[:, PANE],
+            self.plan.horizon(self.facts.newest),
+            Sheet(sheet.needs),
+        )
+        for back in range(math.ceil(size / step)):
+            keys = sheet.keys.copy()
+            keys[:, PANE] = panes // step - back
+            start = keys[:, PANE] * step
+            merged.absorb(sheet, merged.routes(keys, (panes < start + size) & (start >= horizon)))
+        return merged
+
+    def slices(self, axes: list[str]) -> list[tuple[int, tuple[Any, ...]]]:
+        """Each slot with its key on these axes, in the order of the keys; a missing one is last."""
+        keys, order = self.sheets[0, False].keys, []
+        columns: list[list[Any]] = []
+        for axis in axes:
+            if axis == "window" and self.plan.panes:
+                windows = keys[:, PANE].tolist()
+                starts = {window: self.plan.panes.start(window) for window in set(windows)}
+                columns.append(list(map(starts.get, windows)))
+                order.append(keys[:, PANE])
+                continue
+            parts = []
+            for codes in keys[:, GROUP:].T.tolist():
+                labels = {code: self.facts.names.get(code, code) for code in {*codes} - {MISSING}}
+                ranks = {
+                    code: rank for rank, code in enumerate(sorted(labels, key=labels.__getitem__))
+                }
+                parts.append(list(map(labels.get, codes)))
+                order.append(np.array([ranks.get(code, len(ranks)) for code in codes]))
+            columns.append(parts[0] if len(parts) == 1 else list(zip(*parts, strict=True)))
+        named = list(zip(*columns, strict=True))
+        return [(slot, named[slot]) for slot in np.lexsort(order[::-1]).tolist()] if named else []
+
+    def value(self, metric: Metric, slot: int, model: int = 0) -> Any:
+        sheet = self.sheets[model, False]
+        return metric._evaluate(sheet, slot if not model else int(self._twins[slot]))
+
+    @cached_property
+    def _twins(self) -> Any:
+        """For each slot of the model, the slot with the same key for the other model."""
+        keys = self.sheets[0, False].keys
+        return self.sheets[1, False].routes(keys).targets if len(keys) else [0]
+
+    def bounds(self, metric: Metric, slot: int) -> Any:
+        bounded = isinstance(metric, BoundedMetric)
+        return metric._bounds(self.sheets[0, False], slot) if bounded else None  # type: ignore[attr-defined]
+
+    @cached_property
+    def _resamples(self) -> dict[tuple[int, Metric, int], list[Any]]:
+        """By model, metric and slot: the result in each resample, or None if it has no rows."""
+        results, slices = defaultdict(list), self.sheets[0, False]
+        metrics = [metric for _, metric in leaves(self.base)]
+        with quietly():
+            for model in range(1 + self.plan.compared if len(slices.keys) else 0):
+                bagged = self.sheets[model, True]
+                for state, offset in resampled(bagged, slices, self.plan.resamples, self.plan.seed):
+                    for metric in list(metrics):
+                        for slot in range(len(slices.keys)):
+                            summaries = metric._summaries(state, offset + slot)
+                            result = summaries and metric.formula(*summaries)
+                            results[model, metric, slot].append(result)
+                        if is_curve(result):
+                            metrics.remove(metric)
+        return results
+
+    def _spread(self, metric: Metric, slot: int) -> list[Any]:
+        """The resampled results, or differences between the models, that exist."""
+        models = [self._resamples[model, metric, slot] for model in range(1 + self.plan.compared)]
+        if is_curve(self.value(metric, slot)):
+            undefined(f"{metric.name} is a curve, which has no interval or difference")
+            return []
+        rounds = [results for results in zip(*models, strict=True) if results[0] is not None]
+        return [_difference(*results) if self.plan.compared else results[0] for results in rounds]
+
+    def interval(self, metric: Metric, slot: int, level: float) -> tuple[Any, Any]:
+        if not self.plan.resamples:
+            return metric._interval(self.sheets[0, False], slot, level)  # type: ignore[no-any-return]
+        if self.plan.compared:
+            return self.comparison(metric, slot, level)[1:3]
+        spread = self._spread(metric, slot)
+        return percentile_interval(spread, level) if spread else (math.nan, math.nan)
+
+    def comparison(self, metric: Metric, slot: int, level: float = 0.95) -> Comparison:
+        """A normal test of the paired difference, with its standard error from the resamples."""
+        model, against = self.value(metric, slot), self.value(metric, slot, 1)
+        if len(spread := self._spread(metric, slot)) < 2:
+            return Comparison(math.nan, math.nan, math.nan, math.nan, model, against)
+        difference, z = _difference(model, against), z_score(level)
+        error = map_numbers(_standard_error, *spread)
+        low, high = (
+            map_numbers(lambda d, e, s=s: d + s * z * e, difference, error) for s in (-1, 1)
+        )
+        return Comparison(
+            difference, low, high, map_numbers(_p_value, difference, error), model, against
+        )
+
+
+def _difference(model: Any, against: Any) -> Any:
+    def subtract(a: Any, b: Any) -> Any:
+        if np.shape(a) != np.shape(b):
+            return a * undefined("the models predict different classes; declare them with labels=")
+        return a - b
+
+    return map_numbers(subtract, model, against)
+
+
+def _standard_error(*values: Any) -> Any:
+    stacked = np.ma.masked_invalid(np.array(values, np.float64))
+    return np.ma.filled(stacked.std(axis=0, ddof=1), math.nan) if stacked.count() > 1 else math.nan
+
+
+def _p_value(difference: Any, error: Any) -> Any:
+    distance = np.where(difference == 0, 0, np.abs(difference) / np.float64(error))
+    return np.vectorize(math.erfc, [float])(distance / math.sqrt(2))

@@ -1,0 +1,197 @@
+"""What all wrappers share. However they nest, they keep one state and are read in one way."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from streammetrics.batch.labels import Label
+from streammetrics.compose.collection import Collection
+from streammetrics.compose.routing import Plan
+from streammetrics.compose.sheet import GROUP, PANE
+from streammetrics.compose.slices import Slices
+from streammetrics.compose.view import View
+from streammetrics.core.accumulator import Accumulator, leaves
+from streammetrics.core.metric import Metric
+from streammetrics.core.results import NoInterval, tidy_rows
+from streammetrics.core.state import Need, State
+from streammetrics.core.undefined import undefined
+from streammetrics.statistics.base import Routes
+
+DEFAULT_RESAMPLES = 200
+
+
+class Wrapper(Accumulator):
+    """An accumulator around an empty metric, collection or other wrapper, which is its template."""
+
+    _state: Slices
+    _axis: str | None = None  # The name of the keys that it adds to results.
+
+    def __init__(self, metric: Accumulator, options: dict[str, Any], **plan: Any) -> None:
+        if not isinstance(metric, Metric | Collection | Wrapper):
+            raise TypeError(f"{type(self).__name__} takes a metric, such as MSE(), not {metric!r}")
+        if metric.rows and not metric._is_member:
+            raise ValueError(
+                f"the metric already holds rows; {type(self).__name__} takes an empty one"
+            )
+        self._inner, self._own = metric._empty(), options
+        inner = self._inner if isinstance(self._inner, Wrapper) else None
+        self._layers: list[Wrapper] = [self, *(inner._layers if inner else ())]
+        if len(set(map(type, self._layers))) < len(self._layers):
+            raise ValueError(f"{type(self).__name__} cannot wrap another {type(self).__name__}")
+        self._base: Accumulator = inner._base if inner else self._inner
+        self._plan: dict[str, Any] = (inner._plan if inner else {}) | plan
+        defaults = {"resamples": DEFAULT_RESAMPLES} if self._plan.get("compared") else {}
+        self._state = Slices(self._needs(), Plan(**defaults | self._plan))  # type: ignore[arg-type]
+
+    def _options(self) -> dict[str, Any]:
+        return {"metric": self._inner, **self._own}
+
+    def _needs(self) -> list[Need]:
+        return self._base._needs()
+
+    @property
+    def _axes(self) -> list[str]:
+        return [layer._axis for layer in self._layers if layer._axis]
+
+    @property
+    def labels(self) -> list[Label]:
+        """The classes of all slices, in the order of per-class results."""
+        return self._seen_labels()
+
+    @property
+    def late(self) -> int:
+        """How many rows came after their window had been dropped. They are not among `rows`."""
+        return self._inspect(lambda _: self._state.facts.late)
+
+    def _view(self) -> View:
+        if late := self._state.facts.late:
+            undefined(
+                f"{late:,} rows came too late for keep={self._state.plan.keep}, and are left out"
+            )
+        return View(self._state, self._base)
+
+    def _by_slice(self, view: View, value: Callable[[Metric, int], Any]) -> Any:
+        """Nest a value for each metric under the keys of each slice."""
+
+        def of(part: Any, slot: int) -> Any:
+            if isinstance(part, Collection):
+                found = {name: of(member, slot) for name, member in part.items()}
+                return {name: x for name, x in found.items() if x is not None}
+            return value(part, slot)
+
+        if not self._axes:
+            return of(self._base, 0)
+        results: dict[Any, Any] = {}
+        for slot, (*outer, last) in view.slices(self._axes):
+            level = results.setdefault(outer[0], {}) if outer else results
+            level[last] = of(self._base, slot)
+        return results
+
+    def _evaluate(self, state: State, slot: int) -> Any:
+        view = self._view()
+        return self._by_slice(view, view.comparison if view.plan.compared else view.value)
+
+    def _interval(self, state: State, slot: int, level: float) -> Any:
+        view = self._view()
+        return self._by_slice(view, lambda metric, slot: view.interval(metric, slot, level))
+
+    def bounds(self) -> Any:
+        """(low, high) that hold the exact value, for each slice and each metric that has bounds."""
+
+        def evaluate(state: State, slot: int) -> Any:
+            view = self._view()
+            return self._by_slice(view, view.bounds)
+
+        return self._read(evaluate)
+
+    def _tidy(self, state: State, slot: int, level: float | None) -> list[dict[str, Any]]:
+        view, rows, metrics = self._view(), [], list(leaves(self._base))
+        level = 0.95 if level is None and view.plan.resamples else level
+        for place, keys in view.slices(self._axes) if self._axes else [(0, ())]:
+            named: dict[str, Any] = {}
+            for axis, key in zip(self._axes, keys, strict=True):
+                parts = (
+                    {f"{axis}_{j}": x for j, x in enumerate(key)} if type(key) is tuple else None
+                )
+                named |= parts or {axis: key}
+            for name, metric in metrics:
+                interval, more = None, {}
+                if level is not None:
+                    with suppress(NoInterval):
+                        interval = view.interval(metric, place, level)
+                if view.plan.compared:
+                    compared = view.comparison(metric, place)
+                    value = compared.difference
+                    more = {f: getattr(compared, f) for f in ("p_value", "model", "against")}
+                else:
+                    value = view.value(metric, place)
+                ledger = view.sheets[0, False].ledgers[metric._settings]
+                rows += [
+                    named | row for row in tidy_rows(name, value, interval, ledger, place, **more)
+                ]
+        return rows
+
+    def overall(self) -> Any:
+        """The result on all slices together, from the same state."""
+        return self.pooled().compute()
+
+    def pooled(self, *axes: str) -> Any:
+        """An independent accumulator without the slices by "group" or "window", or without both."""
+        return self._extract(axes or self._axes, self._state, None)
+
+    def unwrapped(self, *, against: bool = False) -> Any:
+        """The plain metric or collection on all rows, for the model or for the one `against` it."""
+        plain = self._base._empty()
+        with self._state.lock:
+            self._state.flush()
+            sheet = self._state.sheets[int(against), False]
+            plain._state.absorb(sheet, Routes(np.zeros(max(len(sheet.keys), 1), np.int64)))
+        return plain
+
+    def __getitem__(self, key: Any) -> Any:
+        """An independent accumulator of one group or window, whichever is outermost."""
+        with self._state.lock:
+            self._state.flush()
+            if not self._axes:
+                raise KeyError(f"{key!r}: there are no slices; for a member, use unwrapped()")
+            axis = self._axes[0]
+            view = View(self._state, self._base, windows=axis == "window")
+            slot = next((slot for slot, keys in view.slices([axis]) if keys == (key,)), None)
+            if slot is None:
+                raise KeyError(f"there is no {axis} {key!r}")
+            columns = slice(GROUP, None) if axis == "group" else slice(PANE, PANE + 1)
+            wanted = view.sheets[0, False].keys[slot, columns]
+            return self._extract(
+                [axis], view, lambda keys: (keys[:, columns] == wanted).all(axis=1)
+            )
+
+    __iter__ = None
+
+    def _extract(
+        self, axes: Any, source: Slices | View, select: Callable[[Any], Any] | None
+    ) -> Any:
+        part = self._base._empty()
+        for layer in reversed(self._layers):
+            part = part if layer._axis in axes else type(layer)(part, **layer._own)
+        with self._state.lock:
+            self._state.flush()
+            sheets = {}
+            for lane, sheet in source.sheets.items():
+                keys = sheet.keys[:, :GROUP].copy() if "group" in axes else sheet.keys.copy()
+                keys[:, PANE] *= "window" not in axes
+                sheets[lane] = sheet.rekeyed((keys, select and select(sheet.keys)))
+                for ledger in sheets[lane].ledgers.values() if select else ():
+                    ledger.unplaced = ledger.skipped = 0
+            if isinstance(part, Wrapper):
+                part._state.install(sheets)
+                part._state.facts = self._state.facts.copy()
+            else:
+                part._state.absorb(sheets[0, False], Routes())
+        return part
+
+    def __repr__(self) -> str:
+        options = "".join(f", {k}={x!r}" for k, x in self._own.items() if x is not None)
+        inner = repr(self._inner)[1:].rpartition(" of ")[0]
+        return f"<{type(self).__name__}({inner}{options}) of {self.rows:,} rows>"

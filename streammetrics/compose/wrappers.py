@@ -1,0 +1,104 @@
+"""Slices, windows, intervals and comparisons, for any metric or collection."""
+
+from datetime import timedelta
+from numbers import Integral
+
+from streammetrics.compose.panes import Panes, as_text
+from streammetrics.compose.wrapper import DEFAULT_RESAMPLES, Wrapper
+from streammetrics.core.accumulator import Accumulator
+
+__all__ = ["Bootstrap", "Compare", "Grouped", "Windowed"]
+
+
+def _whole(name: str, value: int, least: int, most: int) -> int:
+    if not (isinstance(value, Integral) and least <= value <= most):
+        raise ValueError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}")
+    return int(value)
+
+
+class Grouped(Wrapper):
+    """A result for each value of `group=`: integers, text, or a list of such columns.
+
+    >>> from streammetrics import MAE
+    >>> errors = Grouped(MAE()).update([1, 2, 3], [2, 2, 8], group=["de", "de", None])
+    >>> errors.compute(), errors.overall()
+    ({'de': 0.5, None: 5.0}, 2.0)
+    """
+
+    _axis = "group"
+
+    def __init__(self, metric: Accumulator) -> None:
+        super().__init__(metric, {}, grouped=True)
+
+
+class Windowed(Wrapper):
+    """A result for each window of `time=`, by its start.
+
+    size: a number of steps, or a length of time such as "15m", "1h", "1d", "1w" or "1mo".
+    step: how far apart windows start; by default `size`.
+    keep: how many of the newest windows to keep; by default all.
+    tz: the zone of calendar windows and of timestamps that name none; by default UTC.
+    day_first: whether 01/02/2024 is in February. Unset, such a date is refused.
+
+    >>> from streammetrics import Mean
+    >>> Windowed(Mean(), size=10).update([1, 3, 8], time=[0, 9, 25]).compute()
+    {0: 2.0, 20: 8.0}
+    """
+
+    _axis = "window"
+
+    def __init__(
+        self,
+        metric: Accumulator,
+        size: int | str | timedelta,
+        step: int | str | timedelta | None = None,
+        keep: int | None = None,
+        *,
+        tz: str | None = None,
+        day_first: bool | None = None,
+    ) -> None:
+        keep = None if keep is None else _whole("keep", keep, 1, 2**20)
+        layout = {
+            "size": as_text(size),
+            "step": as_text(step),
+            "tz": None if tz is None else str(tz),
+            "day_first": day_first,
+        }
+        super().__init__(metric, layout | {"keep": keep}, panes=Panes(**layout), keep=keep)
+
+
+class Bootstrap(Wrapper):
+    """A streaming Poisson bootstrap, whose `interval` serves any metric, with weights too.
+
+    With `unit=` it resamples whole units, such as users, in place of rows.
+
+    >>> from streammetrics import Mean
+    >>> mean = Bootstrap(Mean()).update(range(100))
+    >>> low, high = mean.interval()
+    >>> 42 < low < mean.compute() < high < 57
+    True
+    """
+
+    def __init__(
+        self, metric: Accumulator, resamples: int = DEFAULT_RESAMPLES, seed: int = 0
+    ) -> None:
+        options = {
+            "resamples": _whole("resamples", resamples, 2, 100_000),
+            "seed": _whole("seed", seed, 0, 2**64 - 1),
+        }
+        super().__init__(metric, options, **options)
+
+
+class Compare(Wrapper):
+    """The paired difference from a second model, whose predictions are `against=`.
+
+    It resamples as `Bootstrap` does; nest the two to set `resamples` or `seed`.
+
+    >>> from streammetrics import MAE
+    >>> result = Compare(MAE()).update([0] * 50, [1, 2] * 25, against=[4, 2] * 25).compute()
+    >>> result.difference, result.p_value < 0.001
+    (-1.5, True)
+    """
+
+    def __init__(self, metric: Accumulator) -> None:
+        super().__init__(metric, {}, compared=True)

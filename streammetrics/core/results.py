@@ -1,0 +1,91 @@
+"""Results as numbers: a result is a number, an array, or a named tuple or dict of those."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from numbers import Real
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from streammetrics.core.ledger import Ledger
+from streammetrics.kernels.compile import Array
+
+
+class NoInterval(ValueError):  # noqa: N818
+    """The state does not hold what a confidence interval needs."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]}; wrap it in Bootstrap before the updates"
+
+
+def check_level(level: float) -> None:
+    if not (isinstance(level, Real) and 0 < level < 1):
+        raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}")
+
+
+def z_score(level: float) -> float:
+    """How many standard errors a two-sided normal interval reaches."""
+    return NormalDist().inv_cdf((1 + level) / 2)
+
+
+def is_curve(result: Any) -> bool:
+    """Whether a result has a point for each threshold, so that two cannot be lined up."""
+    return "thresholds" in getattr(result, "_fields", ())
+
+
+def map_numbers(function: Callable[..., Any], *results: Any) -> Any:
+    """Apply a function to the matching numbers or arrays of results with one structure."""
+    first = results[0]
+    if isinstance(first, Mapping):
+        return {key: map_numbers(function, *(each[key] for each in results)) for key in first}
+    if isinstance(first, tuple):
+        fields = (map_numbers(function, *parts) for parts in zip(*results, strict=True))
+        return type(first)(*fields)
+    value = function(*results)
+    return float(value) if np.ndim(value) == 0 else value
+
+
+def percentile_interval(resampled: Sequence[Any], level: float) -> tuple[Any, Any]:
+    """The central `level` of resampled results, leaving out those that are undefined."""
+
+    def end(share: float) -> Any:
+        def quantile(*values: Any) -> Array:
+            stacked = np.array(values, np.float64)
+            stacked[0] = np.where(np.isnan(stacked).all(axis=0), np.inf, stacked[0])
+            # Weibull's positions cover as stated even with few resamples.
+            return np.nanquantile(stacked, share, axis=0, method="weibull")
+
+        return map_numbers(quantile, *resampled)
+
+    return end((1 - level) / 2), end((1 + level) / 2)
+
+
+def numbers(name: str, result: Any, labels: Sequence[Any]) -> Iterator[tuple[str, float]]:
+    """The single numbers of a result, with their names. Matrices and curves have none."""
+    if is_curve(result):
+        return
+    if isinstance(result, Mapping | tuple):
+        for key, part in (result if isinstance(result, Mapping) else result._asdict()).items():  # type: ignore[attr-defined]
+            yield from numbers(f"{name}.{key}", part, labels)
+    elif isinstance(result, Real):
+        yield name, float(result)
+    elif np.ndim(result) == 1:
+        keys = labels if len(labels) == len(result) else range(len(result))
+        yield from ((f"{name}[{k}]", float(x)) for k, x in zip(keys, result, strict=True))
+
+
+def tidy_rows(
+    name: str, result: Any, interval: tuple[Any, Any] | None, ledger: Ledger, slot: int, **more: Any
+) -> list[dict[str, Any]]:
+    """The rows of one metric's result. `more` are further fields with its structure."""
+    labels = () if isinstance(result, float) else ledger.context.labels
+    rows = int(ledger.slot_rows[slot]) if slot < len(ledger.slot_rows) else 0
+    low, high = interval or (None, None)
+    fields = {
+        field: {} if part is None else dict(numbers(name, part, labels))
+        for field, part in {"low": low, "high": high, **more}.items()
+    }
+    return [
+        {"metric": key, "value": value, "rows": rows, **{f: fields[f].get(key) for f in fields}}
+        for key, value in numbers(name, result, labels)
+    ]

@@ -1,0 +1,276 @@
+import pickle
+import sys
+import warnings
+from datetime import UTC, date, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn import metrics as sk
+
+import streammetrics as sm
+from streammetrics.compose import slices
+from streammetrics.testing import assert_close
+from tests.oracles import SUBJECTS
+from tests.test_laws import title
+
+
+def on_workers(template, workers=3, batches=11, **columns):
+    """Shuffle the rows over batches and workers, and merge their pickles."""
+    rows = np.random.default_rng(0).permutation(len(next(iter(columns.values()))))
+    parts = [template.copy() for _ in range(workers + 1)]
+    for i, chosen in enumerate(np.array_split(rows, batches)):
+        parts[i % workers].update(**{role: x[chosen] for role, x in columns.items()})
+    return sum(pickle.loads(pickle.dumps(part)) for part in parts)
+
+
+@pytest.mark.parametrize("subject", SUBJECTS, ids=title)
+def test_every_metric_in_a_nest_of_wrappers(subject):
+    number = np.arange(subject.size)
+    group, time = np.array(["b", "a"])[number % 2], number * 2 // subject.size
+    nest = sm.Grouped(sm.Windowed(sm.Bootstrap(subject.metric, resamples=3), size=2, step=1))
+    nest = on_workers(nest, **subject.columns, group=group, time=time)
+    results = nest.compute()
+    assert {key: list(results[key]) for key in results} == {"a": [-1, 0, 1], "b": [-1, 0, 1]}
+    for key in results:
+        subject.agrees(nest[key][0], group == key)
+        subject.agrees(nest[key][1], (group == key) & (time == 1))
+        assert_close(results[key][1], nest[key][1].compute(), subject.rtol)
+    subject.agrees(nest.pooled())
+    subject.agrees(nest.unwrapped())
+    with warnings.catch_warnings(action="ignore", category=sm.UndefinedMetricWarning):
+        assert len(nest.interval()["a"][0]) == 2
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        [3, 5, 3, None],
+        [-(2**63), 10**30, -(2**63), None],
+        np.array([3, 5, 3, np.nan]),
+        pd.Series(["x", "y", "x", None], dtype="category"),
+        pl.Series(["x", "y", "x", None]),
+        pa.array([False, True, False, None]),
+    ],
+)
+def test_kinds_of_key(keys):
+    means = sm.from_bytes(sm.Grouped(sm.Mean()).update([1, 2, 4, 8], group=keys).to_bytes())
+    listed = keys.to_pylist() if hasattr(keys, "to_pylist") else list(keys)
+    assert list(means.compute().items()) == [(listed[0], 2.5), (listed[1], 2), (None, 8)]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        [["de", "de", "fr"], np.array([1, 2, 1])],
+        [("de", 1), ("de", 2), ("fr", 1)],
+        pd.DataFrame({"country": ["de", "de", "fr"], "tier": [1, 2, 1]}),
+        np.array([["de", 1], ["de", 2], ["fr", 1]], object),
+    ],
+)
+def test_several_columns(keys):
+    means = sm.Grouped(sm.Mean()).update([1, 2, 4], group=keys)
+    assert means.compute() == {("de", 1): 1, ("de", 2): 2, ("fr", 1): 4}
+    assert means["de", 2].compute() == 2
+    assert means.tidy()[2] == {
+        "group_0": "fr",
+        "group_1": 1,
+        "metric": "mean",
+        "value": 4,
+        "rows": 1,
+        "low": None,
+        "high": None,
+    }
+
+
+@pytest.mark.parametrize("spacing", [1, 10**13])
+def test_100000_groups_with_no_python_call_for_each(spacing):
+    random = np.random.default_rng(0)
+    group = random.integers(0, 100_000, 400_000) * spacing
+    y, p = random.normal(size=(2, len(group)))
+    report = sm.Grouped(sm.Collection([sm.MSE(), sm.Covariance()]))
+    report.copy().update(y, p, group=group)
+    calls = []
+    sys.setprofile(lambda *event: calls.append(1))
+    try:
+        report.update(y, p, group=group)
+    finally:
+        sys.setprofile(None)
+    assert len(calls) < 3000
+    means = pd.DataFrame({"e": (y - p) ** 2, "y": y, "p": p, "yp": y * p}).groupby(group).mean()
+    results = pd.DataFrame(report.compute().values(), index=report.compute())
+    assert results.index.equals(means.index)
+    np.testing.assert_allclose(results.mse, means.e, 1e-10)
+    np.testing.assert_allclose(results.covariance, means.yp - means.y * means.p, atol=1e-12)
+    assert len(report.to_bytes()) < 160 * len(means)
+
+
+def test_groups_share_a_budget_of_bins_and_bounds_hold():
+    random = np.random.default_rng(0)
+    group, scores = random.integers(0, 300, 3_000_000), random.random(3_000_000)
+    y = random.random(len(group)) < scores
+    auc = on_workers(sm.Grouped(sm.ROCAUC()), 2, 4, y_true=y, y_score=scores, group=group)
+    assert len(auc.to_bytes()) < 128 << 20
+    for key, (low, high) in list(auc.bounds().items())[::30]:
+        assert low <= sk.roc_auc_score(y[group == key], scores[group == key]) <= high < low + 1e-3
+
+
+def test_undefined_slices_warn_once():
+    auc = sm.Grouped(sm.ROCAUC()).update([0, 1, 1, 0], [0.1, 0.9, 0.5, 0.5], group=[1, 1, 2, 3])
+    with pytest.warns(sm.UndefinedMetricWarning) as caught:
+        assert_close(auc.compute(), {1: 1, 2: np.nan, 3: np.nan})
+    assert len(caught) == 1
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"values": [1, np.nan], "group": [7, 8]}, "values has nan in row 1"),
+        ({"values": [1, 2], "group": [7, 0.5]}, "group has 0.5 in row 1"),
+        ({"values": [1, 2], "group": [7, 8, 9]}, "group has shape"),
+        ({"values": [1], "group": ["7"]}, "numbers and is now text"),
+        ({"values": [1], "group": [[7], [8]]}, "number of group columns"),
+        ({"values": [1]}, "pass group="),
+        ({"values": range(10), "group": range(10)}, "over 8 groups"),
+    ],
+)
+def test_a_refused_batch_leaves_no_group(columns, message, monkeypatch):
+    monkeypatch.setattr(slices, "MOST_SLICES", 8)
+    means = sm.Grouped(sm.Mean())
+    for _ in range(3):
+        means.update(np.ones(1), group=np.ones(1, int))
+    saved = means.to_bytes()
+    with pytest.raises(ValueError, match=message):
+        means.update(**columns)
+    assert means.to_bytes() == saved
+
+
+def test_rows_that_do_not_count_make_no_group():
+    means = sm.Grouped(sm.Mean(nan_policy="omit"))
+    means.update(
+        [1, np.nan, 3, 4], group=["a", "b", 0.5, "d"], mask=[1, 1, 0, 1], sample_weight=[1, 1, 1, 0]
+    )
+    assert (means.compute(), means.skipped) == ({"a": 1}, 1)
+    assert sm.Grouped(sm.Mean()).update([], group=[]).compute() == {}
+
+
+@given(
+    st.lists(st.tuples(st.integers(-30, 30), st.integers(0, 9)), min_size=1, max_size=40),
+    st.integers(1, 6),
+    st.integers(0, 7),
+    st.none() | st.integers(1, 5),
+    st.integers(1, 3),
+)
+@pytest.mark.filterwarnings("ignore:.*too late")
+def test_windows_in_any_order_on_any_workers(rows, step, extra, keep, workers):
+    parts = [sm.Windowed(sm.Mean(), step + extra, step, keep) for _ in range(workers)]
+    for i, (time, value) in enumerate(rows):
+        parts[i % workers].update(value, time=time)
+    merged, (times, values) = sum(parts), np.array(rows).T
+    starts = np.arange(-50, times.max() // step + 1)[-(keep or 1000) :] * step
+    inside = {int(s): (times >= s) & (times < s + step + extra) for s in starts}
+    assert merged.compute() == {s: values[at].mean() for s, at in inside.items() if at.any()}
+    assert merged.rows + merged.late == len(rows)
+
+
+def test_keep_bounds_memory_and_late_rows_are_reported():
+    means = sm.Windowed(sm.Mean(), size=1, keep=2)
+    for step in range(500):
+        means.update([step, step + 1], time=step)
+    means.update([7, 7, 501.5], time=[3, 497, 498])
+    with pytest.warns(sm.UndefinedMetricWarning, match="2 rows came too late"):
+        assert means.compute() == {498: 499.5, 499: 499.5}
+    assert (means.rows, means.late, len(means.to_bytes()) < 1500) == (1001, 2, True)
+
+
+@pytest.mark.parametrize(
+    ("size", "rule"), [("1h", "1h"), ("1d", "1D"), ("1w", "W-MON"), ("1mo", "MS")]
+)
+@pytest.mark.parametrize("zone", ["UTC", "Europe/Oslo", "Asia/Kolkata"])
+def test_calendar_windows_agree_with_pandas(size, rule, zone):
+    times = pd.date_range("2024-02-25", "2024-11-05", freq="37min", tz="UTC")
+    values = pd.Series(np.random.default_rng(0).random(len(times)), times.tz_convert(zone))
+    expected = values.resample(rule, closed="left", label="left").mean()
+    means = sm.Windowed(sm.Mean(), size, tz=zone).update(values, time=times).compute()
+    assert [start.timestamp() for start in means] == [start.timestamp() for start in expected.index]
+    assert_close(np.array([*means.values()]), expected.to_numpy())
+
+
+@pytest.mark.parametrize(
+    "stamp",
+    [
+        "2024-03-14T15:30:00",
+        "2024-03-14 16:30:00.5+01:00",
+        "2024-03-14T15:30:00.123456789Z",
+        "2024/03/14 15:30",
+        "14.03.2024 15:30",
+        "3/14/2024 3:30 PM",
+        "14/03/2024 15:30:00 UTC",
+        "14/Mar/2024:10:30:00 -0500",
+        "Thu Mar 14 2024 17:30:00 GMT+0200",
+        "1710430200",
+        1710430200,
+        1710430200123,
+        1710430200.5,
+        1710430200123456789,
+        datetime(2024, 3, 14, 15, 30),
+        datetime(2024, 3, 14, 16, 30, tzinfo=ZoneInfo("Europe/Oslo")),
+    ],
+)
+@pytest.mark.parametrize("column", [list, np.array, pd.Series, pl.Series, pa.array, lambda x: x[0]])
+def test_spellings_of_a_timestamp(stamp, column):
+    means = sm.Windowed(sm.Mean(), timedelta(hours=1)).update([1], time=column([stamp]))
+    assert means.compute() == {datetime(2024, 3, 14, 15): 1}
+
+
+def test_dates_and_wall_clocks():
+    days = sm.Windowed(sm.Mean(), "1d", tz="America/New_York")
+    days.update(1, time=date(2024, 7, 1)).update(3, time=datetime(2024, 7, 2, 3, tzinfo=UTC))
+    assert days.compute() == {datetime(2024, 7, 1, 4, tzinfo=UTC): 2}
+    for first, month in ((True, 2), (False, 1)):
+        months = sm.Windowed(sm.Mean(), "1mo", day_first=first).update(1, time="01/02/2024")
+        assert list(months.compute()) == [datetime(2024, month, 1)]
+
+
+@pytest.mark.parametrize(
+    ("stamp", "message"),
+    [
+        ("01/02/2024", "day and month is ambiguous"),
+        ("2024-02-30", "cannot be read"),
+        ("15:30", "no year"),
+        ("2024-03-14 10:00 CST", "zone CST"),
+        (20240314, "Unix time"),
+        (None, "missing value"),
+    ],
+)
+def test_unclear_timestamps_are_refused(stamp, message):
+    with pytest.raises(ValueError, match=f"time has .*row 1.*{message}|{message}.*row 1"):
+        sm.Windowed(sm.Mean(), "1d").update([1, 2], time=["2024-01-01", stamp])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"size": "1 fortnight"},
+        {"size": 0},
+        {"size": "1mo", "step": "1d"},
+        {"tz": "Mars", "size": "1d"},
+    ],
+)
+def test_bad_windows_are_named(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        sm.Windowed(sm.Mean(), **options)
+
+
+def test_the_published_monthly_threshold(shared):
+    rows = pd.read_csv(shared / "data" / "nannyml_california_reference.csv")
+    months = sm.Windowed(sm.ROCAUC(), "1mo").update(
+        rows.clf_target, rows.y_pred_proba, time=rows.timestamp
+    )
+    areas = pd.DataFrame(months.tidy()).value
+    assert areas.mean() - 3 * areas.std(ddof=0) == pytest.approx(0.708336, abs=5e-7)
