@@ -1,3 +1,246 @@
 """How compact and how far apart clusters of points are."""
 
-__all__: list[str] = []
+import math
+from abc import abstractmethod
+from collections.abc import Callable
+from numbers import Integral
+from typing import Literal
+
+import numpy as np
+
+from streammetrics.core.metric import BoundedMetric, Metric
+from streammetrics.core.state import State
+from streammetrics.kernels.compile import Array
+from streammetrics.kernels.sort import partition
+from streammetrics.statistics.base import Statistic
+from streammetrics.statistics.clusters import ClusterMoments, Clusters
+from streammetrics.statistics.points import MAX_POINTS, Cloud, Drawn, Points
+from streammetrics.statistics.points.distances import mean_distances, rivals, to_centroids
+from streammetrics.statistics.points.extremes import diameter, separation
+
+__all__ = ["CalinskiHarabasz", "DaviesBouldin", "DunnIndex", "Inertia", "Silhouette"]
+
+_ONE_CLUSTER = "y_pred has only one cluster"
+_SINGLETONS = "each row is a cluster of its own"
+_AGREEMENT = 0.01
+_ROUNDING = 1e-12
+
+Estimate = tuple[float, Callable[[], Array]]
+
+
+class Inertia(Metric):
+    """Sum of the squared distances from each point to the centroid of its cluster.
+
+    >>> Inertia().update([0, 2, 7, 11], [0, 0, 1, 1]).compute()
+    10.0
+    """
+
+    higher_is_better = False
+
+    def statistics(self) -> tuple[Statistic, ...]:
+        return (ClusterMoments(),)
+
+    def formula(self, clusters: Clusters) -> float:
+        return float(clusters.squares.sum())
+
+
+class CalinskiHarabasz(Metric):
+    """Variance between the clusters over the variance within them.
+
+    >>> CalinskiHarabasz().update([0, 2, 7, 11], [0, 0, 1, 1]).compute()
+    12.8
+    """
+
+    higher_is_better = True
+    sklearn = ("calinski_harabasz_score",)
+    torchmetrics = "CalinskiHarabaszScore"
+
+    def statistics(self) -> tuple[Statistic, ...]:
+        return (ClusterMoments(),)
+
+    def formula(self, clusters: Clusters) -> float:
+        weights, centroids, within = clusters.weights, clusters.centroids, clusters.squares.sum()
+        count, total = len(weights), weights.sum()
+        if count == 1:
+            return self.undefined(_ONE_CLUSTER)
+        if total <= count:
+            return self.undefined("the rows, counted by weight, must outnumber the clusters")
+        if not within:
+            return self.undefined("no cluster has two distinct points", 1.0)
+        between = weights @ ((centroids - weights @ centroids / total) ** 2).sum(axis=1)
+        return float(between * (total - count) / (within * (count - 1)))
+
+
+class PointMetric(Metric):
+    """A formula over the points themselves.
+
+    max_points: how many distinct points are kept, and so up to where the result is exact.
+    """
+
+    max_points: int = MAX_POINTS
+
+    def check_options(self) -> None:
+        enough = isinstance(self.max_points, Integral) and self.max_points >= 64
+        self.require("max_points", enough, "a whole number of at least 64")
+
+    def statistics(self) -> tuple[Statistic, ...]:
+        return ClusterMoments(), Points(int(self.max_points))
+
+
+class DunnIndex(PointMetric, BoundedMetric):
+    """The least separation of two clusters over the greatest spread of one.
+
+    separation: between the "nearest" points of two clusters, or between each "centroid".
+    spread: the "diameter" of a cluster, or twice its "rms" distance from its centroid.
+
+    With "centroid" and "rms" it is exact at any size. Otherwise, past `max_points`, it is NaN
+    unless `bounds()` agree to 1%.
+
+    >>> DunnIndex().update([0, 2, 7, 11], [0, 0, 1, 1]).compute()
+    1.25
+    """
+
+    separation: Literal["nearest", "centroid"] = "nearest"
+    spread: Literal["diameter", "rms"] = "diameter"
+
+    higher_is_better = True
+    torchmetrics = "DunnIndex"
+
+    def check_options(self) -> None:
+        super().check_options()
+        self.require_one_of("separation", "nearest", "centroid")
+        self.require_one_of("spread", "diameter", "rms")
+
+    def statistics(self) -> tuple[Statistic, ...]:
+        from_moments = (self.separation, self.spread) == ("centroid", "rms")
+        return (ClusterMoments(),) if from_moments else super().statistics()
+
+    def formula(self, clusters: Clusters, cloud: Cloud | None = None) -> float:
+        low, high = self.enclosure(clusters, cloud)
+        if high > low * (1 + _AGREEMENT):
+            return self.undefined(
+                f"past max_points={self.max_points} it is only known to lie between {low:.6g} and "
+                f'{high:.6g}; raise max_points, or use separation="centroid", spread="rms", which '
+                "is exact at any size"
+            )
+        return (low + high) / 2
+
+    def enclosure(self, clusters: Clusters, cloud: Cloud | None = None) -> tuple[float, float]:
+        count = len(clusters.weights)
+        if count == 1:
+            return self.undefined(_ONE_CLUSTER), math.nan
+        if not clusters.squares.any():
+            return self.undefined("no cluster has two distinct points"), math.nan
+        gaps, spreads = [], []
+        if cloud is not None:
+            centres, owners, radii, nearest = cloud.balls(clusters)
+            for pads in (radii, -nearest) if radii.any() else (radii,):
+                if self.separation == "nearest":
+                    gaps.append(separation(centres, owners, pads))
+                if self.spread == "diameter":
+                    spreads.append(diameter(centres, owners, pads, clusters.origins))
+        gaps = gaps or [separation(clusters.centroids, np.arange(count), np.zeros(count))]
+        spreads = spreads or [2 * math.sqrt((clusters.squares / clusters.weights).max())]
+        low, high = gaps[0] / spreads[0], gaps[-1] / spreads[-1] if spreads[-1] else math.inf
+        return (low, high) if low == high else (low * (1 - _ROUNDING), high * (1 + _ROUNDING))
+
+
+class SampledMetric(PointMetric):
+    """A metric that is estimated from a uniform sample of each cluster, past `max_points`."""
+
+    @abstractmethod
+    def estimate(self, clusters: Clusters, drawn: Drawn) -> Estimate:
+        """The value, and a function for its derivative by the logarithm of each weight."""
+
+    def formula(self, clusters: Clusters, cloud: Cloud) -> float:
+        drawn = cloud.sample(clusters)
+        return self._objection(clusters, drawn) or self.estimate(clusters, drawn)[0]
+
+    def standard_error(self) -> float:
+        """The standard error that sampling adds to `compute`; 0 while that is exact."""
+        return self._read(self._standard_error)
+
+    def _standard_error(self, state: State, slot: int) -> float:
+        if (summaries := self._summaries(state, slot)) is None:
+            return math.nan
+        clusters, drawn = summaries[0], summaries[1].sample(summaries[0])
+        if (undefined := self._objection(clusters, drawn)) or not drawn.variances.any():
+            return undefined
+        slopes = self.estimate(clusters, drawn)[1]()
+        return math.sqrt(drawn.variances / drawn.weights**2 @ slopes**2)
+
+    def _objection(self, clusters: Clusters, drawn: Drawn) -> float:
+        """NaN if the metric is undefined, else 0."""
+        if len(clusters.weights) == 1:
+            return self.undefined(_ONE_CLUSTER)
+        if len(drawn.weights) == len(clusters.weights) and clusters.weights.max() <= 1:
+            return self.undefined(_SINGLETONS)
+        return 0.0
+
+
+def _shares(drawn: Drawn) -> Array:
+    """Each point's share of the weight of its cluster."""
+    shares: Array = drawn.weights / np.bincount(drawn.clusters, drawn.weights)[drawn.clusters]
+    return shares
+
+
+class DaviesBouldin(SampledMetric):
+    """Mean over clusters of the worst ratio of two clusters' radii to their centroids' distance.
+
+    >>> DaviesBouldin().update([0, 2, 7, 11], [0, 0, 1, 1]).compute()
+    0.375
+    """
+
+    higher_is_better = False
+    sklearn = ("davies_bouldin_score",)
+    torchmetrics = "DaviesBouldinScore"
+
+    def estimate(self, clusters: Clusters, drawn: Drawn) -> Estimate:
+        homes, shares, count = drawn.clusters, _shares(drawn), len(clusters.weights)
+        distances = to_centroids(drawn.points, homes, clusters.origins, clusters.offsets)
+        radii = np.bincount(homes, shares * distances)
+        rival, apart = rivals(clusters.origins, clusters.offsets, radii)
+        pulls = (1 / apart + np.bincount(rival, 1 / apart, count)) / count
+        return float(pulls @ radii), lambda: pulls[homes] * shares * (distances - radii[homes])
+
+
+class Silhouette(SampledMetric):
+    """Mean of (b - a) / max(a, b) over points, where a is a point's mean distance to the rest of
+    its cluster, and b is that to the nearest other cluster.
+
+    >>> round(Silhouette().update([0, 2, 7, 11], [0, 0, 1, 1]).compute(), 6)
+    0.606349
+    """
+
+    higher_is_better = True
+    sklearn = ("silhouette_score",)
+
+    def estimate(self, clusters: Clusters, drawn: Drawn) -> Estimate:
+        order, starts = partition(drawn.clusters, len(clusters.weights))
+        points, homes, weights, variances = drawn = Drawn(*(column[order] for column in drawn))
+        shares = _shares(drawn)
+        own, b, neighbours = mean_distances(points, homes, points, shares, starts)
+        # A point's mean leaves out one row of its own, and the rows that it stands in for.
+        others = 1 - shares * np.minimum(1, (1 + variances / weights) / weights)
+        a = own / others
+        larger = np.where((others > 0) & (np.maximum(a, b) > 0), np.maximum(a, b), np.inf)
+        a = np.where(others > 0, a, 0)
+        scores, portions = (b - a) / larger, (clusters.weights / clusters.weights.sum())[homes]
+        parts = portions * shares
+
+        def slopes() -> Array:
+            # A point counts through its own score, and through the a or b of other points.
+            through_a, through_b = -parts * b / larger**2, parts * a / larger**2
+            effects = portions * scores
+            for cluster in np.unique(homes[variances > 0]):
+                inside = slice(starts[cluster], starts[cluster + 1])
+                rows = np.flatnonzero((homes == cluster) | (neighbours == cluster))
+                pulls = np.where(homes[rows] == cluster, through_a[rows], through_b[rows])
+                zeros, whole = np.zeros_like(homes[inside]), np.array([0, len(rows)])
+                sums = mean_distances(points[inside], zeros, points[rows], pulls, whole)
+                effects[inside] += sums[0]
+            effects -= np.bincount(homes, shares * effects)[homes]
+            found: Array = (shares * effects)[np.argsort(order)]
+            return found
+
+        return float(parts @ scores), slopes

@@ -1,0 +1,227 @@
+"""The weight, centroid and sum of squares of each cluster of points."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from streammetrics.batch.batch import Batch, derived
+from streammetrics.batch.domains import Domain
+from streammetrics.batch.truth import coded, note
+from streammetrics.kernels.compile import Array, helper, kernel, summing
+from streammetrics.kernels.index import Index
+from streammetrics.kernels.rows import at, part
+from streammetrics.kernels.sort import sort
+from streammetrics.kernels.threads import chunks_for, threaded
+from streammetrics.statistics.base import Context, Routes, Statistic, require
+from streammetrics.statistics.table import Table
+
+FEATURES = "number of features"
+COORDINATES = Domain(-1e140, 1e140, "squared distances overflow beyond 1e140; scale the features")
+
+# A cluster's fields. An origin and an offset follow, each with one value a feature: the centroid is
+# their sum, because one float64 rounds too coarsely to merge data far from 0.
+_WEIGHT, _SQUARES, _ORIGIN = range(3)
+
+
+class Members(NamedTuple):
+    """A batch's points, and for each its row in `keys`, which holds (slot, cluster code)."""
+
+    points: Array
+    weights: Array | None
+    ids: Array
+    keys: Array
+
+
+@derived
+def members(batch: Batch) -> Members:
+    points = batch.checked("X", COORDINATES).reshape(batch.size, -1)
+    batch.settle(FEATURES, points.shape[1])
+    column, slots = coded(batch, "y_pred"), batch.slots
+    index = Index(1 if slots is None else 2)
+    ids = index.ids(column.values if slots is None else np.column_stack([slots, column.values]))
+    keys = np.zeros((index.size, 2), np.int64)
+    keys[:, -index.keys.shape[1] :] = index.keys
+    keys[:, 1] = column.decode(keys[:, 1])
+    note(batch, "y_pred", column, keys[:, 1], clusters=True)
+    return Members(points, batch.weights, ids, keys)
+
+
+class Roster:
+    """Numbers the clusters of all slots, in the order of their first appearance."""
+
+    def __init__(self) -> None:
+        self._index = Index(2)
+        self._by_slot: tuple[Array, Array] | None = None
+
+    @property
+    def keys(self) -> Array:
+        """The (slot, code) of each cluster."""
+        return self._index.keys
+
+    def admit(self, keys: Array, routes: Routes) -> Routes:
+        """Where clusters go when their slots take these routes."""
+        routed = np.column_stack([routes.targets[keys[:, 0]], keys[:, 1]])
+        targets, kept = np.full(len(keys), -1), routed[:, 0] >= 0
+        targets[kept] = self._index.ids(routed[kept])
+        self._by_slot = None
+        return Routes(targets, self._index.size)
+
+    def by_slot(self) -> tuple[Array, Array]:
+        """The clusters ordered by slot and code, and where each slot starts."""
+        if self._by_slot is None:
+            slots, codes = self.keys.T
+            self._by_slot = sort(codes, slots, int(slots.max(initial=0)) + 1)[1:]
+        return self._by_slot
+
+    def of_slot(self, slot: int) -> Array:
+        order, starts = self.by_slot()
+        require(slot + 1 < len(starts) and starts[slot] < starts[slot + 1], "a slot's clusters")
+        return order[starts[slot] : starts[slot + 1]]
+
+    def restore(self, saved: Array, slots: int) -> None:
+        keys = np.array(saved, np.int64)
+        require(keys.ndim == 2 and keys.shape[1] == 2, "the shape of its clusters")
+        require(((keys[:, 0] >= 0) & (keys[:, 0] < slots)).all(), "a cluster's slot")
+        self._index.ids(keys)
+        require(self._index.size == len(keys), "a repeated cluster")
+
+
+@summing
+def _sum_about_origins(points: Array, weights: Array | None, ids: Array, table: Array) -> None:
+    width = points.shape[1]
+    for i in range(len(points)):
+        point, cell, weight = points[i], table[np.uint64(ids[i])], np.float64(at(weights, i, 1.0))
+        origin, offset, squares = cell[_ORIGIN:], cell[_ORIGIN + width :], 0.0
+        for j in range(width):
+            gap = point[j] - origin[j]
+            offset[j] += weight * gap
+            squares += gap * gap
+        cell[_WEIGHT] += weight
+        cell[_SQUARES] += weight * squares
+
+
+@helper
+def _centre(table: Array, width: int) -> bool:
+    """Turn sums about origins into centred ones, and say whether they kept their digits."""
+    accurate = True
+    for cell in table:
+        if cell[_WEIGHT] > 0:
+            excess = 0.0
+            for j in range(_ORIGIN + width, len(cell)):
+                excess += cell[j] / cell[_WEIGHT] * cell[j]
+                cell[j] /= cell[_WEIGHT]
+            accurate &= not excess > 0.99 * cell[_SQUARES]
+            cell[_SQUARES] = max(cell[_SQUARES] - excess, 0.0)
+    return accurate
+
+
+@threaded
+def _moments(
+    chunk: int, start: int, stop: int, points: Array, weights: Array | None, ids: Array, out: Array
+) -> None:
+    """Moments about a point of each cluster or, if that is far out, about the centroid."""
+    table, width = out[chunk], points.shape[1]
+    for i in range(start, stop):
+        if not table[ids[i], _WEIGHT]:
+            table[ids[i], _WEIGHT] = 1
+            for j in range(width):
+                table[ids[i], _ORIGIN + j] = points[i, j]
+    for _ in range(3):
+        for cell in table:
+            cell[_WEIGHT] = cell[_SQUARES] = 0
+            for j in range(_ORIGIN, _ORIGIN + width):
+                cell[j], cell[j + width] = cell[j] + cell[j + width], 0
+        _sum_about_origins(points[start:stop], part(weights, start, stop), ids[start:stop], table)
+        if _centre(table, width):
+            return
+
+
+@kernel
+def _combine(table: Array, parts: Array, targets: Array) -> None:
+    """Chan's pairwise update, moving from the heavier centroid towards the lighter."""
+    width = (table.shape[1] - _ORIGIN) // 2
+    for chunk in range(len(parts)):
+        for source in range(len(targets)):
+            if targets[source] < 0 or not parts[chunk, source, _WEIGHT, 0]:
+                continue
+            cell, other = table[targets[source], :, 0], parts[chunk, source, :, 0]
+            heavy, light = (cell, other) if cell[_WEIGHT] >= other[_WEIGHT] else (other, cell)
+            total, squares = cell[_WEIGHT] + other[_WEIGHT], 0.0
+            share = light[_WEIGHT] / total
+            for j in range(_ORIGIN, _ORIGIN + width):
+                gap = (light[j] - heavy[j]) + (light[j + width] - heavy[j + width])
+                origin, offset = heavy[j], heavy[j + width] + gap * share
+                cell[j] = origin + offset
+                cell[j + width] = offset - (cell[j] - origin)
+                squares += gap * gap
+            cell[_SQUARES] += other[_SQUARES] + squares * (share * heavy[_WEIGHT])
+            cell[_WEIGHT] = total
+
+
+class ClusterTable:
+    """The moments of each cluster that occurs in each slot."""
+
+    def __init__(self) -> None:
+        self.roster, self.table = Roster(), Table(1, _combine)
+
+    def add(self, part: tuple[Array, Array], routes: Routes) -> None:
+        keys, tables = part
+        if (routes := self.roster.admit(keys, routes)).size:
+            self.table.add(tables, routes)
+
+    def merge(self, other: "ClusterTable", routes: Routes) -> None:
+        if other.table.size:
+            self.add((other.roster.keys, other.table.data[None, : other.table.size]), routes)
+
+    def dump(self) -> dict[str, Array]:
+        return {"clusters": self.roster.keys, **self.table.dump()}
+
+    def restore(self, arrays: Mapping[str, Array], slots: int) -> None:
+        self.roster.restore(arrays["clusters"], slots)
+        self.table.restore(arrays, len(self.roster.keys))
+        size, fields, _ = self.table.data.shape
+        require(size == len(self.roster.keys), "its number of clusters")
+        if size:
+            require(fields > _ORIGIN and fields % 2 == 0, "its number of features")
+            require((self.table.data[:, _WEIGHT] > 0).all(), "a cluster's weight")
+
+
+class Clusters(NamedTuple):
+    """The clusters of a slot, by code. `squares` sums squared distances to the centroid."""
+
+    weights: Array
+    squares: Array
+    origins: Array
+    offsets: Array
+
+    @property
+    def centroids(self) -> Array:
+        """Relative to the heaviest cluster, which keeps their digits far from 0."""
+        shifted: Array = (self.origins - self.origins[self.weights.argmax()]) + self.offsets
+        return shifted
+
+
+@dataclass(frozen=True)
+class ClusterMoments(Statistic):
+    """The weight, centroid and sum of squares of the points `X` in each cluster of `y_pred`."""
+
+    roles = ("X", "y_pred")
+    memory = "16 bytes a cluster and feature"
+
+    def store(self) -> ClusterTable:
+        return ClusterTable()
+
+    def summarise(self, batch: Batch) -> tuple[Array, Array]:
+        points, weights, ids, keys = members(batch)
+        fields = _ORIGIN + 2 * points.shape[1]
+        chunks = min(len(points), chunks_for(points.size, len(keys) * fields))
+        tables = np.zeros((chunks, len(keys), fields))
+        _moments(len(points), chunks, points, weights, ids, tables)
+        return keys, tables[..., None]
+
+    def read(self, store: ClusterTable, slot: int, context: Context) -> Clusters:
+        cells = store.table.data[store.roster.of_slot(slot), :, 0]
+        origins, offsets = map(np.ascontiguousarray, np.hsplit(cells[:, _ORIGIN:], 2))
+        return Clusters(cells[:, _WEIGHT], cells[:, _SQUARES], origins, offsets)
