@@ -13,9 +13,10 @@ from streammetrics.batch.matrix import Matrix
 from streammetrics.batch.truth import CLASSES, coded, is_positive, true_class
 from streammetrics.kernels.compile import Array
 
-_UNIT = PROBABILITIES._replace(
+UNIT = PROBABILITIES._replace(
     problem="scores outside [0, 1] need an explicit threshold=; pass logits as y_logit="
 )
+RANKED = {"y_pred": NUMBERS, "y_score": NUMBERS, "y_logit": LOGITS}
 
 
 @derived
@@ -50,7 +51,7 @@ def single_column(batch: Batch, role: str, domain: Domain) -> Array:
 @derived
 def top_class(batch: Batch, role: str) -> Array:
     """The column of each row's largest score, the first if several tie."""
-    domain = LOGITS if role == "y_logit" else NUMBERS
+    domain = RANKED[role]
     top = class_scores(batch, role).reduce(matrix.top_class, np.int32, domain.high)
     if top.min() < 0:
         batch.verify(role, domain, top < 0)
@@ -92,7 +93,7 @@ def _refuse_undefined_logits(batch: Batch, results: Array) -> None:
 def binary_scores(batch: Batch) -> tuple[Array, Array]:
     """Whether each row is positive, and its score or logit for that class."""
     role = score_role(batch)
-    domain = LOGITS if role == "y_logit" else NUMBERS
+    domain = RANKED[role]
     if not has_classes(batch, role):
         single_column(batch, role, domain)
         return is_positive(batch), batch.checked(role, domain)
@@ -112,13 +113,29 @@ def binary_scores(batch: Batch) -> tuple[Array, Array]:
     return frozen((truth == chosen).view(np.uint8)), frozen(column)
 
 
+def prediction_role(batch: Batch, threshold: float | None) -> str:
+    """The column that predicted labels come from."""
+    scored = "y_score" in batch.columns or "y_logit" in batch.columns
+    given = not scored or ("y_pred" in batch.columns and threshold is None)
+    return "y_pred" if given else score_role(batch)
+
+
+def cut_for(role: str, threshold: float | None) -> float:
+    """A threshold on the scale of a column."""
+    cut = 0.5 if threshold is None else threshold
+    if role != "y_logit":
+        return cut
+    if not 0 <= cut <= 1:
+        raise ValueError(f"threshold={cut} must be a probability when used with y_logit")
+    with np.errstate(divide="ignore"):
+        return float(np.log(cut) - np.log(1 - cut))
+
+
 @derived
 def predicted(batch: Batch, threshold: float | None) -> tuple[str, Coded]:
     """The predicted labels, and the role of the column that they came from."""
-    scored = "y_score" in batch.columns or "y_logit" in batch.columns
-    given = not scored or ("y_pred" in batch.columns and threshold is None)
-    role = "y_pred" if given else score_role(batch)
-    declared = batch.settings.labels
+    role = prediction_role(batch, threshold)
+    given, declared = role == "y_pred", batch.settings.labels
     if has_classes(batch, role):
         classes = class_scores(batch, role).classes
         true_class(batch, classes)
@@ -130,15 +147,9 @@ def predicted(batch: Batch, threshold: float | None) -> tuple[str, Coded]:
     elif given:
         return role, coded(batch, role)
 
-    cut = 0.5 if threshold is None else threshold
-    if role == "y_logit":
-        if not 0 <= cut <= 1:
-            raise ValueError(f"threshold={cut} must be a probability when used with y_logit")
-        with np.errstate(divide="ignore"):
-            cut = np.log(cut) - np.log(1 - cut)
-    scores = binary_scores(batch)[1]
+    cut, scores = cut_for(role, threshold), binary_scores(batch)[1]
     if role == "y_score" and threshold is None:
-        batch.checked(role, _UNIT)
+        batch.checked(role, UNIT)
     positive = Coded.of(
         frozen((scores >= np.float64(cut)).view(np.uint8)), [batch.settings.positive]
     )

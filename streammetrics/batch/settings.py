@@ -25,6 +25,7 @@ class Settings:
     ignore_index: Label | None = None
     class_axis: int = -1
     nan_policy: Literal["raise", "omit"] = "raise"
+    multilabel: bool = False
 
     def __post_init__(self) -> None:
         for name in ("pos_label", "ignore_index"):
@@ -36,6 +37,14 @@ class Settings:
             raise ValueError(f'nan_policy must be "raise" or "omit", not {self.nan_policy!r}')
         if not isinstance(self.class_axis, int):
             raise ValueError(f"class_axis must be an integer, not {self.class_axis!r}")
+        if self.multilabel not in (False, True):
+            raise ValueError(f"multilabel must be True or False, not {self.multilabel!r}")
+        plain = self.pos_label is self.ignore_index is None and self.class_axis in (-1, 1)
+        if self.multilabel and not plain:
+            raise ValueError(
+                "multilabel=True takes rows of 0 and 1, with no pos_label, ignore_index or "
+                "class_axis; leave rows out with mask="
+            )
         if self.labels is None:
             return
         if isinstance(self.labels, str | set) or not isinstance(self.labels, Iterable):

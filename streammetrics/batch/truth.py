@@ -36,7 +36,7 @@ def coded(batch: Batch, role: str) -> Coded:
     if data.ndim > 1:
         raise ValueError(
             f"{role} has shape {data.shape}, which is ambiguous for labels; "
-            "flatten the columns to one label a row"
+            "set multilabel=True, or flatten the columns to one label a row"
         )
     batch.expect(role, WHOLE)
     data = frozen(batch.take(data))

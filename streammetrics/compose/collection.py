@@ -35,8 +35,9 @@ class Collection(Accumulator):
         ignore_index: Label | None = None,
         class_axis: int = -1,
         nan_policy: Literal["raise", "omit"] = "raise",
+        multilabel: bool = False,
     ) -> None:
-        shared = Settings(labels, pos_label, ignore_index, class_axis, nan_policy)  # type: ignore[arg-type]
+        shared = Settings(labels, pos_label, ignore_index, class_axis, nan_policy, multilabel)  # type: ignore[arg-type]
         named = metrics.items() if isinstance(metrics, Mapping) else ((None, m) for m in metrics)
         self._members: dict[str, Any] = {}
         for key, metric in named:

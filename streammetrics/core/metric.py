@@ -49,6 +49,7 @@ class Metric(_WithOptions):
     ignore_index: rows with this truth do not count.
     class_axis: the axis of the classes, in scores that have one more axis than the truth.
     nan_policy: "raise" refuses missing and infinite values; "omit" drops their rows.
+    multilabel: the truth has a column of 0 and 1 for each label, and so has the prediction.
     """
 
     labels: _Labels = _Labels()
@@ -56,6 +57,7 @@ class Metric(_WithOptions):
     ignore_index: Label | None = None
     class_axis: int = -1
     nan_policy: Literal["raise", "omit"] = "raise"
+    multilabel: bool = False
 
     name: ClassVar[str]
     """The key in a collection: the class name in snake case."""
@@ -68,6 +70,8 @@ class Metric(_WithOptions):
     torchmetrics: ClassVar[str | None] = None
     """The class of torchmetrics that it replaces. Subclasses do not inherit this."""
 
+    takes_multilabel: ClassVar[bool] = False
+
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         cls.name = vars(cls).get("name") or _WORD_START.sub("_", cls.__name__).lower()
@@ -77,6 +81,8 @@ class Metric(_WithOptions):
         given = {name: getattr(self, name) for name in SETTINGS if name != "labels"}
         self._declared: Any
         self._settings = Settings(labels=self._declared, **given)
+        if self.multilabel and not self.takes_multilabel:
+            raise ValueError(f"{type(self).__name__} has no meaning with multilabel=True")
         self.check_options()
         self._need = Need(self._settings, self.statistics(), self.is_binary(), self.outputs())
         self._state = State([self._need])

@@ -1,9 +1,13 @@
 """Formulas over statistics, one file for each family."""
 
+from streammetrics.metrics.agreement import *
 from streammetrics.metrics.curves import *
 from streammetrics.metrics.descriptive import *
 from streammetrics.metrics.geometry import *
 from streammetrics.metrics.labels import *
+from streammetrics.metrics.losses import *
 from streammetrics.metrics.partitions import *
+from streammetrics.metrics.per_class import *
 from streammetrics.metrics.probabilities import *
+from streammetrics.metrics.rates import *
 from streammetrics.metrics.regression import *

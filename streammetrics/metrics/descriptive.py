@@ -19,6 +19,8 @@ class Mean(Metric):
     3.0
     """
 
+    torchmetrics = "MeanMetric"
+
     def statistics(self) -> tuple[Statistic, ...]:
         return (Total(),)
 

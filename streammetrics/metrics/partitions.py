@@ -1,19 +1,42 @@
 """Agreement of two partitions of the rows, whatever their labels are called."""
 
 import math
+from collections.abc import Callable
 from fractions import Fraction
-from typing import NamedTuple
+from numbers import Real
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
 from streammetrics.core.metric import Metric
 from streammetrics.kernels.compile import Array
+from streammetrics.metrics.labels import whole_if_possible
 from streammetrics.statistics.base import Statistic
+from streammetrics.statistics.chance import expected_information
 from streammetrics.statistics.contingency import Contingency, Crossing
 from streammetrics.statistics.losses import SelfPairs
 from streammetrics.statistics.sums import Sums
 
-__all__ = ["AdjustedRandIndex", "MutualInfo", "RandIndex"]
+__all__ = [
+    "AdjustedMutualInfo",
+    "AdjustedRandIndex",
+    "Completeness",
+    "ContingencyMatrix",
+    "FowlkesMallows",
+    "Homogeneity",
+    "MutualInfo",
+    "NormalizedMutualInfo",
+    "PairConfusionMatrix",
+    "RandIndex",
+    "VMeasure",
+]
+
+_MEANS: dict[str, Callable[[float, float], float]] = {
+    "min": min,
+    "geometric": lambda a, b: math.sqrt(a * b),
+    "arithmetic": lambda a, b: (a + b) / 2,
+    "max": max,
+}
 
 
 class Pairs(NamedTuple):
@@ -49,7 +72,7 @@ def count_pairs(table: Crossing, selves: Sums) -> Pairs:
 class PairMetric(Metric):
     """A formula over pairs of rows."""
 
-    higher_is_better = True
+    higher_is_better: ClassVar[bool | None] = True
 
     def statistics(self) -> tuple[Statistic, ...]:
         return Contingency(), SelfPairs()
@@ -61,6 +84,9 @@ class RandIndex(PairMetric):
     >>> round(RandIndex().update([0, 0, 1, 1], ["a", "a", "b", "c"]).compute(), 6)
     0.833333
     """
+
+    sklearn = ("rand_score",)
+    torchmetrics = "RandScore"
 
     def formula(self, table: Crossing, selves: Sums) -> float:
         pairs = count_pairs(table, selves)
@@ -76,6 +102,9 @@ class AdjustedRandIndex(PairMetric):
     0.571429
     """
 
+    sklearn = ("adjusted_rand_score",)
+    torchmetrics = "AdjustedRandScore"
+
     def formula(self, table: Crossing, selves: Sums) -> float:
         both, true, predicted, neither = count_pairs(table, selves)
         scale = (both + true) * (true + neither) + (both + predicted) * (predicted + neither)
@@ -84,7 +113,86 @@ class AdjustedRandIndex(PairMetric):
         return float(2 * (both * neither - true * predicted) / scale)
 
 
-class MutualInfo(Metric):
+class FowlkesMallows(PairMetric):
+    """Geometric mean of the precision and the recall of pairs that are kept together.
+
+    >>> round(FowlkesMallows().update([0, 0, 1, 1], [0, 0, 1, 2]).compute(), 6)
+    0.707107
+    """
+
+    sklearn = ("fowlkes_mallows_score",)
+    torchmetrics = "FowlkesMallowsIndex"
+
+    def formula(self, table: Crossing, selves: Sums) -> float:
+        both, true, predicted, _ = count_pairs(table, selves)
+        return math.sqrt(both * both / ((both + true) * (both + predicted))) if both else 0.0
+
+
+class PairConfusionMatrix(PairMetric):
+    """Ordered pairs of rows: apart or together in the truth (rows), and as predicted (columns).
+
+    >>> PairConfusionMatrix().update([0, 0, 1, 1], [0, 0, 1, 2]).compute().tolist()
+    [[8, 0], [2, 2]]
+    """
+
+    higher_is_better = None
+    sklearn = ("pair_confusion_matrix",)
+
+    def formula(self, table: Crossing, selves: Sums) -> Array:
+        pairs = count_pairs(table, selves)[::-1]
+        whole = all(count.denominator == 1 and count < 2**63 for count in pairs)
+        return np.array([int(count) if whole else float(count) for count in pairs]).reshape(2, 2)
+
+    def without_rows(self) -> Array:
+        return np.zeros((2, 2), np.int64)
+
+
+class TableMetric(Metric):
+    """A formula over the contingency table."""
+
+    def statistics(self) -> tuple[Statistic, ...]:
+        return (Contingency(),)
+
+
+class ContingencyMatrix(TableMetric):
+    """Weight of each class (rows, in the order of `labels`) in each cluster (columns, sorted).
+
+    >>> ContingencyMatrix().update([0, 0, 1], ["b", "a", "b"]).compute().tolist()
+    [[1, 1], [0, 1]]
+    """
+
+    sklearn = ("contingency_matrix",)
+
+    def formula(self, table: Crossing) -> Array:
+        return whole_if_possible(table.dense())
+
+    def without_rows(self) -> Array:
+        return np.zeros((0, 0), np.int64)
+
+
+def _entropy(totals: Array) -> float:
+    # `fsum` gives the same bits in whatever order the cells arrived.
+    total = totals.sum()
+    return float(math.fsum((totals * np.log(total / totals)).tolist()) / total)
+
+
+def _information(table: Crossing) -> float:
+    if min(len(table.row_totals), len(table.column_totals)) == 1:
+        return 0.0
+    total = table.cells.sum()
+    expected = table.row_totals[table.rows] / total * table.column_totals[table.columns]
+    terms = table.cells * np.log(table.cells / expected)
+    return max(0.0, float(math.fsum(terms.tolist()) / total))
+
+
+def _explained(table: Crossing, totals: Array, given: Array) -> float:
+    """The share of one partition's entropy that the other accounts for."""
+    if len(given) == len(table.cells) or not (entropy := _entropy(totals)):
+        return 1.0
+    return min(1.0, _information(table) / entropy)
+
+
+class MutualInfo(TableMetric):
     """Mutual information of the two partitions, in nats.
 
     >>> round(MutualInfo().update([0, 0, 1, 1], [5, 5, 3, 3]).compute(), 6)
@@ -92,15 +200,114 @@ class MutualInfo(Metric):
     """
 
     higher_is_better = True
-
-    def statistics(self) -> tuple[Statistic, ...]:
-        return (Contingency(),)
+    sklearn = ("mutual_info_score",)
+    torchmetrics = "MutualInfoScore"
 
     def formula(self, table: Crossing) -> float:
-        if min(len(table.row_totals), len(table.column_totals)) == 1:
+        return _information(table)
+
+
+class NormalizedMutualInfo(TableMetric):
+    """Mutual information over a mean of the two entropies, which `average_method` names.
+
+    >>> NormalizedMutualInfo().update([0, 0, 1, 1], [5, 5, 3, 3]).compute()
+    1.0
+    """
+
+    average_method: Literal["min", "geometric", "arithmetic", "max"] = "arithmetic"
+    higher_is_better = True
+    sklearn = ("normalized_mutual_info_score",)
+    torchmetrics = "NormalizedMutualInfoScore"
+
+    def check_options(self) -> None:
+        self.require_one_of("average_method", *_MEANS)
+
+    def by_chance(self, table: Crossing) -> float:
+        """The information that scores 0."""
+        return 0.0
+
+    def formula(self, table: Crossing) -> float:
+        sizes = len(table.row_totals), len(table.column_totals)
+        if min(sizes) == len(table.cells):
+            return 1.0
+        if min(sizes) == 1:
             return 0.0
-        total = table.cells.sum()
-        expected = table.row_totals[table.rows] / total * table.column_totals[table.columns]
-        terms = table.cells * np.log(table.cells / expected)
-        # `fsum` gives the same bits in whatever order the cells arrived.
-        return max(0.0, float(math.fsum(terms.tolist()) / total))
+        most = _MEANS[self.average_method](
+            _entropy(table.row_totals), _entropy(table.column_totals)
+        )
+        chance = self.by_chance(table)
+        if math.isclose(most, chance, rel_tol=1e-13):
+            return self.undefined("chance alone gives all the information that there can be")
+        return float(np.minimum((_information(table) - chance) / (most - chance), 1))
+
+
+class AdjustedMutualInfo(NormalizedMutualInfo):
+    """Mutual information, scaled so that chance scores 0 and equal partitions 1.
+
+    Weights count as repeats, so they must be whole.
+
+    >>> round(AdjustedMutualInfo().update([0, 0, 1, 1], [0, 0, 1, 2]).compute(), 6)
+    0.571429
+    """
+
+    sklearn = ("adjusted_mutual_info_score",)
+    torchmetrics = "AdjustedMutualInfoScore"
+
+    def by_chance(self, table: Crossing) -> float:
+        if (table.cells % 1).any():
+            return self.undefined("its model of chance counts rows, and needs whole weights")
+        return expected_information(table.row_totals, table.column_totals)
+
+
+class Homogeneity(TableMetric):
+    """How nearly each cluster holds a single class.
+
+    >>> Homogeneity().update([0, 0, 1, 1], [0, 0, 1, 2]).compute()
+    1.0
+    """
+
+    higher_is_better = True
+    sklearn = ("homogeneity_score", "homogeneity_completeness_v_measure")
+    torchmetrics = "HomogeneityScore"
+
+    def formula(self, table: Crossing) -> float:
+        return _explained(table, table.row_totals, table.column_totals)
+
+
+class Completeness(TableMetric):
+    """How nearly each class lies in a single cluster.
+
+    >>> round(Completeness().update([0, 0, 1, 1], [0, 0, 1, 2]).compute(), 6)
+    0.666667
+    """
+
+    higher_is_better = True
+    sklearn = ("completeness_score", "homogeneity_completeness_v_measure")
+    torchmetrics = "CompletenessScore"
+
+    def formula(self, table: Crossing) -> float:
+        return _explained(table, table.column_totals, table.row_totals)
+
+
+class VMeasure(TableMetric):
+    """Harmonic mean of homogeneity and completeness, in which the latter counts `beta` times.
+
+    >>> round(VMeasure().update([0, 0, 1, 1], [0, 0, 1, 2]).compute(), 6)
+    0.8
+    """
+
+    beta: float = 1.0
+    higher_is_better = True
+    sklearn = ("v_measure_score", "homogeneity_completeness_v_measure")
+    torchmetrics = "VMeasureScore"
+
+    def check_options(self) -> None:
+        self.require(
+            "beta", isinstance(self.beta, Real) and 0 <= self.beta < math.inf, "at least 0"
+        )
+
+    def formula(self, table: Crossing) -> float:
+        pure = _explained(table, table.row_totals, table.column_totals)
+        whole = _explained(table, table.column_totals, table.row_totals)
+        scale = self.beta * pure + whole
+        return float((1 + self.beta) * pure * whole / scale) if scale else 0.0

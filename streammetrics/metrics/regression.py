@@ -14,7 +14,18 @@ from streammetrics.statistics.losses import AbsoluteError, SquaredError
 from streammetrics.statistics.moments import Moments, Spread
 from streammetrics.statistics.sums import Sums
 
-__all__ = ["MAE", "MSE", "R2", "RMSE", "SSE", "AdjustedR2", "Covariance", "Pearson"]
+__all__ = [
+    "MAE",
+    "MSE",
+    "R2",
+    "RMSE",
+    "SSE",
+    "AdjustedR2",
+    "Concordance",
+    "Covariance",
+    "ExplainedVariance",
+    "Pearson",
+]
 
 
 class RegressionMetric(Metric):
@@ -46,6 +57,13 @@ class RegressionMetric(Metric):
             return float(values[0] if len(values) == 1 else values.mean())
         return float(np.average(values, weights=self.multioutput))
 
+    def divide(self, above: Array, below: Array, reason: str) -> Array:
+        """A ratio for each output, undefined for this reason where `below` is not positive."""
+        ratio: Array = above / below
+        if (below <= 0).any():
+            ratio[below <= 0] = self.undefined(reason)
+        return ratio
+
 
 class MSE(RegressionMetric):
     """Mean squared error.
@@ -55,6 +73,8 @@ class MSE(RegressionMetric):
     """
 
     higher_is_better = False
+    sklearn = ("mean_squared_error",)
+    torchmetrics = "MeanSquaredError"
 
     def statistics(self) -> tuple[Statistic, ...]:
         return (SquaredError(),)
@@ -69,6 +89,9 @@ class RMSE(MSE):
     >>> RMSE().update([0, 1, 2, 3], [0, 1, 2, 4]).compute()
     0.5
     """
+
+    sklearn = ("root_mean_squared_error",)
+    torchmetrics = "MeanSquaredError"
 
     def formula(self, squares: Sums) -> Any:
         return self.combine(np.sqrt(squares.mean))
@@ -93,6 +116,8 @@ class MAE(RegressionMetric):
     """
 
     higher_is_better = False
+    sklearn = ("mean_absolute_error",)
+    torchmetrics = "MeanAbsoluteError"
 
     def statistics(self) -> tuple[Statistic, ...]:
         return (AbsoluteError(),)
@@ -121,6 +146,8 @@ class R2(MomentsMetric):
     force_finite: bool = True
     higher_is_better = True
     _averages = (*RegressionMetric._averages, "variance_weighted")
+    sklearn = ("r2_score",)
+    torchmetrics = "R2Score"
 
     def formula(self, spread: Spread) -> Any:
         if spread.rows < 2:
@@ -139,6 +166,20 @@ class R2(MomentsMetric):
         return self.combine(scores)
 
 
+class ExplainedVariance(R2):
+    """Like R2, but a constant offset of the predictions costs nothing.
+
+    >>> ExplainedVariance().update([0, 1, 2], [5, 6, 7]).compute()
+    1.0
+    """
+
+    sklearn = ("explained_variance_score",)
+    torchmetrics = "ExplainedVariance"
+
+    def formula(self, spread: Spread) -> Any:
+        return self.explained(spread.residual.squares, spread.truth.squares)
+
+
 class AdjustedR2(R2):
     """R2, less what `n_features` predictors would explain by chance. Weights count as repeats.
 
@@ -147,6 +188,7 @@ class AdjustedR2(R2):
     """
 
     n_features: int = field(kw_only=False)
+    torchmetrics = "R2Score"
 
     def check_options(self) -> None:
         super().check_options()
@@ -169,13 +211,29 @@ class Pearson(MomentsMetric):
     """
 
     higher_is_better = True
+    torchmetrics = "PearsonCorrCoef"
 
     def formula(self, spread: Spread) -> Any:
         scale = np.sqrt(spread.truth.squares) * np.sqrt(spread.prediction.squares)
-        correlation = np.clip(spread.products / scale, -1, 1)
-        if not scale.all():
-            correlation[scale == 0] = self.undefined("y_true or y_pred is constant")
-        return self.combine(correlation)
+        correlation = self.divide(spread.products, scale, "y_true or y_pred is constant")
+        return self.combine(np.clip(correlation, -1, 1))
+
+
+class Concordance(MomentsMetric):
+    """Lin's concordance correlation: Pearson's, less for any shift or change of scale.
+
+    >>> Concordance().update([0, 2], [1, 3]).compute()
+    0.666666...
+    """
+
+    higher_is_better = True
+    torchmetrics = "ConcordanceCorrCoef"
+
+    def formula(self, spread: Spread) -> Any:
+        scale = spread.truth.squares + spread.prediction.squares
+        scale = scale + spread.weight * spread.residual.mean**2
+        reason = "y_true and y_pred are one constant"
+        return self.combine(np.clip(self.divide(2 * spread.products, scale, reason), -1, 1))
 
 
 class Dispersion(Metric):

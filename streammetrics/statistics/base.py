@@ -15,6 +15,7 @@ import numpy as np
 
 from streammetrics.batch.batch import Batch, Seen
 from streammetrics.batch.labels import NEGATIVE, Label, code_of
+from streammetrics.batch.multilabel import LABEL_COLUMNS
 from streammetrics.batch.settings import Settings
 from streammetrics.kernels.compile import Array
 
@@ -55,6 +56,8 @@ class Context:
         """The classes, in the order of per-class results."""
         if self.settings.labels is not None:
             return [label for label in self.settings.labels if label != self.settings.ignore_index]
+        if self.settings.multilabel:
+            return list(range(int(self.seen.form.get(LABEL_COLUMNS, 0))))
         labels = set(self.seen.classes.labels())
         if NEGATIVE in self.seen.classes.codes:
             labels.add(self.negative)

@@ -1,5 +1,6 @@
 """Hits, misses and false alarms for each class, in memory linear in the classes."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,19 +21,27 @@ MISS, HIT, FALSE_ALARM = range(3)
 _FEW_PAIRS = 1 << 15
 
 
+def others(weights: Array) -> Array:
+    """For each class, the weight of the rest, summed so that a heavy class cannot swamp it."""
+    before, after = np.cumsum(weights[:-1]), np.cumsum(weights[:0:-1])[::-1]
+    total: Array = np.append(0, before) + np.append(after, 0)
+    return total
+
+
 class Counts(NamedTuple):
     """Weights for each class, and the position of the positive class if it is among them."""
 
     tp: Array
     fp: Array
     fn: Array
+    negatives: Array
     positive: int | None
 
     def binary(self) -> "Counts":
         """The counts of the negative and the positive class, whether or not they occurred."""
         chosen = np.arange(len(self.tp)) == self.positive
         tp, fp, fn = (np.bincount(chosen, count, 2) for count in self[:3])
-        return Counts(tp, fp, fn, 1)
+        return Counts(tp, fp, fn, others(tp + fn), 1)
 
     @property
     def support(self) -> Array:
@@ -40,12 +49,11 @@ class Counts(NamedTuple):
         return total
 
     @property
-    def negatives(self) -> Array:
-        """The weight of all other true classes, summed so that a heavy class cannot swamp it."""
-        support = self.support
-        before, after = np.cumsum(support[:-1]), np.cumsum(support[:0:-1])[::-1]
-        total: Array = np.append(0, before) + np.append(after, 0)
-        return total
+    def predicted(self) -> Array:
+        """The predicted weight of each class, and last that of the ignored label."""
+        missed, claimed = self.fn.sum(), self.fp.sum()
+        ignored = 0.0 if math.isclose(missed, claimed, rel_tol=1e-13) else missed - claimed
+        return np.append(self.tp + self.fp, ignored)
 
     @property
     def tn(self) -> Array:
@@ -84,6 +92,7 @@ class ClassCounts(Statistic):
 
     threshold: float | None = None
     roles = ("y_true", "y_pred", "y_score", "y_logit")
+    memory = "classes"
 
     def store(self) -> Cells:
         return Cells()
@@ -105,4 +114,5 @@ class ClassCounts(Statistic):
         labels, positive = context.labels, context.settings.positive
         cells = np.bincount(3 * context.positions(codes) + outcomes, weights, 3 * len(labels) + 3)
         fn, tp, fp = cells[: 3 * len(labels)].reshape(-1, 3).T
-        return Counts(tp, fp, fn, labels.index(positive) if positive in labels else None)
+        place = labels.index(positive) if positive in labels else None
+        return Counts(tp, fp, fn, others(tp + fn), place)

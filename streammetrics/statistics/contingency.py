@@ -1,13 +1,14 @@
 """The contingency table: the weight of each pair of true and predicted label that occurs."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streammetrics.batch import scores
-from streammetrics.batch.batch import Batch, derived
+from streammetrics.batch.batch import Batch, Seen, derived
 from streammetrics.batch.labels import Coded
+from streammetrics.batch.settings import Settings
 from streammetrics.batch.truth import coded, note
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.index import Index
@@ -37,6 +38,7 @@ class Confusions(Statistic):
 
     threshold: float | None = None
     roles = ("y_true", "y_pred", "y_score", "y_logit")
+    memory = "occupied cells"
 
     def store(self) -> Cells:
         return Cells()
@@ -54,6 +56,35 @@ class Confusions(Statistic):
         return matrix
 
 
+class Grades(NamedTuple):
+    """The occupied cells of a confusion matrix, and the ascending grade of each class."""
+
+    cells: Array
+    rows: Array
+    columns: Array
+    grades: Array
+
+
+class GradePairs(Confusions):
+    """True against predicted classes that lie on a scale."""
+
+    def summarise(self, batch: Batch) -> Part:
+        pairs, names = super().summarise(batch), batch.seen.classes.names.values()
+        if batch.settings.labels is None and any(isinstance(name, str) for name in names):
+            raise ValueError("text grades have no order of their own; list them in labels=")
+        return pairs
+
+    def read(self, store: Cells, slot: int, context: Context) -> Grades:  # type: ignore[override]
+        truth, guess, weights = store.of_slot(slot)
+        labels: Any = (
+            context.labels if context.settings.labels is None else range(len(context.labels))
+        )
+        rows, columns = context.positions(truth), context.positions(guess)
+        inside = columns < len(labels)
+        grades = np.array([label - labels[0] for label in labels], np.float64)
+        return Grades(weights[inside], rows[inside], columns[inside], grades)
+
+
 class Crossing(NamedTuple):
     """The occupied cells of two partitions: each one's weight, row and column, and the margins."""
 
@@ -62,6 +93,15 @@ class Crossing(NamedTuple):
     columns: Array
     row_totals: Array
     column_totals: Array
+    codes: tuple[Array, Array]
+    context: Context
+
+    def dense(self) -> Array:
+        """The table, with the classes in the order of `labels` and the clusters sorted."""
+        clusters = Context(Settings(), Seen(self.context.seen.clusters), self.context.rows)
+        table = np.zeros((len(self.context.labels), len(clusters.labels)))
+        table[self.context.positions(self.codes[0]), clusters.positions(self.codes[1])] = self.cells
+        return table
 
 
 @dataclass(frozen=True)
@@ -69,6 +109,7 @@ class Contingency(Statistic):
     """True classes against predicted clusters, whose labels need have nothing in common."""
 
     roles = ("y_true", "y_pred")
+    memory = "occupied cells"
 
     def store(self) -> Cells:
         return Cells()
@@ -81,4 +122,5 @@ class Contingency(Statistic):
     def read(self, store: Cells, slot: int, context: Context) -> Crossing:
         truth, guess, cells = store.of_slot(slot)
         rows, columns = Index(1).ids(truth), Index(1).ids(guess)
-        return Crossing(cells, rows, columns, np.bincount(rows, cells), np.bincount(columns, cells))
+        margins = np.bincount(rows, cells), np.bincount(columns, cells)
+        return Crossing(cells, rows, columns, *margins, (truth, guess), context)

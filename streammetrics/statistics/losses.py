@@ -14,16 +14,18 @@ from streammetrics.batch.truth import is_positive
 from streammetrics.kernels.compile import Array, scalar, summing
 from streammetrics.kernels.maths import exp, log, log1p
 from streammetrics.kernels.threads import CHUNK, chunks_for, threaded
-from streammetrics.statistics.sums import Sum, all_finite, sum_terms
+from streammetrics.statistics.sums import Sum, all_finite, sum_rows, sum_terms
 
 _EPSILON = sys.float_info.epsilon
 _LANES = 256
+_ABOVE_MINUS_ONE = Domain(math.nextafter(-1, 0), FINITE.high, "log(1 + x) needs values above -1")
 
 
 @dataclass(frozen=True)
 class ValueLoss(Sum):
     """The sum of `term(y_true, y_pred, parameter)`, which is not finite outside the `domains`."""
 
+    parameter: float = 0.0
     roles = ("y_true", "y_pred")
     domains: ClassVar[tuple[Domain, Domain]] = FINITE, FINITE
 
@@ -32,7 +34,7 @@ class ValueLoss(Sum):
         raise NotImplementedError
 
     def summarise(self, batch: Batch) -> Array:
-        tables = sum_terms(batch, self.term, *batch.pair(*self.domains))
+        tables = sum_terms(batch, self.term, *batch.pair(*self.domains), self.parameter)
         if not all_finite(tables):
             for role, domain in zip(self.roles, self.domains, strict=True):
                 batch.verify(role, domain)
@@ -51,8 +53,51 @@ class AbsoluteError(ValueLoss):
         return abs(y - p)
 
 
-def _first(value: float, unused: float, parameter: float) -> float:
-    return value
+class SignedError(ValueLoss):
+    @staticmethod
+    def term(y: float, p: float, parameter: float) -> float:
+        return p - y
+
+
+class AbsoluteTruth(ValueLoss):
+    @staticmethod
+    def term(y: float, p: float, parameter: float) -> float:
+        return abs(y) + 0 * p
+
+
+class RelativeError(ValueLoss):
+    @staticmethod
+    def term(y: float, p: float, parameter: float) -> float:
+        return abs(y - p) / max(abs(y), _EPSILON)
+
+
+class SymmetricError(ValueLoss):
+    @staticmethod
+    def term(y: float, p: float, parameter: float) -> float:
+        size = abs(y) + abs(p)
+        return 0.0 if size == 0 else 2 * abs(y - p) / size
+
+
+class SquaredLogError(ValueLoss):
+    domains = _ABOVE_MINUS_ONE, _ABOVE_MINUS_ONE
+
+    @staticmethod
+    def term(y: float, p: float, parameter: float) -> float:
+        gap = log1p(abs(y - p) / (1 + min(y, p)))
+        return gap * gap if (y > -1) & (p > -1) else math.nan
+
+
+class Pinball(ValueLoss):
+    @staticmethod
+    def term(y: float, p: float, parameter: float) -> float:
+        return (y - p) * (parameter if y > p else parameter - 1)
+
+
+class Huber(ValueLoss):
+    @staticmethod
+    def term(y: float, p: float, parameter: float) -> float:
+        inner = min(abs(y - p), parameter)
+        return inner * (abs(y - p) - inner / 2)
 
 
 class Total(Sum):
@@ -61,8 +106,7 @@ class Total(Sum):
     roles = ("values",)
 
     def summarise(self, batch: Batch) -> Array:
-        values = batch.values()
-        tables = sum_terms(batch, _first, values, values)
+        tables = sum_rows(batch, batch.values())
         if not all_finite(tables):
             batch.verify("values", FINITE)
         return tables
@@ -146,8 +190,10 @@ class CrossEntropy(Sum):
         role = scores.score_role(batch)
         logits = role == "y_logit"
         if scores.has_classes(batch, role):
-            rows = scores.cross_entropy(batch) if logits else scores.true_probability(batch)
-            return sum_terms(batch, _first if logits else _of_probability, rows, rows)
+            if logits:
+                return sum_rows(batch, scores.cross_entropy(batch))
+            rows = scores.true_probability(batch)
+            return sum_terms(batch, _of_probability, rows, rows)
         term, domain = (_of_binary_logit, LOGITS) if logits else (_of_binary_score, PROBABILITIES)
         column = scores.single_column(batch, role, domain)
         if not logits and batch.weights is None and batch.slots is None and batch.size > CHUNK // 4:

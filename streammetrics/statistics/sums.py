@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streammetrics.batch.arrays import frozen
 from streammetrics.batch.batch import Batch
 from streammetrics.kernels.compile import Array, scalar, summing
 from streammetrics.kernels.rows import at, block_rows, output, part, spare
@@ -54,7 +55,7 @@ def _summer(term: Term) -> Callable[..., None]:
     add_block.__qualname__ += f"_{term.__qualname__}"
     add = summing(add_block)
 
-    def sum_rows(
+    def sum_chunk(
         chunk: int,
         start: int,
         stop: int,
@@ -73,16 +74,40 @@ def _summer(term: Term) -> Callable[..., None]:
                 x, y = output(a, which, low, high, spare_a), output(b, which, low, high, spare_b)
                 add(x, y, parameter, part(weights, low, high), part(slots, low, high), table, which)
 
-    sum_rows.__qualname__ += f"_{term.__qualname__}"
-    return threaded(sum_rows, term)
+    sum_chunk.__qualname__ += f"_{term.__qualname__}"
+    return threaded(sum_chunk, term)
 
 
 def sum_terms(batch: Batch, term: Term, a: Array, b: Array, parameter: float = 0.0) -> Array:
     """Sum a term over a batch's rows, as a part for a `Table`."""
-    slots, outputs = batch.all_slots.size, a.shape[1] if a.ndim > 1 else 1
-    tables = np.zeros((chunks_for(a.size, slots * outputs), slots, outputs, 2))
-    _summer(term)(len(a), len(tables), a, b, parameter, batch.weights, batch.slots, tables)
+    return sum_by_slot(term, a, b, parameter, batch.weights, batch.slots, batch.all_slots.size)
+
+
+def sum_by_slot(
+    term: Term,
+    a: Array,
+    b: Array,
+    parameter: float,
+    weights: Array | None,
+    slots: Array | None,
+    size: int,
+) -> Array:
+    """The weights and sums, by (chunk, slot, output), for slots below `size`."""
+    outputs = a.shape[1] if a.ndim > 1 else 1
+    tables = np.zeros((chunks_for(a.size, size * outputs), size, outputs, 2))
+    _summer(term)(len(a), len(tables), a, b, parameter, weights, slots, tables)
     return tables
+
+
+def _first(value: float, unused: float, parameter: float) -> float:
+    return value
+
+
+def sum_rows(batch: Batch, *columns: Array) -> Array:
+    """Sum values that are known for each row. Further columns make further outputs."""
+    views = (frozen(x.view(np.uint8) if x.dtype == np.bool_ else x) for x in columns)
+    parts = [sum_terms(batch, _first, x, x) for x in views]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
 
 
 def all_finite(tables: Array) -> bool:

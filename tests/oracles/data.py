@@ -28,3 +28,14 @@ CLASS_LOGITS = {"y_true": _class, "y_logit": _logits}
 _names = np.array(["pear", "fig", "Äpfel", "kiwi"])
 TEXT = {"y_true": _names[_class], "y_pred": _names[_logits.argmax(axis=1)]}
 CLUSTERS = {"y_true": _names[_class], "y_pred": (_class + random.integers(0, 3, ROWS)) * 10**12}
+
+_tags = (random.random((ROWS, 5)) < 0.4).astype(int)
+_tag_logits = (random.normal(0, 1.5, _tags.shape) + 2 * _tags - 1).round(1)
+TAGS = {"y_true": _tags, "y_pred": (_tag_logits > 0).astype(int)}
+TAG_SCORES = {"y_true": _tags, "y_score": expit(_tag_logits)}
+TAG_LOGITS = {"y_true": _tags, "y_logit": _tag_logits}
+QUERIES = {"y_true": _tags * (1 + np.arange(_tags.size).reshape(-1, 5) % 3), "y_score": _tag_logits}
+
+POSITIVE = {role: np.exp(column / 4) for role, column in VALUES.items()}
+COUNTS = {"y_true": np.floor(POSITIVE["y_true"] / 2), "y_pred": POSITIVE["y_pred"] / 2}
+GRADES = {"y_true": _class, "y_pred": _logits.argmax(axis=1)}

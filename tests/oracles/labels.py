@@ -2,10 +2,23 @@ from functools import partial
 
 import numpy as np
 from sklearn import metrics as sk
+from sklearn.metrics.cluster import contingency_matrix
 
 import streammetrics as sm
 from streammetrics.testing import Subject
-from tests.oracles.data import BINARY, CLASS_LOGITS, CLASSES, CLUSTERS, LOGITS, SCORES, TEXT
+from tests.oracles.data import (
+    BINARY,
+    CLASS_LOGITS,
+    CLASSES,
+    CLUSTERS,
+    GRADES,
+    LOGITS,
+    SCORES,
+    TAG_LOGITS,
+    TAG_SCORES,
+    TAGS,
+    TEXT,
+)
 
 counted = partial(Subject, weighted=True, from_counts=True)
 
@@ -75,4 +88,79 @@ SUBJECTS = [
     Subject(sm.RandIndex(), CLUSTERS, clustering(sk.rand_score), from_counts=True),
     Subject(sm.AdjustedRandIndex(), CLUSTERS, clustering(sk.adjusted_rand_score), from_counts=True),
     Subject(sm.MutualInfo(), CLUSTERS, clustering(sk.mutual_info_score), from_counts=True),
+]
+
+
+def like(metric, oracle, columns, settings=None, exact=True, **options):
+    """A metric and a function that take the same options."""
+    ours = metric(**options, **settings or {})
+    return Subject(ours, columns, partial(oracle, **options), weighted=True, from_counts=exact)
+
+
+def npv(y_true, y_pred, sample_weight=None):
+    return sk.precision_score(y_true, y_pred, pos_label=0, sample_weight=sample_weight)
+
+
+def precision_recall_fscore(y_true, y_pred, sample_weight=None, **options):
+    scores = sk.precision_recall_fscore_support
+    *three, support = scores(y_true, y_pred, sample_weight=sample_weight, **options)
+    total = len(y_true) if sample_weight is None else sample_weight.sum()
+    return *three, total if support is None else support
+
+
+TAGGED = {"multilabel": True}
+report = partial(sk.classification_report, output_dict=True)
+
+SUBJECTS += [
+    like(sm.FBeta, sk.fbeta_score, BINARY, beta=2),
+    like(sm.FBeta, sk.fbeta_score, CLASSES, beta=0.5, average="macro"),
+    like(sm.Jaccard, sk.jaccard_score, CLASSES, average="weighted"),
+    like(sm.NPV, npv, BINARY),
+    like(sm.HammingLoss, sk.hamming_loss, CLASSES),
+    like(sm.MCC, sk.matthews_corrcoef, BINARY),
+    like(sm.MCC, sk.matthews_corrcoef, TEXT),
+    *(
+        counted(
+            sm.CohenKappa(weights=weights),
+            columns,
+            deciding(partial(sk.cohen_kappa_score, weights=weights), lambda y_pred: y_pred),
+        )
+        for weights, columns in ((None, TEXT), ("linear", GRADES), ("quadratic", CLASSES))
+    ),
+    like(sm.LikelihoodRatios, sk.class_likelihood_ratios, BINARY),
+    like(sm.MultilabelConfusionMatrix, sk.multilabel_confusion_matrix, TEXT),
+    like(sm.PrecisionRecallFScore, precision_recall_fscore, CLASSES, beta=2),
+    like(sm.PrecisionRecallFScore, precision_recall_fscore, CLASSES, average="macro"),
+    like(sm.ClassificationReport, report, TEXT),
+    like(sm.ClassificationReport, report, TAGS, TAGGED, exact=False, zero_division=0),
+    like(sm.Accuracy, sk.accuracy_score, TAGS, TAGGED),
+    like(sm.ErrorRate, sk.zero_one_loss, TAGS, TAGGED, normalize=False),
+    like(sm.HammingLoss, sk.hamming_loss, TAGS, TAGGED),
+    like(sm.ConfusionMatrix, sk.multilabel_confusion_matrix, TAGS, TAGGED),
+    like(sm.Jaccard, sk.jaccard_score, TAGS, TAGGED, False, average="samples", zero_division=1),
+    counted(
+        sm.F1(average="macro", **TAGGED),
+        TAG_SCORES,
+        deciding(partial(sk.f1_score, average="macro"), lambda s: s >= 0.5),
+    ),
+    counted(
+        sm.Specificity(average=None, threshold=0.7, **TAGGED),
+        TAG_LOGITS,
+        deciding(partial(of_negatives, 0, average=None), lambda z: z >= np.log(7 / 3)),
+    ),
+    *(
+        Subject(
+            metric(**options), CLUSTERS, clustering(partial(oracle, **options)), from_counts=True
+        )
+        for metric, oracle, options in [
+            (sm.NormalizedMutualInfo, sk.normalized_mutual_info_score, {}),
+            (sm.AdjustedMutualInfo, sk.adjusted_mutual_info_score, {"average_method": "geometric"}),
+            (sm.Homogeneity, sk.homogeneity_score, {}),
+            (sm.Completeness, sk.completeness_score, {}),
+            (sm.VMeasure, sk.v_measure_score, {"beta": 2}),
+            (sm.FowlkesMallows, sk.fowlkes_mallows_score, {}),
+            (sm.PairConfusionMatrix, sk.pair_confusion_matrix, {}),
+            (sm.ContingencyMatrix, contingency_matrix, {}),
+        ]
+    ),
 ]

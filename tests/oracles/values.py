@@ -1,12 +1,12 @@
 from functools import partial
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 from sklearn import metrics as sk
 
 import streammetrics as sm
 from streammetrics.testing import Subject
-from tests.oracles.data import COLUMN, OUTPUTS, VALUES
+from tests.oracles.data import COLUMN, COUNTS, OUTPUTS, POSITIVE, VALUES
 
 
 def sse(y_true, y_pred, sample_weight=1):
@@ -70,4 +70,60 @@ SUBJECTS = [
     ),
     Subject(sm.Variance(), COLUMN, variance, weighted=True),
     Subject(sm.Std(ddof=1), COLUMN, lambda values: np.std(values, ddof=1)),
+]
+
+
+def mean_of(loss):
+    def oracle(y_true, y_pred, sample_weight=None, **options):
+        return np.average(loss(y_true, y_pred, **options), weights=sample_weight)
+
+    return oracle
+
+
+def wape(y_true, y_pred, sample_weight=1):
+    return np.sum(sample_weight * abs(y_true - y_pred)) / np.sum(sample_weight * abs(y_true))
+
+
+def concordance(y_true, y_pred, sample_weight=None):
+    matrix = np.cov(y_true, y_pred, ddof=0, aweights=sample_weight)
+    shift = np.average(y_true - y_pred, weights=sample_weight)
+    return 2 * matrix[0, 1] / (matrix.trace() + shift**2)
+
+
+def max_error(y_true, y_pred, sample_weight=None, multioutput=None):
+    return abs(y_true - y_pred).max(axis=0) if multioutput else sk.max_error(y_true, y_pred)
+
+
+RAW = {"multioutput": "raw_values"}
+BELOW_ZERO = {"y_true": VALUES["y_true"] - 3, "y_pred": POSITIVE["y_pred"]}
+
+SUBJECTS += [
+    Subject(metric(**options), columns, partial(oracle, **options), weighted=True)
+    for metric, oracle, columns, options in [
+        (sm.MAPE, sk.mean_absolute_percentage_error, OUTPUTS, RAW),
+        (sm.MAPE, sk.mean_absolute_percentage_error, COUNTS, {}),
+        (sm.SMAPE, mean_of(lambda y, p: 2 * abs(y - p) / (abs(y) + abs(p))), VALUES, {}),
+        (sm.WAPE, wape, VALUES, {}),
+        (sm.MSLE, sk.mean_squared_log_error, COUNTS, {}),
+        (sm.RMSLE, sk.root_mean_squared_log_error, POSITIVE, {}),
+        (sm.MaxError, max_error, VALUES, {}),
+        (sm.MaxError, max_error, OUTPUTS, RAW),
+        (sm.ExplainedVariance, sk.explained_variance_score, OUTPUTS, {}),
+        (sm.Bias, mean_of(lambda y, p: p - y), VALUES, {}),
+        (sm.Concordance, concordance, VALUES, {}),
+        (sm.PinballLoss, sk.mean_pinball_loss, VALUES, {"alpha": 0.9}),
+        (
+            sm.HuberLoss,
+            mean_of(lambda y, p, delta: special.huber(delta, y - p)),
+            VALUES,
+            {"delta": 0.7},
+        ),
+        (sm.PoissonDeviance, sk.mean_poisson_deviance, COUNTS, {}),
+        (sm.GammaDeviance, sk.mean_gamma_deviance, POSITIVE, {}),
+        (sm.TweedieDeviance, sk.mean_tweedie_deviance, COUNTS, {"power": 1.5}),
+        (sm.TweedieDeviance, sk.mean_tweedie_deviance, POSITIVE, {"power": 3}),
+        (sm.D2Tweedie, sk.d2_tweedie_score, VALUES, {}),
+        (sm.D2Tweedie, sk.d2_tweedie_score, COUNTS, {"power": 1.5}),
+        (sm.D2Tweedie, sk.d2_tweedie_score, BELOW_ZERO, {"power": -1}),
+    ]
 ]

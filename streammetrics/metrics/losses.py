@@ -1,0 +1,260 @@
+"""Relative, robust and asymmetric errors of predicted values, and deviances."""
+
+import math
+from dataclasses import field
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from streammetrics.kernels.compile import Array
+from streammetrics.metrics.regression import RegressionMetric
+from streammetrics.statistics import losses
+from streammetrics.statistics.base import Statistic
+from streammetrics.statistics.deviances import Deviance, NullDeviance
+from streammetrics.statistics.extremes import LargestError
+from streammetrics.statistics.moments import Moments, Spread
+from streammetrics.statistics.sums import Sums
+
+__all__ = [
+    "MAPE",
+    "MSLE",
+    "RMSLE",
+    "SMAPE",
+    "WAPE",
+    "Bias",
+    "D2Tweedie",
+    "GammaDeviance",
+    "HuberLoss",
+    "MaxError",
+    "PinballLoss",
+    "PoissonDeviance",
+    "TweedieDeviance",
+]
+
+
+class MeanOfRows(RegressionMetric):
+    """The mean of a sum that the subclass names."""
+
+    def formula(self, sums: Sums) -> Any:
+        return self.combine(sums.mean)
+
+
+class MAPE(MeanOfRows):
+    """Mean of |error| / |y_true|, as a fraction. A truth of 0 counts as float64's epsilon.
+
+    >>> MAPE().update([2, 4], [1, 4]).compute()
+    0.25
+    """
+
+    higher_is_better = False
+    sklearn = ("mean_absolute_percentage_error",)
+    torchmetrics = "MeanAbsolutePercentageError"
+
+    def statistics(self) -> tuple[Statistic, ...]:
+        return (losses.RelativeError(),)
+
+
+class SMAPE(MeanOfRows):
+    """Mean of 2 |error| / (|y_true| + |y_pred|), from 0 to 2. Two zeros agree.
+
+    >>> SMAPE().update([3, 0], [1, 0]).compute()
+    0.5
+    """
+
+    higher_is_better = False
+    torchmetrics = "SymmetricMeanAbsolutePercentageError"
+
+    def statistics(self) -> tuple[Statistic, ...]:
+        return (losses.SymmetricError(),)
+
+
+class WAPE(RegressionMetric):
+    """Sum of |error| over the sum of |y_true|.
+
+    >>> WAPE().update([2, 6], [1, 7]).compute()
+    0.25
+    """
+
+    higher_is_better = False
+    torchmetrics = "WeightedMeanAbsolutePercentageError"
+
+    def statistics(self) -> tuple[Statistic, ...]:
+        return losses.AbsoluteError(), losses.AbsoluteTruth()
+
+    def formula(self, errors: Sums, truth: Sums) -> Any:
+        return self.combine(self.divide(errors.total, truth.total, "y_true is always 0"))
+
+
+class MSLE(MeanOfRows):
+    """Mean squared difference of log(1 + y_true) and log(1 + y_pred).
+
+    >>> round(MSLE().update([0, 1], [1, 1]).compute(), 6)
+    0.240227
+    """
+
+    higher_is_better = False
+    sklearn = ("mean_squared_log_error",)
+    torchmetrics = "MeanSquaredLogError"
+
+    def statistics(self) -> tuple[Statistic, ...]:
+        return (losses.SquaredLogError(),)
+
+
+class RMSLE(MSLE):
+    """Root of the mean squared logarithmic error, taken for each output.
+
+    >>> round(RMSLE().update([0], [1]).compute(), 6)
+    0.693147
+    """
+
+    sklearn = ("root_mean_squared_log_error",)
+
+    def formula(self, sums: Sums) -> Any:
+        return self.combine(np.sqrt(sums.mean))
+
+
+class MaxError(RegressionMetric):
+    """Largest absolute error.
+
+    >>> MaxError().update([0, 1, 2], [1, 1, -1]).compute()
+    3.0
+    """
+
+    higher_is_better = False
+    sklearn = ("max_error",)
+
+    def statistics(self) -> tuple[Statistic, ...]:
+        return (LargestError(),)
+
+    def formula(self, largest: Array) -> Any:
+        return self.combine(largest)
+
+
+class Bias(MeanOfRows):
+    """Mean of y_pred - y_true: positive when predictions run high.
+
+    >>> Bias().update([1, 2], [2, 2]).compute()
+    0.5
+    """
+
+    def statistics(self) -> tuple[Statistic, ...]:
+        return (losses.SignedError(),)
+
+
+class QuantileLoss(RegressionMetric):
+    """alpha: the quantile that the predictions aim at."""
+
+    alpha: float = field(default=0.5, kw_only=False)
+
+    def check_options(self) -> None:
+        super().check_options()
+        self.require("alpha", isinstance(self.alpha, Real) and 0 <= self.alpha <= 1, "from 0 to 1")
+
+
+class PinballLoss(QuantileLoss, MeanOfRows):
+    """Mean of the shortfalls times `alpha` and the excesses times `1 - alpha`.
+
+    >>> PinballLoss(alpha=0.75).update([4, 0], [0, 4]).compute()
+    2.0
+    """
+
+    higher_is_better = False
+    sklearn = ("mean_pinball_loss",)
+
+    def statistics(self) -> tuple[Statistic, ...]:
+        return (losses.Pinball(float(self.alpha)),)
+
+
+class HuberLoss(MeanOfRows):
+    """Mean of half the squared error up to `delta`, continued in a straight line beyond it.
+
+    >>> HuberLoss().update([0, 0], [1, 3]).compute()
+    1.5
+    """
+
+    delta: float = field(default=1.0, kw_only=False)
+    higher_is_better = False
+
+    def check_options(self) -> None:
+        super().check_options()
+        self.require("delta", isinstance(self.delta, Real) and self.delta > 0, "above 0")
+
+    def statistics(self) -> tuple[Statistic, ...]:
+        return (losses.Huber(float(self.delta)),)
+
+
+class TweedieMetric(RegressionMetric):
+    """power: 0 is the normal distribution, 1 Poisson's, 2 the gamma; none lies between 0 and 1."""
+
+    power: float = field(default=0.0, kw_only=False)
+
+    def check_options(self) -> None:
+        super().check_options()
+        number = isinstance(self.power, Real) and math.isfinite(self.power)
+        self.require("power", number and not 0 < self.power < 1, "at most 0, or at least 1")
+
+
+class TweedieDeviance(TweedieMetric, MeanOfRows):
+    """Mean Tweedie deviance.
+
+    >>> round(TweedieDeviance(power=1.5).update([0, 4], [1, 4]).compute(), 6)
+    2.0
+    """
+
+    higher_is_better = False
+    sklearn = ("mean_tweedie_deviance",)
+    torchmetrics = "TweedieDevianceScore"
+
+    def statistics(self) -> tuple[Statistic, ...]:
+        return (Deviance(float(self.power)) if self.power else losses.SquaredError(),)
+
+
+class PoissonDeviance(MeanOfRows):
+    """Mean Poisson deviance, for counts and predictions above 0.
+
+    >>> PoissonDeviance().update([0, 4], [1, 4]).compute()
+    1.0
+    """
+
+    higher_is_better = False
+    sklearn = ("mean_poisson_deviance",)
+
+    def statistics(self) -> tuple[Statistic, ...]:
+        return (Deviance(1.0),)
+
+
+class GammaDeviance(MeanOfRows):
+    """Mean gamma deviance, for values above 0.
+
+    >>> round(GammaDeviance().update([2], [1]).compute(), 6)
+    0.613706
+    """
+
+    higher_is_better = False
+    sklearn = ("mean_gamma_deviance",)
+
+    def statistics(self) -> tuple[Statistic, ...]:
+        return (Deviance(2.0),)
+
+
+class D2Tweedie(TweedieMetric):
+    """Share of the Tweedie deviance from the mean that is explained.
+
+    >>> D2Tweedie().update([0, 1, 2, 3], [0, 1, 2, 4]).compute()
+    0.8
+    """
+
+    higher_is_better = True
+    sklearn = ("d2_tweedie_score",)
+
+    def statistics(self) -> tuple[Statistic, ...]:
+        power = float(self.power)
+        return (Deviance(power), NullDeviance(power)) if power else (Moments(),)
+
+    def formula(self, *summaries: Any) -> Any:
+        if isinstance(spread := summaries[0], Spread):
+            left, whole = spread.squared_error, spread.truth.squares
+        else:
+            left, whole = (sums.total for sums in summaries)
+        return self.combine(1 - self.divide(left, whole, "y_true is constant"))

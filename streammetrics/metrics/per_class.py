@@ -1,0 +1,109 @@
+"""Precision, recall and F-score side by side."""
+
+import math
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+from streammetrics.core.state import State
+from streammetrics.metrics.labels import LabelMetric
+from streammetrics.metrics.rates import FBeta, Precision, Recall
+from streammetrics.statistics.base import Statistic
+from streammetrics.statistics.class_counts import Counts
+from streammetrics.statistics.sums import Sums
+
+__all__ = ["ClassificationReport", "PrecisionRecallFScore"]
+
+_COLUMNS = ("precision", "recall", "f1-score", "support")
+
+
+class ClassScores(NamedTuple):
+    precision: Any
+    recall: Any
+    fscore: Any
+    support: Any
+
+
+class PrecisionRecallFScore(LabelMetric):
+    """Precision, recall, F-score and true weight of each class, or their averages; see `FBeta`.
+
+    >>> PrecisionRecallFScore().update([0, 1, 1], [0, 0, 1]).compute().recall
+    array([1. , 0.5])
+    """
+
+    beta: float = 1.0
+    average: Literal["binary", "micro", "macro", "weighted", "samples"] | None = None
+    zero_division: Literal["warn"] | float = "warn"
+    sklearn = ("precision_recall_fscore_support",)
+    takes_multilabel = True
+
+    @cached_property
+    def _parts(self) -> tuple[Precision, Recall, FBeta]:
+        names = ("average", "zero_division", "threshold", "multilabel")
+        options = {name: getattr(self, name) for name in names}
+        return Precision(**options), Recall(**options), FBeta(self.beta, **options)
+
+    def is_binary(self) -> bool:
+        return self.average == "binary"
+
+    def statistics(self) -> tuple[Statistic, ...]:
+        return (*super().statistics(), *(part.statistics()[0] for part in self._parts))
+
+    def formula(self, counts: Counts, *summaries: Counts | Sums) -> ClassScores:
+        precision, recall, fscore = (
+            part.formula(summary) for part, summary in zip(self._parts, summaries, strict=True)
+        )
+        support = counts.binary().support[1] if self.is_binary() else counts.support.sum()
+        return ClassScores(
+            precision, recall, fscore, float(support) if self.average else counts.support
+        )
+
+    def without_rows(self) -> ClassScores:
+        return ClassScores(*[math.nan] * 4)
+
+
+class ClassificationReport(LabelMetric):
+    """Scores of each class and their averages, as scikit-learn's report with `output_dict=True`.
+
+    >>> report = ClassificationReport().update(["a", "b", "b"], ["a", "a", "b"]).compute()
+    >>> list(report), report["b"]["recall"]
+    (['a', 'b', 'accuracy', 'macro avg', 'weighted avg'], 0.5)
+    """
+
+    zero_division: Literal["warn"] | float = "warn"
+    sklearn = ("classification_report",)
+    takes_multilabel = True
+
+    @cached_property
+    def _lines(self) -> dict[str | None, PrecisionRecallFScore]:
+        options = {
+            name: getattr(self, name) for name in ("zero_division", "threshold", "multilabel")
+        }
+        averages: Any = ["macro", "weighted"]
+        averages = [None, *(["micro", *averages, "samples"] if self.multilabel else averages)]
+        return {average: PrecisionRecallFScore(average=average, **options) for average in averages}
+
+    def statistics(self) -> tuple[Statistic, ...]:
+        by_row = self._lines.get("samples") or self._lines[None]
+        return by_row.statistics()
+
+    def _evaluate(self, state: State, slot: int) -> Any:
+        if (summaries := self._summaries(state, slot)) is None:
+            return {}
+        return self.formula(state.ledgers[self._settings].context.labels, *summaries)
+
+    def formula(self, labels: list[Any], counts: Counts, *by_row: Counts | Sums) -> dict[str, Any]:
+        totals: dict[Any, Any] = {}
+        if not self.multilabel:
+            totals["accuracy"] = float(counts.tp.sum() / counts.support.sum())
+        for average, line in self._lines.items():
+            scores = line.formula(counts, *(by_row if average == "samples" else [counts] * 3))
+            if average is None:
+                rows = zip(labels, *(column.tolist() for column in scores), strict=True)
+            else:
+                totals[f"{average} avg"] = dict(zip(_COLUMNS, scores, strict=True))
+        # A class called "accuracy" is quoted, so that the total does not overwrite it.
+        classes = {
+            repr(label) if label in totals else str(label): dict(zip(_COLUMNS, row, strict=True))
+            for label, *row in rows
+        }
+        return classes | totals

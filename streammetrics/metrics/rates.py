@@ -1,0 +1,236 @@
+"""Ratios that each class has against the rest, and their averages."""
+
+import math
+from dataclasses import field
+from numbers import Real
+from typing import Any, Literal
+
+import numpy as np
+
+from streammetrics.kernels.compile import Array
+from streammetrics.metrics.labels import LabelMetric
+from streammetrics.statistics.base import Statistic
+from streammetrics.statistics.class_counts import Counts
+from streammetrics.statistics.label_counts import RowRatios
+from streammetrics.statistics.sums import Sums
+
+__all__ = [
+    "F1",
+    "NPV",
+    "FBeta",
+    "FalsePositiveRate",
+    "Jaccard",
+    "Precision",
+    "Recall",
+    "Sensitivity",
+    "Specificity",
+]
+
+
+class AveragedMetric(LabelMetric):
+    """A ratio that each class has against the rest.
+
+    average: "binary" reports `pos_label` alone; "micro" pools the counts; "macro" and "weighted"
+        average the classes that occur, equally or by their true weight; None gives an array.
+        With `multilabel`, "samples" takes the ratio within each row and averages the rows.
+    zero_division: what stands for 0 / 0: 0, 1 or NaN. "warn" is 0 with a warning.
+    """
+
+    average: Literal["binary", "micro", "macro", "weighted", "samples"] | None = "binary"
+    zero_division: Literal["warn"] | float = "warn"
+    takes_multilabel = True
+
+    def check_options(self) -> None:
+        super().check_options()
+        self.require_one_of("average", "binary", "micro", "macro", "weighted", "samples", None)
+        if self.multilabel:
+            self.require(
+                "average", not self.is_binary(), '"macro" or the like with multilabel=True'
+            )
+        if not (isinstance(self.zero_division, float) and math.isnan(self.zero_division)):
+            self.require_one_of("zero_division", "warn", 0, 1, math.nan)
+
+    def is_binary(self) -> bool:
+        return self.average == "binary"
+
+    def ratio(self, counts: Counts) -> tuple[Array, Array]:
+        """The numerator and the denominator for each class, both linear in the counts."""
+        raise NotImplementedError
+
+    def statistics(self) -> tuple[Statistic, ...]:
+        if self.average != "samples":
+            return super().statistics()
+        tp, fp, fn, tn = np.eye(4)
+        above, below = self.ratio(Counts(tp, fp, fn, fp + tn, None))
+        return (RowRatios(self.threshold, tuple(above.tolist()), tuple(below.tolist())),)
+
+    def formula(self, counts: Counts | Sums) -> Any:
+        if isinstance(counts, Sums):
+            return self._mean_of_rows(*counts.mean)
+        if self.average == "binary":
+            counts = counts.binary()
+        above, below = self.ratio(counts)
+        if self.average is None:
+            return self._divide(above, below)
+        if self.average == "binary":
+            return float(self._divide(above[1:], below[1:])[0])
+        present = (counts.support + counts.fp > 0) | self.multilabel
+        above, below = above[present], below[present]
+        if self.average == "micro":
+            return float(self._divide(above.sum(keepdims=True), below.sum(keepdims=True))[0])
+        values = self._divide(above, below)
+        defined = ~np.isnan(values)
+        if not defined.any():
+            return math.nan
+        weights = counts.support[present][defined]
+        weighted = self.average == "weighted" and weights.any()
+        return float(np.average(values[defined], weights=weights if weighted else None))
+
+    def _divide(self, above: Array, below: Array) -> Array:
+        values: Array = above / below
+        if not below.all():
+            values[below == 0] = self._stand_in("class")
+        return values
+
+    def _mean_of_rows(self, defined: float, undefined: float) -> float:
+        stand_in = self._stand_in("row") if undefined else 0.0
+        return float(
+            defined / (1 - undefined) if math.isnan(stand_in) else defined + undefined * stand_in
+        )
+
+    def _stand_in(self, what: str) -> float:
+        if self.zero_division == "warn":
+            return self.undefined(f"it is 0 / 0 for a {what}; see zero_division", 0.0)
+        return self.zero_division
+
+
+class Precision(AveragedMetric):
+    """Share of the predicted positives that are positive: TP / (TP + FP).
+
+    >>> Precision().update([0, 1, 1, 1], [1, 1, 0, 0]).compute()
+    0.5
+    """
+
+    higher_is_better = True
+    sklearn = ("precision_score",)
+    torchmetrics = "Precision"
+
+    def ratio(self, counts: Counts) -> tuple[Array, Array]:
+        return counts.tp, counts.tp + counts.fp
+
+
+class Recall(AveragedMetric):
+    """Share of the actual positives that were predicted positive: TP / (TP + FN).
+
+    >>> Recall().update([0, 1, 1], [1, 1, 0]).compute()
+    0.5
+    """
+
+    higher_is_better = True
+    sklearn = ("recall_score",)
+    torchmetrics = "Recall"
+
+    def ratio(self, counts: Counts) -> tuple[Array, Array]:
+        return counts.tp, counts.support
+
+
+class Sensitivity(Recall):
+    """Recall, under the name that goes with specificity.
+
+    >>> Sensitivity().update([0, 1, 1], y_score=[0.9, 0.8, 0.3]).compute()
+    0.5
+    """
+
+
+class Specificity(AveragedMetric):
+    """Share of the actual negatives that were predicted negative: TN / (TN + FP).
+
+    >>> Specificity().update([0, 0, 0, 0, 1], [0, 0, 0, 1, 1]).compute()
+    0.75
+    """
+
+    higher_is_better = True
+    torchmetrics = "Specificity"
+
+    def ratio(self, counts: Counts) -> tuple[Array, Array]:
+        return counts.tn, counts.negatives
+
+
+class FalsePositiveRate(AveragedMetric):
+    """Share of the actual negatives that were predicted positive: FP / (TN + FP).
+
+    >>> FalsePositiveRate().update([0, 0, 0, 0, 1], [0, 0, 0, 1, 1]).compute()
+    0.25
+    """
+
+    higher_is_better = False
+
+    def ratio(self, counts: Counts) -> tuple[Array, Array]:
+        return counts.fp, counts.negatives
+
+
+class F1(AveragedMetric):
+    """Harmonic mean of precision and recall: 2 TP / (2 TP + FP + FN).
+
+    >>> F1().update([0, 1, 1, 0], [1, 1, 0, 0]).compute()
+    0.5
+    """
+
+    higher_is_better = True
+    sklearn = ("f1_score",)
+    torchmetrics = "F1Score"
+
+    def ratio(self, counts: Counts) -> tuple[Array, Array]:
+        return 2 * counts.tp, 2 * counts.tp + counts.fp + counts.fn
+
+
+class FBeta(AveragedMetric):
+    """Harmonic mean of precision and recall, in which recall counts `beta` squared times.
+
+    >>> FBeta(2).update([0, 1, 1], [1, 1, 1]).compute()
+    0.909090...
+    """
+
+    beta: float = field(default=1.0, kw_only=False)
+    higher_is_better = True
+    sklearn = ("fbeta_score",)
+    torchmetrics = "FBetaScore"
+
+    def check_options(self) -> None:
+        super().check_options()
+        self.require("beta", isinstance(self.beta, Real) and self.beta >= 0, "at least 0")
+
+    def ratio(self, counts: Counts) -> tuple[Array, Array]:
+        square = float(self.beta) * float(self.beta)
+        if math.isinf(square):
+            return counts.tp, counts.support
+        return (1 + square) * counts.tp, (1 + square) * counts.tp + square * counts.fn + counts.fp
+
+
+class Jaccard(AveragedMetric):
+    """Intersection over union of the predicted and the actual positives: TP / (TP + FP + FN).
+
+    >>> Jaccard().update([0, 1, 1], [0, 1, 0]).compute()
+    0.5
+    """
+
+    higher_is_better = True
+    sklearn = ("jaccard_score",)
+    torchmetrics = "JaccardIndex"
+
+    def ratio(self, counts: Counts) -> tuple[Array, Array]:
+        return counts.tp, counts.support + counts.fp
+
+
+class NPV(AveragedMetric):
+    """Negative predictive value, the share of predicted negatives that are so: TN / (TN + FN).
+
+    >>> NPV().update([0, 1, 1], [0, 1, 0]).compute()
+    0.5
+    """
+
+    higher_is_better = True
+    torchmetrics = "NegativePredictiveValue"
+
+    def ratio(self, counts: Counts) -> tuple[Array, Array]:
+        return counts.tn, counts.tn + counts.fn

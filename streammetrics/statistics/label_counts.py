@@ -1,0 +1,110 @@
+"""Outcomes of multilabel predictions: for each label, and within each row."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streammetrics.batch.arrays import frozen
+from streammetrics.batch.batch import Batch, derived
+from streammetrics.batch.multilabel import predicted_flags, true_flags
+from streammetrics.kernels.compile import Array
+from streammetrics.kernels.rows import at
+from streammetrics.kernels.threads import chunks_for, threaded
+from streammetrics.statistics.base import Context, Statistic
+from streammetrics.statistics.class_counts import Counts
+from streammetrics.statistics.sums import Sum, sum_rows
+from streammetrics.statistics.table import Table
+
+
+@threaded
+def _by_label(
+    chunk: int,
+    start: int,
+    stop: int,
+    truth: Array,
+    guess: Array,
+    weights: Array | None,
+    slots: Array | None,
+    tables: Array,
+) -> None:
+    for i in range(start, stop):
+        table, weight = tables[chunk, at(slots, i, 0)], at(weights, i, 1.0)
+        true, guessed = truth[i], guess[i]
+        for j in range(len(true)):
+            table[j, np.uint8(2 * true[j] + guessed[j])] += weight
+
+
+@threaded
+def _by_row(chunk: int, start: int, stop: int, truth: Array, guess: Array, out: Array) -> None:
+    for i in range(start, stop):
+        true, guessed = truth[i], guess[i]
+        both = actual = claimed = 0
+        for j in range(len(true)):
+            both += true[j] & guessed[j]
+            actual += true[j]
+            claimed += guessed[j]
+        out[0, i], out[1, i], out[2, i] = both, claimed - both, actual - both
+        out[3, i] = len(true) - actual - claimed + both
+
+
+@derived
+def _row_outcomes(batch: Batch, threshold: float | None) -> Array:
+    """TP, FP, FN and TN, with a column for each row."""
+    if not batch.settings.multilabel:
+        raise ValueError('average="samples" needs multilabel=True')
+    truth, out = true_flags(batch), np.empty((4, batch.size), np.int32)
+    _by_row(batch.size, chunks_for(truth.size), truth, predicted_flags(batch, threshold), out)
+    return out
+
+
+@dataclass(frozen=True)
+class LabelCounts(Statistic):
+    """The outcomes of each label."""
+
+    threshold: float | None = None
+    roles = ("y_true", "y_pred", "y_score", "y_logit")
+    memory = "classes"
+
+    def store(self) -> Table:
+        return Table(4)
+
+    def summarise(self, batch: Batch) -> Array:
+        truth, guess = true_flags(batch), predicted_flags(batch, self.threshold)
+        slots, labels = batch.all_slots.size, truth.shape[1]
+        tables = np.zeros((chunks_for(truth.size, 4 * slots * labels), slots, labels, 4))
+        _by_label(batch.size, len(tables), truth, guess, batch.weights, batch.slots, tables)
+        return tables
+
+    def read(self, store: Table, slot: int, context: Context) -> Counts:
+        tn, fp, fn, tp = store.data[slot].T.copy()
+        return Counts(tp, fp, fn, tn + fp, None)
+
+
+@dataclass(frozen=True)
+class RowMatches(Sum):
+    """The weight of the rows with every label right, and that of the others."""
+
+    threshold: float | None = None
+    roles = LabelCounts.roles
+
+    def summarise(self, batch: Batch) -> Array:
+        _, fp, fn, _ = _row_outcomes(batch, self.threshold)
+        wrong = fp + fn > 0
+        return sum_rows(batch, ~wrong, wrong)
+
+
+@dataclass(frozen=True)
+class RowRatios(Sum):
+    """The sum of a ratio of each row's outcomes, and the weight of rows where it is 0 / 0.
+
+    `above` and `below` are the factors of TP, FP, FN and TN.
+    """
+
+    threshold: float | None
+    above: tuple[float, ...]
+    below: tuple[float, ...]
+    roles = LabelCounts.roles
+
+    def summarise(self, batch: Batch) -> Array:
+        above, below = np.array([self.above, self.below]) @ _row_outcomes(batch, self.threshold)
+        return sum_rows(batch, frozen(above / np.where(below, below, 1)), below == 0)
