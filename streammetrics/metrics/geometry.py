@@ -11,11 +11,15 @@ import numpy as np
 from streammetrics.core.metric import BoundedMetric, Metric
 from streammetrics.core.state import State
 from streammetrics.kernels.compile import Array
-from streammetrics.kernels.sort import partition
 from streammetrics.statistics.base import Statistic
 from streammetrics.statistics.clusters import ClusterMoments, Clusters
 from streammetrics.statistics.points import MAX_POINTS, Cloud, Drawn, Points
-from streammetrics.statistics.points.distances import mean_distances, rivals, to_centroids
+from streammetrics.statistics.points.distances import (
+    cluster_means,
+    mean_distances,
+    rivals,
+    to_centroids,
+)
 from streammetrics.statistics.points.extremes import diameter, separation
 
 __all__ = ["CalinskiHarabasz", "DaviesBouldin", "DunnIndex", "Inertia", "Silhouette"]
@@ -25,7 +29,7 @@ _SINGLETONS = "each row is a cluster of its own"
 _AGREEMENT = 0.01
 _ROUNDING = 1e-12
 
-Estimate = tuple[float, Callable[[], Array]]
+Estimate = tuple[float, Callable[[], float]]
 
 
 class Inertia(Metric):
@@ -150,7 +154,7 @@ class SampledMetric(PointMetric):
 
     @abstractmethod
     def estimate(self, clusters: Clusters, drawn: Drawn) -> Estimate:
-        """The value, and a function for its derivative by the logarithm of each weight."""
+        """The value, and a function for its standard error."""
 
     def formula(self, clusters: Clusters, cloud: Cloud) -> float:
         drawn = cloud.sample(clusters)
@@ -166,8 +170,7 @@ class SampledMetric(PointMetric):
         clusters, drawn = summaries[0], summaries[1].sample(summaries[0])
         if (undefined := self._objection(clusters, drawn)) or not drawn.variances.any():
             return undefined
-        slopes = self.estimate(clusters, drawn)[1]()
-        return math.sqrt(drawn.variances / drawn.weights**2 @ slopes**2)
+        return self.estimate(clusters, drawn)[1]()
 
     def _objection(self, clusters: Clusters, drawn: Drawn) -> float:
         """NaN if the metric is undefined, else 0."""
@@ -184,6 +187,13 @@ def _shares(drawn: Drawn) -> Array:
     return shares
 
 
+def _error_of_means(drawn: Drawn, values: Array) -> float:
+    """The standard error of the sum over clusters of the weighted mean of these values."""
+    shares = _shares(drawn)
+    slopes = shares * (values - np.bincount(drawn.clusters, shares * values)[drawn.clusters])
+    return math.sqrt(drawn.variances / drawn.weights**2 @ slopes**2)
+
+
 class DaviesBouldin(SampledMetric):
     """Mean over clusters of the worst ratio of two clusters' radii to their centroids' distance.
 
@@ -196,12 +206,12 @@ class DaviesBouldin(SampledMetric):
     torchmetrics = "DaviesBouldinScore"
 
     def estimate(self, clusters: Clusters, drawn: Drawn) -> Estimate:
-        homes, shares, count = drawn.clusters, _shares(drawn), len(clusters.weights)
+        homes, weights, count = drawn.clusters, drawn.weights, len(clusters.weights)
         distances = to_centroids(drawn.points, homes, clusters.origins, clusters.offsets)
-        radii = np.bincount(homes, shares * distances)
+        radii = cluster_means(distances, homes, weights, count)
         rival, apart = rivals(clusters.origins, clusters.offsets, radii)
         pulls = (1 / apart + np.bincount(rival, 1 / apart, count)) / count
-        return float(pulls @ radii), lambda: pulls[homes] * shares * (distances - radii[homes])
+        return float(pulls @ radii), lambda: _error_of_means(drawn, pulls[homes] * distances)
 
 
 class Silhouette(SampledMetric):
@@ -216,9 +226,8 @@ class Silhouette(SampledMetric):
     sklearn = ("silhouette_score",)
 
     def estimate(self, clusters: Clusters, drawn: Drawn) -> Estimate:
-        order, starts = partition(drawn.clusters, len(clusters.weights))
-        points, homes, weights, variances = drawn = Drawn(*(column[order] for column in drawn))
-        shares = _shares(drawn)
+        points, homes, weights, variances = drawn = drawn.distinct()
+        shares, starts = _shares(drawn), np.append(0, np.cumsum(np.bincount(homes)))
         own, b, neighbours = mean_distances(points, homes, points, shares, starts)
         # A point's mean leaves out one row of its own, and the rows that it stands in for.
         others = 1 - shares * np.minimum(1, (1 + variances / weights) / weights)
@@ -228,7 +237,7 @@ class Silhouette(SampledMetric):
         scores, portions = (b - a) / larger, (clusters.weights / clusters.weights.sum())[homes]
         parts = portions * shares
 
-        def slopes() -> Array:
+        def error() -> float:
             # A point counts through its own score, and through the a or b of other points.
             through_a, through_b = -parts * b / larger**2, parts * a / larger**2
             effects = portions * scores
@@ -239,8 +248,6 @@ class Silhouette(SampledMetric):
                 zeros, whole = np.zeros_like(homes[inside]), np.array([0, len(rows)])
                 sums = mean_distances(points[inside], zeros, points[rows], pulls, whole)
                 effects[inside] += sums[0]
-            effects -= np.bincount(homes, shares * effects)[homes]
-            found: Array = (shares * effects)[np.argsort(order)]
-            return found
+            return _error_of_means(drawn, effects)
 
-        return float(parts @ scores), slopes
+        return float(parts @ scores), error

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from streammetrics.kernels.compile import Array, helper, kernel, summing
 from streammetrics.kernels.index import Index
 from streammetrics.kernels.rows import at, part
 from streammetrics.kernels.sort import sort
+from streammetrics.kernels.tally import window
 from streammetrics.kernels.threads import chunks_for, threaded
 from streammetrics.statistics.base import Context, Routes, Statistic, require
 from streammetrics.statistics.table import Table
@@ -34,15 +35,38 @@ class Members(NamedTuple):
     keys: Array
 
 
+@kernel
+def _number(values: Array, slots: Array | None, low: int, span: int, cells: int) -> Any:
+    """As `Index.ids` would, through a table with a cell for each slot and value."""
+    table, keys = np.full(cells, -1, np.int32), np.empty((min(cells, len(values)), 2), np.int64)
+    ids, size = np.empty(len(values), np.int64), 0
+    for i in range(len(values)):
+        slot = np.int64(at(slots, i, 0))
+        cell = np.uint64(slot * span + (values[i] - low))
+        if table[cell] < 0:
+            table[cell], keys[size, 0], keys[size, 1] = size, slot, values[i]
+            size += 1
+        ids[i] = table[cell]
+    return ids, keys[:size]
+
+
 @derived
 def members(batch: Batch) -> Members:
+    if batch.lead == "X" and batch.settings.ignore_index is not None:
+        raise ValueError(
+            "ignore_index is about y_true, which points do not have; "
+            f"leave a cluster out with mask=(y_pred != {batch.settings.ignore_index!r})"
+        )
     points = batch.checked("X", COORDINATES).reshape(batch.size, -1)
     batch.settle(FEATURES, points.shape[1])
     column, slots = coded(batch, "y_pred"), batch.slots
-    index = Index(1 if slots is None else 2)
-    ids = index.ids(column.values if slots is None else np.column_stack([slots, column.values]))
-    keys = np.zeros((index.size, 2), np.int64)
-    keys[:, -index.keys.shape[1] :] = index.keys
+    low, span = window(column.values)
+    if (cells := span * batch.all_slots.size) <= 4 * batch.size:
+        ids, keys = _number(column.values, slots, low, span, cells)
+    else:
+        index, rows = Index(2), np.empty((batch.size, 2), np.int64)
+        rows[:, 0], rows[:, 1] = 0 if slots is None else slots, column.values
+        ids, keys = index.ids(rows), index.keys
     keys[:, 1] = column.decode(keys[:, 1])
     note(batch, "y_pred", column, keys[:, 1], clusters=True)
     return Members(points, batch.weights, ids, keys)

@@ -9,10 +9,7 @@ from scipy.spatial.distance import pdist
 from sklearn import metrics as sk
 
 import streammetrics as sm
-from streammetrics.batch.arrays import to_column
-from streammetrics.batch.batch import Slots
 from streammetrics.core import storage
-from streammetrics.statistics.base import Routes
 from tests.oracles import geometry as oracle
 
 ORACLES = {
@@ -235,27 +232,56 @@ def test_memory_is_bounded_and_runs_repeat():
 
 
 @pytest.mark.parametrize("budget", [400, 10_000])
-def test_slots_share_the_budget_and_follow_their_routes(budget):
+def test_groups_share_the_budget_and_small_ones_stay_exact(budget):
     X, y = blobs(3000, apart=10)
-    slots = np.where(np.arange(3000) % 100 == 50, 3, np.arange(3000) % 3)
+    group = np.where(np.arange(3000) % 100 == 50, 3, np.arange(3000) % 3)
     report = sm.Collection([sm.DunnIndex(max_points=budget), sm.Inertia()])
-    columns = {"X": to_column("X", X), "y_pred": to_column("y_pred", y)}
-    filled, merged = report.copy(), report.copy()
-    (source,), (target,) = (part._state.ledgers.values() for part in (filled, merged))
-    source.commit(source.prepare(columns, Slots(slots, 4)), Routes(np.array([2, -1, 0, 1]), 3))
-    target.merge(source, target.reconcile(source), Routes(np.array([1, 0, 1]), 2))
-    for slot, rows in enumerate([slots == 3, slots % 2 == 0]):
-        inertia = merged["inertia"]._evaluate(merged._state, slot)
-        assert inertia == pytest.approx(oracle.inertia(X[rows], y[rows]), 1e-10)
-        low, high = merged["dunn_index"]._bounds(merged._state, slot)
+    grouped = sum(
+        sm.Grouped(report).update(X[rows], y[rows], group=group[rows])
+        for rows in np.array_split(np.argsort(-group), 5)
+    )
+    parts = [(grouped[key], group == key) for key in range(4)]
+    for part, rows in [*parts, (grouped.pooled("group"), group >= 0)]:
+        assert part["inertia"].compute() == pytest.approx(oracle.inertia(X[rows], y[rows]), 1e-10)
+        low, high = part["dunn_index"].bounds()
         assert low - 1e-12 <= oracle.dunn(X[rows], y[rows]) <= high + 1e-12
-        assert low == high or (slot == 1 and budget == 400)
+        assert low == high or rows.sum() > budget
+    assert len(grouped.to_bytes()) < 2 * budget * 8 * (3 + 3) + 5000
+
+
+def test_windows_drop_their_points():
+    X, y = blobs(4000, apart=10)
+    windows = sm.Windowed(sm.DunnIndex(max_points=500), size=1000, keep=2)
+    for rows in np.array_split(np.arange(4000), 7):
+        windows.update(X[rows], y[rows], time=rows)
+    bounds = list(windows.bounds().values())
+    for (low, high), rows in zip(bounds, [slice(2000, 3000), slice(3000, None)], strict=True):
+        assert low - 1e-12 <= oracle.dunn(X[rows], y[rows]) <= high + 1e-12
+
+
+def test_geometry_joins_a_collection_with_a_truth():
+    X, y = blobs(300)
+    truth = np.arange(300) % 4
+    report = sm.Collection([sm.RandIndex(), sm.Silhouette()], ignore_index=3)
+    result = report.update(X=X, y_pred=y, y_true=truth).compute()
+    assert result["silhouette"] == pytest.approx(oracle.silhouette(X[truth < 3], y[truth < 3]))
+    with pytest.raises(ValueError, match="mask="):
+        sm.Silhouette(ignore_index=-1).update(X, y)
+
+
+@pytest.mark.parametrize("ids", [[-(2**62), 0, 2**62], [2**70, 1, 2], [0.0, 1.0, 5.0]])
+def test_cluster_ids_are_any_labels(ids):
+    X, y = blobs(200)
+    report = sm.Collection([kind() for kind in ORACLES]).update(X, [ids[i] for i in y])
+    expected = {kind.name: function(X, y) for kind, function in ORACLES.items()}
+    assert report.compute() == pytest.approx(expected, 1e-10)
 
 
 @pytest.mark.parametrize(
     ("name", "spoil"),
     [
-        ("points", lambda rows: rows + np.array([7, 0, 0, 0])),
+        ("points", lambda points: points * np.nan),
+        ("homes", lambda homes: homes + 7),
         ("masses", lambda masses: masses[1:]),
         ("cutoffs", lambda cutoffs: cutoffs[1:]),
         ("owners", lambda owners: owners - 1),

@@ -1,11 +1,13 @@
 """Euclidean distances, always from differences: dot products lose digits far from the origin."""
 
+from typing import Any
+
 import numpy as np
 
 from streammetrics.kernels.compile import Array, kernel, scalar, summing
 from streammetrics.kernels.threads import chunks_for, threaded
 
-RUN = 256  # Columns that `squares_to` takes at a time.
+AT_ONCE, RUN = 4, 256  # `squares_to` fills a table of this shape.
 _QUERIES = 64
 
 
@@ -30,15 +32,33 @@ def by_feature(points: Array) -> Array:
 
 
 @scalar
-def squares_to(source: Array, i: int, columns: Array, start: int, stop: int, out: Array) -> None:
-    """Squared distances from one column of `source` to a run of `columns`."""
+def _four(source: Array, f: int, i: int) -> Any:
+    return source[f, i], source[f + 1, i], source[f + 2, i], source[f + 3, i]
+
+
+@scalar
+def _add_squares(total: float, a: Any, b: Any) -> float:
+    w, x, y, z = a[0] - b[0], a[1] - b[1], a[2] - b[2], a[3] - b[3]
+    return float(total + w * w + x * x + y * y + z * z)
+
+
+@scalar
+def squares_to(source: Array, rows: Any, columns: Array, start: int, stop: int, out: Array) -> None:
+    """Squared distances from `AT_ONCE` columns of `source` to a run of `columns`, `RUN` apart."""
+    for j in range(AT_ONCE * RUN):
+        out[j] = 0.0
     for f in range(0, len(columns), 4):
-        a, b, c, d = source[f, i], source[f + 1, i], source[f + 2, i], source[f + 3, i]
-        p, q = columns[f, start:stop], columns[f + 1, start:stop]
-        r, s = columns[f + 2, start:stop], columns[f + 3, start:stop]
-        for j in range(len(p)):
-            w, x, y, z = p[j] - a, q[j] - b, r[j] - c, s[j] - d
-            out[j] = (out[j] if f else 0.0) + w * w + x * x + y * y + z * z
+        a, b = _four(source, f, rows[0]), _four(source, f, rows[1])
+        c, d = _four(source, f, rows[2]), _four(source, f, rows[3])
+        p, q = columns[f, start:], columns[f + 1, start:]
+        r, s = columns[f + 2, start:], columns[f + 3, start:]
+        # Whole vectors only, which `by_feature` leaves room for.
+        for j in range(min((stop - start + 7) // 8 * 8, RUN)):
+            point = p[j], q[j], r[j], s[j]
+            out[j] = _add_squares(out[j], point, a)
+            out[j + RUN] = _add_squares(out[j + RUN], point, b)
+            out[j + 2 * RUN] = _add_squares(out[j + 2 * RUN], point, c)
+            out[j + 3 * RUN] = _add_squares(out[j + 3 * RUN], point, d)
 
 
 @summing
@@ -63,7 +83,7 @@ def _mean_distances(
     other: Array,
     neighbours: Array,
 ) -> None:
-    squares, sums = np.empty(RUN), np.zeros(_QUERIES)
+    squares, sums = np.empty(AT_ONCE * RUN), np.zeros(_QUERIES)
     for low in range(first, last, _QUERIES):
         opening = 0
         for start in range(0, len(shares), RUN):
@@ -71,11 +91,13 @@ def _mean_distances(
             while starts[opening + 1] <= start:
                 opening += 1
             for i in range(low, min(low + _QUERIES, last)):
-                squares_to(queries, i, columns, start, stop, squares)
+                if (i - low) % AT_ONCE == 0:
+                    squares_to(queries, (i, i + 1, i + 2, i + 3), columns, start, stop, squares)
+                row = squares[(i - low) % AT_ONCE * RUN :]
                 cluster, begin = opening, start
                 while begin < stop:
                     end = min(stop, starts[cluster + 1])
-                    sums[i - low] += _weighted_roots(squares[begin - start :], shares[begin:end])
+                    sums[i - low] += _weighted_roots(row[begin - start :], shares[begin:end])
                     if end == starts[cluster + 1]:
                         if cluster == homes[i]:
                             own[i] = sums[i - low]
@@ -100,16 +122,45 @@ def mean_distances(
     return found
 
 
-@kernel
-def to_centroids(points: Array, clusters: Array, origins: Array, offsets: Array) -> Array:
+@scalar
+def _gap(value: float, origin: float, offset: float) -> float:
+    return (value - origin) - offset
+
+
+@summing
+def _to_centroid(point: Array, origin: Array, offset: Array) -> float:
+    total = 0.0
+    for j in range(len(point)):
+        total += _gap(point[j], origin[j], offset[j]) ** 2
+    return float(np.sqrt(total))
+
+
+@threaded
+def _to_centroids(
+    chunk: int, start: int, stop: int, points: Array, homes: Array, centroids: Array, found: Array
+) -> None:
+    origins, offsets = centroids[0], centroids[1]
+    for i in range(start, stop):
+        found[i] = _to_centroid(points[i], origins[homes[i]], offsets[homes[i]])
+
+
+def to_centroids(points: Array, homes: Array, origins: Array, offsets: Array) -> Array:
     """Each point's distance from its cluster's centroid."""
-    found = np.empty(len(points))
-    for i in range(len(points)):
-        total, cluster = 0.0, clusters[i]
-        for j in range(points.shape[1]):
-            total += ((points[i, j] - origins[cluster, j]) - offsets[cluster, j]) ** 2
-        found[i] = np.sqrt(total)
+    found, centroids = np.empty(len(points)), np.stack([origins, offsets])
+    _to_centroids(len(points), chunks_for(points.size), points, homes, centroids, found)
     return found
+
+
+@kernel
+def cluster_means(values: Array, homes: Array, weights: Array, count: int) -> Array:
+    sums, totals = np.zeros(count), np.zeros(count)
+    for i in range(len(values)):
+        home = np.uint64(homes[i])
+        sums[home] += weights[i] * values[i]
+        totals[home] += weights[i]
+    for cluster in range(count):
+        sums[cluster] /= totals[cluster]
+    return sums
 
 
 @kernel

@@ -11,9 +11,15 @@ import numpy as np
 from streammetrics.kernels.compile import Array, kernel, scalar, summing
 from streammetrics.kernels.sort import sort
 from streammetrics.kernels.threads import chunks_for, threaded
-from streammetrics.statistics.points.distances import RUN, by_feature, squares_to, to_centroids
+from streammetrics.statistics.points.distances import (
+    AT_ONCE,
+    RUN,
+    by_feature,
+    squares_to,
+    to_centroids,
+)
 
-_LEAF = 192
+_LEAF = RUN
 _MARGIN = 1 + 1e-9  # Keeps rounding from pruning the best pair.
 _MIXED = -1
 
@@ -82,7 +88,8 @@ def _closest_from(
     widest: Array,
     found: Array,
 ) -> None:
-    squares, gaps = np.empty(_LEAF), np.empty(len(boxes))
+    squares, gaps = np.empty(AT_ONCE * RUN), np.empty(len(boxes))
+    near = np.zeros(_LEAF + AT_ONCE, np.int64)
     for a in range(first, last):
         nearest = a
         for b in range(a + 1):
@@ -96,16 +103,20 @@ def _closest_from(
             b = (nearest + turn) % (a + 1)
             if gaps[b] >= best or best <= 0:
                 continue
-            start, stop = starts[b], starts[b + 1]
+            start, stop, count = starts[b], starts[b + 1], 0
             for i in range(starts[a], starts[a + 1]):
                 reach = (best + pads[i] + widest[b]) * _MARGIN
-                if clusters[i] == owners[b] or _box_gap(points[i], points[i], boxes[b]) > reach:
-                    continue
-                squares_to(columns, i, columns, start, stop, squares)
-                if _any_foreign(squares, clusters[start:stop], clusters[i], reach * reach):
+                if clusters[i] != owners[b] and _box_gap(points[i], points[i], boxes[b]) <= reach:
+                    near[count], count = i, count + 1
+            for k in range(count):
+                if k % AT_ONCE == 0:
+                    squares_to(columns, near[k:], columns, start, stop, squares)
+                i, row = near[k], squares[k % AT_ONCE * RUN :]
+                reach = (best + pads[i] + widest[b]) * _MARGIN
+                if _any_foreign(row, clusters[start:stop], clusters[i], reach * reach):
                     for j in range(start, stop):
                         if clusters[j] != clusters[i]:
-                            best = min(best, np.sqrt(squares[j - start]) - (pads[i] + pads[j]))
+                            best = min(best, np.sqrt(row[j - start]) - (pads[i] + pads[j]))
         found[chunk] = best
 
 
@@ -143,7 +154,7 @@ def _farthest_from(
     found: Array,
 ) -> None:
     """Each cluster's points are in falling order of reach, which bounds the distance of a pair."""
-    squares = np.empty(RUN)
+    squares = np.empty(AT_ONCE * RUN)
     for cluster in range(len(starts) - 1):
         end, best = starts[cluster + 1], found.max()
         for low in range(starts[cluster] + chunk * 32, end, len(found) * 32):
@@ -152,10 +163,12 @@ def _farthest_from(
                     break
                 stop = min(start + RUN, end)
                 for i in range(low, min(low + 32, end)):
-                    squares_to(columns, i, columns, start, stop, squares)
-                    if _any_beyond(squares, pads[start:stop], best / _MARGIN - pads[i]):
+                    if (i - low) % AT_ONCE == 0:
+                        squares_to(columns, (i, i + 1, i + 2, i + 3), columns, start, stop, squares)
+                    row = squares[(i - low) % AT_ONCE * RUN :]
+                    if _any_beyond(row, pads[start:stop], best / _MARGIN - pads[i]):
                         for j in range(start, stop):
-                            best = max(best, np.sqrt(squares[j - start]) + (pads[i] + pads[j]))
+                            best = max(best, np.sqrt(row[j - start]) + (pads[i] + pads[j]))
         found[chunk] = best
 
 

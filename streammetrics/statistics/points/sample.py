@@ -1,21 +1,25 @@
-"""Distinct points with weights: all of them, until thinning leaves a sample of each cluster.
+"""Points with weights: all of them, until thinning leaves a sample of each cluster.
 
 A point that survives a draw with chance p has its weight divided by p, so weighted sums stay
 unbiased through any sequence of updates and merges. Each point carries the variance that this adds.
 """
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from streammetrics.batch.arrays import frozen
-from streammetrics.kernels.compile import Array, kernel
+from streammetrics.kernels.compile import Array, kernel, scalar
 from streammetrics.kernels.index import Index, scramble
 from streammetrics.kernels.intrinsics import reinterpret
 from streammetrics.kernels.sort import sort
+from streammetrics.kernels.threads import chunks_for, threaded
 from streammetrics.statistics.base import require
+from streammetrics.statistics.clusters import COORDINATES
 
 WEIGHT, VARIANCE = 0, 1
+_STRIDE = np.uint64(0xD6E8FEB86659FD93)
 
 
 def fair_share(counts: Array, total: int) -> int:
@@ -40,118 +44,174 @@ def routed(clusters: Array, *columns: Array) -> tuple[Array, ...]:
     return tuple(column if kept.all() else column[kept] for column in (clusters, *columns))
 
 
+@scalar
+def _fingerprint(point: Array, salt: np.uint64) -> tuple[np.uint64, np.uint64]:
+    """128 bits that stand for a point's values, whatever their dtype or the sign of a zero."""
+    first = second = np.uint64(0)
+    for j in range(len(point)):
+        mixed = scramble(salt + np.uint64(j) * _STRIDE, reinterpret(np.float64(point[j]) + 0.0))
+        first, second = first + mixed, second + mixed * (mixed >> np.uint64(17))
+    return first, second
+
+
+@threaded
+def _fingerprints(
+    chunk: int, start: int, stop: int, points: Array, clusters: Array, out: Array
+) -> None:
+    for i in range(start, stop):
+        out[i, 0], out[i, 1] = _fingerprint(points[i], scramble(_STRIDE, clusters[i]))
+
+
+@threaded
+def _draw(chunk: int, start: int, stop: int, points: Array, turn: int, out: Array) -> None:
+    """A number in (0, 1] for each point. Its values take part, so workers share no draws."""
+    seed = scramble(_STRIDE, turn)
+    for i in range(start, stop):
+        bits = scramble(_fingerprint(points[i], scramble(seed, i))[0], 1)
+        out[i] = (np.int64(bits >> np.uint64(11)) + 1) * 2.0**-53
+
+
 @kernel
-def _draws(seed: Array, points: Array) -> Array:
-    """A number in (0, 1] for each point.
-
-    The seed takes in the points first, so workers with different rows draw independently.
-    """
-    digest, draws = np.uint64(0), np.empty(len(points))
-    for i in range(len(points)):
-        mixed = np.uint64(i)
-        for j in range(points.shape[1]):
-            mixed = mixed * np.uint64(31) + np.uint64(reinterpret(np.float64(points[i, j])))
-        digest += scramble(mixed, i)
-    state = scramble(scramble(digest, seed[0]), 1)
-    seed[0] = np.int64(state)
-    for i in range(len(points)):
-        draws[i] = ((scramble(scramble(state, i), 1) >> np.uint64(11)) + np.uint64(1)) * 2.0**-53
-    return draws
-
-
-@kernel
-def _deposit(masses: Array, ids: Array, new: Array, correlated: bool) -> None:
-    for i in range(len(ids)):
-        mass = masses[ids[i]]
-        shared = 2 * np.sqrt(mass[VARIANCE]) * np.sqrt(new[i, VARIANCE]) if correlated else 0.0
-        mass[WEIGHT] += new[i, WEIGHT]
-        mass[VARIANCE] += new[i, VARIANCE] + shared
+def _unite(
+    points: Array, clusters: Array, masses: Array, first: int, ids: Array, correlated: bool
+) -> None:
+    """Move the rows from `first` on to their ids, adding up those that share one."""
+    size = first
+    for row in range(first, first + len(ids)):
+        place, weight, variance = ids[row - first], masses[row, WEIGHT], masses[row, VARIANCE]
+        if place == size:
+            for j in range(points.shape[1] if place != row else 0):
+                points[place, j] = points[row, j]
+            clusters[place], size = clusters[row], size + 1
+        else:
+            if correlated:
+                variance += 2 * np.sqrt(variance) * np.sqrt(masses[place, VARIANCE])
+            weight, variance = weight + masses[place, WEIGHT], variance + masses[place, VARIANCE]
+        masses[place, WEIGHT], masses[place, VARIANCE] = weight, variance
 
 
-def _raised(masses: Array, cutoffs: Array) -> Array:
-    """The masses of points that survived with chance weight / cutoff."""
-    weights, variances = masses.T
+@threaded
+def _copy(chunk: int, start: int, stop: int, source: Array, target: Array) -> None:
+    source, target = source[start:stop], target[start:stop]
+    for i in range(len(source)):
+        target[i] = source[i]
+
+
+def _raised(weights: Array, variances: Array | float, cutoffs: Array) -> tuple[Array, Array]:
+    """The weights and variances of points that survived with chance weight / cutoff."""
     raised = np.maximum(weights, cutoffs)
-    return np.column_stack([raised, raised * (variances / weights + (raised - weights))])
+    return raised, raised * (variances / weights + (raised - weights))
 
 
 class Sample:
-    """Distinct (cluster, point) rows, each with a weight and the variance of that weight."""
+    """Points with their clusters, each with a weight and the variance of that weight.
 
-    def __init__(self, width: int, capacity: int = 64) -> None:
-        self._index, self._masses = Index(1 + width, max(64, capacity)), np.zeros((0, 2))
+    A point may be held more than once until `unite` is called.
+    """
+
+    def __init__(self, width: int) -> None:
+        self._points, self._masses = np.zeros((0, width)), np.zeros((0, 2))
+        self._clusters, self._size = np.zeros(0, np.int64), 0
+        self._united = Index(2)  # The fingerprints of the first rows.
         self.cutoffs = np.zeros(0)  # For each cluster, the weight that is sure to be drawn.
-        self._seed = np.zeros(1, np.int64)
+        self._turn = np.zeros(1, np.int64)
 
     def __len__(self) -> int:
-        return self._index.size
+        return self._size
 
     @property
     def clusters(self) -> Array:
-        return self._index.keys[:, 0]
+        return self._clusters[: self._size]
 
     @property
     def points(self) -> Array:
-        return self._index.keys.view(np.float64)[:, 1:]
+        return self._points[: self._size]
 
     @property
     def masses(self) -> Array:
-        return self._masses[: len(self)]
+        return self._masses[: self._size]
 
-    def insert(self, clusters: Array, points: Array, masses: Array, *, drawn: bool = False) -> None:
-        """Add points. Those `drawn` by another sample may share its errors, as a copy's do."""
-        rows = np.empty((len(points), 1 + points.shape[1]), np.int64)
-        rows[:, 0] = clusters
-        np.add(points, 0.0, out=rows.view(np.float64)[:, 1:])  # Makes -0.0 equal 0.0.
-        ids = self._index.ids(rows)
-        self._masses = extended(self._masses, len(self))
-        _deposit(self._masses, ids, masses, drawn)
+    def append(self, clusters: Array, points: Array, weights: Any, variances: Any = 0.0) -> None:
+        start, self._size = self._size, self._size + len(points)
+        self._points, self._masses, self._clusters = (
+            extended(column, self._size) for column in (self._points, self._masses, self._clusters)
+        )
+        target = self.points[start:].reshape(-1)
+        _copy(points.size, chunks_for(points.size), frozen(points).reshape(-1), target)
+        self.clusters[start:] = clusters
+        self.masses[start:, WEIGHT], self.masses[start:, VARIANCE] = weights, variances
 
-    def offer(self, clusters: Array, points: Array, masses: Array) -> None:
+    def unite(self, *, correlated: bool = False) -> None:
+        """Hold each point of a cluster once. Its parts may share their errors, as copies do."""
+        first = self._united.size
+        points, prints = self.points[first:], np.empty((self._size - first, 2), np.int64)
+        _fingerprints(len(points), chunks_for(points.size), points, self.clusters[first:], prints)
+        ids = self._united.ids(prints)
+        _unite(self._points, self._clusters, self._masses, first, ids, correlated)
+        self._size = self._united.size
+
+    def _draws(self, points: Array) -> Array:
+        self._turn += 1
+        draws = np.empty(len(points))
+        _draw(len(points), chunks_for(points.size), frozen(points), self._turn.item(), draws)
+        return draws
+
+    def offer(self, clusters: Array, points: Array, weights: Array) -> None:
         """Add new rows at the rate to which their clusters have been thinned."""
         cutoffs = self.cutoffs[clusters]
-        kept = np.flatnonzero(masses[:, WEIGHT] >= cutoffs * _draws(self._seed, points))
-        self.insert(clusters[kept], points[kept], _raised(masses[kept], cutoffs[kept]))
+        kept = np.flatnonzero(weights >= cutoffs * self._draws(points))
+        masses = _raised(weights[kept].astype(np.float64), 0.0, cutoffs[kept])
+        self.append(clusters[kept], points.take(kept, axis=0), *masses)
+        self.unite()
 
     def merge(self, other: "Sample", targets: Array) -> None:
-        self.insert(*routed(targets[other.clusters], other.points, other.masses), drawn=True)
+        if held := len(self):  # A mere copy keeps the rows as they are, and so every bit.
+            self.unite()
+        self.append(*routed(targets[other.clusters], other.points, *other.masses.T))
+        if held:
+            self.unite(correlated=True)
         np.maximum.at(self.cutoffs, *routed(targets, other.cutoffs[: len(targets)]))
-        self._seed += other._seed
+        np.maximum(self._turn, other._turn, out=self._turn)
 
     def thin(self, size: int) -> None:
         """Priority sampling down to `size` points, which leaves the smaller clusters whole."""
-        rows, masses, clusters = self._index.keys, self.masses, self.clusters
-        priorities = masses[:, WEIGHT] / _draws(self._seed, frozen(self.points))
-        _, order, starts = sort(-priorities.view(np.int64), clusters, len(self.cutoffs))
+        priorities = self.masses[:, WEIGHT] / self._draws(self.points)
+        _, order, starts = sort(-priorities.view(np.int64), self.clusters, len(self.cutoffs))
         counts = np.diff(starts)
         cap, cutoffs = fair_share(counts, size), np.zeros(len(counts))
         cutoffs[counts > cap] = priorities[order[starts[:-1][counts > cap] + cap]]
         kept = np.sort(order[np.arange(len(order)) - np.repeat(starts[:-1], counts) < cap])
-        self._index = Index(rows.shape[1], len(rows))
-        self._index.ids(rows[kept])
-        self._masses = _raised(masses[kept], cutoffs[clusters[kept]])
+        clusters, points, masses = (
+            column.take(kept, axis=0) for column in (self.clusters, self.points, self.masses)
+        )
+        self._size, self._united = 0, Index(2, self._size)
+        raised = _raised(masses[:, WEIGHT], masses[:, VARIANCE], cutoffs[clusters])
+        self.append(clusters, points, *raised)
         self.cutoffs = np.maximum(self.cutoffs, cutoffs)
 
     def dump(self, clusters: int) -> dict[str, Array]:
         return {
-            "points": self._index.keys,
+            "points": self.points,
+            "homes": self.clusters,
             "masses": self.masses,
             "cutoffs": self.cutoffs[:clusters],
-            "seed": self._seed,
+            "turn": self._turn,
         }
 
     @classmethod
     def restored(cls, arrays: Mapping[str, Array], clusters: int) -> "Sample":
-        rows, masses = np.array(arrays["points"], np.int64), np.array(arrays["masses"], np.float64)
-        require(rows.ndim == 2 and rows.shape[1] > 1, "the shape of its points")
-        require(masses.shape == (len(rows), 2), "the shape of its weights")
+        points, masses, cutoffs = (
+            np.array(arrays[name], np.float64) for name in ("points", "masses", "cutoffs")
+        )
+        homes, turn = (np.array(arrays[name], np.int64) for name in ("homes", "turn"))
+        require(points.ndim == 2 and points.shape[1], "the shape of its points")
+        require(COORDINATES.holds(points).all(), "a point")
+        require(masses.shape == (*homes.shape, 2) == (len(points), 2), "its weights' shape")
         require((masses[:, WEIGHT] > 0).all() and (masses >= 0).all(), "a point's weight")
-        require(np.array_equal(np.unique(rows[:, 0]), np.arange(clusters)), "a point's cluster")
-        sample = cls(rows.shape[1] - 1, len(rows))
-        sample.cutoffs = np.array(arrays["cutoffs"], np.float64)
-        sample._seed = np.array(arrays["seed"], np.int64)
-        require(sample.cutoffs.shape == (clusters,) and sample._seed.shape == (1,), "its sampling")
-        points = rows.view(np.float64)[:, 1:]
-        require(np.isfinite(points).all() and (sample.cutoffs >= 0).all(), "a point")
-        sample.insert(rows[:, 0], points, masses)
+        require(np.array_equal(np.unique(homes), np.arange(clusters)), "a point's cluster")
+        require(cutoffs.shape == (clusters,) and (cutoffs >= 0).all(), "its sampling rates")
+        require(turn.shape == (1,), "its count of draws")
+        sample = cls(points.shape[1])
+        sample.cutoffs, sample._turn = cutoffs, turn
+        sample.append(homes, points, *masses.T)
         return sample

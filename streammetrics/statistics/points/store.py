@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streammetrics.batch.arrays import frozen
 from streammetrics.batch.batch import Batch
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.sort import partition
 from streammetrics.statistics.base import Context, Routes, Statistic, require
 from streammetrics.statistics.clusters import Clusters, Members, Roster, members
-from streammetrics.statistics.points.cover import NEAREST, RADIUS, Cover
+from streammetrics.statistics.points.cover import Cover
 from streammetrics.statistics.points.sample import VARIANCE, WEIGHT, Sample, extended, routed
+from streammetrics.statistics.points.shrinking import NEAREST, RADIUS
 
 MAX_POINTS = 1 << 17
 _FOR_EACH_CLUSTER = 16  # The budget is at least this, so that thinning empties no cluster.
@@ -21,12 +21,20 @@ _LEAST_PIECE = 4096
 
 
 class Drawn(NamedTuple):
-    """Distinct points, their clusters, and estimates of the weight that each stands for."""
+    """Points, their clusters, and estimates of the weight that each stands for."""
 
     points: Array
     clusters: Array
     weights: Array
     variances: Array  # Of the weights; all 0 if no point was left out.
+
+    def distinct(self) -> "Drawn":
+        """With each point of a cluster once, in order of cluster."""
+        sample = Sample(self.points.shape[1])
+        sample.append(self.clusters, self.points, self.weights, self.variances)
+        sample.unite()
+        order = np.argsort(sample.clusters, kind="stable")
+        return Drawn(sample.points[order], sample.clusters[order], *sample.masses[order].T)
 
 
 class Balls(NamedTuple):
@@ -48,20 +56,18 @@ class PointStore:
 
     def add(self, part: Members, routes: Routes) -> None:
         points, weights, ids, keys = part
+        weights = np.broadcast_to(1.0, len(points)) if weights is None else weights
         piece, targets = max(self.budget, _LEAST_PIECE), np.zeros(0, np.int64)
         for start in range(0, len(points), piece):
             rows = slice(start, start + piece)
             # Ids rise in order of appearance, and no cluster may be admitted ahead of its points.
             arrivals = keys[len(targets) : ids[rows].max() + 1]
             targets = np.append(targets, self._admit(arrivals, routes, points))
-            clusters, chosen = targets[ids[rows]], points[rows]
-            masses = np.zeros((len(chosen), 2))
-            masses[:, WEIGHT] = 1 if weights is None else weights[rows]
-            clusters, chosen, masses = routed(clusters, chosen, masses)
+            clusters, chosen, masses = routed(targets.take(ids[rows]), points[rows], weights[rows])
             if self.cover is None:
-                self.sample.insert(clusters, chosen, masses)
+                self.sample.append(clusters, chosen, masses)
             else:
-                self.sample.offer(clusters, frozen(chosen), masses)
+                self.sample.offer(clusters, chosen, masses)
                 self.cover.add_points(clusters, chosen)
             self._fit()
 
@@ -78,7 +84,7 @@ class PointStore:
 
     def _admit(self, keys: Array, routes: Routes, points: Array) -> Array:
         if not len(self.sample):
-            self.sample, self.cover = Sample(points.shape[1], min(len(points), self.budget)), None
+            self.sample, self.cover = Sample(points.shape[1]), None
         require(points.shape[1] == self.sample.points.shape[1], "its number of features")
         targets, count = self.roster.admit(keys, routes)
         self.sample.cutoffs = extended(self.sample.cutoffs, count)
@@ -94,6 +100,8 @@ class PointStore:
     def _fit(self) -> None:
         limit = max(self.budget, _FOR_EACH_CLUSTER * len(self.roster.keys))
         if len(self.sample) > limit:
+            self.sample.unite()
+        if len(self.sample) > limit:
             self._covered()
             self.sample.thin(limit // 2)
         if self.cover is not None and len(self.cover) > limit:
@@ -105,9 +113,11 @@ class PointStore:
         if (kind := held is self.sample) not in self._by_slot:
             slots, ranks = self.roster.keys[:, 0], np.empty_like(clusters)
             ranks[clusters] = np.arange(len(clusters)) - firsts[slots[clusters]]
+            if len(firsts) == 2:
+                return slice(None), ranks.take(held.clusters)
             self._by_slot[kind] = ranks, *partition(slots[held.clusters], len(firsts) - 1)
         ranks, order, starts = self._by_slot[kind]
-        rows = order[starts[slot] : starts[slot + 1]] if len(firsts) > 2 else slice(None)
+        rows = order[starts[slot] : starts[slot + 1]]
         return rows, ranks[held.clusters[rows]]
 
     def dump(self) -> dict[str, Array]:
@@ -144,7 +154,7 @@ class Cloud(NamedTuple):
         thinned = self.store.sample.cutoffs[self.store.roster.of_slot(self.slot)].any()
         if cover is None or not thinned:
             zeros = np.zeros(len(drawn.points))
-            return Balls(np.ascontiguousarray(drawn.points), drawn.clusters, zeros, zeros)
+            return Balls(drawn.points, drawn.clusters, zeros, zeros)
         rows, clusters = self.store.of_slot(self.slot, cover)
         balls = cover.balls[rows]
         centres = np.ascontiguousarray(balls[:, :RADIUS])
