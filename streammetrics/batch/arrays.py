@@ -42,7 +42,7 @@ def is_tensor(value: object) -> bool:
 def quick_converter(value: object) -> Callable[[Any], Any] | None:
     """A cheap way to an array for this type, under which no null passes as a number."""
     if is_tensor(value):
-        return _from_tensor
+        return to_numpy
     if value is None:
         return lambda nothing: nothing
     plain = type(value) is np.ndarray or isinstance(
@@ -62,7 +62,7 @@ def to_column(role: str, value: Any) -> Column:
             missing=hidden if column.missing is None else hidden | column.missing
         )
     if is_tensor(value):
-        return _from_numpy(role, _from_tensor(value))
+        return _from_numpy(role, to_numpy(value))
     if _is_arrow_column(value):
         return _from_arrow(role, value)
     try:
@@ -77,10 +77,11 @@ def to_column(role: str, value: Any) -> Column:
     return _from_numpy(role, data)
 
 
-def _from_tensor(tensor: Any) -> Array:
+def to_numpy(tensor: Any) -> Array:
+    """A tensor's values on the host, shared with it where NumPy has its dtype."""
     try:
-        data: Array = tensor.numpy()
-    except (RuntimeError, TypeError):  # It requires grad, is on a device, or NumPy lacks its dtype.
+        data: Array = (tensor.detach() if tensor.requires_grad else tensor).numpy()
+    except (RuntimeError, TypeError):  # It is on a device, or NumPy lacks its dtype.
         tensor = tensor.detach().cpu()
         narrow = tensor.is_floating_point() and tensor.element_size() < 4
         data = (tensor.float() if narrow else tensor).numpy(force=True)

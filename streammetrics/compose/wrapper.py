@@ -93,6 +93,11 @@ class Wrapper(Accumulator):
         view = self._view()
         return self._by_slice(view, view.comparison if view.plan.compared else view.value)
 
+    def _step(self, batch: tuple[Any, ...], columns: dict[str, Any]) -> Any:
+        alone = self._empty().update(*batch, **columns)
+        self.merge(alone)
+        return alone._evaluate(alone._state, 0)
+
     def _interval(self, state: State, slot: int, level: float) -> Any:
         view = self._view()
         return self._by_slice(view, lambda metric, slot: view.interval(metric, slot, level))

@@ -59,14 +59,21 @@ class Accumulator(ABC):
                 state.update(batch, columns)
         return self
 
+    def __call__(self, *batch: Any, **columns: Any) -> Any:
+        """Add a batch as `update` does, and return its own result, from the same pass over it."""
+        if self._is_member:
+            self._refuse_change()
+        return warning_once(lambda: self._step(batch, columns), depth=1)
+
+    def _step(self, batch: tuple[Any, ...], columns: dict[str, Any]) -> Any:
+        with self._state.lock:
+            return self._evaluate(self._state.step(batch, columns), 0)
+
     def merge(self, other: Self) -> Self:
         """Add all that `other` has taken in, leaving it as it is."""
         if self._is_member:
             self._refuse_change()
-        if not isinstance(other, Accumulator):
-            raise TypeError(f"cannot merge a {type(other).__name__} into {type(self).__name__}")
-        if difference := _difference("the kind of accumulator", _describe(self), _describe(other)):
-            raise ValueError(f"cannot merge unlike accumulators: {difference}")
+        self._require_like(other)
         self._state.merge(other.copy()._state if other._state is self._state else other._state)
         return self
 
@@ -134,13 +141,37 @@ class Accumulator(ABC):
         """Write the options and the state to a file, atomically, for `load`."""
         storage.write(path, self.to_bytes())
 
+    def state_dict(self) -> dict[str, bytes]:
+        """The state for a checkpoint. It passes through `torch.load(weights_only=True)`."""
+        return {"state": self.to_bytes()}
+
+    def load_state_dict(self, state: Mapping[str, bytes]) -> Self:
+        """Replace all rows with those of a `state_dict` from an accumulator with these options."""
+        if self._is_member:
+            self._refuse_change()
+        if not isinstance(state, Mapping) or "state" not in state:
+            raise ValueError("this is not what state_dict() returns: it has no entry 'state'")
+        saved = self._decode(state["state"])
+        self._require_like(saved)
+        with self._state.lock:
+            return self.reset().merge(saved)
+
+    def _decode(self, data: bytes | memoryview) -> Any:
+        return _from_bytes(data, Accumulator._kinds | _kinds_of(self))
+
+    def _require_like(self, other: object) -> None:
+        if not isinstance(other, Accumulator):
+            raise TypeError(f"cannot merge a {type(other).__name__} into {type(self).__name__}")
+        if difference := _difference("the kind of accumulator", _describe(self), _describe(other)):
+            raise ValueError(f"cannot merge unlike accumulators: {difference}")
+
     def _empty(self) -> Self:
         return type(self)(**self._options())
 
     def _read(self, evaluate: Callable[[State, int], T]) -> T:
         with self._state.lock:
             self._state.flush()
-            return warning_once(lambda: evaluate(self._state, 0))
+            return warning_once(lambda: evaluate(self._state, 0), depth=2)
 
     def _inspect(self, look: Callable[[Ledger], T]) -> T:
         with self._state.lock:
@@ -187,8 +218,8 @@ def load(path: str | os.PathLike[str]) -> Any:
         raise ValueError(f"{path}: {error}") from error
 
 
-def _from_bytes(data: bytes, kinds: Mapping[str, type[Accumulator]]) -> Accumulator:
-    data = memoryview(data)  # type: ignore[assignment]
+def _from_bytes(data: bytes | memoryview, kinds: Mapping[str, type[Accumulator]]) -> Accumulator:
+    data = memoryview(data)
     try:
         tree = storage.decode(data)
         accumulator: Accumulator = _build(tree["accumulator"], kinds)

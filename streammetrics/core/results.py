@@ -74,6 +74,15 @@ def numbers(name: str, result: Any, labels: Sequence[Any]) -> Iterator[tuple[str
         yield from ((f"{name}[{k}]", float(x)) for k, x in zip(keys, result, strict=True))
 
 
+def scalars(rows: Sequence[Mapping[str, Any]]) -> dict[str, float]:
+    """Tidy rows as one value for each name, with any keys after it: "f1/de"."""
+    named = {}
+    for row in rows:
+        keys = list(row.values())[: list(row).index("metric")]
+        named["/".join(map(str, [row["metric"], *keys]))] = row["value"]
+    return named
+
+
 def tidy_rows(
     name: str, result: Any, interval: tuple[Any, Any] | None, ledger: Ledger, slot: int, **more: Any
 ) -> list[dict[str, Any]]:

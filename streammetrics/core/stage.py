@@ -5,8 +5,6 @@ compiled call, which copies them and checks that their values lie where they are
 Anything else takes the full path, so every refusal still comes from the update that caused it.
 """
 
-import functools
-import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from operator import call
@@ -14,104 +12,16 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba import literal_unroll, types
-from numba.extending import overload
 
-from streammetrics.batch.arrays import quick_converter
-from streammetrics.batch.domains import NUMBERS, Domain, admits
-from streammetrics.kernels.compile import Array, kernel, scalar, summing
-from streammetrics.kernels.intrinsics import pointer
+from streammetrics.batch.arrays import is_tensor, quick_converter
+from streammetrics.batch.domains import NUMBERS, Domain
+from streammetrics.core.stage_kernels import FIELDS, HEADER, HELD, address_taker, taker
+from streammetrics.kernels.compile import Array
 
 _BYTES = 1 << 19
 MOST_CELLS = 1 << 15  # Larger batches repay the full path.
-# The buffer starts with the rows held and their limit, and then these fields for each column.
-_HELD, _CAPACITY, _HEADER = range(3)
-_START, _WIDTH, _LOW, _HIGH, _WHOLE, _ALSO, _SLACK, _FIELDS = range(8)
-_ABSENT = -2
 _DTYPES = frozenset(map(np.dtype, "?bBhHiIlLfd"))
 _SCALARS = (float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_, type(None))
-
-
-def _put(buffer: Array, fields: int, column: Any) -> int:
-    """Copy a column after the rows held. Returns its rows, or -1 if it does not qualify."""
-    raise NotImplementedError("only kernels can call this")
-
-
-@summing
-def _rows_sum_to_one(matrix: Array, slack: float) -> bool:
-    for row in matrix:
-        total = 0.0
-        for j in range(len(row)):
-            total += row[j]
-        if not abs(total - 1) <= slack:
-            return False
-    return True
-
-
-@overload(_put, jit_options={"forceinline": True, "_nrt": False})
-def _typed_put(buffer, fields, column):  # type: ignore[no-untyped-def]
-    if column == types.none:
-        return lambda buffer, fields, column: _ABSENT
-    single = not isinstance(column, types.Array)
-    dtype = column if single else column.dtype
-    dtype = types.uint8 if dtype == types.boolean else dtype
-    ndim = 0 if single else column.ndim
-
-    def put(buffer, fields, column):  # type: ignore[no-untyped-def]
-        held, width, fine = int(buffer[_HELD]), int(buffer[fields + _WIDTH]), True
-        low, high, also = buffer[fields + _LOW], buffer[fields + _HIGH], buffer[fields + _ALSO]
-        whole, slack = buffer[fields + _WHOLE] != 0, buffer[fields + _SLACK]
-        target = pointer(buffer, dtype)
-        start = int(buffer[fields + _START]) + held * width
-        if ndim == 0:
-            target[start] = column if single else column.item()
-            return 1 if admits(np.float64(target[start]), low, high, whole, also) else -1
-        if held + len(column) >= buffer[_CAPACITY] or column.size != len(column) * width:
-            return -1
-        for i in range(column.size):
-            target[start + i] = value = column.flat[i]
-            fine &= admits(np.float64(value), low, high, whole, also)
-        if ndim == 2:  # noqa: SIM102 (numba prunes a branch only on a lone constant test)
-            if slack < np.inf:
-                fine &= _rows_sum_to_one(column, slack)
-        return len(column) if fine else -1
-
-    return put
-
-
-@scalar
-def _take(buffer: Array, *columns: Any) -> bool:
-    if buffer[_HELD] + 1 >= buffer[_CAPACITY]:
-        return False
-    fields, rows = _HEADER, -1
-    for column in literal_unroll(columns):
-        copied = _put(buffer, fields, column)
-        if copied != _ABSENT:
-            if copied < 0 or (rows >= 0 and copied != rows):
-                return False
-            fields, rows = fields + _FIELDS, copied
-    buffer[_HELD] += rows
-    return True
-
-
-def _take_two(buffer: Array, a: Any, b: Any) -> bool:
-    return _take(buffer, a, b)
-
-
-def _take_any(buffer: Array, *columns: Any) -> bool:
-    return _take(buffer, *columns)
-
-
-@functools.cache
-def _taker(kinds: tuple[Any, ...]) -> Callable[..., bool]:
-    """The kernel for exactly these types. It raises TypeError for others, which spares checks."""
-    function, arguments = (
-        (_take_two, kinds) if len(kinds) == 2 else (_take_any, [types.Tuple(kinds)])
-    )
-    dispatcher: Any = kernel(function, sources=(inspect.unwrap(admits),), brief=True)
-    dispatcher.compile((types.float64[::1], *arguments))
-    dispatcher.disable_compile()
-    return dispatcher  # type: ignore[no-any-return]
 
 
 class Stage:
@@ -122,7 +32,7 @@ class Stage:
         self.keywords: tuple[str, ...] = ()
         self.types: tuple[type, ...] | None = None
         self.convert: Sequence[Callable[[Any], Any]] = ()
-        self.buffer = np.zeros(_HEADER)
+        self.buffer = np.zeros(HEADER)
         self.columns: dict[str, Array] = {}
         self.kernel: Callable[..., bool] = bool
 
@@ -135,7 +45,8 @@ class Stage:
         domains: Mapping[str, Domain],
     ) -> "Stage":
         """A stage for calls like one that has just passed, if its columns are small and plain."""
-        stage, values = cls(), (*values, *named.values())
+        stage, passed = cls(), (*values, *named.values())
+        values = passed
         kinds = tuple(map(type, values))
         direct = list(map(id, given.values())) == [id(x) for x in values if x is not None]
         if not direct or any(domain.low > domain.high for domain in domains.values()):
@@ -153,7 +64,7 @@ class Stage:
         if 4 * lengths.pop() >= capacity:
             return stage
 
-        start = _HEADER + _FIELDS * len(arrays)
+        start = HEADER + FIELDS * len(arrays)
         stage.buffer = np.empty(start + _BYTES // 8)
         header: list[float] = [0, capacity]
         for role, array in zip(given, arrays, strict=True):
@@ -171,8 +82,16 @@ class Stage:
             stage.columns[role] = cells.reshape(capacity, *array.shape[1:])
             start += cells.nbytes // 8
         stage.buffer[: len(header)] = header
-        stage.kernel = _taker(tuple(map(numba.typeof, values)))
+        stage.kernel = taker(tuple(map(numba.typeof, values)))
         stage.keywords, stage.types = tuple(named), kinds
+        by_address = (
+            len(passed) == 2 and not named and kinds[0] is kinds[1] and is_tensor(passed[0])
+        )
+        if by_address and all(
+            a.ndim == 1 and str(x.dtype) == f"torch.{a.dtype}"
+            for x, a in zip(passed, arrays, strict=True)
+        ):
+            return _TensorStage(stage, *passed)
         return stage
 
     def take(self, values: tuple[Any, ...], named: dict[str, Any]) -> bool:
@@ -197,8 +116,35 @@ class Stage:
 
     def waiting(self) -> dict[str, Array] | None:
         """The rows held, which stay until `clear`."""
-        held = int(self.buffer[_HELD])
+        held = int(self.buffer[HELD])
         return {role: column[:held] for role, column in self.columns.items()} if held else None
 
     def clear(self) -> None:
-        self.buffer[_HELD] = 0
+        self.buffer[HELD] = 0
+
+
+class _TensorStage(Stage):
+    """Takes two plain vectors by their addresses: `Tensor.numpy` costs more than all the rest."""
+
+    def __init__(self, stage: Stage, a: Any, b: Any) -> None:
+        vars(self).update(vars(stage))
+        self.kind, self.first, self.second = type(a), a.dtype, b.dtype
+        self.copy = address_taker(*(column.dtype for column in stage.columns.values()))
+
+    def take(self, values: tuple[Any, ...], named: dict[str, Any]) -> bool:
+        if not named and len(values) == 2:
+            a, b = values
+            if (
+                type(a) is type(b) is self.kind
+                and a.dtype is self.first
+                and b.dtype is self.second
+                and a.is_cpu
+                and b.is_cpu
+                and a.stride() == b.stride() == (1,)
+                and not (a.is_neg() or b.is_neg())
+                and (rows := a.numel()) == b.numel()
+                and (here := a.data_ptr())
+                and (there := b.data_ptr())
+            ):
+                return self.copy(self.buffer, here, there, rows)
+        return super().take(values, named)

@@ -49,6 +49,7 @@ class State:
             ledgers[settings] = Ledger(settings, statistics, any(need.binary for need in alike))
             for outputs in filter(None, (need.outputs for need in alike)):
                 ledgers[settings].seen = ledgers[settings].seen.with_form(OUTPUTS, outputs)
+        self._alone: State | None = None
         self.ledgers, self.stage, self._updated = ledgers, _CLOSED, False
 
     def update(self, values: tuple[Any, ...], named: dict[str, Any]) -> None:
@@ -61,6 +62,16 @@ class State:
         if self._updated and self._may_stage() and (domains := self._safe_domains(entries)):
             self.stage = Stage.after(given, values, named, domains)
         self._updated = True
+
+    def step(self, values: tuple[Any, ...], named: dict[str, Any]) -> "State":
+        """Take in a batch, and return a state that holds it alone until the next step."""
+        self.flush()
+        entries = self._add(self.signature.bind(values, named))
+        self._alone = alone = self._alone or State(self.needs)
+        for ledger, entry in zip(alone.ledgers.values(), entries, strict=True):
+            ledger.clear()
+            ledger.commit(entry, _UNGROUPED)
+        return alone
 
     def flush(self) -> bool:
         """Take in the staged rows, and say whether there were any."""

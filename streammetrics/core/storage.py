@@ -45,7 +45,7 @@ def check_start(start: bytes | memoryview) -> None:
         )
 
 
-def decode(data: bytes) -> Any:
+def decode(data: bytes | memoryview) -> Any:
     """The tree in `data`. Its arrays are read-only views."""
     view = memoryview(data)
     check_start(view)

@@ -36,10 +36,10 @@ def quietly() -> Iterator[dict[str, None]]:
         _reasons.reset(token)
 
 
-def warning_once(evaluate: Callable[[], T]) -> T:
-    """Evaluate formulas for a public method, with one warning for all that was undefined."""
+def warning_once(evaluate: Callable[[], T], depth: int) -> T:
+    """Evaluate formulas `depth` calls below the user's, with one warning for all undefined."""
     with quietly() as reasons:
         result = evaluate()
     if reasons:
-        warnings.warn("; ".join(reasons), UndefinedMetricWarning, stacklevel=4)
+        warnings.warn("; ".join(reasons), UndefinedMetricWarning, stacklevel=depth + 2)
     return result

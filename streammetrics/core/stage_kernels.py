@@ -1,0 +1,131 @@
+"""Copy small columns into a stage's buffer, checking their values on the way."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from numba import literal_unroll, types
+from numba.extending import intrinsic, overload
+
+from streammetrics.batch.domains import admits
+from streammetrics.kernels.compile import Array, kernel, scalar, summing
+from streammetrics.kernels.intrinsics import pointer
+
+# The buffer starts with the rows held and their limit, and then these fields for each column.
+HELD, CAPACITY, HEADER = range(3)
+_START, _WIDTH, _LOW, _HIGH, _WHOLE, _ALSO, _SLACK, FIELDS = range(8)
+_ABSENT = -2
+
+
+def _put(buffer: Array, fields: int, column: Any) -> int:
+    """Copy a column after the rows held. Returns its rows, or -1 if it does not qualify."""
+    raise NotImplementedError("only kernels can call this")
+
+
+@summing
+def _rows_sum_to_one(matrix: Array, slack: float) -> bool:
+    for row in matrix:
+        total = 0.0
+        for j in range(len(row)):
+            total += row[j]
+        if not abs(total - 1) <= slack:
+            return False
+    return True
+
+
+@overload(_put, jit_options={"forceinline": True, "_nrt": False})
+def _typed_put(buffer, fields, column):  # type: ignore[no-untyped-def]
+    if column == types.none:
+        return lambda buffer, fields, column: _ABSENT
+    single = not isinstance(column, types.Array)
+    dtype = column if single else column.dtype
+    dtype = types.uint8 if dtype == types.boolean else dtype
+    ndim = 0 if single else column.ndim
+
+    def put(buffer, fields, column):  # type: ignore[no-untyped-def]
+        held, width, fine = int(buffer[HELD]), int(buffer[fields + _WIDTH]), True
+        low, high, also = buffer[fields + _LOW], buffer[fields + _HIGH], buffer[fields + _ALSO]
+        whole, slack = buffer[fields + _WHOLE] != 0, buffer[fields + _SLACK]
+        target = pointer(buffer, dtype)
+        start = int(buffer[fields + _START]) + held * width
+        if ndim == 0:
+            target[start] = column if single else column.item()
+            return 1 if admits(np.float64(target[start]), low, high, whole, also) else -1
+        if held + len(column) >= buffer[CAPACITY] or column.size != len(column) * width:
+            return -1
+        for i in range(column.size):
+            target[start + i] = value = column.flat[i]
+            fine &= admits(np.float64(value), low, high, whole, also)
+        if ndim == 2:  # noqa: SIM102 (numba prunes a branch only on a lone constant test)
+            if slack < np.inf:
+                fine &= _rows_sum_to_one(column, slack)
+        return len(column) if fine else -1
+
+    return put
+
+
+@scalar
+def _take(buffer: Array, *columns: Any) -> bool:
+    if buffer[HELD] + 1 >= buffer[CAPACITY]:
+        return False
+    fields, rows = HEADER, -1
+    for column in literal_unroll(columns):
+        copied = _put(buffer, fields, column)
+        if copied != _ABSENT:
+            if copied < 0 or (rows >= 0 and copied != rows):
+                return False
+            fields, rows = fields + FIELDS, copied
+    buffer[HELD] += rows
+    return True
+
+
+def _take_two(buffer: Array, a: Any, b: Any) -> bool:
+    return _take(buffer, a, b)
+
+
+def _take_any(buffer: Array, *columns: Any) -> bool:
+    return _take(buffer, *columns)
+
+
+@functools.cache
+def taker(kinds: tuple[Any, ...]) -> Callable[..., bool]:
+    """The kernel for exactly these types. It raises TypeError for others, which spares checks."""
+    function, arguments = (
+        (_take_two, kinds) if len(kinds) == 2 else (_take_any, [types.Tuple(kinds)])
+    )
+    dispatcher: Any = kernel(function, sources=(inspect.unwrap(admits),), brief=True)
+    dispatcher.compile((types.float64[::1], *arguments))
+    dispatcher.disable_compile()
+    return dispatcher  # type: ignore[no-any-return]
+
+
+@intrinsic
+def _vector(typing: Any, address: Any, size: Any, dtype: Any) -> Any:
+    """`size` values at an address, which the caller keeps alive."""
+    kind = types.Array(dtype.instance_type, 1, "C", readonly=True)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array = context.make_array(kind)(context, builder)
+        width = context.get_constant(types.intp, np.dtype(str(kind.dtype)).itemsize)
+        data = builder.inttoptr(args[0], array.data.type)
+        context.populate_array(
+            array, data=data, shape=[args[1]], strides=[width], itemsize=width, meminfo=None
+        )
+        return array._getvalue()
+
+    return kind(types.int64, types.int64, dtype), build
+
+
+@functools.cache
+def address_taker(first: np.dtype[Any], second: np.dtype[Any]) -> Callable[..., bool]:
+    """The kernel for two vectors of these dtypes, given by their addresses and their length."""
+    one, other = numba.from_dtype(first), numba.from_dtype(second)
+
+    def take(buffer: Array, a: int, b: int, rows: int) -> bool:
+        return _take(buffer, _vector(a, rows, one), _vector(b, rows, other))
+
+    take.__qualname__ += f"_{first}_{second}"
+    return kernel(take, sources=(inspect.unwrap(admits),), brief=True)

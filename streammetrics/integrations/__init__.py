@@ -1,0 +1,1 @@
+"""Training frameworks. Each module needs the extra of its name."""

@@ -1,0 +1,50 @@
+"""One rank of a real process group on loopback. It checks its results against scikit-learn."""
+
+import os
+import sys
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from sklearn import metrics as sk
+
+import streammetrics as sm
+from streammetrics.integrations.torch import EvaluationSampler, all_reduce
+
+
+def check_all_reduce(rank, ranks):
+    random = np.random.default_rng(0)
+    y, p = np.sort(random.choice(["a", "b", "c", "d"], 101)), random.choice(["a", "b", "c"], 101)
+    own = np.split(np.arange(101), [0, 17][-(ranks - 1) :])[rank]  # With three ranks, one is empty.
+    report = sm.Grouped(sm.Collection([sm.F1(average="macro"), sm.MutualInfo()]))
+    report.update(y[own], p[own], group=own % 2)
+    for _ in range(2):
+        merged = all_reduce(report)
+        expected = sk.f1_score(y, p, average="macro"), sk.mutual_info_score(y, p)
+        np.testing.assert_allclose([*merged.overall().values()], expected, 1e-10)
+        assert (merged.rows, report.rows) == (101, len(own))
+
+    accuracy = sm.Accuracy()
+    all_reduce(accuracy.update(1, 1))
+    merged = all_reduce(accuracy.update(1, 0))
+    assert (merged.compute(), merged.rows) == (0.5, 2 * ranks)
+
+    accuracy.reset()
+    for row in EvaluationSampler(range(5)):
+        accuracy.update(1, int(row >= 3))
+    assert (all_reduce(accuracy).compute(), all_reduce(accuracy).rows) == (0.4, 5)
+
+    pair = dist.new_group([0, 1])
+    if rank < 2:
+        assert all_reduce(sm.Mean().update(rank), pair).compute() == 0.5
+
+
+if __name__ == "__main__":
+    rank, ranks, meeting = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3]
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo", f"file://{meeting}", rank=rank, world_size=ranks)
+    check_all_reduce(rank, ranks)
+    dist.barrier()
+    dist.destroy_process_group()
+    print("agreed")

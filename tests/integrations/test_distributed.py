@@ -1,0 +1,49 @@
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import streammetrics as sm
+
+pytest.importorskip("torch")
+
+from streammetrics.integrations.torch import EvaluationSampler, all_reduce
+
+HERE = Path(__file__).parent
+EXAMPLES = HERE.parent.parent / "examples"
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_process_groups(python, tmp_path, ranks):
+    def run(rank):
+        return python(str(HERE / "ranks.py"), str(rank), str(ranks), str(tmp_path / "meeting"))
+
+    with ThreadPoolExecutor(ranks) as pool:
+        assert all("agreed" in output for output in pool.map(run, range(ranks)))
+
+
+def test_the_sampler_does_not_pad():
+    samplers = [EvaluationSampler(range(5), 4, rank) for rank in range(4)]
+    assert [(list(sampler), len(sampler)) for sampler in samplers] == [
+        ([0, 4], 2),
+        ([1], 1),
+        ([2], 1),
+        ([3], 1),
+    ]
+
+
+def test_one_process_needs_no_group():
+    mean = sm.Mean().update(list(EvaluationSampler(range(5))))
+    assert (all_reduce(mean).update(8).compute(), mean.compute()) == (3, 2)
+
+
+def test_the_examples_agree_on_any_number_of_ranks(python):
+    assert "epoch 3" in python(str(EXAMPLES / "training_loop.py"))
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    script = str(EXAMPLES / "distributed_evaluation.py")
+    launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    two = python(*launch, f"--master-port={port}", script, GLOO_SOCKET_IFNAME="lo")
+    assert "1001 rows" in two
+    assert two.splitlines()[-1] == python(script).splitlines()[-1]
