@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from streammetrics.core.accumulator import Accumulator, from_bytes
-from streammetrics.core.metric import Metric
+from streammetrics.core.metric import BoundedMetric, Metric
 from streammetrics.core.undefined import UndefinedMetricWarning
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.threads import get_num_threads, set_num_threads
 
-__all__ = ["LAWS", "Subject", "assert_close", "check_metric"]
+__all__ = ["LAWS", "Subject", "assert_close", "assert_within", "check_metric"]
 
 Columns = Mapping[str, Array]
 
@@ -31,6 +31,19 @@ def assert_close(actual: Any, expected: Any, rtol: float = 1e-10) -> None:
     else:
         assert np.shape(actual) == np.shape(expected), f"{actual} is not shaped like {expected}"
         np.testing.assert_allclose(actual, expected, rtol, atol=1e-5 * rtol)
+
+
+def assert_within(value: Any, low: Any, high: Any, rtol: float = 1e-10) -> None:
+    """Assert that bounds hold a number, an array or a tuple of numbers."""
+    assert_close(np.asarray(value), np.clip(value, low, high), rtol)
+
+
+def _loose_bounds(metric: Any) -> Any:
+    """The bounds of a metric that has left its exact range, else None."""
+    if not isinstance(metric, BoundedMetric):
+        return None
+    low, high = metric.bounds()
+    return None if np.array_equal(low, high, equal_nan=True) else (low, high)
 
 
 @dataclass(frozen=True)
@@ -68,12 +81,17 @@ class Subject:
         return type(self.metric)(**options)
 
     def agrees(self, metric: Accumulator, chosen: Any = slice(None), **more: Any) -> None:
-        """Assert that an accumulator has the oracle's value on the chosen rows."""
+        """Assert that an accumulator has the oracle's value on the chosen rows, or bounds on it."""
         wide = {
             role: column.astype(np.float64) if column.dtype.kind == "f" else column
             for role, column in self.rows(chosen).items()
         }
-        assert_close(metric.compute(), self.oracle(**wide, **more), self.rtol)
+        expected = self.oracle(**wide, **more)
+        if bounds := _loose_bounds(metric):
+            for value in (expected, metric.compute()):
+                assert_within(value, bounds[0], bounds[1], self.rtol)
+        else:
+            assert_close(metric.compute(), expected, self.rtol)
 
     def spoiled(self, row: int) -> list[tuple[str, dict[str, Array]]]:
         """For each column, the columns with one value of that one missing."""
@@ -220,9 +238,11 @@ def keeps_its_size_as_rows_double(subject: Subject) -> None:
         metric.merge(metric)
     assert metric.rows == subject.size << 32
     assert len(metric.to_bytes()) <= size + 64
-    assert_close(
-        metric.compute(), subject.filled(sample_weight=np.full(subject.size, 2.0**32)).compute()
-    )
+    weighted = subject.filled(sample_weight=np.full(subject.size, 2.0**32))
+    if bounds := _loose_bounds(metric):
+        assert_within(weighted.compute(), *bounds)
+    else:
+        assert_close(metric.compute(), weighted.compute())
 
 
 @_law

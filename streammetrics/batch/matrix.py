@@ -49,21 +49,26 @@ class Matrix(NamedTuple):
     def classes(self) -> int:
         return self.layout[0]
 
-    def reduce(self, kernel: Any, dtype: type, *args: Any) -> Array:
-        """Run a kernel that writes one value for each row."""
+    def reduce(self, kernel: Any, dtype: Any, *args: Any) -> Array:
+        """Run a kernel that writes one value for each row, which may be an array."""
         out: Array = np.empty(self.size, dtype)
         chunks = min(self.size, chunks_for(self.size * (self.classes + 16)))
         kernel(self.size, chunks, self.cells, self.layout, self.rows, *args, out)
         return out
 
 
+@scalar
+def _start(layout: Layout, row: int) -> int:
+    _, inner, outer_stride, inner_stride, _ = layout
+    if row < inner:
+        return row * inner_stride
+    return row // inner * outer_stride + row % inner * inner_stride
+
+
 @helper
 def load(cells: Array, layout: Layout, row: int, scratch: Array) -> Array:
     """One row's scores, contiguous."""
-    classes, inner, outer_stride, inner_stride, stride = layout
-    start = row * inner_stride
-    if row >= inner:
-        start = row // inner * outer_stride + row % inner * inner_stride
+    classes, start, stride = layout[0], _start(layout, row), layout[4]
     if stride == 1:
         return cells[start : start + classes]
     for j in range(classes):
@@ -211,10 +216,117 @@ def class_column(
     cells: Array,
     layout: Layout,
     rows: Array | None,
-    chosen: int,
+    chosen: Array,
     out: Array,
 ) -> None:
-    """The scores of one class."""
+    """The score of a class chosen for each row."""
+    for i in range(start, stop):
+        out[i] = cells[_start(layout, at(rows, i, i)) + chosen[i] * layout[4]]
+
+
+@threaded
+def true_rank(
+    chunk: int,
+    start: int,
+    stop: int,
+    cells: Array,
+    layout: Layout,
+    rows: Array | None,
+    truth: Array,
+    most: Any,
+    out: Array,
+) -> None:
+    """How many classes beat the true one, later ones on ties; -1 for NaN or above `most`."""
     scratch = np.empty(layout[0], cells.dtype)
     for i in range(start, stop):
-        out[i] = load(cells, layout, at(rows, i, i), scratch)[chosen]
+        scores = load(cells, layout, at(rows, i, i), scratch)
+        own, place, rank, fine = scores[truth[i]], np.int32(truth[i]), np.int32(0), True
+        for j in range(len(scores)):
+            rank = np.int32(
+                rank + ((scores[j] > own) | ((scores[j] == own) & (np.int32(j) > place)))
+            )
+            fine &= scores[j] <= most
+        out[i] = rank if fine else -1
+
+
+@threaded
+def hinge(
+    chunk: int,
+    start: int,
+    stop: int,
+    cells: Array,
+    layout: Layout,
+    rows: Array | None,
+    truth: Array,
+    out: Array,
+) -> None:
+    """What the true class's lead falls short of 1; NaN unless the row is finite."""
+    scratch = np.empty(layout[0], cells.dtype)
+    for i in range(start, stop):
+        scores = load(cells, layout, at(rows, i, i), scratch)
+        rival, fine = _key(scores[0 if truth[i] else 1]), True
+        lowest, place = rival, np.int32(truth[i])
+        for j in range(len(scores)):
+            rival = max(rival, lowest if np.int32(j) == place else _key(scores[j]))
+            fine &= abs(scores[j]) < np.inf
+        best = np.float64(reinterpret(type(rival)(abs(rival)))) * (-1 if rival < 0 else 1)
+        out[i] = max(1 - (np.float64(scores[place]) - best), 0.0) if fine else math.nan
+
+
+@summing
+def _squared_misses(scores: Array, truth: int, largest: Any, scale: float, logits: bool) -> float:
+    total = rest = 0.0
+    for j in range(len(scores)):
+        chance = scale * _relative(scores[j], largest) if logits else np.float64(scores[j])
+        chance = 0.0 if j == truth else chance
+        total += chance * chance
+        rest += chance
+    return total + (rest if logits else 1 - np.float64(scores[truth])) ** 2
+
+
+@threaded
+def squared_misses(
+    chunk: int,
+    start: int,
+    stop: int,
+    cells: Array,
+    layout: Layout,
+    rows: Array | None,
+    truth: Array,
+    logits: bool,
+    out: Array,
+) -> None:
+    """The squared distance from the truth; from logits, NaN as for `cross_entropy`."""
+    scratch = np.empty(layout[0], cells.dtype)
+    for i in range(start, stop):
+        scores = load(cells, layout, at(rows, i, i), scratch)
+        if logits:
+            best = _first_largest(scores)
+            scale = 1 / (1 + _sum_others(scores, best, scores[best]))
+            total = _squared_misses(scores, truth[i], scores[best], scale, True)
+            out[i] = total if math.isfinite(scores[best]) else math.nan
+        else:
+            out[i] = _squared_misses(scores, truth[i], scores[0], 1.0, False)
+
+
+@threaded
+def log_softmax(
+    chunk: int,
+    start: int,
+    stop: int,
+    cells: Array,
+    layout: Layout,
+    rows: Array | None,
+    out: Array,
+) -> None:
+    """Log probabilities, which keep their order near 1; NaN as for `cross_entropy`."""
+    scratch = np.empty(layout[0], cells.dtype)
+    for i in range(start, stop):
+        scores = load(cells, layout, at(rows, i, i), scratch)
+        best = _first_largest(scores)
+        largest = np.float64(scores[best])
+        rest = (
+            math.log1p(_sum_others(scores, best, largest)) if math.isfinite(largest) else math.nan
+        )
+        for j in range(len(scores)):
+            out[i, j] = (scores[j] - largest) - rest

@@ -7,9 +7,10 @@ import numpy as np
 from streammetrics.batch import matrix
 from streammetrics.batch.arrays import frozen
 from streammetrics.batch.batch import Batch, derived
-from streammetrics.batch.domains import FINITE, LOGITS, NUMBERS, PROBABILITIES, Domain
+from streammetrics.batch.domains import FINITE, LOGITS, NUMBERS, PROBABILITIES, Domain, scan
 from streammetrics.batch.labels import NEGATIVE, Coded, code_of
 from streammetrics.batch.matrix import Matrix
+from streammetrics.batch.settings import Settings
 from streammetrics.batch.truth import CLASSES, coded, is_positive, true_class
 from streammetrics.kernels.compile import Array
 
@@ -39,6 +40,12 @@ def has_classes(batch: Batch, role: str) -> bool:
 def class_scores(batch: Batch, role: str) -> Matrix:
     batch.expect(role, FINITE)
     return Matrix.of(batch.numeric(role), batch.index)
+
+
+def columns(batch: Batch) -> int:
+    """How many scores or logits a row has."""
+    role = score_role(batch)
+    return class_scores(batch, role).classes if has_classes(batch, role) else 1
 
 
 def single_column(batch: Batch, role: str, domain: Domain) -> Array:
@@ -90,6 +97,76 @@ def _refuse_undefined_logits(batch: Batch, results: Array) -> None:
 
 
 @derived
+def true_rank(batch: Batch) -> Array:
+    """How many classes outscore each row's true class."""
+    role = score_role(batch)
+    scores = class_scores(batch, role)
+    most = np.finfo(scores.cells.dtype).max if role == "y_logit" else scores.cells.dtype.type("inf")
+    ranks = scores.reduce(matrix.true_rank, np.int32, true_class(batch, scores.classes), most)
+    if ranks.min() < 0:
+        batch.verify(role, RANKED[role], ranks < 0)
+    return ranks
+
+
+def hinges(batch: Batch) -> Array:
+    """Each row's hinge loss."""
+    role = score_role(batch)
+    scores = class_scores(batch, role)
+    losses = scores.reduce(matrix.hinge, np.float64, true_class(batch, scores.classes))
+    if (wrong := np.isnan(losses)).any():
+        batch.verify(role, FINITE, wrong)
+    return losses
+
+
+def squared_misses(batch: Batch) -> Array:
+    """The squared distance of each row's probabilities from its true class."""
+    role = score_role(batch)
+    scores = class_scores(batch, role)
+    if role == "y_score":
+        true_probability(batch)  # Checks the rows.
+    truth = true_class(batch, scores.classes)
+    misses = scores.reduce(matrix.squared_misses, np.float64, truth, role == "y_logit")
+    _refuse_undefined_logits(batch, misses)
+    return misses
+
+
+@derived
+def confidence(batch: Batch) -> tuple[Array, Array]:
+    """Whether each row's top class is the true one, and its probability."""
+    role = score_role(batch)
+    scores = class_scores(batch, role)
+    truth, top = true_class(batch, scores.classes), frozen(top_class(batch, role).astype(np.int64))
+    if role == "y_score":
+        true_probability(batch)  # Checks the rows.
+        chances = scores.reduce(matrix.class_column, np.float64, top)
+    else:
+        chances = np.exp(-scores.reduce(matrix.cross_entropy, np.float64, top))
+        _refuse_undefined_logits(batch, chances)
+    return frozen((top == truth).view(np.uint8)), frozen(chances)
+
+
+@derived
+def ranking_scores(batch: Batch) -> Array:
+    """A checked array of (rows, classes) that orders the rows for each class."""
+    role = score_role(batch)
+    scores = class_scores(batch, role)
+    if role == "y_score":
+        data = frozen(batch.take(batch.numeric(role).reshape(-1, scores.classes)))
+        if scan(data, NUMBERS)[0]:
+            batch.verify(role, NUMBERS)
+        return data
+    logs = scores.reduce(matrix.log_softmax, (np.float64, scores.classes))
+    _refuse_undefined_logits(batch, logs[:, 0])
+    return logs
+
+
+def positive_column(settings: Settings) -> int | None:
+    """Which of two score columns is the positive class, if either is."""
+    labels = settings.labels or (0, 1)
+    return labels.index(settings.positive) if settings.positive in labels else None
+
+
+@derived
 def binary_scores(batch: Batch) -> tuple[Array, Array]:
     """Whether each row is positive, and its score or logit for that class."""
     role = score_role(batch)
@@ -97,18 +174,19 @@ def binary_scores(batch: Batch) -> tuple[Array, Array]:
     if not has_classes(batch, role):
         single_column(batch, role, domain)
         return is_positive(batch), batch.checked(role, domain)
-    scores, positive = class_scores(batch, role), batch.settings.positive
+    scores, chosen = class_scores(batch, role), positive_column(batch.settings)
     if scores.classes != 2:
         raise ValueError(f"{role} has {scores.classes} columns; a binary metric takes one or two")
-    truth, labels = true_class(batch, 2), batch.settings.labels or (0, 1)
-    if positive not in labels:
+    truth, positive = true_class(batch, 2), batch.settings.positive
+    if chosen is None:
         raise ValueError(f"pos_label={positive!r} is no column of {role}; name them with labels=")
     top_class(batch, role)  # Checks both columns.
-    chosen = labels.index(positive)
-    column = scores.reduce(matrix.class_column, np.float64, chosen)
+    column = scores.reduce(matrix.class_column, np.float64, np.broadcast_to(chosen, batch.size))
     if role == "y_logit":
         with np.errstate(invalid="ignore", over="ignore"):
-            column -= scores.reduce(matrix.class_column, np.float64, 1 - chosen)
+            column -= scores.reduce(
+                matrix.class_column, np.float64, np.broadcast_to(1 - chosen, batch.size)
+            )
         _refuse_undefined_logits(batch, column)
     return frozen((truth == chosen).view(np.uint8)), frozen(column)
 

@@ -5,6 +5,7 @@ import math
 import re
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from numbers import Integral, Real
 from typing import Any, ClassVar, Literal, dataclass_transform
 
 from streammetrics.batch.labels import Label
@@ -137,6 +138,16 @@ class Metric(_WithOptions):
         """For `check_options`: refuse an option's value unless a condition holds."""
         if not holds:
             raise ValueError(f"{option} must be {expected}, not {getattr(self, option)!r}")
+
+    def require_count(self, option: str) -> None:
+        value = getattr(self, option)
+        whole = isinstance(value, Integral)
+        self.require(option, whole and value > 0, "a whole number above 0")
+        setattr(self, option, int(value))
+
+    def require_share(self, option: str) -> None:
+        value = getattr(self, option)
+        self.require(option, isinstance(value, Real) and 0 <= float(value) <= 1, "from 0 to 1")
 
     def require_one_of(self, option: str, *allowed: object) -> None:
         value = getattr(self, option)

@@ -1,6 +1,7 @@
 """Formulas over statistics, one file for each family."""
 
 from streammetrics.metrics.agreement import *
+from streammetrics.metrics.areas import *
 from streammetrics.metrics.curves import *
 from streammetrics.metrics.descriptive import *
 from streammetrics.metrics.geometry import *
@@ -9,5 +10,8 @@ from streammetrics.metrics.losses import *
 from streammetrics.metrics.partitions import *
 from streammetrics.metrics.per_class import *
 from streammetrics.metrics.probabilities import *
+from streammetrics.metrics.quantiles import *
+from streammetrics.metrics.queries import *
 from streammetrics.metrics.rates import *
 from streammetrics.metrics.regression import *
+from streammetrics.metrics.thresholds import *

@@ -1,18 +1,18 @@
-"""ROC and precision-recall curves, and their areas."""
+"""Curves of a binary problem, with a point for each threshold."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from streammetrics.core.metric import BoundedMetric, Metric
+from streammetrics.core.metric import Metric
 from streammetrics.kernels.compile import Array
 from streammetrics.statistics.base import Statistic
 from streammetrics.statistics.histogram import Ranking, ScoreHistogram
 
-__all__ = ["ROCAUC", "AveragePrecision", "PRCurve", "ROCCurve"]
+__all__ = ["ConfusionAtThresholds", "DETCurve", "PRCurve", "ROCCurve"]
 
-_ROUNDING = 1e-12  # Room in bounds for the rounding of sums over bins.
+ROUNDING = 1e-12  # Room in bounds for the rounding of sums over bins.
 
 
 class ROCPoints(NamedTuple):
@@ -27,14 +27,31 @@ class PRPoints(NamedTuple):
     thresholds: Array
 
 
+class DETPoints(NamedTuple):
+    fpr: Array
+    fnr: Array
+    thresholds: Array
+
+
+class ConfusionPoints(NamedTuple):
+    tns: Array
+    fps: Array
+    fns: Array
+    tps: Array
+    thresholds: Array
+
+
 class RankingMetric(Metric):
-    """A formula over the order of the scores."""
+    """A formula over the order of the scores of two classes."""
+
+    def is_binary(self) -> bool:
+        return True
 
     def statistics(self) -> tuple[Statistic, ...]:
         return (ScoreHistogram(),)
 
 
-def _at_thresholds(ranking: Ranking) -> tuple[Array, Array, Array]:
+def at_thresholds(ranking: Ranking) -> tuple[Array, Array, Array]:
     """From the highest threshold down: the false and the true positives, and the threshold."""
     steps = ranking.steps
     return np.cumsum(steps.negative), np.cumsum(steps.positive), steps.thresholds
@@ -42,12 +59,6 @@ def _at_thresholds(ranking: Ranking) -> tuple[Array, Array, Array]:
 
 def _with_ends(inner: Array) -> Array:
     return np.concatenate([[True], inner, [True]])
-
-
-def _around(estimate: float, low: float, high: float) -> tuple[float, float]:
-    return max(0.0, min(float(low), estimate) - _ROUNDING), min(
-        1.0, max(float(high), estimate) + _ROUNDING
-    )
 
 
 class ROCCurve(RankingMetric):
@@ -60,9 +71,11 @@ class ROCCurve(RankingMetric):
     """
 
     drop_intermediate: bool = True
+    sklearn = ("roc_curve",)
+    torchmetrics = "ROC"
 
     def formula(self, ranking: Ranking) -> ROCPoints:
-        false, true, thresholds = _at_thresholds(ranking)
+        false, true, thresholds = at_thresholds(ranking)
         if self.drop_intermediate and len(true) > 2:
             corner = _with_ends((np.diff(false, 2) != 0) | (np.diff(true, 2) != 0))
             false, true, thresholds = false[corner], true[corner], thresholds[corner]
@@ -85,9 +98,11 @@ class PRCurve(RankingMetric):
     """
 
     drop_intermediate: bool = False
+    sklearn = ("precision_recall_curve",)
+    torchmetrics = "PrecisionRecallCurve"
 
     def formula(self, ranking: Ranking) -> PRPoints:
-        false, true, thresholds = _at_thresholds(ranking)
+        false, true, thresholds = at_thresholds(ranking)
         if self.drop_intermediate and len(true) > 2:
             corner = _with_ends(true[2:] != true[:-2])
             false, true, thresholds = false[corner], true[corner], thresholds[corner]
@@ -103,70 +118,49 @@ class PRCurve(RankingMetric):
         return PRPoints(np.full(1, math.nan), np.full(1, math.nan), np.zeros(0))
 
 
-class ROCAUC(RankingMetric, BoundedMetric):
-    """Area under the ROC curve: the chance that a positive outscores a negative, ties as half.
+class DETCurve(RankingMetric):
+    """False positive and false negative rates at each threshold, from the lowest up.
 
-    >>> auc = ROCAUC().update([0, 1, 0, 1], [0.1, 0.35, 0.4, 0.8])
-    >>> auc.compute(), auc.bounds()
-    (0.75, (0.75, 0.75))
+    drop_intermediate: leave out points inside a run of equal false negative rate.
+
+    >>> DETCurve().update([0, 1, 0, 1], [0.1, 0.35, 0.4, 0.8]).compute().fnr
+    array([0. , 0.5, 0.5])
     """
 
-    name = "roc_auc"
-    higher_is_better = True
+    drop_intermediate: bool = False
+    sklearn = ("det_curve",)
 
-    def formula(self, ranking: Ranking) -> float:
+    def formula(self, ranking: Ranking) -> DETPoints:
         if not (ranking.negatives and ranking.positives):
-            return self.undefined("y_true has only one class")
-        _, negative, positive, _ = ranking.steps
-        outscoring = (np.cumsum(positive) - positive / 2) / ranking.positives
-        return min(1.0, float((negative * outscoring).sum() / ranking.negatives))
+            self.undefined("y_true has only one class")
+            return self.without_rows()
+        false, true, thresholds = map(np.append, (0, 0, math.inf), at_thresholds(ranking))
+        if self.drop_intermediate and len(true) > 2:
+            corner = _with_ends(true[2:] != true[:-2])
+            false, true, thresholds = false[corner], true[corner], thresholds[corner]
+        kept = np.arange(
+            np.searchsorted(true, true[-1]), np.searchsorted(false, 0, "right") - 2, -1
+        )
+        return DETPoints(
+            false[kept] / false[-1], (true[-1] - true[kept]) / true[-1], thresholds[kept]
+        )
 
-    def enclosure(self, ranking: Ranking) -> tuple[float, float]:
-        area = self.formula(ranking)
-        if ranking.exact or math.isnan(area):
-            return area, area
-        possible, certain = ranking.overlaps
-        ties = ranking.positive * ranking.tied / 2
-        share = ranking.negative / ranking.negatives
-        low, high = (share * (certain[1] + ties)).sum(), (share * (possible[1] - ties)).sum()
-        return _around(area, low / ranking.positives, high / ranking.positives)
+    def without_rows(self) -> DETPoints:
+        return DETPoints(np.full(1, math.nan), np.full(1, math.nan), np.full(1, math.inf))
 
 
-class AveragePrecision(RankingMetric, BoundedMetric):
-    """Area under the precision-recall curve: the mean precision at the positives' scores.
+class ConfusionAtThresholds(RankingMetric):
+    """The weights of the four outcomes at each threshold, from the highest down.
 
-    >>> round(AveragePrecision().update([0, 1, 0, 1], [0.1, 0.35, 0.4, 0.8]).compute(), 6)
-    0.833333
+    >>> ConfusionAtThresholds().update([0, 1, 0, 1], [0.1, 0.35, 0.4, 0.8]).compute().tps
+    array([1., 1., 2., 2.])
     """
 
-    higher_is_better = True
+    sklearn = ("confusion_matrix_at_thresholds",)
 
-    def formula(self, ranking: Ranking) -> float:
-        if not ranking.positives:
-            return self.undefined("y_true has no positive row", 0.0)
-        _, negative, positive, tied = ranking.steps
-        false, true = np.cumsum(negative), np.cumsum(positive)
-        if not ranking.exact:
-            # A row in a mixed step has half of the step's other rows above it, on average.
-            row = (ranking.negatives + ranking.positives) / ranking.rows
-            false -= ~tied * negative / 2
-            true -= ~tied * (positive - row) / 2
-        return min(1.0, float((positive * (true / (true + false))).sum() / ranking.positives))
+    def formula(self, ranking: Ranking) -> ConfusionPoints:
+        false, true, thresholds = at_thresholds(ranking)
+        return ConfusionPoints(false[-1] - false, false, true[-1] - true, true, thresholds.copy())
 
-    def enclosure(self, ranking: Ranking) -> tuple[float, float]:
-        area = self.formula(ranking)
-        if ranking.exact or not ranking.positives:
-            return area, area
-        counted = ranking.positive > 0
-        own, tied = ranking.positive[counted], ranking.tied[counted]
-        (most_false, most_true), (false, true) = (side[:, counted] for side in ranking.overlaps)
-        false = false + ranking.negative[counted] * tied
-        # At worst a mixed bin's positives come one by one, after every negative that they may.
-        # Precision is concave in them, so its mean is at least that of its two ends.
-        last = (true + own) / (true + own + most_false)
-        first = np.where(tied | (most_false == 0), last, true / (true + most_false))
-        low, high = (
-            (own * (first + last) / 2).sum(),
-            (own * (most_true / (most_true + false))).sum(),
-        )
-        return _around(area, low / ranking.positives, high / ranking.positives)
+    def without_rows(self) -> ConfusionPoints:
+        return ConfusionPoints(*np.zeros((5, 0)))

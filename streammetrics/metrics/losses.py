@@ -149,7 +149,7 @@ class QuantileLoss(RegressionMetric):
 
     def check_options(self) -> None:
         super().check_options()
-        self.require("alpha", isinstance(self.alpha, Real) and 0 <= self.alpha <= 1, "from 0 to 1")
+        self.require_share("alpha")
 
 
 class PinballLoss(QuantileLoss, MeanOfRows):

@@ -1,17 +1,45 @@
-"""How good predicted probabilities are."""
+"""How good predicted probabilities and decision scores are."""
+
+import sys
+from dataclasses import field
+from typing import Literal, NamedTuple
+
+import numpy as np
 
 from streammetrics.core.metric import Metric
+from streammetrics.kernels.compile import Array
 from streammetrics.statistics.base import Statistic
+from streammetrics.statistics.calibration import CalibrationBins, Reliability
+from streammetrics.statistics.class_counts import others
+from streammetrics.statistics.class_scores import Hinges, Priors, SquaredMisses, TopHits
 from streammetrics.statistics.losses import CrossEntropy
 from streammetrics.statistics.sums import Sums
 
-__all__ = ["LogLoss"]
+__all__ = [
+    "BrierScore",
+    "CalibrationCurve",
+    "D2Brier",
+    "D2LogLoss",
+    "ExpectedCalibrationError",
+    "HingeLoss",
+    "LogLoss",
+    "Perplexity",
+    "TopKAccuracy",
+]
+
+_MOST_BINS = 1 << 16
+
+
+class CalibrationPoints(NamedTuple):
+    prob_true: Array
+    prob_pred: Array
 
 
 class LogLoss(Metric):
     """Mean, or with `normalize=False` the sum, of minus the log probability of the true class.
 
-    Probabilities are clipped at float64's epsilon. Logits are never clipped.
+    Probabilities are clipped at float64's epsilon. Logits are never clipped. With `multilabel` it
+    is the mean over the labels.
 
     >>> round(LogLoss().update([0, 1], [0.5, 0.5]).compute(), 6)
     0.693147
@@ -19,9 +47,194 @@ class LogLoss(Metric):
 
     normalize: bool = True
     higher_is_better = False
+    sklearn = ("log_loss",)
+    takes_multilabel = True
 
     def statistics(self) -> tuple[Statistic, ...]:
         return (CrossEntropy(),)
 
     def formula(self, losses: Sums) -> float:
-        return float((losses.mean if self.normalize else losses.total)[0])
+        return float((losses.mean if self.normalize else losses.total).mean())
+
+
+class Perplexity(Metric):
+    """The exponential of the log loss.
+
+    >>> round(Perplexity().update([[0, 3]], y_logit=[[[0.0] * 4] * 2]).compute(), 6)
+    4.0
+    """
+
+    higher_is_better = False
+    torchmetrics = "Perplexity"
+
+    def statistics(self) -> tuple[Statistic, ...]:
+        return (CrossEntropy(),)
+
+    def formula(self, losses: Sums) -> float:
+        return float(np.exp(losses.mean[0]))
+
+
+class D2LogLoss(Metric):
+    """Share of the log loss of always predicting the classes' frequencies that is avoided.
+
+    >>> round(D2LogLoss().update([0, 1], [0.25, 0.75]).compute(), 6)
+    0.584963
+    """
+
+    higher_is_better = True
+    sklearn = ("d2_log_loss_score",)
+
+    def statistics(self) -> tuple[Statistic, ...]:
+        return CrossEntropy(), Priors()
+
+    def formula(self, losses: Sums, priors: Array) -> float:
+        if np.count_nonzero(priors) < 2:
+            return self.undefined("y_true has only one class")
+        shares = np.clip(priors / priors.sum(), sys.float_info.epsilon, 1 - sys.float_info.epsilon)
+        return float(1 + losses.total[0] / (priors @ np.log(shares)))
+
+
+class BrierScore(Metric):
+    """Mean over rows of the squared errors of their probabilities.
+
+    scale_by_half: halve the sum over the classes; "auto" does so for two, which gives the usual
+        binary score. With `multilabel` each label is binary, and the labels are averaged.
+
+    >>> BrierScore().update([0, 1], [0.5, 1.0]).compute()
+    0.125
+    """
+
+    scale_by_half: bool | Literal["auto"] = "auto"
+    higher_is_better = False
+    sklearn = ("brier_score_loss",)
+    takes_multilabel = True
+
+    def check_options(self) -> None:
+        self.require_one_of("scale_by_half", "auto", True, False)
+
+    def statistics(self) -> tuple[Statistic, ...]:
+        return (SquaredMisses(),)
+
+    def formula(self, misses: tuple[Sums, int]) -> float:
+        squares, classes = misses
+        halved = classes == 2 if self.scale_by_half == "auto" else self.scale_by_half
+        return float(squares.mean.mean() / (2 if halved else 1))
+
+
+class D2Brier(Metric):
+    """Share of the Brier score of always predicting the classes' frequencies that is avoided.
+
+    >>> D2Brier().update([0, 1], [0.25, 0.75]).compute()
+    0.75
+    """
+
+    higher_is_better = True
+    sklearn = ("d2_brier_score",)
+
+    def statistics(self) -> tuple[Statistic, ...]:
+        return SquaredMisses(), Priors()
+
+    def formula(self, misses: tuple[Sums, int], priors: Array) -> float:
+        if np.count_nonzero(priors) < 2:
+            return self.undefined("y_true has only one class")
+        return float(1 - misses[0].total[0] / (priors / priors.sum() @ others(priors)))
+
+
+class HingeLoss(Metric):
+    """Mean shortfall of the margin from 1; with a score for each class, Crammer and Singer's.
+
+    >>> HingeLoss().update([0, 1], [-2.0, 0.5]).compute()
+    0.25
+    """
+
+    higher_is_better = False
+    sklearn = ("hinge_loss",)
+    torchmetrics = "HingeLoss"
+
+    def statistics(self) -> tuple[Statistic, ...]:
+        return (Hinges(),)
+
+    def formula(self, hinges: Sums) -> float:
+        return float(hinges.mean[0])
+
+
+class TopKAccuracy(Metric):
+    """Share of the rows whose true class is among the `k` best scored. Later classes win ties.
+
+    normalize: if false, give the weight of those rows.
+
+    >>> TopKAccuracy(2).update([1, 2], [[0.5, 0.3, 0.2], [0.5, 0.3, 0.2]]).compute()
+    0.5
+    """
+
+    k: int = field(default=2, kw_only=False)
+    normalize: bool = True
+    higher_is_better = True
+    sklearn = ("top_k_accuracy_score",)
+    torchmetrics = "Accuracy"
+
+    def check_options(self) -> None:
+        self.require_count("k")
+
+    def statistics(self) -> tuple[Statistic, ...]:
+        return (TopHits(self.k),)
+
+    def formula(self, hits: Sums) -> float:
+        return float((hits.mean if self.normalize else hits.total)[0])
+
+
+class CalibrationMetric(Metric):
+    """n_bins: even bins on [0, 1], closed on the right; the first holds 0.
+
+    With one or two score columns they bin the probability of the positive class. With more they bin
+    that of the top class, against whether it is right.
+    """
+
+    n_bins: int = field(default=10, kw_only=False)
+
+    def check_options(self) -> None:
+        self.require_count("n_bins")
+        self.require("n_bins", self.n_bins <= _MOST_BINS, f"at most {_MOST_BINS}")
+
+    def statistics(self) -> tuple[Statistic, ...]:
+        return (CalibrationBins(self.n_bins),)
+
+
+class ExpectedCalibrationError(CalibrationMetric):
+    """Gap between the mean probability and the frequency in each bin, weighted by its rows.
+
+    norm: the mean gap ("l1"), its root mean square ("l2"), or the largest ("max").
+
+    >>> ExpectedCalibrationError().update([1, 0], [0.75, 0.75]).compute()
+    0.25
+    """
+
+    norm: Literal["l1", "l2", "max"] = "l1"
+    higher_is_better = False
+    torchmetrics = "CalibrationError"
+
+    def check_options(self) -> None:
+        super().check_options()
+        self.require_one_of("norm", "l1", "l2", "max")
+
+    def formula(self, bins: Reliability) -> float:
+        gaps, power = np.abs(bins.frequency - bins.confidence), 2 if self.norm == "l2" else 1
+        if self.norm == "max":
+            return float(gaps.max())
+        return float(np.average(gaps**power, weights=bins.weight) ** (1 / power))
+
+
+class CalibrationCurve(CalibrationMetric):
+    """Frequency and mean probability of each occupied bin, as `sklearn.calibration` gives them.
+
+    >>> CalibrationCurve().update([0, 1, 0], [0.0, 0.75, 0.75]).compute()
+    CalibrationPoints(prob_true=array([0. , 0.5]), prob_pred=array([0.  , 0.75]))
+    """
+
+    n_bins: int = field(default=5, kw_only=False)
+
+    def formula(self, bins: Reliability) -> CalibrationPoints:
+        return CalibrationPoints(bins.frequency, bins.confidence)
+
+    def without_rows(self) -> CalibrationPoints:
+        return CalibrationPoints(np.zeros(0), np.zeros(0))

@@ -9,11 +9,12 @@ import numpy as np
 
 from streammetrics.batch import scores
 from streammetrics.batch.batch import Batch
-from streammetrics.batch.domains import FINITE, LOGITS, PROBABILITIES, Domain
+from streammetrics.batch.domains import FINITE, PROBABILITIES, Domain
 from streammetrics.batch.truth import is_positive
 from streammetrics.kernels.compile import Array, scalar, summing
 from streammetrics.kernels.maths import exp, log, log1p
 from streammetrics.kernels.threads import CHUNK, chunks_for, threaded
+from streammetrics.statistics.class_scores import sum_binary
 from streammetrics.statistics.sums import Sum, all_finite, sum_rows, sum_terms
 
 _EPSILON = sys.float_info.epsilon
@@ -194,14 +195,11 @@ class CrossEntropy(Sum):
                 return sum_rows(batch, scores.cross_entropy(batch))
             rows = scores.true_probability(batch)
             return sum_terms(batch, _of_probability, rows, rows)
-        term, domain = (_of_binary_logit, LOGITS) if logits else (_of_binary_score, PROBABILITIES)
-        column = scores.single_column(batch, role, domain)
-        if not logits and batch.weights is None and batch.slots is None and batch.size > CHUNK // 4:
+        plain = batch.weights is None and batch.slots is None and not batch.settings.multilabel
+        if not logits and plain and batch.size > CHUNK // 4:
+            column = scores.single_column(batch, role, PROBABILITIES)
             tables = np.empty((chunks_for(batch.size), 1, 1, 2))
             _by_products(batch.size, len(tables), is_positive(batch), column, tables)
             if tables[..., 1].sum() > 1e-4 * batch.size:  # Products round away smaller losses.
                 return tables
-        tables = sum_terms(batch, term, is_positive(batch), column)
-        if not all_finite(tables):
-            batch.verify(role, domain)
-        return tables
+        return sum_binary(batch, _of_binary_score, _of_binary_logit)

@@ -23,6 +23,15 @@ METRICS = [
     sm.ROCAUC(),
     sm.LogLoss(nan_policy="omit"),
     sm.Collection([sm.F1(), sm.ROCAUC()]),
+    sm.MSLE(),
+    sm.GammaDeviance(),
+    sm.D2Tweedie(power=1),
+    sm.MedianAbsoluteError(),
+    sm.CohenKappa(weights="linear"),
+    sm.BrierScore(),
+    sm.HingeLoss(),
+    sm.TopKAccuracy(1),
+    sm.ExpectedCalibrationError(),
 ]
 
 
@@ -43,6 +52,26 @@ def test_staging_is_invisible(metric, rows):
         assert outcome(staged, *batch) == outcome(direct, *batch)
         direct = direct.copy()
     assert (staged.rows, staged.skipped) == (direct.rows, direct.skipped)
+    assert_close(staged.compute(), direct.compute())
+
+
+@pytest.mark.parametrize(
+    "metric",
+    [
+        sm.HammingLoss(multilabel=True),
+        sm.ROCAUC(multilabel=True),
+        sm.LogLoss(multilabel=True),
+        sm.NDCG(),
+    ],
+    ids=repr,
+)
+@given(st.lists(st.tuples(cell, cell, cell, cell), min_size=5, max_size=20))
+def test_staging_of_label_columns_is_invisible(metric, rows):
+    staged, direct = metric.copy(), metric.copy()
+    for row in rows:
+        batch = np.reshape(row, (2, 1, 2))
+        assert outcome(staged, *batch) == outcome(direct, *batch)
+        direct = direct.copy()
     assert_close(staged.compute(), direct.compute())
 
 

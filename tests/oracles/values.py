@@ -103,6 +103,10 @@ SUBJECTS += [
         (sm.MAPE, sk.mean_absolute_percentage_error, OUTPUTS, RAW),
         (sm.MAPE, sk.mean_absolute_percentage_error, COUNTS, {}),
         (sm.SMAPE, mean_of(lambda y, p: 2 * abs(y - p) / (abs(y) + abs(p))), VALUES, {}),
+        (sm.MedianAbsoluteError, sk.median_absolute_error, VALUES, {}),
+        (sm.MedianAbsoluteError, sk.median_absolute_error, OUTPUTS, RAW),
+        (sm.D2AbsoluteError, sk.d2_absolute_error_score, OUTPUTS, {}),
+        (sm.D2Pinball, sk.d2_pinball_score, VALUES, {"alpha": 0.8}),
         (sm.WAPE, wape, VALUES, {}),
         (sm.MSLE, sk.mean_squared_log_error, COUNTS, {}),
         (sm.RMSLE, sk.root_mean_squared_log_error, POSITIVE, {}),
@@ -125,5 +129,21 @@ SUBJECTS += [
         (sm.D2Tweedie, sk.d2_tweedie_score, VALUES, {}),
         (sm.D2Tweedie, sk.d2_tweedie_score, COUNTS, {"power": 1.5}),
         (sm.D2Tweedie, sk.d2_tweedie_score, BELOW_ZERO, {"power": -1}),
+    ]
+]
+
+
+def quantile(values, q, method, sample_weight=None):
+    return np.quantile(values, q, method=method, weights=sample_weight)
+
+
+SUBJECTS += [
+    Subject(
+        sm.Quantile(q, method=method), COLUMN, partial(quantile, q=q, method=method), weighted, True
+    )
+    for q, method, weighted in [
+        (0.9, "linear", False),
+        ([0, 0.333, 0.5, 1], "linear", False),
+        (0.25, "inverted_cdf", True),
     ]
 ]

@@ -22,7 +22,7 @@ _TOP_SHARE = 64
 
 
 @scalar
-def _middle(low: int, high: int) -> int:
+def middle(low: int, high: int) -> int:
     shift = max(bit_length(low ^ high) - 1, 0)
     return int(high >> shift << shift)
 
@@ -30,7 +30,7 @@ def _middle(low: int, high: int) -> int:
 @kernel
 def _middles(keys: Array, out: Array) -> None:
     for i in range(len(keys)):
-        out[i] = _middle(keys[i, 0], keys[i, 1])
+        out[i] = middle(keys[i, 0], keys[i, 1])
 
 
 @scalar
@@ -85,7 +85,7 @@ def _collapse(
 
 @scalar
 def _rank(keys: Array, i: int) -> tuple[int, bool]:
-    return _middle(keys[i, 0], keys[i, 1]), keys[i, 0] == keys[i, 1]
+    return middle(keys[i, 0], keys[i, 1]), keys[i, 0] == keys[i, 1]
 
 
 @kernel

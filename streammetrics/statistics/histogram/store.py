@@ -1,18 +1,15 @@
-"""The histogram as a statistic: rows pass a sieve, wait to be sorted, and settle into bins."""
+"""The store of a histogram: rows pass a sieve, wait to be sorted, and settle into bins."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
-from streammetrics.batch.batch import Batch
-from streammetrics.batch.scores import binary_scores
 from streammetrics.kernels.compile import Array, kernel
 from streammetrics.kernels.maths import ordered
 from streammetrics.kernels.rows import at
-from streammetrics.statistics.base import Context, Routes, Statistic, require
+from streammetrics.statistics.base import Routes, require
 from streammetrics.statistics.histogram.bins import Bins
-from streammetrics.statistics.histogram.ranking import Ranking, score_of
+from streammetrics.statistics.histogram.ranking import score_of
 from streammetrics.statistics.histogram.sieve import Grid, Rows, Sieve, Ties
 
 MAX_BINS = 1 << 16  # A slot is exact up to this many distinct scores,
@@ -71,6 +68,15 @@ class Histogram:
         self._sieve: Sieve | None = None
         self._sifted = False
 
+    @property
+    def budget(self) -> int:
+        return BUDGET
+
+    @property
+    def patience(self) -> int:
+        """How many rows may wait to be sorted."""
+        return max(_WAITING, len(self._bins.keys) // 2)
+
     def add(self, part: Rows, routes: Routes) -> None:
         self._slots = max(self._slots, routes.size)
         if routes.targets.min() < 0:
@@ -78,7 +84,7 @@ class Histogram:
             part = part.take(np.flatnonzero(np.broadcast_to(kept, len(part.scores))))
         start = 0
         while start < len(part.scores):
-            patience = max(_WAITING, len(self._bins.keys) // 2)
+            patience = self.patience
             sift = self._slots == 1 and len(self._bins.keys) and len(part.scores) >= _WORTH_SIFTING
             stop = start + (_PIECE if sift else patience)
             rows, start = part.take(slice(start, stop)), stop
@@ -108,7 +114,7 @@ class Histogram:
             self._sifted = False
         if self._queue.size:
             new, self._queue = self._queue.sorted(self._slots), _Queue()
-            self._bins = self._bins.merged(new, MAX_BINS, BUDGET)
+            self._bins = self._bins.merged(new, MAX_BINS, self.budget)
         self._bins = self._bins.padded(self._slots)
         return self._bins
 
@@ -119,7 +125,7 @@ class Histogram:
         self._slots = max(self._slots, routes.size)
         if np.array_equal(routes.targets, np.arange(len(routes.targets))):
             ours = self.settled()
-            self._bins = ours.merged(theirs, MAX_BINS, BUDGET) if len(ours.keys) else theirs
+            self._bins = ours.merged(theirs, MAX_BINS, self.budget) if len(ours.keys) else theirs
         else:
             slots = routes.targets[theirs.slots()]
             kept = np.flatnonzero(slots >= 0)
@@ -144,22 +150,3 @@ class Histogram:
         self._slots = len(starts) - 1
         if len(keys):
             self._bins = Bins.of(keys, mass, Bins(keys, mass, starts).slots(), self._slots)
-
-
-@dataclass(frozen=True)
-class ScoreHistogram(Statistic):
-    """The scores of the positive and the negative class."""
-
-    roles = ("y_true", "y_score", "y_logit")
-
-    def store(self) -> Histogram:
-        return Histogram()
-
-    def summarise(self, batch: Batch) -> Rows:
-        positive, scores = binary_scores(batch)
-        return Rows(scores, positive, batch.weights, batch.slots)
-
-    def read(self, store: Histogram, slot: int, context: Context) -> Ranking:
-        keys, mass, starts = store.settled()
-        own = slice(starts[slot], starts[slot + 1])
-        return Ranking(keys[own], mass[own], int(context.rows[slot]))

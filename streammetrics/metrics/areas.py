@@ -1,0 +1,234 @@
+"""Areas under the ROC and the precision-recall curve, for two classes or many."""
+
+import math
+from collections.abc import Callable
+from numbers import Real
+from typing import Any, Literal
+
+import numpy as np
+
+from streammetrics.core.metric import BoundedMetric
+from streammetrics.kernels.compile import Array
+from streammetrics.metrics.curves import ROUNDING
+from streammetrics.statistics import queries
+from streammetrics.statistics.base import Statistic
+from streammetrics.statistics.histogram import Ranking, Rankings, ScoreHistogram
+from streammetrics.statistics.sums import Sums
+
+__all__ = ["ROCAUC", "AveragePrecision"]
+
+
+def _around(estimate: float, low: float, high: float) -> tuple[float, float]:
+    low, high = min(float(low), estimate), max(float(high), estimate)
+    return max(0.0, low - ROUNDING), min(1.0, high + ROUNDING)
+
+
+class AreaMetric(BoundedMetric):
+    """average: with more than two score columns or `multilabel`, "macro" and "weighted" average the
+    classes that occur, equally or by their weight; "micro" pools them; None gives an array.
+    With `multilabel`, "samples" takes the area within each row and averages the rows.
+    """
+
+    average: Literal["micro", "macro", "weighted", "samples"] | None = "macro"
+    higher_is_better = True
+    takes_multilabel = True
+
+    def check_options(self) -> None:
+        self.require_one_of("average", "micro", "macro", "weighted", "samples", None)
+
+    def statistics(self) -> tuple[Statistic, ...]:
+        return (queries.LabelOrders() if self.average == "samples" else ScoreHistogram(),)
+
+    def area(self, ranking: Ranking) -> float:
+        """The estimate for one class against the rest."""
+        raise NotImplementedError
+
+    def limits(self, ranking: Ranking) -> tuple[float, float]:
+        """The least and the greatest value that `area` may stand for."""
+        raise NotImplementedError
+
+    def within_rows(self, orders: Sums) -> float:
+        raise NotImplementedError
+
+    def formula(self, summary: Ranking | Rankings | Sums) -> Any:
+        if isinstance(summary, Sums):
+            return self.within_rows(summary)
+        result = self._averaged(summary, self.area)
+        return result if result.ndim else float(result)
+
+    def enclosure(self, summary: Ranking | Rankings | Sums) -> tuple[Any, Any]:
+        if isinstance(summary, Sums):
+            return (self.within_rows(summary),) * 2
+        limits = self._averaged(summary, self.limits)
+        low, high = limits.T if limits.ndim > 1 else limits.tolist()
+        return low, high
+
+    def _averaged(self, summary: Ranking | Rankings, measure: Callable[[Ranking], Any]) -> Array:
+        if isinstance(summary, Ranking):
+            return np.array(measure(summary))
+        if self.average == "micro":
+            return np.array(measure(summary.pooled()))
+        if self.average is None:
+            return np.array([measure(ranking) for ranking in summary])
+        support = summary.positives
+        every = (self.multilabel and self.average == "macro") or not support.any()
+        counted = np.flatnonzero((support > 0) | every).tolist()
+        weights = (
+            support[counted] if self.average == "weighted" and not every else np.ones(len(counted))
+        )
+        return _mean(np.array([measure(summary[k]) for k in counted]), weights)
+
+
+def _mean(values: Array, weights: Array) -> Array:
+    """Along the first axis, with the same bits for an estimate as for its bounds."""
+    sums = [math.fsum(column * weights) for column in values.reshape(len(values), -1).T]
+    return np.reshape(np.divide(sums, math.fsum(weights)), values.shape[1:])
+
+
+class ROCAUC(AreaMetric):
+    """Area under the ROC curve: the chance that a positive outscores a negative, ties as half.
+
+    max_fpr: the area up to this false positive rate, scaled so that chance scores 0.5 (McClish).
+    multi_class: for more than two score columns, "ovr" sets each class against the rest, and "ovo"
+        averages all pairs of classes (Hand and Till).
+
+    >>> auc = ROCAUC().update([0, 1, 0, 1], [0.1, 0.35, 0.4, 0.8])
+    >>> auc.compute(), auc.bounds()
+    (0.75, (0.75, 0.75))
+    """
+
+    max_fpr: float | None = None
+    multi_class: Literal["raise", "ovr", "ovo"] = "raise"
+    name = "roc_auc"
+    sklearn = ("roc_auc_score",)
+    torchmetrics = "AUROC"
+
+    def check_options(self) -> None:
+        super().check_options()
+        self.require_one_of("multi_class", "raise", "ovr", "ovo")
+        if self.max_fpr is not None:
+            share = isinstance(self.max_fpr, Real) and 0 < self.max_fpr <= 1
+            self.require("max_fpr", share, "above 0 and at most 1")
+            plain = self.average != "samples" and not self._by_pairs
+            self.require("max_fpr", plain or self.max_fpr == 1, 'None with "samples" or "ovo"')
+        if self._by_pairs:
+            self.require_one_of("average", "macro", "weighted")
+
+    @property
+    def _by_pairs(self) -> bool:
+        return self.multi_class == "ovo" and not self.multilabel
+
+    def is_binary(self) -> bool:
+        return self.multi_class == "raise" and not self.multilabel
+
+    def statistics(self) -> tuple[Statistic, ...]:
+        return (ScoreHistogram(pairs=True),) if self._by_pairs else super().statistics()
+
+    def area(self, ranking: Ranking) -> float:
+        if not (ranking.negatives and ranking.positives):
+            return self.undefined("y_true has only one class")
+        _, negative, positive, _ = ranking.steps
+        if self.max_fpr is None or self.max_fpr == 1:
+            outscoring = (np.cumsum(positive) - positive / 2) / ranking.positives
+            return min(1.0, float((negative * outscoring).sum() / ranking.negatives))
+        inside = np.clip(
+            self.max_fpr * ranking.negatives - (np.cumsum(negative) - negative), 0, negative
+        )
+        heights = np.cumsum(positive) - positive * (
+            1 - inside / np.where(negative, 2 * negative, 1)
+        )
+        area, chance = (
+            (inside * heights).sum() / ranking.negatives / ranking.positives,
+            self.max_fpr**2 / 2,
+        )
+        return min(1.0, float(1 + (area - chance) / (self.max_fpr - chance)) / 2)
+
+    def limits(self, ranking: Ranking) -> tuple[float, float]:
+        area = self.area(ranking)
+        if ranking.exact or math.isnan(area):
+            return area, area
+        return _around(area, *map(self.area, ranking.extremes))
+
+    def within_rows(self, orders: Sums) -> float:
+        if orders.total[queries.ONE_CLASS]:
+            return self.undefined("a row has all its labels, or none")
+        return float(orders.mean[queries.AREA])
+
+    def _averaged(self, summary: Ranking | Rankings, measure: Callable[[Ranking], Any]) -> Array:
+        if isinstance(summary, Ranking) or not self._by_pairs:
+            return super()._averaged(summary, measure)
+        # An area is linear in the negatives' weights, so all of a class's pairs make one ranking.
+        paired = summary.paired
+        support = (
+            summary.positives[:: math.isqrt(len(summary)) + 1] if paired else summary.positives
+        )
+        present, values, weights = np.flatnonzero(support).tolist(), [], []
+        if len(present) < 2:
+            return np.array(measure(summary[0]))
+        for own in present:
+            shares = (support > 0) * (support + support[own] if self.average == "weighted" else 1.0)
+            shares[own] = 0
+            scales = shares / np.where(support, support, 1)
+            weights.append(shares.sum())
+            if paired:
+                values.append(measure(summary.against(own, scales)))
+            else:
+                ranking = summary[own]
+                factors = scales[shares > 0] * ranking.negatives / shares.sum()
+                values.append(_reweighted(measure(ranking), factors.min(), factors.max()))
+        return _mean(np.array(values), np.array(weights))
+
+
+def _reweighted(area: Any, least: float, most: float) -> Any:
+    """Widen bounds for negatives whose weights change by unknown factors, of mean 1, in a range."""
+    if isinstance(area, float) or math.isclose(least, most, rel_tol=1e-15):
+        return area
+    low, high = area
+    low, high = max(least * low, 1 - most * (1 - low)), min(most * high, 1 - least * (1 - high))
+    return max(0.0, low - ROUNDING), min(1.0, high + ROUNDING)
+
+
+class AveragePrecision(AreaMetric):
+    """Area under the precision-recall curve: the mean precision at the positives' scores.
+
+    >>> round(AveragePrecision().update([0, 1, 0, 1], [0.1, 0.35, 0.4, 0.8]).compute(), 6)
+    0.833333
+    """
+
+    sklearn = ("average_precision_score",)
+    torchmetrics = "AveragePrecision"
+
+    def area(self, ranking: Ranking) -> float:
+        if not ranking.positives:
+            return self.undefined("y_true has no positive row", 0.0)
+        _, negative, positive, tied = ranking.steps
+        false, true = np.cumsum(negative), np.cumsum(positive)
+        if not ranking.exact:
+            # A row in a mixed step has half of the step's other rows above it, on average.
+            row = (ranking.negatives + ranking.positives) / ranking.rows
+            false -= ~tied * negative / 2
+            true -= ~tied * (positive - row) / 2
+        return min(1.0, float((positive * (true / (true + false))).sum() / ranking.positives))
+
+    def limits(self, ranking: Ranking) -> tuple[float, float]:
+        area = self.area(ranking)
+        if ranking.exact or not ranking.positives:
+            return area, area
+        counted = ranking.positive > 0
+        own, tied = ranking.positive[counted], ranking.tied[counted]
+        (most_false, most_true), (false, true) = (side[:, counted] for side in ranking.overlaps)
+        false = false + ranking.negative[counted] * tied
+        # At worst a mixed bin's positives come one by one, after every negative that they may.
+        # Precision is concave in them, so its mean is at least that of its two ends.
+        last = (true + own) / (true + own + most_false)
+        first = np.where(tied | (most_false == 0), last, true / (true + most_false))
+        low, high = (
+            (own * (first + last) / 2).sum(),
+            (own * (most_true / (most_true + false))).sum(),
+        )
+        return _around(area, low / ranking.positives, high / ranking.positives)
+
+    def within_rows(self, orders: Sums) -> float:
+        if orders.total[queries.NO_POSITIVE]:
+            self.undefined("a row has no true label", 0.0)
+        return float(orders.mean[queries.PRECISION])

@@ -1,0 +1,69 @@
+"""What your own metrics build on: base classes, and statistics with what formulas see of them."""
+
+import json
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+
+from streammetrics.core.metric import SETTINGS, BoundedMetric, Metric
+from streammetrics.kernels.compile import Array
+from streammetrics.metrics.curves import RankingMetric
+from streammetrics.metrics.labels import LabelMetric
+from streammetrics.metrics.losses import MeanOfRows
+from streammetrics.metrics.partitions import TableMetric
+from streammetrics.metrics.rates import AveragedMetric
+from streammetrics.metrics.regression import MomentsMetric
+from streammetrics.statistics.base import Statistic
+from streammetrics.statistics.class_counts import ClassCounts, Counts
+from streammetrics.statistics.contingency import Confusions, Contingency, Crossing
+from streammetrics.statistics.histogram import Ranking
+from streammetrics.statistics.losses import AbsoluteError, CrossEntropy, SquaredError
+from streammetrics.statistics.moments import Moments, Spread
+from streammetrics.statistics.own_loss import OwnLoss
+from streammetrics.statistics.sums import Sums
+
+__all__ = [
+    "AbsoluteError",
+    "AveragedMetric",
+    "BoundedMetric",
+    "ClassCounts",
+    "Confusions",
+    "Contingency",
+    "Counts",
+    "CrossEntropy",
+    "Crossing",
+    "LabelMetric",
+    "MeanLoss",
+    "Metric",
+    "Moments",
+    "MomentsMetric",
+    "Ranking",
+    "RankingMetric",
+    "Spread",
+    "SquaredError",
+    "Sums",
+    "TableMetric",
+]
+
+
+class MeanLoss(MeanOfRows):
+    """The weighted mean of a loss that each row has on its own.
+
+    >>> class CubedError(MeanLoss):
+    ...     def loss(self, y_true, y_pred):
+    ...         return abs(y_true - y_pred) ** 3
+    >>> CubedError().update([0, 0], [0, 2]).compute()
+    4.0
+    """
+
+    @abstractmethod
+    def loss(self, y_true: Array, y_pred: Array) -> Any:
+        """A finite value for each row, or each row and output, of two read-only float64 arrays."""
+
+    def statistics(self) -> tuple[Statistic, ...]:
+        options = self._options()
+        own = {name: options[name] for name in options if name not in (*SETTINGS, "multioutput")}
+        text = json.dumps(own, sort_keys=True, default=lambda value: np.asarray(value).tolist())
+        key = type(self).__name__ + (text if own else "")
+        return (OwnLoss(key, getattr(self.loss, "__code__", None), self.loss),)

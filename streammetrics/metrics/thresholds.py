@@ -1,0 +1,212 @@
+"""The best threshold for a purpose. Rows from the threshold up are predicted positive."""
+
+import math
+from dataclasses import field
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from streammetrics.batch.settings import Settings
+from streammetrics.core.metric import BoundedMetric
+from streammetrics.kernels.compile import Array
+from streammetrics.metrics.curves import ROUNDING, RankingMetric, at_thresholds
+from streammetrics.metrics.labels import LabelMetric
+from streammetrics.statistics.class_counts import ClassCounts, Counts
+from streammetrics.statistics.histogram import Ranking
+
+__all__ = [
+    "BestF1Threshold",
+    "KSStatistic",
+    "MetricAtThresholds",
+    "ThresholdAtPrecision",
+    "ThresholdAtRecall",
+    "YoudenThreshold",
+]
+
+
+class OperatingPoint(NamedTuple):
+    """A threshold, on the scale of the scores or logits, and the value that it reaches."""
+
+    threshold: float
+    value: float
+
+
+class ValuesAtThresholds(NamedTuple):
+    values: Array
+    thresholds: Array
+
+
+_NOWHERE = OperatingPoint(math.nan, math.nan)
+
+
+def _gaps(ranking: Ranking) -> Array:
+    false, true, _ = at_thresholds(ranking)
+    # One division, so that thresholds with equal gaps tie exactly.
+    gaps: Array = (true * false[-1] - false * true[-1]) / (true[-1] * false[-1])
+    return gaps
+
+
+class KSStatistic(RankingMetric, BoundedMetric):
+    """Kolmogorov-Smirnov distance between the scores of the two classes: the largest |TPR - FPR|.
+
+    >>> KSStatistic().update([0, 1, 0, 1], [0.1, 0.35, 0.4, 0.8]).compute()
+    0.5
+    """
+
+    higher_is_better = True
+
+    def formula(self, ranking: Ranking) -> float:
+        if not (ranking.negatives and ranking.positives):
+            return self.undefined("y_true has only one class")
+        return float(np.abs(_gaps(ranking)).max())
+
+    def enclosure(self, ranking: Ranking) -> tuple[float, float]:
+        distance = self.formula(ranking)
+        if ranking.exact or math.isnan(distance):
+            return distance, distance
+        worst, best = map(_gaps, ranking.extremes)
+        low, high = max(worst.max(), -best.min()), max(best.max(), -worst.min())
+        return max(0.0, float(low) - ROUNDING), min(1.0, float(high) + ROUNDING)
+
+
+class ThresholdSearch(RankingMetric, BoundedMetric):
+    """The threshold at which an objective is greatest. `bounds` gives two such points."""
+
+    _lowest_of_ties: ClassVar[bool] = False
+
+    def objective(self, ranking: Ranking) -> Array:
+        """At each threshold from the highest down: a value that true positives never lower and
+        false ones never raise, or -inf where a requirement is not met.
+        """
+        raise NotImplementedError
+
+    def formula(self, ranking: Ranking) -> OperatingPoint:
+        if not ranking.positives:
+            self.undefined("y_true has no positive row")
+            return _NOWHERE
+        values = self.objective(ranking)
+        if not (most := values.max()) > -math.inf:
+            self.undefined(
+                "y_true has only one class"
+                if math.isnan(most)
+                else "no threshold meets the requirement"
+            )
+            return _NOWHERE
+        best = np.flatnonzero(values == most)[-1 if self._lowest_of_ties else 0]
+        return OperatingPoint(float(ranking.steps.thresholds[best]), float(most))
+
+    def enclosure(self, ranking: Ranking) -> tuple[OperatingPoint, OperatingPoint]:
+        if ranking.exact or not ranking.positives:
+            return (self.formula(ranking),) * 2
+        worst, best = ranking.extremes
+        sure, hoped = self.objective(worst).max() - ROUNDING, self.objective(best)
+        if not hoped.max() > -math.inf:
+            return (self.formula(ranking),) * 2
+        # Any threshold may be the best whose most hopeful value reaches the surest one.
+        first, last = np.flatnonzero((hoped >= sure) & (hoped > -math.inf))[[0, -1]]
+        least, greatest = ranking.range
+        edges = np.append(best.steps.thresholds, least).tolist()
+        return (
+            OperatingPoint(edges[last + 1], max(0.0, float(sure))),
+            OperatingPoint(
+                edges[first] if sure > 0 else greatest, min(1.0, float(hoped.max()) + ROUNDING)
+            ),
+        )
+
+    def without_rows(self) -> OperatingPoint:
+        return _NOWHERE
+
+
+class BestF1Threshold(ThresholdSearch):
+    """The threshold with the greatest F1, and that F1. Of equals, the highest threshold.
+
+    >>> BestF1Threshold().update([0, 1, 0, 1], [0.1, 0.35, 0.4, 0.8]).compute()
+    OperatingPoint(threshold=0.35, value=0.8)
+    """
+
+    def objective(self, ranking: Ranking) -> Array:
+        false, true, _ = at_thresholds(ranking)
+        scores: Array = 2 * true / (true + false + true[-1])
+        return scores
+
+
+class YoudenThreshold(ThresholdSearch):
+    """The threshold with the greatest Youden's J = TPR - FPR, and that J. Of equals, the highest.
+
+    >>> YoudenThreshold().update([0, 1, 0, 1], [0.1, 0.35, 0.4, 0.8]).compute()
+    OperatingPoint(threshold=0.8, value=0.5)
+    """
+
+    def objective(self, ranking: Ranking) -> Array:
+        return _gaps(ranking)
+
+
+class ThresholdAtPrecision(ThresholdSearch):
+    """The threshold with the greatest recall among those of `min_precision`, and that recall.
+
+    >>> ThresholdAtPrecision(0.9).update([0, 1, 0, 1], [0.1, 0.35, 0.4, 0.8]).compute()
+    OperatingPoint(threshold=0.8, value=0.5)
+    """
+
+    min_precision: float = field(kw_only=False)
+    torchmetrics = "RecallAtFixedPrecision"
+
+    def check_options(self) -> None:
+        self.require_share("min_precision")
+
+    def objective(self, ranking: Ranking) -> Array:
+        false, true, _ = at_thresholds(ranking)
+        return np.where(true / (true + false) >= self.min_precision, true / true[-1], -math.inf)
+
+
+class ThresholdAtRecall(ThresholdSearch):
+    """The threshold with the greatest precision among those of `min_recall`, and that precision.
+
+    >>> ThresholdAtRecall(0.5).update([0, 1, 0, 1], [0.1, 0.35, 0.4, 0.8]).compute()
+    OperatingPoint(threshold=0.8, value=1.0)
+    """
+
+    min_recall: float = field(kw_only=False)
+    torchmetrics = "PrecisionAtFixedRecall"
+    _lowest_of_ties = True
+
+    def check_options(self) -> None:
+        self.require_share("min_recall")
+
+    def objective(self, ranking: Ranking) -> Array:
+        false, true, _ = at_thresholds(ranking)
+        return np.where(true / true[-1] >= self.min_recall, true / (true + false), -math.inf)
+
+
+class MetricAtThresholds(RankingMetric):
+    """A label metric's value at each threshold, from the highest down.
+
+    metric: an empty metric of class counts, such as `F1()` or `MCC()`. Only its formula is used.
+
+    >>> from streammetrics import Accuracy
+    >>> MetricAtThresholds(Accuracy()).update([0, 1, 0, 1], [0.1, 0.35, 0.4, 0.8]).compute().values
+    array([0.75, 0.5 , 0.75, 0.5 ])
+    """
+
+    metric: LabelMetric = field(kw_only=False)
+    sklearn = ("metric_at_thresholds",)
+
+    def check_options(self) -> None:
+        counts = isinstance(self.metric, LabelMetric) and self.metric.statistics() == (
+            ClassCounts(),
+        )
+        plain = counts and self.metric._settings == Settings()
+        self.require("metric", plain, "a metric of class counts without settings, such as F1()")
+
+    def formula(self, ranking: Ranking) -> ValuesAtThresholds:
+        false, true, thresholds = at_thresholds(ranking)
+        tp = np.stack([false[-1] - false, true], axis=1)
+        fp, negatives = np.stack([true[-1] - true, false], axis=1), np.array([true[-1], false[-1]])
+        values: list[Any] = [
+            self.metric.formula(Counts(right, wrong, wrong[::-1], negatives, 1))
+            for right, wrong in zip(tp, fp, strict=True)
+        ]
+        return ValuesAtThresholds(np.array(values), thresholds.copy())
+
+    def without_rows(self) -> ValuesAtThresholds:
+        return ValuesAtThresholds(np.zeros(0), np.zeros(0))

@@ -1,0 +1,103 @@
+"""Even bins of probability, with how often the rows in each came true."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from streammetrics.batch import scores
+from streammetrics.batch.batch import Batch
+from streammetrics.batch.domains import PROBABILITIES
+from streammetrics.batch.truth import is_positive
+from streammetrics.kernels.compile import Array
+from streammetrics.kernels.maths import exp
+from streammetrics.kernels.rows import at, part
+from streammetrics.kernels.threads import chunks_for, threaded
+from streammetrics.statistics.base import Context, Statistic
+from streammetrics.statistics.table import Table
+
+_BLOCK = 512
+
+
+class Reliability(NamedTuple):
+    """For each occupied bin: its weight, its share of positives and its mean probability."""
+
+    weight: Array
+    frequency: Array
+    confidence: Array
+
+
+@threaded
+def _fill(
+    chunk: int,
+    start: int,
+    stop: int,
+    hits: Array,
+    column: Array,
+    logits: bool,
+    weights: Array | None,
+    slots: Array | None,
+    tables: Array,
+) -> None:
+    """Add each row's weight, and its weighted probability, under (slot, bin, hit)."""
+    bins, table = tables.shape[2], tables[chunk].reshape(-1)
+    chances, cells, step = np.empty(_BLOCK), np.empty(_BLOCK, np.uint64), 1 / bins
+    for low in range(start, stop, _BLOCK):
+        high = min(low + _BLOCK, stop)
+        values, flags = column[low:high], hits[low:high]
+        own, heavy, valid = part(slots, low, high), part(weights, low, high), True
+        if logits:
+            for i in range(len(values)):
+                odds = exp(-abs(np.float64(values[i])))
+                chances[i] = (1.0 if values[i] > 0 else odds) / (1 + odds)
+        else:
+            for i in range(len(values)):
+                chances[i] = values[i]
+        for i in range(len(values)):
+            inside = (chances[i] >= 0) & (chances[i] <= 1)
+            valid &= inside
+            # Compare with the nearest edge, computed as `numpy.linspace` does.
+            edge = np.rint(chances[i] * bins) if inside else 0.0
+            chosen = min(max(np.int32(edge) - (chances[i] <= edge * step), 0), bins - 1)
+            cells[i] = (at(own, i, 0) * bins + chosen) * 4 + 2 * flags[i]
+        for i in range(len(values)):
+            weight = np.float64(at(heavy, i, 1.0))
+            table[cells[i]] += weight
+            table[cells[i] + np.uint64(1)] += weight * chances[i]
+        table[0] += 0.0 if valid else np.nan
+
+
+@dataclass(frozen=True)
+class CalibrationBins(Statistic):
+    """Bins closed on the right, of the positive class's probability or the top class's."""
+
+    bins: int
+    roles = ("y_true", "y_score", "y_logit")
+    memory = "bins"
+
+    def store(self) -> Table:
+        return Table(4)
+
+    def summarise(self, batch: Batch) -> Array:
+        role, slots = scores.score_role(batch), batch.all_slots.size
+        logits, classes = role == "y_logit", scores.columns(batch)
+        if classes > 2:
+            (hits, column), logits = scores.confidence(batch), False
+        elif classes == 1 and not logits:
+            column = scores.single_column(batch, role, PROBABILITIES)
+            hits = is_positive(batch)
+        else:
+            hits, column = scores.binary_scores(batch)
+            if not logits:
+                scores.true_probability(batch)  # Checks both columns.
+        tables = np.zeros((chunks_for(batch.size, 4 * slots * self.bins), slots, self.bins, 4))
+        _fill(batch.size, len(tables), hits, column, logits, batch.weights, batch.slots, tables)
+        if np.isnan(tables[:, 0, 0, 0]).any():
+            batch.verify(role, PROBABILITIES)
+        return tables
+
+    def read(self, store: Table, slot: int, context: Context) -> Reliability:
+        cells = store.data[slot]
+        misses, unmet, hits, met = cells[cells[:, 0] + cells[:, 2] > 0].T
+        weight = misses + hits
+        return Reliability(weight, hits / weight, (unmet + met) / weight)

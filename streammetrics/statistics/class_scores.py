@@ -1,0 +1,124 @@
+"""Sums over what each row's scores say of its true class."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from streammetrics.batch import multilabel, scores
+from streammetrics.batch.batch import Batch
+from streammetrics.batch.domains import FINITE, LOGITS, PROBABILITIES
+from streammetrics.batch.truth import CLASSES, is_positive, true_class
+from streammetrics.kernels.compile import Array
+from streammetrics.kernels.maths import exp
+from streammetrics.kernels.tally import count
+from streammetrics.statistics.base import Context, Statistic
+from streammetrics.statistics.sums import Sum, Sums, Term, all_finite, sum_rows, sum_terms
+from streammetrics.statistics.table import Table
+
+ROLES = ("y_true", "y_score", "y_logit")
+
+
+def sum_binary(batch: Batch, of_score: Term, of_logit: Term) -> Array:
+    """Sum a term of (is positive, probability or logit), for one column or for each label."""
+    role = scores.score_role(batch)
+    term, domain = (of_logit, LOGITS) if role == "y_logit" else (of_score, PROBABILITIES)
+    if batch.settings.multilabel:
+        truth, column = multilabel.true_flags(batch), multilabel.entries(batch, role, domain)
+    else:
+        truth, column = is_positive(batch), scores.single_column(batch, role, domain)
+    tables = sum_terms(batch, term, truth, column)
+    if not all_finite(tables):
+        batch.verify(role, domain)
+    return tables
+
+
+def _squares_of_score(positive: float, score: float, parameter: float) -> float:
+    return 2 * (positive - score) * (positive - score) if (score >= 0) & (score <= 1) else math.nan
+
+
+def _squares_of_logit(positive: float, logit: float, parameter: float) -> float:
+    odds = exp(-abs(logit))
+    miss = (odds if (logit > 0) == (positive > 0) else 1.0) / (1 + odds)
+    return 2 * miss * miss if logit < math.inf else math.nan
+
+
+class SquaredMisses(Sum):
+    """The sum over rows and classes of (probability - whether it is the true class) squared."""
+
+    roles = ROLES
+
+    def summarise(self, batch: Batch) -> Array:
+        if scores.has_classes(batch, scores.score_role(batch)):
+            return sum_rows(batch, scores.squared_misses(batch))
+        return sum_binary(batch, _squares_of_score, _squares_of_logit)
+
+    def read(self, store: Table, slot: int, context: Context) -> tuple[Sums, int]:  # type: ignore[override]
+        """With the number of classes."""
+        return super().read(store, slot, context), int(context.seen.form.get(CLASSES, 2))
+
+
+def _hinge(positive: float, score: float, parameter: float) -> float:
+    return max(1 - (score if positive else -score), 0.0) if abs(score) < math.inf else math.nan
+
+
+class Hinges(Sum):
+    """The sum of what the true class's margin falls short of 1."""
+
+    roles = ROLES
+
+    def summarise(self, batch: Batch) -> Array:
+        role = scores.score_role(batch)
+        if scores.has_classes(batch, role):
+            return sum_rows(batch, scores.hinges(batch))
+        column = scores.single_column(batch, role, FINITE)
+        tables = sum_terms(batch, _hinge, is_positive(batch), column)
+        if not all_finite(tables):
+            batch.verify(role, FINITE)
+        return tables
+
+
+@dataclass(frozen=True)
+class TopHits(Sum):
+    """The weight of the rows whose true class is among the `k` with the highest scores."""
+
+    k: int
+    roles = ROLES
+
+    def summarise(self, batch: Batch) -> Array:
+        role = scores.score_role(batch)
+        if scores.has_classes(batch, role):
+            return sum_rows(batch, scores.true_rank(batch) < self.k)
+        positive, column = scores.binary_scores(batch)
+        if self.k > 1:
+            return sum_rows(batch, np.ones_like(positive))
+        if role == "y_score":
+            batch.checked(role, PROBABILITIES)
+        return sum_rows(batch, (column > scores.cut_for(role, None)) == positive)
+
+
+@dataclass(frozen=True)
+class Priors(Statistic):
+    """The weight of each scored class in the truth."""
+
+    roles = ROLES
+    memory = "classes"
+
+    def store(self) -> Table:
+        return Table(1)
+
+    def summarise(self, batch: Batch) -> Array:
+        role, slots = scores.score_role(batch), batch.all_slots.size
+        if scores.has_classes(batch, role):
+            classes = scores.class_scores(batch, role).classes
+            truth = true_class(batch, classes)
+        else:
+            classes, truth = 2, is_positive(batch)
+            if scores.positive_column(batch.settings) == 0:  # As two columns would have them.
+                truth = 1 - truth
+        totals = count(truth, None, batch.slots, batch.weights, [(0, classes), (0, 1), (0, slots)])
+        assert totals is not None
+        return totals.reshape(1, slots, classes, 1)
+
+    def read(self, store: Table, slot: int, context: Context) -> Array:
+        return store.data[slot, :, 0]

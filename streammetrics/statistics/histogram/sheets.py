@@ -1,0 +1,144 @@
+"""Rows with a score for each class or output, and a sieve for all their histograms at once."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streammetrics.batch.arrays import frozen
+from streammetrics.kernels.compile import Array, kernel
+from streammetrics.kernels.intrinsics import bit_length
+from streammetrics.kernels.maths import ordered
+from streammetrics.kernels.rows import at
+from streammetrics.kernels.threads import chunks_for, threaded
+from streammetrics.statistics.histogram.bins import SHARE, Bins, middle
+
+_BLOCK = 128
+_TOP = 2.0**-9  # Mixed bins in this share of the highest scores take no rows; see `bins`.
+
+
+class Sheet(NamedTuple):
+    """Scores and whether each is positive, of shape (rows, columns), and what else rows have.
+
+    Each column has a histogram. With `lanes`, which are below the number of columns, it has one for
+    each lane.
+    """
+
+    scores: Array
+    positive: Array
+    weights: Array | None
+    slots: Array | None
+    lanes: Array | None = None
+
+    @property
+    def width(self) -> int:
+        """The number of histograms in a slot."""
+        columns: int = self.scores.shape[1]
+        return columns if self.lanes is None else columns * columns
+
+
+@kernel
+def _open_bins(
+    keys: Array, mass: Array, starts: Array, chosen: Array, firsts: Array, totals: Array
+) -> None:
+    """Choose single scores, and mixed bins that hold no other bin and are not at the top."""
+    size = 0
+    for slot in range(len(starts) - 1):
+        first, stop, firsts[slot] = starts[slot], starts[slot + 1], size
+        for i in range(first, stop):
+            totals[slot, 0] += mass[i, 0]
+            totals[slot, 1] += mass[i, 1]
+        above = whole = totals[slot, 0] + totals[slot, 1]
+        for i in range(first, stop):
+            above -= mass[i, 0] + mass[i, 1]
+            clear = i == first or middle(keys[i - 1, 0], keys[i - 1, 1]) < keys[i, 0]
+            clear &= i + 1 == stop or middle(keys[i + 1, 0], keys[i + 1, 1]) > keys[i, 1]
+            if keys[i, 0] == keys[i, 1] or (clear and above > _TOP * whole):
+                chosen[size] = i
+                size += 1
+    firsts[-1] = size
+
+
+@threaded
+def _absorb(
+    chunk: int,
+    first: int,
+    last: int,
+    scores: Array,
+    positive: Array,
+    weights: Array | None,
+    bases: Array,
+    step: int,
+    lows: Array,
+    highs: Array,
+    starts: Array,
+    mass: Array,
+    totals: Array,
+    caps: Array,
+    left: Array,
+) -> None:
+    """For some columns, add rows to the open bins that hold them and are light; flag the rest.
+
+    The searches of a block go down level by level together, so that none waits for memory.
+    """
+    keys, places, sizes = (
+        np.empty(_BLOCK, np.int64),
+        np.empty(_BLOCK, np.uint32),
+        np.empty(_BLOCK, np.uint32),
+    )
+    for column in range(first, last):
+        for low in range(0, len(scores), _BLOCK):
+            rows, widest = min(_BLOCK, len(scores) - low), 0
+            for i in range(rows):
+                slot = np.uint64(bases[low + i] + column * step)
+                keys[i] = ordered(scores[np.uint64(low + i), column])
+                places[i], sizes[i] = starts[slot], starts[slot + np.uint64(1)] - starts[slot]
+                widest = max(widest, sizes[i])
+            for _ in range(bit_length(widest)):
+                for i in range(rows):
+                    half = np.uint32(sizes[i] >> 1)
+                    places[i] += half * np.uint32(lows[np.uint32(places[i] + half)] <= keys[i])
+                    sizes[i] -= half
+            for i in range(rows):
+                row, place = np.uint64(low + i), places[i]
+                slot, side = np.uint64(bases[row] + column * step), positive[row, column]
+                weight = np.float64(at(weights, low + i, 1.0))
+                totals[slot, side] += weight
+                light = mass[place, side] + weight <= caps[slot] * totals[slot, side]
+                fits = (sizes[i] > 0) & (lows[place] <= keys[i]) & (keys[i] <= highs[place])
+                fits &= light | (lows[place] == highs[place])
+                if fits:
+                    mass[place, side] += weight
+                left[column, row] = not fits
+
+
+class OpenBins:
+    """Those of some settled bins that rows can join without being sorted."""
+
+    def __init__(self, bins: Bins) -> None:
+        self.bins, slots = bins, len(bins.starts) - 1
+        chosen, self.starts = np.zeros(len(bins.keys) + 1, np.int32), np.empty(slots + 1, np.int64)
+        self.totals = np.zeros((slots, 2))
+        _open_bins(*bins, chosen, self.starts, self.totals)
+        self.chosen = chosen[: self.starts[-1] + 1]  # Searches in an empty last slot read one more.
+        self.lows, self.highs = bins.keys[self.chosen, 0], bins.keys[self.chosen, 1]
+        self.mass = bins.mass.take(self.chosen, axis=0)
+        self.caps = 2 * SHARE / np.maximum(np.diff(bins.starts), 64)
+
+    def sift(
+        self, scores: Array, positive: Array, weights: Array | None, bases: Array, step: int
+    ) -> Array:
+        """Take what fits, and flag the rest by (column, row).
+
+        A score's histogram is its row's base plus `step` times its column.
+        """
+        columns, left = scores.shape[1], np.empty(scores.shape[::-1], np.bool_)
+        rows = frozen(scores), frozen(positive), None if weights is None else frozen(weights), bases
+        own = self.lows, self.highs, self.starts, self.mass, self.totals, self.caps
+        _absorb(columns, min(columns, chunks_for(16 * scores.size)), *rows, step, *own, left)
+        return left
+
+    def closed(self) -> Bins:
+        """All the bins, with the rows that have joined them."""
+        mass = self.bins.mass.copy()
+        mass[self.chosen[:-1]] = self.mass[:-1]
+        return self.bins._replace(mass=mass)

@@ -1,0 +1,142 @@
+"""Past a histogram's exact range, bounds hold the exact value, and are narrow."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.special import softmax
+from sklearn import metrics as sk
+
+import streammetrics as sm
+from streammetrics.statistics.histogram import columns, store
+from streammetrics.testing import assert_close, assert_within
+from tests.oracles.scores import at_precision, at_recall, best_f1, ks, youden
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def on_workers(metric, batches, **data):
+    workers = [metric.copy(), metric.copy()]
+    for i, rows in enumerate(np.array_split(np.arange(len(next(iter(data.values())))), batches)):
+        workers[i % 2].update(**{role: column[rows] for role, column in data.items()})
+    return sum(sm.from_bytes(worker.to_bytes()) for worker in workers)
+
+
+def holds(metric, exact, width=np.inf):
+    low, high = metric.bounds()
+    assert_within(exact, low, high, 1e-14)
+    assert_within(metric.compute(), low, high, 0)
+    assert np.max(np.subtract(high, low)) < width or width == np.inf
+
+
+def binary_cases(y, s, w):
+    return [
+        (sm.ROCAUC(max_fpr=0.15), sk.roc_auc_score(y, s, sample_weight=w, max_fpr=0.15)),
+        (sm.KSStatistic(), ks(np.repeat(y, w), np.repeat(s, w))),
+        (sm.BestF1Threshold(), best_f1(y, s, w)),
+        (sm.YoudenThreshold(), youden(y, s, w)),
+        (sm.ThresholdAtRecall(0.8), at_recall(y, s, w, min_recall=0.8)),
+    ]
+
+
+def value_cases(y, p, w):
+    return [
+        (sm.MedianAbsoluteError(), sk.median_absolute_error(y, p, sample_weight=w)),
+        (sm.D2Pinball(alpha=0.3), sk.d2_pinball_score(y, p, sample_weight=w, alpha=0.3)),
+    ]
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 2**32), st.integers(1, 9), st.sampled_from([2, 15]), st.floats(-2, 3))
+def test_coarse_histograms(seed, batches, digits, skill):
+    random = np.random.default_rng(seed)
+    y, w = random.integers(0, 2, 700), random.integers(1, 4, 700)
+    s = (random.normal(size=700) + skill * y).round(digits)
+    classes = random.choice(4, 700, p=[0.6, 0.25, 0.1, 0.05])
+    z = softmax(random.normal(size=(700, 4)) + skill * np.eye(4)[classes], axis=1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(store, "MAX_BINS", 32)
+        patch.setattr(store, "_WAITING", 150)
+        cases = binary_cases(y, s, w)
+        if (found := at_precision(y, s, w, min_precision=0.6))[1] > 0:
+            metric = on_workers(
+                sm.ThresholdAtPrecision(0.6), batches, y_true=y, y_score=s, sample_weight=w
+            )
+            assert_within(found, *metric.bounds(), 1e-14)
+        for metric, exact in cases:
+            holds(on_workers(metric, batches, y_true=y, y_score=s, sample_weight=w), exact)
+        for metric, exact in value_cases(z - 0.3, z[::-1], w):
+            holds(
+                on_workers(metric, batches, y_true=z - 0.3, y_pred=z[::-1], sample_weight=w), exact
+            )
+        q = [0, 0.01, 0.5, 0.9, 1]
+        holds(
+            on_workers(sm.Quantile(q), batches, values=s, sample_weight=w),
+            np.quantile(np.repeat(s, w), q),
+        )
+        for most_paired, options in [
+            (128, {"multi_class": "ovr", "average": "micro"}),
+            (128, {"multi_class": "ovr", "average": None}),
+            (128, {"multi_class": "ovo", "average": "weighted"}),
+            (3, {"multi_class": "ovo", "average": "weighted"}),
+            (3, {"multi_class": "ovo"}),
+        ]:
+            patch.setattr(columns, "MOST_PAIRED", most_paired)
+            metric = on_workers(sm.ROCAUC(**options), batches, y_true=classes, y_score=z)
+            holds(metric, sk.roc_auc_score(classes, z, **options))
+        metric = on_workers(
+            sm.AveragePrecision(), batches, y_true=classes, y_score=z, sample_weight=w
+        )
+        holds(metric, sk.average_precision_score(classes, z, sample_weight=w))
+
+
+def test_many_rows():
+    random = np.random.default_rng(0)
+    y, w = random.integers(0, 2, 400_000), np.ones(400_000, int)
+    s = random.normal(size=len(y)) + y
+    for metric, exact in binary_cases(y, s, w):
+        metric = on_workers(metric, 4, y_true=y, y_score=s)
+        holds(metric, exact, 0.1 if isinstance(exact, tuple) else 5e-4)
+        assert np.ravel(metric.compute())[-1] == pytest.approx(np.ravel(exact)[-1], abs=5e-5)
+    for metric, exact in value_cases(s, y, w):
+        holds(on_workers(metric, 4, y_true=s, y_pred=y), exact, 1e-3)
+    holds(on_workers(sm.Quantile([0.01, 0.999]), 4, values=s), np.quantile(s, [0.01, 0.999]), 0.01)
+
+
+@pytest.mark.parametrize("kind", ["smooth", "fallback", "sorted"])
+def test_many_rows_of_classes_in_groups(kind):
+    random = np.random.default_rng(1)
+    y, group = random.integers(0, 5, 600_000), random.integers(0, 2, 600_000)
+    s = softmax(random.normal(size=(len(y), 5)) + np.eye(5)[y], axis=1)
+    if kind == "fallback":
+        s[len(s) // 2 :: 2] = 0.2
+    if kind == "sorted":
+        y, s = y[np.argsort(s[:, 0])], s[np.argsort(s[:, 0])]
+    report = sm.Grouped(sm.Collection([sm.ROCAUC(multi_class="ovr"), sm.AveragePrecision()]))
+    report = on_workers(report, 12, y_true=y, y_score=s, group=group)[1]
+    y, s = y[group == 1], s[group == 1]
+    holds(report["roc_auc"], sk.roc_auc_score(y, s, multi_class="ovr"), 5e-4)
+    holds(report["average_precision"], sk.average_precision_score(y, s), 1e-3)
+
+
+def test_a_thousand_classes_fit_in_256_mb():
+    random = np.random.default_rng(2)
+    y = random.permutation(np.arange(24_000) % 1000)
+    s = random.standard_normal((len(y), 1000), np.float32)
+    s[np.arange(len(y)), y] += 2
+    report = sm.Collection({"ovo": sm.ROCAUC(multi_class="ovo")})
+    report.copy().update(y[:2000], s[:2000]).update(y[:2000], s[:2000]).compute()  # Compiles.
+    tracemalloc.start()
+    try:
+        for start in range(0, len(y), 4000):
+            report.update(y[start : start + 4000], s[start : start + 4000])
+        report.compute()
+        assert tracemalloc.get_traced_memory()[1] < 200e6
+    finally:
+        tracemalloc.stop()
+    # With equally frequent classes, one against one is one against the rest.
+    exact = np.mean([(s[:, k, None] < s[y == k, k])[y != k].mean() for k in range(1000)])
+    holds(report["ovo"], exact, 5e-3)
+    assert_close(report["ovo"].compute(), exact, 1e-4)
