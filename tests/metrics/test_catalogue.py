@@ -27,12 +27,8 @@ def test_every_function_of_scikit_learn_has_a_counterpart():
 
 
 def test_the_named_classes_of_torchmetrics_exist():
-    torchmetrics = pytest.importorskip("torchmetrics")
-    modules = [
-        getattr(torchmetrics, name)
-        for name in ("classification", "clustering", "retrieval", "text")
-    ]
-    names = {name for module in (torchmetrics, *modules) for name in dir(module)}
+    parts = ("", ".classification", ".clustering", ".retrieval", ".text")
+    names = {name for part in parts for name in dir(pytest.importorskip(f"torchmetrics{part}"))}
     assert {kind.torchmetrics for kind in KINDS} - names == {None}
 
 

@@ -182,7 +182,9 @@ def test_expected_information_by_its_definition(rows):
     n = sum(rows)
     columns, total = [n - 40 - n // 3, 40, n // 3], 0.0
     for a, b in ((a, b) for a in rows for b in columns):
-        x, mean = np.arange(min(a, b) + 1), a * b / n
+        mean = a * b / n
+        reach = 8 * math.sqrt(mean) + 12
+        x = np.arange(max(0, int(mean - reach)), mean + reach)
         total += stats.hypergeom.pmf(x, n, a, b) @ special.kl_div(x, mean)
     assert expected_information(np.array(rows, float), np.array(columns, float)) == approx(
         total / n, rel=1e-9
