@@ -4,7 +4,6 @@ import math
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from streammetrics.core.state import State
 from streammetrics.metrics.labels import LabelMetric
 from streammetrics.metrics.rates import FBeta, Precision, Recall
 from streammetrics.statistics.base import Statistic
@@ -86,19 +85,17 @@ class ClassificationReport(LabelMetric):
         by_row = self._lines.get("samples") or self._lines[None]
         return by_row.statistics()
 
-    def _evaluate(self, state: State, slot: int) -> Any:
-        if (summaries := self._summaries(state, slot)) is None:
-            return {}
-        return self.formula(state.ledgers[self._settings].context.labels, *summaries)
+    def without_rows(self) -> dict[str, Any]:
+        return {}
 
-    def formula(self, labels: list[Any], counts: Counts, *by_row: Counts | Sums) -> dict[str, Any]:
+    def formula(self, counts: Counts, *by_row: Counts | Sums) -> dict[str, Any]:
         totals: dict[Any, Any] = {}
         if not self.multilabel:
             totals["accuracy"] = float(counts.tp.sum() / counts.support.sum())
         for average, line in self._lines.items():
             scores = line.formula(counts, *(by_row if average == "samples" else [counts] * 3))
             if average is None:
-                rows = zip(labels, *(column.tolist() for column in scores), strict=True)
+                rows = zip(counts.labels, *(column.tolist() for column in scores), strict=True)
             else:
                 totals[f"{average} avg"] = dict(zip(_COLUMNS, scores, strict=True))
         # A class called "accuracy" is quoted, so that the total does not overwrite it.

@@ -1,6 +1,7 @@
 """Hits, misses and false alarms for each class, in memory linear in the classes."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 from streammetrics.batch import scores
 from streammetrics.batch.arrays import frozen
 from streammetrics.batch.batch import Batch
-from streammetrics.batch.labels import NEGATIVE, Coded, code_of
+from streammetrics.batch.labels import NEGATIVE, Coded, Label, code_of
 from streammetrics.batch.truth import coded, note
 from streammetrics.kernels.compile import Array, kernel
 from streammetrics.kernels.tally import tally, window
@@ -36,6 +37,7 @@ class Counts(NamedTuple):
     fn: Array
     negatives: Array
     positive: int | None
+    labels: Sequence[Label] = ()
 
     def binary(self) -> "Counts":
         """The counts of the negative and the positive class, whether or not they occurred."""
@@ -115,4 +117,4 @@ class ClassCounts(Statistic):
         cells = np.bincount(3 * context.positions(codes) + outcomes, weights, 3 * len(labels) + 3)
         fn, tp, fp = cells[: 3 * len(labels)].reshape(-1, 3).T
         place = labels.index(positive) if positive in labels else None
-        return Counts(tp, fp, fn, others(tp + fn), place)
+        return Counts(tp, fp, fn, others(tp + fn), place, labels)

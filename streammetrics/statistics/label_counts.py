@@ -77,7 +77,7 @@ class LabelCounts(Statistic):
 
     def read(self, store: Table, slot: int, context: Context) -> Counts:
         tn, fp, fn, tp = store.data[slot].T.copy()
-        return Counts(tp, fp, fn, tn + fp, None)
+        return Counts(tp, fp, fn, tn + fp, None, context.labels)
 
 
 @dataclass(frozen=True)

@@ -109,6 +109,8 @@ def search(objective, pick=0):
             y_true, scores, sample_weight=sample_weight
         )
         values = objective(tp / (tp + fp), tp / (tp + fn), fp / (fp + tn), **options)
+        if np.isnan(values).all():
+            return np.nan, np.nan
         return cuts[values >= np.nanmax(values) - 1e-13][pick], np.nanmax(values)
 
     return best
@@ -116,8 +118,8 @@ def search(objective, pick=0):
 
 best_f1 = search(lambda p, r, _: 2 * p * r / np.maximum(p + r, 1e-300))
 youden = search(lambda _, r, f: r - f)
-at_precision = search(lambda p, r, _, min_precision: np.where(p >= min_precision, r, -1))
-at_recall = search(lambda p, r, _, min_recall: np.where(r >= min_recall, p, -1), -1)
+at_precision = search(lambda p, r, _, min_precision: np.where(p >= min_precision, r, np.nan))
+at_recall = search(lambda p, r, _, min_recall: np.where(r >= min_recall, p, np.nan), -1)
 
 
 def mcc_at_thresholds(y_true, scores, sample_weight):
