@@ -5,7 +5,6 @@ from functools import cache, partial
 import numpy as np
 import torch
 import torchmetrics.functional.clustering as tm
-from scipy.spatial.distance import cdist
 from sklearn import metrics as sk
 
 import streammetrics as sm
@@ -32,9 +31,10 @@ def ours(make, data):
     return metric.compute()
 
 
-def chunked_dunn(distances, data):
-    """Each pair once, in chunks that fit the cache, with no mask and no square root."""
+def chunked_dunn(data):
+    """Each pair once, in chunks, with no mask and no square root. SciPy's `cdist` is slower."""
     X, y = data
+    distances = partial(sk.euclidean_distances, squared=True)
     groups, gap, spread = [X[y == label] for label in np.unique(y)], np.inf, 0.0
     for i, group in enumerate(groups):
         for start in range(0, len(group), CHUNK):
@@ -58,15 +58,11 @@ def peers(name):
     return found
 
 
-DUNN_PEERS = {
-    "SciPy cdist": partial(chunked_dunn, partial(cdist, metric="sqeuclidean")),
-    "scikit-learn": partial(chunked_dunn, partial(sk.euclidean_distances, squared=True)),
-}
 CH, DB, SILHOUETTE = (
     (partial(ours, metric), peers(*metric.sklearn))
     for metric in (sm.CalinskiHarabasz, sm.DaviesBouldin, sm.Silhouette)
 )
-DUNN = partial(ours, sm.DunnIndex), DUNN_PEERS
+DUNN = partial(ours, sm.DunnIndex), {"scikit-learn": chunked_dunn}
 INERTIA = partial(ours, sm.Inertia), {"NumPy": numpy_inertia}
 contest = partial(Contest, seconds=0.5)
 

@@ -51,7 +51,7 @@ class Cover:
     def add_points(self, clusters: Array, points: Array) -> None:
         self._heads = extended(self._heads, clusters.max(initial=0) + 1)
         if self._size:
-            heads, outside = self._heads[clusters] - 1, np.empty(len(points), np.bool_)
+            heads, outside = (self._heads - 1).take(clusters), np.empty(len(points), np.bool_)
             chunks = chunks_for(points.size)
             _outside(len(points), chunks, frozen(points), self.balls, heads, outside)
             rows = np.flatnonzero(outside)

@@ -158,8 +158,8 @@ class Sample:
 
     def offer(self, clusters: Array, points: Array, weights: Array) -> None:
         """Add new rows at the rate to which their clusters have been thinned."""
-        cutoffs = self.cutoffs[clusters]
-        kept = np.flatnonzero(weights >= cutoffs * self._draws(points))
+        cutoffs = self.cutoffs.take(clusters)
+        kept = np.flatnonzero(weights >= self._draws(points) * cutoffs)
         masses = _raised(weights[kept].astype(np.float64), 0.0, cutoffs[kept])
         self.append(clusters[kept], points.take(kept, axis=0), *masses)
         self.unite()
