@@ -1,1 +1,5 @@
-"""Log files, data frames and engines, as batches or partial states."""
+"""Log files and data frames, read into accumulators."""
+
+from streammetrics.sources.accumulate import accumulate
+
+__all__ = ["accumulate"]

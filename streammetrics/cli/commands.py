@@ -1,0 +1,156 @@
+"""The commands and their options."""
+
+import gc
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import click
+
+from streammetrics import __version__
+from streammetrics.cli.messages import BAD_INPUT, INTERRUPTED, explain, say
+
+
+def _column(flag: str, role: str, text: str, metavar: str = "COL[,COL...]") -> Any:
+    return click.option(flag, role, metavar=metavar, help=text)
+
+
+def _output_options(command: Callable[..., Any]) -> Any:
+    formats = click.Choice(["table", "json", "csv"])
+    command = click.option(
+        "--check",
+        "checks",
+        multiple=True,
+        metavar="TEST",
+        help="Exit with 1 unless this holds, as in 'roc_auc>=0.9'. Repeatable.",
+    )(command)
+    return click.option("--format", "style", type=formats, default="table", help="Of the output.")(
+        command
+    )
+
+
+_save = click.option("--save", metavar="STATE", help="Write the state, for merge and show.")
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="streammetrics")
+def cli() -> None:
+    """Evaluate a model from prediction logs of any size.
+
+    Exits with 0, with 1 for a failed --check, and with 2 for bad usage or input.
+    """
+
+
+@cli.command()
+@click.argument("files", nargs=-1, required=True, metavar="FILE...")
+@_column("--true", "y_true", "True labels or values.")
+@_column("--pred", "y_pred", "Predicted labels, values or clusters.")
+@_column("--score", "y_score", "Probabilities or scores: one column, one per class, or a list.")
+@_column("--logit", "y_logit", "Logits, in the same forms.")
+@_column("--weight", "sample_weight", "Weights of the rows.", "COL")
+@_column("--features", "X", "Points, for cluster geometry with --pred.")
+@_column("--values", "values", "Numbers, for mean, std, quantile and the like.", "COL")
+@click.option(
+    "--metrics",
+    multiple=True,
+    metavar="NAME,...",
+    help="As in 'roc_auc,f1(average=macro)'. The default is a set for the task.",
+)
+@click.option(
+    "--task",
+    type=click.Choice(["regression", "classification", "clustering"]),
+    help="Needed only where the columns leave it open.",
+)
+@click.option("--pos-label", metavar="L", help="The positive class.")
+@click.option("--labels", metavar="A,B,C", help="The classes, in the order of the score columns.")
+@click.option("--average", metavar="HOW", help="binary, micro, macro, weighted or none.")
+@click.option("--threshold", type=float, help="A score from here up predicts the positive class.")
+@click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="OPTION=VALUE",
+    help="Set an option of every metric that has it. Repeatable.",
+)
+@_output_options
+@_save
+@click.option("--skip-bad-rows", is_flag=True, help="Count and report bad rows, and go on.")
+@click.option("--text-labels", is_flag=True, help="Read labels as text, even numbers.")
+@click.option("--encoding", default="utf-8", metavar="NAME", help="Of text files, if not UTF-8.")
+@click.option("--follow", is_flag=True, help="Keep reading as the logs grow, until Ctrl-C.")
+@click.option("--checkpoint", metavar="PATH", help="Keep the state and position here, to resume.")
+def replay(**options: Any) -> int:
+    """Compute metrics from prediction logs.
+
+    FILE is a CSV, TSV, JSON Lines, Parquet or Arrow file, perhaps under gzip or zstd; a folder; a
+    glob; or - for standard input. Name nested fields with dots.
+
+    \b
+      streammetrics replay log.csv --true label --score p
+      streammetrics replay 'logs/*.jsonl.gz' --true y --pred output.value --metrics rmse,r2
+    """
+    from streammetrics.cli.replaying import run
+
+    return run(**options)
+
+
+@cli.command()
+@click.argument("states", nargs=-1, required=True, metavar="STATE...")
+@_output_options
+@_save
+def merge(states: Sequence[str], **options: Any) -> int:
+    """Combine saved states and print the result."""
+    from streammetrics.cli.results import merge_states
+
+    return merge_states(states, **options)
+
+
+@cli.command()
+@click.argument("state")
+@_output_options
+def show(state: str, **options: Any) -> int:
+    """Print the result of a saved state or checkpoint."""
+    from streammetrics.cli.results import merge_states
+
+    return merge_states([state], save=None, **options)
+
+
+@cli.command()
+@click.argument("names", nargs=-1, metavar="[NAME]...")
+def metrics(names: Sequence[str]) -> int:
+    """List the metrics and their options, or describe some."""
+    from streammetrics.cli.catalogue import describe
+
+    describe(names)
+    return 0
+
+
+def run(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    try:
+        status = cli.main(arguments, "streammetrics", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return BAD_INPUT
+    except (click.Abort, KeyboardInterrupt):
+        return INTERRUPTED
+    except click.ClickException as error:
+        say(f"error: {error.format_message()}")
+        return BAD_INPUT
+    except (ValueError, OSError, MemoryError) as error:
+        say(f"error: {explain(error)}")
+        return BAD_INPUT
+    return int(status or 0)
+
+
+def main() -> NoReturn:
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # Shells ignore it for `command &`.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    # Loading numba makes many objects and no garbage. Collecting among them, and freeing them at
+    # the end, would take as long as parsing millions of rows.
+    gc.set_threshold(200_000)
+    status = run()
+    sys.stderr.flush()
+    os._exit(status)

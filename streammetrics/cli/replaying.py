@@ -1,0 +1,176 @@
+"""The replay command."""
+
+import csv
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from streammetrics.batch.labels import as_label
+from streammetrics.cli import states
+from streammetrics.cli.catalogue import Spec, kinds, parse_options, parse_specs, parse_value
+from streammetrics.cli.checks import COUNTS, Check
+from streammetrics.cli.display import Display
+from streammetrics.cli.messages import INTERRUPTED, ROLE_FLAGS, UsageError, explain, say
+from streammetrics.cli.planning import SAMPLE_ROWS, Plan, Sample, plan
+from streammetrics.cli.results import conclude
+from streammetrics.report.summary import Summary, summarise
+from streammetrics.sources.cells import Spelling, value_of
+from streammetrics.sources.replay import BadRowError, Replay
+from streammetrics.sources.request import Request
+
+
+def run(
+    *,
+    style: str,
+    save: str | None,
+    checks: Sequence[str],
+    follow: bool,
+    checkpoint: str | None,
+    **options: Any,
+) -> int:
+    """`options` are those that decide the result, and so cannot change under a checkpoint."""
+    roles, shared = _roles(options), _shared(options)
+    specs, tests = parse_specs(options["metrics"]), [Check.parse(text) for text in checks]
+    request = Request.of(roles, options["encoding"])
+    declared = [shared.get("pos_label"), shared.get("ignore_index"), *shared.get("labels", ())]
+    request = request._replace(missing=request.missing - set(map(str, declared)))
+    keeper = states.Checkpoint(checkpoint, _described(options)) if checkpoint else None
+    replay = Replay(
+        options["files"],
+        request,
+        skip_bad_rows=options["skip_bad_rows"],
+        text_labels=options["text_labels"],
+        follow=follow,
+        marks=keeper.marks if keeper else None,
+    )
+    _check_paths(replay, save, checkpoint)
+    if keeper and keeper.plan:
+        chosen = keeper.plan
+        keeper.restore(replay)
+    else:
+        sample = Sample(request.roles, replay.peek(SAMPLE_ROWS))
+        chosen = plan(sample, specs, options["task"], shared, _checked(tests))
+    for test in tests:
+        if test.name not in (*COUNTS, *chosen.metric):
+            raise UsageError(f"--check {test.text}: the metrics are {', '.join(chosen.metric)}")
+
+    complete = _replay(replay, chosen, keeper, style)
+    chosen = chosen._replace(metric=replay.metric)
+    if complete and not replay.metric.rows:
+        first = f"; the first is {explain(ValueError(replay.examples[0]))}" if replay.examples else ""
+        raise UsageError(f"every row is bad{first}" if first else "there are no rows in the input")
+    if save and (complete or follow):
+        states.save(save, chosen)
+    _report_skipped(replay)
+    status = conclude(summarise(states.settled(chosen), partial=not complete), style, tests)
+    if complete or follow:
+        return status
+    say("interrupted" + f"; {save} was not written" * bool(save))
+    return INTERRUPTED
+
+
+def _replay(replay: Replay, chosen: Plan, keeper: states.Checkpoint | None, style: str) -> bool:
+    """Run until the end or until Ctrl-C, and say whether it was the end."""
+
+    def so_far() -> Summary:
+        return summarise(states.settled(chosen._replace(metric=replay.metric)), partial=True)
+
+    replay.metric, complete = chosen.metric, True
+    try:
+        try:
+            with Display(replay, style, so_far) as display:
+                for _ in replay.steps(chosen.metric._empty(), chosen.metric):
+                    if keeper:
+                        keeper.write(replay, chosen)
+                    display.refresh()
+        except KeyboardInterrupt:
+            complete = False
+        if keeper:
+            keeper.write(replay, chosen, now=True)
+        if complete:
+            replay.finish()
+    except BadRowError as error:
+        raise UsageError(f"{explain(error)} (--skip-bad-rows skips such rows)") from error
+    return complete
+
+
+def _split(text: str) -> list[str]:
+    """The items between commas. One that has a comma goes in double quotes."""
+    return [item.strip() for item in next(csv.reader([text.replace("\n", " ")], skipinitialspace=True), [])]
+
+
+def _roles(options: Mapping[str, Any]) -> dict[str, list[str]]:
+    roles = {role: _split(options[role]) for role in ROLE_FLAGS if options[role] is not None}
+    for role, names in roles.items():
+        if not names or (len(names) > 1 and role in ("sample_weight", "values")):
+            raise UsageError(f"{ROLE_FLAGS[role]} takes the name of one column")
+    predictions = roles.keys() & {"y_pred", "y_score", "y_logit"}
+    if {"y_score", "y_logit"} <= predictions:
+        raise UsageError("give --score or --logit, not both")
+    if not roles.keys() & {"y_true", "X", "values"}:
+        raise UsageError("name the true column with --true (or use --features or --values)")
+    if roles.keys() & {"y_true", "X"} and not predictions:
+        raise UsageError("name the predictions with --pred, --score or --logit")
+    return roles
+
+
+def _shared(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options for every metric that has them."""
+    shared = parse_options(options["settings"])
+    labels = _split(options["labels"]) if options["labels"] is not None else []
+    positive = [options["pos_label"]] if options["pos_label"] is not None else []
+    parsed = [as_label(value_of(text, Spelling(frozenset()))) for text in labels + positive]
+    if options["text_labels"] or not all(isinstance(label, int) for label in parsed):
+        parsed = labels + positive
+    if labels:
+        shared["labels"] = parsed[: len(labels)]
+    if positive:
+        shared["pos_label"] = parsed[-1]
+    if options["average"] is not None:
+        shared["average"] = parse_value(options["average"])
+    if options["threshold"] is not None:
+        shared["threshold"] = options["threshold"]
+    if not isinstance(shared.get("labels", []), list):
+        raise UsageError("give the labels as --labels A,B,C")
+    return shared
+
+
+def _checked(tests: Sequence[Check]) -> list[Spec]:
+    """The metrics that checks name, which need not be asked for as well."""
+    return parse_specs(test.name for test in tests if test.name in kinds())
+
+
+def _described(options: Mapping[str, Any]) -> dict[str, str]:
+    """The options that were given, by flag."""
+    flags = ROLE_FLAGS | {"settings": "--set"}
+    # A shell expands a glob anew each time, and the marks tell which files have been read.
+    given = {name: x for name, x in options.items() if x is not False and x not in (None, ())}
+    return {
+        flags.get(name, f"--{name.replace('_', '-')}"): (
+            "given" if value is True else ",".join(value) if isinstance(value, tuple) else str(value)
+        )
+        for name, value in given.items()
+        if name != "files"
+    }
+
+
+def _check_paths(replay: Replay, save: str | None, checkpoint: str | None) -> None:
+    logs = [file.path for file in replay.files]
+    if save:
+        states.check_target("--save", save, [*logs, *filter(None, [checkpoint])])
+    if checkpoint:
+        states.check_target("--checkpoint", checkpoint, logs)
+        if once := next((file for file in replay.files if file.size is None), None):
+            raise UsageError(f"--checkpoint needs files that can be read again, not {once.name}")
+        if gone := (replay.marks or {}).keys() - {file.key for file in replay.files}:
+            raise UsageError(
+                f"the checkpoint has rows of {os.path.relpath(min(gone))}, which is no longer among "
+                f"the files; delete {checkpoint} to start again"
+            )
+
+
+def _report_skipped(replay: Replay) -> None:
+    for example in replay.examples:
+        say(f"skipped {explain(ValueError(example))}")
+    if replay.examples:
+        say(f"skipped {replay.metric.skipped:,} bad row{'s' * (replay.metric.skipped > 1)} in all")

@@ -1,0 +1,108 @@
+"""An accumulator's results as plain values, ready for any format."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from streammetrics.batch.labels import Label
+from streammetrics.compose import Collection
+from streammetrics.core.accumulator import Accumulator
+from streammetrics.core.metric import BoundedMetric
+from streammetrics.core.undefined import UndefinedMetricWarning
+from streammetrics.metrics import ConfusionMatrix
+
+MOST_CLASSES = 2000  # In a confusion matrix, which is quadratic in them.
+
+Key = tuple[Label, ...]
+
+
+@dataclass
+class Summary:
+    """`values` and `bounds` hold only numbers, text, lists and dicts.
+
+    `by_class` names the results whose axes follow `labels`, and `confusions` the matrices among
+    them. `notes` say what was undefined, and why.
+    """
+
+    rows: int
+    skipped: int
+    labels: list[Label]
+    values: dict[str, Any] = field(default_factory=dict)
+    bounds: dict[str, tuple[Any, Any]] = field(default_factory=dict)
+    averages: dict[str, str] = field(default_factory=dict)
+    by_class: set[str] = field(default_factory=set)
+    confusions: set[str] = field(default_factory=set)
+    notes: list[str] = field(default_factory=list)
+    partial: bool = False
+
+    def entries(self, name: str) -> Iterator[tuple[Key, Any, Any, Any]]:
+        """Each single value of a result: its place in that, itself, and its bounds or None."""
+        labels = self.labels if name in self.by_class else ()
+        low, high = (dict(_leaves(x, labels)) for x in self.bounds.get(name, ({}, {})))
+        for key, value in _leaves(self.values[name], labels):
+            yield key, value, low.get(key), high.get(key)
+
+
+def summarise(accumulator: Accumulator, *, partial: bool = False) -> Summary:
+    labels = getattr(accumulator, "labels", [])
+    summary = Summary(accumulator.rows, accumulator.skipped, labels, partial=partial)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UndefinedMetricWarning)
+        for name, metric in _members(accumulator):
+            _add(summary, name, metric)
+    summary.notes += dict.fromkeys(str(warning.message) for warning in caught)
+    return summary
+
+
+def _members(accumulator: Accumulator, name: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(accumulator, Collection):
+        for key, member in accumulator.items():
+            yield from _members(member, f"{name}.{key}" if name else key)
+    else:
+        yield name or getattr(accumulator, "name", type(accumulator).__name__.lower()), accumulator
+
+
+def _add(summary: Summary, name: str, metric: Any) -> None:
+    if isinstance(metric, ConfusionMatrix):
+        if len(summary.labels) > MOST_CLASSES:
+            summary.notes.append(f"{name} is left out: there are over {MOST_CLASSES:,} classes")
+            return
+        summary.confusions.add(name)
+    value = summary.values[name] = plain(metric.compute())
+    if isinstance(metric, BoundedMetric):
+        low, high = metric.bounds()
+        summary.bounds[name] = plain(low), plain(high)
+    average = getattr(metric, "average", "")
+    if name in summary.confusions or (average is None and summary.labels):
+        summary.by_class.add(name)
+    if average == "binary":
+        summary.averages[name] = f"class {metric._settings.positive}"
+    elif average and isinstance(value, float) and len(summary.labels) != 2:
+        summary.averages[name] = average
+    elif average and type(metric).average == "binary":
+        summary.averages[name] = average
+
+
+def plain(value: Any) -> Any:
+    """Arrays as lists, and named tuples as dicts."""
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, Mapping):
+        return {
+            key if isinstance(key, int | str) else str(key): plain(item)
+            for key, item in value.items()
+        }
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _leaves(value: Any, labels: Sequence[Label], key: Key = ()) -> Iterator[tuple[Key, Any]]:
+    if isinstance(value, list):
+        value = dict(zip(labels, value, strict=True) if len(value) == len(labels) else enumerate(value))
+    if not isinstance(value, dict):
+        yield key, value
+        return
+    for part, item in value.items():
+        yield from _leaves(item, labels, (*key, part))

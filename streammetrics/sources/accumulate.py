@@ -1,0 +1,57 @@
+"""Fill an accumulator from wherever the rows are."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from streammetrics.core.accumulator import Accumulator
+from streammetrics.sources.request import Request
+
+A = TypeVar("A", bound=Accumulator)
+
+
+def accumulate(
+    metric: A,
+    source: Any,
+    *,
+    skip_bad_rows: bool = False,
+    encoding: str = "utf-8",
+    text_labels: bool = False,
+    **roles: str | Sequence[str] | None,
+) -> A:
+    """A copy of `metric` that has also taken in every row of `source`.
+
+    source: a file, folder or glob, or a list of them; "-" for standard input; a pandas, Polars or
+        Arrow table; a lazy Polars frame; or any iterable of batches.
+    roles: the column, or the list of columns, for each role of `update`. Batches in memory whose
+        columns are named after their roles need none.
+    skip_bad_rows: count the rows that cannot be used in `skipped`, and go on.
+    encoding: that of text files.
+    text_labels: read the labels in files as text, even those that look like numbers.
+
+    >>> from streammetrics import MAE
+    >>> table = {"price": [10.0, 20.0], "estimate": [11.0, 17.0]}
+    >>> accumulate(MAE(), table, y_true="price", y_pred="estimate").compute()
+    2.0
+    """
+    if not isinstance(metric, Accumulator):
+        raise TypeError(f"accumulate takes a metric, such as MSE(), not {metric!r}")
+    request = Request.of(roles, encoding, [need.settings for need in metric._needs()])
+    if (paths := _paths(source)) is None:
+        from streammetrics.sources.frames import fill
+
+        return fill(metric.copy(), source, request, skip_bad_rows)
+
+    from streammetrics.sources.replay import Replay
+
+    if not request.roles:
+        raise ValueError('name the columns to read, as in y_true="label", y_score="p"')
+    replay = Replay(paths, request, skip_bad_rows=skip_bad_rows, text_labels=text_labels)
+    return replay.fill(metric)
+
+
+def _paths(source: Any) -> list[str] | None:
+    listed = source if isinstance(source, list | tuple) else [source]
+    if listed and all(isinstance(item, str | os.PathLike) for item in listed):
+        return [os.fspath(item) for item in listed]
+    return None

@@ -1,0 +1,52 @@
+"""Some parsed rows of a file, and where they came from."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from streammetrics.sources.cells import Cells
+
+
+class Mark(NamedTuple):
+    """How far a file has been read, and what tells whether it has changed since.
+
+    `offset` counts the bytes of the decoded text, or the rows of a columnar file. The checksums
+    are those of all that text, and of its first and last bytes as (length, checksum).
+    """
+
+    stat: Sequence[int]  # The inode, size and time of modification when the file was opened.
+    offset: int = 0
+    lines: int = 0
+    checksum: int = 0
+    first: Sequence[int] = (0, 0)
+    last: Sequence[int] = (0, 0)
+    finished: bool = False
+
+
+@dataclass
+class Chunk:
+    """`locate` gives a row's line and its cells as they were written.
+
+    `broken` lists the lines that gave no row, with the reason. `unfinished` is for a last line
+    without its line end, to which a writer may yet add.
+    """
+
+    size: int = 0
+    cells: Mapping[str, Cells] = field(default_factory=dict)
+    locate: Callable[[int], tuple[int, Mapping[str, Any]]] = lambda row: (row + 1, {})
+    broken: Sequence[tuple[int, str]] = ()
+    unit: str = "line"
+    file: str = ""
+    key: str = ""
+    mark: Mark | None = None
+    unfinished: bool = False
+    progress: int = 0  # How many bytes of the file on disk have been read.
+
+
+class Block(NamedTuple):
+    """Whole lines of text, which follow `lines` others. `ragged` ones have a stray quote."""
+
+    data: memoryview
+    lines: int
+    count: int
+    ragged: bool = False

@@ -1,0 +1,165 @@
+"""Read log files as chunks, in order, while threads parse those ahead."""
+
+import time
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+from streammetrics.kernels.threads import get_num_threads
+from streammetrics.sources.chunk import Chunk, Mark
+from streammetrics.sources.columnar import MAGIC, read_columnar
+from streammetrics.sources.files import STDIN, LogFile, Stream
+from streammetrics.sources.request import Request
+from streammetrics.sources.text import ChangedError, Layout, Task, TextReader, is_intact
+
+_MOST_THREADS = 8  # Each holds a block and its columns, so this bounds the memory.
+_POLL_SECONDS = 0.1
+
+
+def read_chunks(
+    files: Iterable[LogFile],
+    request: Request,
+    marks: Mapping[str, Mark] | None = None,
+    *,
+    follow: bool = False,
+) -> Generator[Chunk | None, None, None]:
+    """The rows of the files, after their `marks` if any are kept. None means waiting for more."""
+    logs = [_Log(file, request, marks, follow).tasks() for file in files]
+    threads = min(get_num_threads(), _MOST_THREADS)
+    pool, ahead = ThreadPoolExecutor(threads), deque[Future[Chunk]]()
+    try:
+        for task in _with_errors_in_turn(_in_turns(logs) if follow else _in_order(logs)):
+            if task:
+                ahead.append(pool.submit(task))
+            while ahead and (not task or len(ahead) > threads + 1 or ahead[0].done()):
+                yield ahead.popleft().result()
+            if not task:
+                yield None
+        while ahead:
+            yield ahead.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+        for log in logs:
+            log.close()
+
+
+def _in_order(logs: Iterable[Iterator[Task | None]]) -> Iterator[Task | None]:
+    for log in logs:
+        yield from log
+
+
+def _in_turns(logs: Iterable[Iterator[Task | None]]) -> Iterator[Task | None]:
+    """Read each log until it has to wait, round after round."""
+    live = list(logs)
+    while live:
+        for log in list(live):
+            for task in log:
+                if task is None:
+                    break
+                yield task
+            else:
+                live.remove(log)
+        if live:
+            yield None
+            time.sleep(_POLL_SECONDS)
+
+
+def _with_errors_in_turn(tasks: Iterator[Task | None]) -> Iterator[Task | None]:
+    """Hold back an error of reading until the rows before it have been taken in."""
+    try:
+        yield from tasks
+    except (ValueError, OSError) as error:
+        yield partial(_raise, error)
+
+
+def _raise(error: Exception) -> Chunk:
+    raise error
+
+
+class _Log:
+    """One path, and each file that it leads to in turn if it is followed."""
+
+    def __init__(
+        self, file: LogFile, request: Request, marks: Mapping[str, Mark] | None, follow: bool
+    ) -> None:
+        self.file, self.request, self.follow = file, request, follow
+        self.checksums, self.resume = marks is not None, (marks or {}).get(file.key)
+        self.layout: Layout | None = None
+
+    def tasks(self) -> Generator[Task | None, None, None]:
+        with self._naming_errors():
+            path, again = self._path_to_resume(), True
+            while again:
+                with closing(Stream(path, self.request.encoding)) as stream:
+                    again = self.follow and stream.regular and path != STDIN
+                    again &= not stream.compressed and not stream.start.startswith(MAGIC)
+                    for task in self._read(stream, path, growing=again):
+                        yield task and partial(self._run, task)
+                path, self.resume = self.file.path, None
+                if again:  # From here on, a checkpoint is about the next file.
+                    yield partial(self._run, partial(Chunk, mark=Mark((0, 0, 0))))
+
+    def _path_to_resume(self) -> str:
+        """The log's path, or the one it was rotated to since the checkpoint."""
+        if self.follow and self.resume and self.resume.offset:
+            for path in Path(self.file.path).parent.iterdir():
+                with suppress(OSError):
+                    if path.stat().st_ino == self.resume.stat[0]:
+                        with closing(Stream(str(path), self.request.encoding)) as stream:
+                            if stream.plain and is_intact(stream, self.resume):
+                                return str(path)
+        return self.file.path
+
+    def _read(self, stream: Stream, path: str, *, growing: bool) -> Iterator[Task | None]:
+        resume = self.resume if self.resume and self.resume.offset else None
+        unchanged = resume is not None and tuple(resume.stat[1:]) == stream.stat[1:]
+        if stream.start.startswith(MAGIC):
+            if resume and not unchanged:
+                raise ChangedError
+            for chunk in read_columnar(stream, path, self.request, resume or Mark(stream.stat)):
+                yield partial(_parsed, chunk)
+        elif resume and resume.finished and unchanged and not growing:
+            yield partial(Chunk, progress=stream.stat[1])
+        else:
+            reader = TextReader(stream, self.request, checksums=self.checksums, layout=self.layout)
+            pieces = self._growing(stream) if growing else iter(stream.read, b"")
+            yield from reader.tasks(pieces, resume)
+            self.layout = reader.layout
+            if not (self.layout or growing or self.file.matched):
+                raise ValueError("it is empty")
+
+    def _growing(self, stream: Stream) -> Iterator[bytes | None]:
+        """A file's text as it is written, until it is truncated or another takes its place."""
+        while not stream.was_truncated():
+            replaced = stream.was_replaced(self.file.path)
+            piece = stream.read(growing=True)
+            if replaced and piece == b"":
+                return
+            yield piece or None
+
+    def _run(self, task: Task) -> Chunk:
+        with self._naming_errors():
+            chunk = task()
+        chunk.file, chunk.key = self.file.name, self.file.key
+        return chunk
+
+    @contextmanager
+    def _naming_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except UnicodeError as error:
+            problem = f'it is not {self.request.encoding} text; set encoding="cp1252" or the like'
+            raise ValueError(f"{self.file.name}: {problem}") from error
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"{self.file.name}: {error}") from error
+        except OSError as error:
+            if error.errno is not None:
+                raise OSError(error.errno, error.strerror, self.file.name) from error
+            raise ValueError(f"{self.file.name}: it is cut off or damaged ({error})") from error
+
+
+def _parsed(chunk: Chunk) -> Chunk:
+    return chunk

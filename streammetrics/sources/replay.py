@@ -1,0 +1,193 @@
+"""Replay log files into an accumulator, keeping track of how far each has been read."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from functools import partial
+from typing import Any, TypeVar
+
+from streammetrics.batch.domains import BadRows
+from streammetrics.batch.truth import CLASSES
+from streammetrics.core.accumulator import Accumulator
+from streammetrics.core.guards import Uninterrupted
+from streammetrics.sources.arguments import Arguments
+from streammetrics.sources.cells import THOUSANDS, value_of
+from streammetrics.sources.chunk import Chunk, Mark
+from streammetrics.sources.feeding import count_skipped, first_bad_row, skipping_bad_rows
+from streammetrics.sources.files import find_files
+from streammetrics.sources.reading import read_chunks
+from streammetrics.sources.request import KEY_ROLES, NUMERIC_ROLES, Request, text_labels_of
+
+A = TypeVar("A", bound=Accumulator)
+
+_MOST_EXAMPLES = 5
+_LABEL_ROLES = ("y_true", "y_pred", "against")
+
+
+class BadRowError(ValueError):
+    """A row of a file cannot be used. The message says where it is."""
+
+
+class _MixedLabelsError(Exception):
+    """Labels that looked like numbers have turned out to be text, in the roles given."""
+
+
+class Replay:
+    """One pass over some files. `examples` describes the first rows that were skipped.
+
+    With `marks`, it starts from them and keeps them up to date, for a checkpoint.
+    """
+
+    metric: Accumulator
+
+    def __init__(
+        self,
+        paths: list[str],
+        request: Request,
+        *,
+        skip_bad_rows: bool = False,
+        text_labels: bool = False,
+        follow: bool = False,
+        marks: dict[str, Mark] | None = None,
+    ) -> None:
+        self.files, self.request, self.marks = find_files(paths), request, marks
+        self.skip_bad_rows, self.follow = skip_bad_rows, follow
+        self.text = set(_LABEL_ROLES if text_labels else ())
+        self.widths: dict[str, int] = {}
+        self.examples: list[str] = []
+        self.progress: dict[str, int] = {}
+        self._unfinished: list[Chunk] = []
+        self._peeked: list[Chunk] = []
+        self._chunks = self._read()
+
+    def _read(self) -> Any:
+        marks = None if self.marks is None else dict(self.marks)
+        return read_chunks(self.files, self.request, marks, follow=self.follow)
+
+    def peek(self, rows: int) -> list[Chunk]:
+        """Chunks with the first rows, or with all that a live log has so far. They still count."""
+        seen = 0
+        for chunk in self._chunks:
+            if chunk:
+                self._peeked.append(chunk)
+                seen += chunk.size
+            if seen >= rows or len(self._peeked) > rows or (seen and not chunk and self.follow):
+                break
+        return [chunk for chunk in self._peeked if chunk.size]
+
+    def fill(self, template: A) -> A:
+        """A copy of `template` with all the rows."""
+        for _ in self.steps(template):
+            pass
+        self.finish()
+        return self.metric  # type: ignore[return-value]
+
+    def steps(self, template: Accumulator, resumed: Accumulator | None = None) -> Iterator[None]:
+        """Fill `metric`, pausing wherever it agrees with `marks`."""
+        self.metric = template.copy() if resumed is None else resumed
+        declared = text_labels_of(need.settings for need in template._needs())
+        self.text.update(_LABEL_ROLES if declared else ())
+        while True:
+            self._arguments = Arguments(declared, self.text, self.widths)
+            peeked, self._peeked = self._peeked, []
+            try:
+                with closing(self._chunks):
+                    for chunk in itertools.chain(_emptying(peeked), self._chunks):
+                        if chunk:
+                            self._step(chunk)
+                        yield
+                return
+            except _MixedLabelsError as mixed:
+                self.text.update(mixed.args)
+                self.metric, self.examples, self._unfinished = template.copy(), [], []
+                self.marks = None if self.marks is None else {}
+                self._chunks = self._read()
+
+    def finish(self) -> None:
+        """Take in the last lines that a checkpoint leaves out, since they may yet grow."""
+        for chunk in _emptying(self._unfinished):
+            self._take(chunk, may_restart=False)
+
+    def _step(self, chunk: Chunk) -> None:
+        with Uninterrupted():
+            if chunk.unfinished and self.marks is not None and not self.follow:
+                self._unfinished.append(chunk)
+            else:
+                self._take(chunk, may_restart=True)
+            if chunk.mark and self.marks is not None:
+                self.marks[chunk.key] = chunk.mark
+            self.progress[chunk.key] = chunk.progress
+
+    def _take(self, chunk: Chunk, *, may_restart: bool) -> None:
+        found = [(line, f"{chunk.file}, line {line}: {why}") for line, why in chunk.broken[:9]]
+        if chunk.size:
+            columns, misfits = self._arguments.of(self.request.roles, chunk.cells)
+            report = partial(self._report, chunk, found, may_restart)
+            try:
+                if self.skip_bad_rows:
+                    skipping_bad_rows(self.metric, columns, chunk.size, report, misfits)
+                elif bad := first_bad_row(self.metric, columns, chunk.size, misfits):
+                    report(bad)
+            except ValueError as error:
+                raise ValueError(f"{chunk.file}: {error}") from error
+        if found and not self.skip_bad_rows:
+            raise BadRowError(min(found)[1])
+        count_skipped(self.metric, len(chunk.broken))
+        self.examples += [text for _, text in sorted(found)][: _MOST_EXAMPLES - len(self.examples)]
+
+    def _report(
+        self, chunk: Chunk, found: list[tuple[int, str]], may_restart: bool, bad: BadRows
+    ) -> None:
+        if self._mixes_labels(bad):
+            if may_restart and not self.follow and None not in (x.size for x in self.files):
+                raise _MixedLabelsError(*([bad.role] if bad.role in KEY_ROLES else _LABEL_ROLES))
+            bad.problem += "; set text_labels=True to read them all as text"
+            raise ValueError(self._describe(chunk, bad, bad.rows[0])[1].removeprefix(f"{chunk.file}, "))
+        wanted = _MOST_EXAMPLES - len(self.examples) if self.skip_bad_rows else 1
+        if len(found) < len(chunk.broken[:9]) + 2 * wanted:
+            found += [self._describe(chunk, bad, row) for row in bad.rows[:wanted]]
+
+    def _mixes_labels(self, bad: BadRows) -> bool:
+        """Whether a row is bad only in that its label is text and others are numbers, or so."""
+        if "all numbers or all text" not in bad.problem or bad.role in self.text:
+            return False
+        ledgers = self.metric._state.ledgers.values()
+        fixed = any(x.binary or x.settings.labels or CLASSES in x.seen.form for x in ledgers)
+        scored = not self.request.roles.keys().isdisjoint(("y_score", "y_logit"))
+        return bad.role in KEY_ROLES or not (fixed or scored)
+
+    def _describe(self, chunk: Chunk, bad: BadRows, row: int) -> tuple[int, str]:
+        line, written = chunk.locate(int(row))
+        names = self.request.roles.get(bad.role, ())
+        names = _culprits(names, written, bad) or names
+        cells = [written.get(name) for name in names]
+        cell = cells[0] if len(cells) == 1 else cells
+        problem = bad.problem
+        if isinstance(cell, str) and isinstance(text := value_of(cell), str | None):
+            if text and THOUSANDS.fullmatch(text):
+                problem = "it may be a fraction or thousands; write it without a thousands mark"
+            elif text and bad.missing and bad.role in NUMERIC_ROLES:
+                problem = "it must hold numbers"
+            elif bad.missing:
+                problem = "values must be present"
+        shown = "no value" if cell is None else repr(cell)
+        shown = shown if len(shown) <= 80 else f"{shown[:77]}..."
+        column = f"column{'s' * (len(names) > 1)} {', '.join(map(repr, names[:8]))}"
+        return line, f"{chunk.file}, {chunk.unit} {line}, {column} has {shown}: {problem}"
+
+
+def _culprits(names: tuple[str, ...], written: Mapping[str, Any], bad: BadRows) -> tuple[str, ...]:
+    """The one of a role's columns that holds the bad value, if that can be told."""
+    for name in names:
+        cell = written.get(name)
+        value = value_of(cell) if isinstance(cell, str) else cell
+        absent = isinstance(value, str | None) or (isinstance(value, float) and math.isnan(value))
+        if value == bad.value or (bad.missing and absent):
+            return (name,)
+    return ()
+
+
+def _emptying(chunks: list[Chunk]) -> Iterator[Chunk]:
+    while chunks:
+        yield chunks.pop(0)

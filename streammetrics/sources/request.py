@@ -1,0 +1,87 @@
+"""Which columns to read for each role, and how to find them by name."""
+
+import codecs
+import difflib
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from streammetrics.batch.settings import Settings
+
+NUMERIC_ROLES = frozenset({"y_score", "y_logit", "sample_weight", "mask", "values", "X"})
+KEY_ROLES = frozenset({"group", "unit"})
+MISSING = frozenset(
+    {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "null", "NULL", "\\N"}
+)
+
+
+class Request(NamedTuple):
+    """The columns of each role, the encoding of text, and the words for a missing value."""
+
+    roles: Mapping[str, tuple[str, ...]]
+    encoding: str = "utf-8"
+    missing: frozenset[str] = MISSING
+
+    @classmethod
+    def of(
+        cls, roles: Mapping[str, Any], encoding: str = "utf-8", settings: Iterable[Settings] = ()
+    ) -> "Request":
+        named = {}
+        for role, names in roles.items():
+            if names is not None:
+                named[role] = tuple(names) if isinstance(names, list | tuple) else (names,)
+                if not named[role] or not all(isinstance(x, str | int) for x in named[role]):
+                    raise TypeError(f"{role} takes the name of a column, or a list of names")
+        try:
+            "".encode(encoding)
+        except LookupError:
+            raise ValueError(f"{encoding!r} is not a known text encoding") from None
+        return cls(named, codecs.lookup(encoding).name, MISSING - set(text_labels_of(settings)))
+
+    @property
+    def names(self) -> list[str]:
+        """Each column once."""
+        return list(dict.fromkeys(name for names in self.roles.values() for name in names))
+
+    def is_numeric(self, name: str) -> bool:
+        """Whether a column can only hold numbers, and never labels."""
+        return all(role in NUMERIC_ROLES for role, names in self.roles.items() if name in names)
+
+
+def text_labels_of(settings: Iterable[Settings]) -> list[str]:
+    """The labels that these settings name in text."""
+    named = (x for s in settings for x in (*(s.labels or ()), s.pos_label, s.ignore_index))
+    return [label for label in named if isinstance(label, str)]
+
+
+def folded(name: object) -> str:
+    """A column's name without the differences that people do not see as such."""
+    words = unicodedata.normalize("NFKC", str(name)).replace("_", " ").replace("-", " ")
+    return " ".join(words.strip("\ufeff#\"' \t").casefold().split())
+
+
+def find_columns(names: Iterable[str], available: Sequence[Any]) -> list[int]:
+    """Where each name is: as it is spelt, or else in another case or spacing."""
+    exact: dict[Any, list[int]] = {}
+    alike: dict[str, list[int]] = {}
+    for position, candidate in enumerate(available):
+        exact.setdefault(candidate, []).append(position)
+        alike.setdefault(folded(candidate), []).append(position)
+    positions = []
+    for name in names:
+        found = exact.get(name) or alike.get(folded(name), [])
+        if len(found) > 1:
+            raise ValueError(f"{len(found)} columns are named {name!r}; rename all but one")
+        if not found:
+            raise ValueError(f"there is no column {name!r}; {_suggestion(name, available)}")
+        positions += found
+    return positions
+
+
+def _suggestion(name: str, available: Sequence[Any]) -> str:
+    spelt, wanted = {folded(x): repr(str(x)[:60]) for x in available}, folded(name)
+    near = difflib.get_close_matches(wanted, spelt) + [x for x in spelt if wanted in x]
+    if near:
+        return f"did you mean {' or '.join(spelt[x] for x in list(dict.fromkeys(near))[:4])}?"
+    more = f" and {len(spelt) - 20:,} more" if len(spelt) > 20 else ""
+    return f"the columns are {', '.join(list(spelt.values())[:20])}{more}"
