@@ -8,6 +8,7 @@ BIN = $(VENV)/bin
 
 demo: $(VENV)/.with-demo
 	$(BIN)/python examples/two_workers.py
+	$(BIN)/streammetrics replay examples/predictions.csv --true diagnosis --score p_malignant
 
 test: $(VENV)/.with-test
 	$(BIN)/pytest -q -n auto $(ARGS)

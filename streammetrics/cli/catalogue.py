@@ -27,7 +27,7 @@ class Spec(NamedTuple):
 
 def kinds() -> dict[str, type[Metric]]:
     exported = (x for x in vars(api).values() if isinstance(x, type) and issubclass(x, Metric))
-    return {x.name: x for x in sorted(exported, key=lambda x: x.name) if not inspect.isabstract(x)}
+    return dict(sorted({x.name: x for x in exported if not inspect.isabstract(x)}.items()))
 
 
 def options_of(kind: type[Metric]) -> dict[str, Any]:
@@ -43,7 +43,9 @@ def find(name: str) -> type[Metric]:
     near = [key for key, kind in known.items() if name in kind.sklearn]
     near = near or difflib.get_close_matches(wanted, known) + [x for x in known if wanted in x]
     hint = f"did you mean {' or '.join(dict.fromkeys(known[x].name for x in near[:4]))}? "
-    raise UsageError(f"there is no metric {name!r}; {hint * bool(near)}`streammetrics metrics` lists all")
+    raise UsageError(
+        f"there is no metric {name!r}; {hint * bool(near)}`streammetrics metrics` lists all"
+    )
 
 
 def split(text: str) -> list[str]:

@@ -46,7 +46,9 @@ def explain(error: BaseException) -> str:
     if isinstance(error, UsageError):
         return str(error)
     file, separator, rest = str(error).partition(": ")
-    return file + separator + in_flags(rest) if " " not in file.split(",")[0] else in_flags(str(error))
+    return (
+        file + separator + in_flags(rest) if " " not in file.split(",")[0] else in_flags(str(error))
+    )
 
 
 class UsageError(ValueError):

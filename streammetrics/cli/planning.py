@@ -40,7 +40,7 @@ class Sample:
     roles: Mapping[str, tuple[str, ...]]
     chunks: Sequence[Chunk]
 
-    def values(self, *roles: str) -> list[Value]:
+    def values(self, *roles: str) -> list[Any]:
         found: list[Value] = []
         for name in (name for role in roles for name in self.roles.get(role, ())):
             left = SAMPLE_ROWS
@@ -149,7 +149,7 @@ def _classes(sample: Sample, scores: int, named: bool, ignored: Any) -> dict[str
     values = [x for x in sample.values("y_true") if x != ignored]
     truths = set(values)
     if len(columns) > 1:
-        prefix, suffix = (os.path.commonprefix([x[::s] for x in columns]) for s in (1, -1))
+        prefix, suffix = (os.path.commonprefix([x[::s] for x in columns]) for s in (1, -1))  # noqa: RUF071
         cuts = ((i, j) for i in range(len(prefix) + 1) for j in range(len(suffix) + 1))
         for start, end in cuts:
             labels = [value_of(name[start : len(name) - end]) for name in columns]

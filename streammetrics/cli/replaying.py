@@ -1,7 +1,6 @@
 """The replay command."""
 
 import csv
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -44,9 +43,10 @@ def run(
         marks=keeper.marks if keeper else None,
     )
     _check_paths(replay, save, checkpoint)
+    if keeper:
+        keeper.restore(replay)
     if keeper and keeper.plan:
         chosen = keeper.plan
-        keeper.restore(replay)
     else:
         sample = Sample(request.roles, replay.peek(SAMPLE_ROWS))
         chosen = plan(sample, specs, options["task"], shared, _checked(tests))
@@ -57,7 +57,9 @@ def run(
     complete = _replay(replay, chosen, keeper, style)
     chosen = chosen._replace(metric=replay.metric)
     if complete and not replay.metric.rows:
-        first = f"; the first is {explain(ValueError(replay.examples[0]))}" if replay.examples else ""
+        first = (
+            f"; the first is {explain(ValueError(replay.examples[0]))}" if replay.examples else ""
+        )
         raise UsageError(f"every row is bad{first}" if first else "there are no rows in the input")
     if save and (complete or follow):
         states.save(save, chosen)
@@ -96,7 +98,10 @@ def _replay(replay: Replay, chosen: Plan, keeper: states.Checkpoint | None, styl
 
 def _split(text: str) -> list[str]:
     """The items between commas. One that has a comma goes in double quotes."""
-    return [item.strip() for item in next(csv.reader([text.replace("\n", " ")], skipinitialspace=True), [])]
+    return [
+        item.strip()
+        for item in next(csv.reader([text.replace("\n", " ")], skipinitialspace=True), [])
+    ]
 
 
 def _roles(options: Mapping[str, Any]) -> dict[str, list[str]]:
@@ -147,7 +152,11 @@ def _described(options: Mapping[str, Any]) -> dict[str, str]:
     given = {name: x for name, x in options.items() if x is not False and x not in (None, ())}
     return {
         flags.get(name, f"--{name.replace('_', '-')}"): (
-            "given" if value is True else ",".join(value) if isinstance(value, tuple) else str(value)
+            "given"
+            if value is True
+            else ",".join(value)
+            if isinstance(value, tuple)
+            else str(value)
         )
         for name, value in given.items()
         if name != "files"
@@ -162,11 +171,6 @@ def _check_paths(replay: Replay, save: str | None, checkpoint: str | None) -> No
         states.check_target("--checkpoint", checkpoint, logs)
         if once := next((file for file in replay.files if file.size is None), None):
             raise UsageError(f"--checkpoint needs files that can be read again, not {once.name}")
-        if gone := (replay.marks or {}).keys() - {file.key for file in replay.files}:
-            raise UsageError(
-                f"the checkpoint has rows of {os.path.relpath(min(gone))}, which is no longer among "
-                f"the files; delete {checkpoint} to start again"
-            )
 
 
 def _report_skipped(replay: Replay) -> None:

@@ -11,7 +11,7 @@ from streammetrics.cli.planning import Plan
 from streammetrics.compose import Collection
 from streammetrics.core import storage
 from streammetrics.core.accumulator import from_bytes
-from streammetrics.sources.chunk import Mark
+from streammetrics.sources.chunk import UNREAD, Mark
 from streammetrics.sources.replay import Replay
 
 _LEAST_SECONDS = 0.25
@@ -65,7 +65,9 @@ def check_target(flag: str, path: str, others: Iterable[str] = ()) -> None:
         try:
             storage.read(target)
         except ValueError:
-            raise UsageError(f"{flag} {path} exists and is no saved state; delete it first") from None
+            raise UsageError(
+                f"{flag} {path} exists and is no saved state; delete it first"
+            ) from None
 
 
 class Checkpoint:
@@ -78,6 +80,7 @@ class Checkpoint:
         self.path, self.options = path, options
         self.plan: Plan | None = None
         self.marks: dict[str, Mark] = {}
+        self._written: dict[str, Mark] = {}
         self._kept: Mapping[str, Any] = {"text": [], "widths": {}, "examples": []}
         self._due = time.monotonic() + _LEAST_SECONDS
         if Path(path).exists() and Path(path).stat().st_size:
@@ -87,7 +90,6 @@ class Checkpoint:
             self._kept = tree["replay"]
             self._check_options(self._kept["options"])
             self.marks = {key: Mark(*mark) for key, mark in self._kept["marks"]}
-        self._written = dict(self.marks)
 
     def _check_options(self, before: Mapping[str, str]) -> None:
         for flag in before.keys() | self.options.keys():
@@ -99,6 +101,18 @@ class Checkpoint:
                 )
 
     def restore(self, replay: Replay) -> None:
+        """Give a replay what it knew before, if it is still about the same files."""
+        keys = {file.key for file in replay.files}
+        if gone := self.marks.keys() - keys:
+            raise UsageError(
+                f"the checkpoint is of {min(gone)}, which is no longer among the files; "
+                f"delete {self.path} to start again"
+            )
+        for key in keys - self.marks.keys() if replay.follow else ():
+            if key.startswith(tuple(self.marks)):
+                raise UsageError(f"{key} looks like a rotated log that was counted; leave it out")
+        self.marks.update(dict.fromkeys(keys - self.marks.keys(), UNREAD))
+        self._written = dict(self.marks)
         replay.text.update(self._kept["text"])
         replay.widths.update(self._kept["widths"])
         replay.examples += self._kept["examples"]

@@ -78,9 +78,7 @@ def _add(summary: Summary, name: str, metric: Any) -> None:
         summary.by_class.add(name)
     if average == "binary":
         summary.averages[name] = f"class {metric._settings.positive}"
-    elif average and isinstance(value, float) and len(summary.labels) != 2:
-        summary.averages[name] = average
-    elif average and type(metric).average == "binary":
+    elif average and (len(summary.labels) > 2 or type(metric).average == "binary"):
         summary.averages[name] = average
 
 
@@ -100,7 +98,9 @@ def plain(value: Any) -> Any:
 
 def _leaves(value: Any, labels: Sequence[Label], key: Key = ()) -> Iterator[tuple[Key, Any]]:
     if isinstance(value, list):
-        value = dict(zip(labels, value, strict=True) if len(value) == len(labels) else enumerate(value))
+        value = dict(
+            zip(labels, value, strict=True) if len(value) == len(labels) else enumerate(value)
+        )
     if not isinstance(value, dict):
         yield key, value
         return

@@ -24,7 +24,9 @@ def to_table(summary: Summary, width: int) -> Group:
     if summary.partial:
         heading.append(" (partial)", "yellow")
     matrices = {name: _matrix(summary, name, width) for name in summary.values}
-    lines = [line for name in summary.values if not matrices[name] for line in _lines(summary, name)]
+    lines = [
+        line for name in summary.values if not matrices[name] for line in _lines(summary, name)
+    ]
     tables = [*([_values(lines)] if lines else []), *filter(None, matrices.values())]
     parts: list[RenderableType] = [heading]
     for table in tables:

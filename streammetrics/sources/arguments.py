@@ -69,12 +69,14 @@ class Arguments:
 
     def _as_text(self, value: Value) -> Value:
         if value in self._spelt or isinstance(value, str | None):
-            return self._spelt.get(value, value)  # type: ignore[arg-type]
+            return self._spelt.get(value, value)
         if isinstance(value, bool):
             return str(value).lower()
         return value if isinstance(value, float) and not value.is_integer() else str(int(value))
 
-    def _shaped(self, role: str, name: str, items: Any, cells: Cells, misfits: list[BadRows]) -> Any:
+    def _shaped(
+        self, role: str, name: str, items: Any, cells: Cells, misfits: list[BadRows]
+    ) -> Any:
         """One item a row, or a row for each list."""
         if cells.lengths is None and self.widths.get(name, 1) == 1:
             if name not in self.widths and any(isinstance(x, int | float) for x in cells.values(9)):

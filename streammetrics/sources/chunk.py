@@ -23,6 +23,9 @@ class Mark(NamedTuple):
     finished: bool = False
 
 
+UNREAD = Mark((0, 0, 0))
+
+
 @dataclass
 class Chunk:
     """`locate` gives a row's line and its cells as they were written.
@@ -44,9 +47,9 @@ class Chunk:
 
 
 class Block(NamedTuple):
-    """Whole lines of text, which follow `lines` others. `ragged` ones have a stray quote."""
+    """`length` whole lines, which follow `lines` others. `ragged` ones have a stray quote."""
 
     data: memoryview
     lines: int
-    count: int
+    length: int
     ragged: bool = False

@@ -76,7 +76,9 @@ class Delimited:
             self.width -= 1
         cells = {i: [row[i] for row in sample if len(row) > i] for i in self.columns.values()}
         self.spelling = Spelling(request.missing, self._decimal_mark(cells))
-        self._types = {str(i): self._likely_type(cells[i], name) for name, i in self.columns.items()}
+        self._types = {
+            str(i): self._likely_type(cells[i], name) for name, i in self.columns.items()
+        }
 
     def _decimal_mark(self, cells: Mapping[int, list[str]]) -> str:
         """It settles only what 1,234 and 1.234 are; any other fraction may have either mark."""
@@ -91,7 +93,9 @@ class Delimited:
         """What Arrow should try first. A wrong guess costs time, and changes no value."""
         kinds = [type(value_of(cell, self.spelling)) for cell in cells[:100]]
         if self.request.is_numeric(name):
-            return _TEXT if 2 * (kinds.count(str) + kinds.count(bool)) > len(kinds) else pa.float64()
+            return (
+                _TEXT if 2 * (kinds.count(str) + kinds.count(bool)) > len(kinds) else pa.float64()
+            )
         if 2 * (kinds.count(str) + kinds.count(bool)) > len(kinds):
             return _LABELS
         return pa.int64() if all(re.fullmatch(r"\s*-?\d*\s*", x) for x in cells) else pa.float64()
@@ -101,7 +105,9 @@ class Delimited:
         end = data.rfind(self.newline) + 1
         if b'"' not in data:
             return end, False
-        ends, fields = records(memoryview(data)[:end], ord(self.separator), self.newline, final=final)
+        ends, fields = records(
+            memoryview(data)[:end], ord(self.separator), self.newline, final=final
+        )
         return int(ends[-1]) if len(ends) else 0, bool((fields == STRAY_QUOTE).any())
 
     def parse(self, block: Block) -> Chunk:

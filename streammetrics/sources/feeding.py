@@ -50,7 +50,7 @@ def skipping_bad_rows(
         part = columns if stop - start == size else _slice(columns, start, stop)
         for _ in range(_RETRIES):
             if not keep[start:stop].any():
-                return
+                return None
             try:
                 return _update(metric, part, keep[start:stop] if skipped else None)
             except BadRows as error:
@@ -77,7 +77,7 @@ def _update(metric: Accumulator, columns: Mapping[str, Any], keep: Array | None)
     if keep is None:
         metric.update(**columns)
     elif keep.any():
-        mask = keep if "mask" not in columns else np.ma.where(keep, columns["mask"], False)
+        mask = keep if "mask" not in columns else np.where(keep, columns["mask"], False)
         metric.update(**{**columns, "mask": mask})
 
 

@@ -60,7 +60,7 @@ def find_files(patterns: Iterable[str]) -> list[LogFile]:
 
 def _matches(pattern: Path) -> list[str]:
     roots = [str(pattern)] if pattern.is_dir() else glob.glob(str(pattern), recursive=True)  # noqa: PTH207
-    found = []
+    found: list[str] = []
     for root in map(Path, sorted(roots)):
         inside = (path for path in sorted(root.rglob("*")) if _is_log(path, root))
         found += map(str, inside if root.is_dir() else [root])
@@ -81,7 +81,7 @@ class Stream:
 
     def __init__(self, path: str, encoding: str) -> None:
         target = sys.stdin.fileno() if path == STDIN else path
-        self.file = open(target, "rb", closefd=path != STDIN)  # noqa: PTH123, SIM115
+        self.file = open(target, "rb", closefd=path != STDIN)  # noqa: SIM115
         status = os.fstat(self.file.fileno())
         self.stat = (status.st_ino, status.st_size, status.st_mtime_ns)
         self.regular = stat.S_ISREG(status.st_mode)

@@ -86,7 +86,7 @@ class JsonLines:
 
     def parse(self, block: Block) -> Chunk:
         broken: list[tuple[int, str]] = []
-        pieces = self._read(block.data, block.lines, block.count, broken)
+        pieces = self._read(block.data, block.lines, block.length, broken)
         cells = {}
         for name in self.paths:
             arrays = [piece[name] for piece in pieces]

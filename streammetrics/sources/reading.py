@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from streammetrics.kernels.threads import get_num_threads
-from streammetrics.sources.chunk import Chunk, Mark
+from streammetrics.sources.chunk import UNREAD, Chunk, Mark
 from streammetrics.sources.columnar import MAGIC, read_columnar
 from streammetrics.sources.files import STDIN, LogFile, Stream
 from streammetrics.sources.request import Request
@@ -100,7 +100,7 @@ class _Log:
                         yield task and partial(self._run, task)
                 path, self.resume = self.file.path, None
                 if again:  # From here on, a checkpoint is about the next file.
-                    yield partial(self._run, partial(Chunk, mark=Mark((0, 0, 0))))
+                    yield partial(self._run, partial(Chunk, mark=UNREAD))
 
     def _path_to_resume(self) -> str:
         """The log's path, or the one it was rotated to since the checkpoint."""

@@ -57,7 +57,9 @@ def as_array(data: bytes | memoryview) -> Array:
 
 def count_lines(data: bytes | memoryview, newline: int) -> int:
     array, step = as_array(data), 1 << 17  # Pieces whose flags stay in the cache.
-    return sum(int(np.count_nonzero(array[i : i + step] == newline)) for i in range(0, len(array), step))
+    return sum(
+        int(np.count_nonzero(array[i : i + step] == newline)) for i in range(0, len(array), step)
+    )
 
 
 def records(

@@ -13,7 +13,7 @@ from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.guards import Uninterrupted
 from streammetrics.sources.arguments import Arguments
 from streammetrics.sources.cells import THOUSANDS, value_of
-from streammetrics.sources.chunk import Chunk, Mark
+from streammetrics.sources.chunk import UNREAD, Chunk, Mark
 from streammetrics.sources.feeding import count_skipped, first_bad_row, skipping_bad_rows
 from streammetrics.sources.files import find_files
 from streammetrics.sources.reading import read_chunks
@@ -101,7 +101,7 @@ class Replay:
             except _MixedLabelsError as mixed:
                 self.text.update(mixed.args)
                 self.metric, self.examples, self._unfinished = template.copy(), [], []
-                self.marks = None if self.marks is None else {}
+                self.marks = self.marks and dict.fromkeys(self.marks, UNREAD)
                 self._chunks = self._read()
 
     def finish(self) -> None:
@@ -143,7 +143,9 @@ class Replay:
             if may_restart and not self.follow and None not in (x.size for x in self.files):
                 raise _MixedLabelsError(*([bad.role] if bad.role in KEY_ROLES else _LABEL_ROLES))
             bad.problem += "; set text_labels=True to read them all as text"
-            raise ValueError(self._describe(chunk, bad, bad.rows[0])[1].removeprefix(f"{chunk.file}, "))
+            raise ValueError(
+                self._describe(chunk, bad, bad.rows[0])[1].removeprefix(f"{chunk.file}, ")
+            )
         wanted = _MOST_EXAMPLES - len(self.examples) if self.skip_bad_rows else 1
         if len(found) < len(chunk.broken[:9]) + 2 * wanted:
             found += [self._describe(chunk, bad, row) for row in bad.rows[:wanted]]

@@ -17,7 +17,9 @@ Task = Callable[[], Chunk]
 
 CHECKED_WHOLE = 256 << 20
 _EDGE = 1 << 16
-_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*["}]|.{0,4096}?\n\{"[^\n]*\}\r?\n\{"', re.DOTALL)
+_JSON = re.compile(
+    rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*["}]|.{0,4096}?\n\{"[^\n]*\}\r?\n\{"', re.DOTALL
+)
 _BINARY = re.compile(rb"[\0-\6\x0e-\x19]")
 
 
@@ -112,7 +114,11 @@ class TextReader:
                 continue
             data += piece
             _check_length(data, 0)
-            if len(data) > LONGEST_LINE or b"\0" in data[:16] or re.search(rb"\n|\r.", data.lstrip()):
+            if (
+                len(data) > LONGEST_LINE
+                or b"\0" in data[:16]
+                or re.search(rb"\n|\r.", data.lstrip())
+            ):
                 break
         return data
 
