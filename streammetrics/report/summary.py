@@ -69,7 +69,7 @@ def _add(summary: Summary, name: str, metric: Any) -> None:
             summary.notes.append(f"{name} is left out: there are over {MOST_CLASSES:,} classes")
             return
         summary.confusions.add(name)
-    value = summary.values[name] = plain(metric.compute())
+    summary.values[name] = plain(metric.compute())
     if isinstance(metric, BoundedMetric):
         low, high = metric.bounds()
         summary.bounds[name] = plain(low), plain(high)
@@ -77,7 +77,9 @@ def _add(summary: Summary, name: str, metric: Any) -> None:
     if name in summary.confusions or (average is None and summary.labels):
         summary.by_class.add(name)
     if average == "binary":
-        summary.averages[name] = f"class {metric._settings.positive}"
+        summary.averages[name] = (
+            f"class {x}" if isinstance(x := metric._settings.positive, int) else x
+        )
     elif average and (len(summary.labels) > 2 or type(metric).average == "binary"):
         summary.averages[name] = average
 

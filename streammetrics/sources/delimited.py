@@ -60,6 +60,8 @@ class Delimited:
         end = bytes([self.newline])
         lines = [line + end for line in head.split(end, _SAMPLE_LINES)[:_SAMPLE_LINES]]
         self.separator, length, self.header = _find_header(lines, request.names)
+        if self.separator == " " and self.header[:1] == ["#"]:  # As numpy.savetxt writes it.
+            del self.header[0]
         self.header_size = min(len(head), sum(map(len, lines[:length])))
         try:
             self.columns = dict(
@@ -204,7 +206,7 @@ class Delimited:
 
     def _is_row(self, record: memoryview, line: int, *, comments: bool = False) -> bool:
         cells = self._split(record)
-        if comments and cells and cells[0].startswith("#") and len(cells) == 1:
+        if comments and cells and re.match(r"#(\D|$)", cells[0]):
             return False
         found, header = [*map(folded, cells)], [*map(folded, self.header)]
         if found != header and {header[i] for i in self.columns.values()} <= set(found):

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -12,12 +13,15 @@ import pyarrow.json as arrow_json
 from streammetrics.sources.cells import Spelling, is_exact, nested_column, read_cells
 from streammetrics.sources.chunk import Block, Chunk
 from streammetrics.sources.request import Request, find_columns
+from streammetrics.sources.stencil import Stencil
 
 Path = tuple[str, ...]
 
 _BOM = b"\xef\xbb\xbf"
 _TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
+_LINE = re.compile(rb"[^\n]*\n?")
 _SMALL = 1 << 15
+_MOST_STENCILLED = 16
 
 
 def _load(line: bytes) -> dict[str, Any] | None:
@@ -121,9 +125,35 @@ class JsonLines:
 
     def _read_alike(self, data: memoryview, count: int) -> dict[str, Any] | None:
         """The columns, if each line has one record, with the types of the first."""
-        start = bytes(data[:_SMALL]).partition(b"\n")
-        first = _load(start[0] if start[1] else bytes(data).partition(b"\n")[0])
-        for floats in (False, True) if first else ():
+        found = _LINE.match(data)
+        if not found or not (first := _load(found[0])) or found[0].startswith(_BOM):
+            return None
+        return self._by_stencil(data, count, found[0]) or self._by_arrow(data, count, first)
+
+    def _by_stencil(self, data: memoryview, count: int, line: bytes) -> dict[str, Any] | None:
+        if len(data) < _SMALL or len(self.paths) > _MOST_STENCILLED or data[-1] != self.newline:
+            return None
+        stencil = Stencil.of(line)
+        wanted = [_get(stencil.record, path) for path in self.paths.values()]
+        if not all(isinstance(x, int) for x in wanted) or len(set(wanted)) < len(wanted):
+            return None
+        if not (texts := stencil.extract(data, count, wanted)):
+            return None
+        return {name: self._typed(name, x) for name, x in zip(self.paths, texts, strict=True)}
+
+    def _typed(self, name: str, texts: Any) -> Any:
+        """Numbers if all these cells are, which is quicker to read and means the same."""
+        numeric = self.request.is_numeric(name)
+        for kind in (pa.float64(),) if numeric else (pa.int64(), pa.float64()):
+            with suppress(pa.ArrowInvalid):
+                texts[:64].cast(kind)  # Failing on many rows is slow.
+                numbers = texts.cast(kind)
+                if numeric or is_exact(numbers):
+                    return numbers
+        return texts
+
+    def _by_arrow(self, data: memoryview, count: int, first: Any) -> dict[str, Any] | None:
+        for floats in (False, True):
             types = {
                 path: _type_of(_get(first, path), floats or self.request.is_numeric(name))
                 for name, path in self.paths.items()

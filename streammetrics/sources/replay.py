@@ -17,7 +17,7 @@ from streammetrics.sources.chunk import UNREAD, Chunk, Mark
 from streammetrics.sources.feeding import count_skipped, first_bad_row, skipping_bad_rows
 from streammetrics.sources.files import find_files
 from streammetrics.sources.reading import read_chunks
-from streammetrics.sources.request import KEY_ROLES, NUMERIC_ROLES, Request, text_labels_of
+from streammetrics.sources.request import KEY_ROLES, Request, text_labels_of
 
 A = TypeVar("A", bound=Accumulator)
 
@@ -166,13 +166,13 @@ class Replay:
         cells = [written.get(name) for name in names]
         cell = cells[0] if len(cells) == 1 else cells
         problem = bad.problem
-        if isinstance(cell, str) and isinstance(text := value_of(cell), str | None):
-            if text and THOUSANDS.fullmatch(text):
+        if isinstance(cell, str) and (bad.missing or isinstance(bad.value, str)):
+            if THOUSANDS.fullmatch(cell.strip()):
                 problem = "it may be a fraction or thousands; write it without a thousands mark"
-            elif text and bad.missing and bad.role in NUMERIC_ROLES:
-                problem = "it must hold numbers"
-            elif bad.missing:
+            elif bad.missing and value_of(cell) is None:
                 problem = "values must be present"
+            elif bad.missing and isinstance(value_of(cell), str):
+                problem = "it must hold numbers"
         shown = "no value" if cell is None else repr(cell)
         shown = shown if len(shown) <= 80 else f"{shown[:77]}..."
         column = f"column{'s' * (len(names) > 1)} {', '.join(map(repr, names[:8]))}"

@@ -1,0 +1,162 @@
+"""Text files as people really save them, and as they get damaged."""
+
+import csv
+import io
+import json
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from pytest import approx
+
+import streammetrics as sm
+from streammetrics.sources import files
+from streammetrics.sources.records import LONGEST_LINE
+from streammetrics.sources.stencil import Stencil
+
+PAIR = {"y_true": "y", "y_pred": "p"}
+with_fixtures = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "y,p\n1,1.5\n2,3.5",
+        "y,p\r1,1.5\r2,3.5\r",
+        "\ufeffy;p\r\n1;1,5\r\n2;3,5\r\n",
+        "sep=;\ny;p\n1;1.5\n2;3.5\n",
+        'y,p\n1,"1,5"\n2,"3,5"\n',
+        "Run 12, final\n\n Y | P \n 1 | 1.5 \n\n 2 | 3.5 \n   \n",
+        "# y p\n1 1.5\n2 3.5\n",
+        "y,p\n1,1.5\n,\ny,p\n# a note, of sorts, here\n2,3.5\n\x1a",
+        "y,p\n1,1.5\n\ufeffy,p\n2,3.5\n",
+        "y,p\n1,1.5,\n2,3.5,\n",
+        "y,p,\n1,1.5\n2,3.5\n",
+        'y,p,note\n"1","+1.5",5" disk\n2,35e-1,"a\n1,9,b"\n',
+        "y,p\nTRUE,1.5\n\N{MINUS SIGN}2,\xa0-.5\n",
+        '\ufeff{"y": 1, "p": 1.5}\r\n\r\n{"p": "3.5", "y": 2.0, "more": [{}]}',
+        '{"Y": true, "P": 1.5}\n{"Y": 2, "P": 3.5}\n',
+    ],
+)
+def test_spellings_of_one_table(write, text):
+    mae = sm.accumulate(sm.MAE(), write(text), **PAIR)
+    assert (mae.rows, mae.compute()) == (2, 1)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_other_encodings_are_named(write, small_blocks, encoding):
+    path = write(("y,p\n" + "Köln,Köln\né,Köln\n" * 99).encode(encoding))
+    with pytest.raises(ValueError, match="set encoding="):
+        sm.accumulate(sm.Accuracy(), path, **PAIR)
+    accuracy = sm.accumulate(sm.Accuracy(), path, **PAIR, encoding=encoding)
+    assert (accuracy.labels, accuracy.compute()) == (["Köln", "é"], 0.5)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "it is empty"),
+        (bytes(range(256)), "it is binary"),
+        ('[{"y": 1, "p": 2}]', "one JSON array"),
+        ("y,pred\n1,2\n", "no column 'p'; did you mean 'pred'"),
+        ("y,p,p\n1,2,3\n", "2 columns are named 'p'"),
+        ("y,p\n1,2\np,y\n3,4\n", "line 3 starts a table with other columns"),
+        ('y,p\n1,2.5\n1,"1,234"\n', "line 3, column 'p' has '1,234': it may be a fraction or thou"),
+        ("y;p\n1;2,5\n1;1.234\n", "line 3, column 'p' has '1.234': it may be a fraction or thou"),
+        ('y,p,n\n1,2,"a\nb"\n\n1,x,c\n', "line 5, column 'p' has 'x': it must hold numbers"),
+        ('y,p,n\n1,2,"a\n1,2,b\n', "line 2: a quote is never closed"),
+        ("y,p\n1,\nx,1\n1\n", "line 2, column 'p' has ''"),
+        ("y,p\n1,2\n1\n1,x\n", "line 3: the header has 2 fields, and this line 1"),
+        ('{"y": 1, "p": 2}\n\n{"y": 1}\n', "line 3, column 'p' has no value"),
+    ],
+)
+def test_refusals_name_the_cause(write, content, message):
+    with pytest.raises(ValueError, match=message):
+        sm.accumulate(sm.MAE(), write(content), **PAIR)
+
+
+@pytest.mark.parametrize("start", ["", "y,p\n1,2\n", '{"y": 1, "p": 2}\n'])
+def test_a_long_line_is_refused(write, start):
+    path = write(start + "1" * (LONGEST_LINE + 1) + "\n")
+    with pytest.raises(ValueError, match=f"line {len(start.splitlines()) + 1} is longer than"):
+        sm.accumulate(sm.MAE(), path, **PAIR)
+
+
+def as_csv(rows):
+    text = io.StringIO()
+    csv.writer(text).writerows([("y", "note", "p"), *rows])
+    return text.getvalue()
+
+
+def as_json(rows):
+    return "".join(json.dumps({"y": y, "note": note, "p": p}) + "\n" for y, note, p in rows)
+
+
+@pytest.mark.parametrize("written", [as_csv, as_json])
+def test_late_values_change_nothing_before_them(write, small_blocks, written):
+    early = [(1, "", 1), (2.0, "", 2), (1, "", 2), (2, "", 2)] * 50
+    mae = sm.accumulate(sm.MAE(), write(written([*early, (0.5, "", 1)])), **PAIR)
+    assert mae.compute() == approx(50.5 / 201)
+    parts = [write(written(early), "a"), write(written([("other", "", 1)]), "b")]
+    for paths in (parts, parts[::-1], write(written([*early, ("other", "", 1)]))):
+        matrix = sm.accumulate(sm.ConfusionMatrix(), paths, **PAIR)
+        assert matrix.labels == ["1", "2", "other"]
+        assert matrix.compute().tolist() == [[50, 50, 0], [0, 100, 0], [1, 0, 0]]
+    huge = write(written([*early, (2**60, "", 2**60 + 1), (2**70, "", 2**70)]))
+    assert sm.accumulate(sm.Accuracy(), huge, **PAIR).compute() == approx(151 / 202)
+
+
+def test_declared_labels_are_never_missing_or_numbers(write):
+    matrix = sm.ConfusionMatrix(labels=["NA", "007"])
+    found = sm.accumulate(matrix, write("y,p\nNA,007\n007,007\n"), **PAIR)
+    assert found.compute().tolist() == [[0, 1], [0, 1]]
+
+
+def test_lists_of_another_length_are_bad_rows(write, small_blocks):
+    good = '0,"[0.5, 0.25, 0.25]"\n1,[0.25 0.5 0.25]\n' * 30
+    path = write("y,p\n" + good + '0,"[0.5, 0.5]"\n0,\n0,0.5\n' * 40 + good)
+    with pytest.raises(ValueError, match="line 62, column 'p' .* other rows have 3 values"):
+        sm.accumulate(sm.Accuracy(), path, y_true="y", y_score="p")
+    found = sm.accumulate(sm.Accuracy(), path, y_true="y", y_score="p", skip_bad_rows=True)
+    assert (found.rows, found.skipped, found.compute()) == (120, 120, 1)
+
+
+def test_many_different_bad_labels_are_skipped(write):
+    path = write("y,p\n0,0\n1,1\n" + "".join(f"1,1\nx{i},0\n{i + 2},1\n" for i in range(40)))
+    found = sm.accumulate(sm.F1(), path, **PAIR, skip_bad_rows=True)
+    assert (found.rows, found.skipped, found.compute()) == (42, 80, 1)
+
+
+numbers = st.integers(-9, 9) | st.floats(-1e6, 1e6)
+cells = st.one_of(numbers, numbers, numbers, st.sampled_from([None, "NA", "junk", "1.5.2"]))
+rows = st.lists(st.tuples(numbers, st.text('a,"\n\\é ', max_size=6), cells), min_size=1)
+
+
+@with_fixtures
+@given(rows, st.sampled_from([as_csv, as_json]), st.integers(24, 400))
+def test_no_block_size_changes_the_result(write, small_blocks, monkeypatch, rows, written, block):
+    monkeypatch.setattr(files, "BLOCK", block)
+    errors = [abs(y - p) for y, _, p in rows if not isinstance(p, str | None)]
+    path = write(written(rows))
+    mae = sm.accumulate(sm.MAE(), path, **PAIR, skip_bad_rows=True)
+    assert (mae.rows, mae.skipped) == (len(errors), len(rows) - len(errors))
+    if errors:
+        assert mae.compute() == approx(sum(errors) / len(errors))
+    if mae.skipped:
+        first = next(i for i, row in enumerate(rows) if isinstance(row[2], str | None))
+        line = written(rows[:first]).count("\n") + 1
+        with pytest.raises(ValueError, match=f"line {line}, column 'p'"):
+            sm.accumulate(sm.MAE(), path, **PAIR)
+
+
+@settings(max_examples=600)
+@given(st.text('01.-+e"\\utrnl, ', max_size=6) | st.from_regex(r'"\\[un][0ag]{4}"', fullmatch=True))
+def test_the_stencil_accepts_only_valid_json(value):
+    line = f'{{"a": {value}, "b": 7}}\n'.encode()
+    found = Stencil.of(b'{"a": 0, "b": 0}\n').extract(memoryview(line), 1, [1])
+    try:
+        json.loads(line)
+    except ValueError:
+        assert found is None
+    else:
+        assert value != value.strip() or found[0].to_pylist() == ["7"]
