@@ -47,9 +47,13 @@ class Chunk:
 
 
 class Block(NamedTuple):
-    """`length` whole lines, which follow `lines` others. `ragged` ones have a stray quote."""
+    """`length` whole lines, which follow `lines` others. `ragged` ones have a stray quote.
+
+    The `last` one ends where the file did when it was opened.
+    """
 
     data: memoryview
     lines: int
     length: int
     ragged: bool = False
+    last: bool = False

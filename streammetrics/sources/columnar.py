@@ -98,7 +98,8 @@ def _parquet(file: Any, request: Request, skipped: int) -> Batches:
 
 
 def _arrow(file: Any, request: Request, skipped: int) -> Batches:
-    indexed = file.read_at(len(_ARROW_FILE), 0) == _ARROW_FILE
+    indexed = file.read(len(_ARROW_FILE)) == _ARROW_FILE
+    file.seek(0)
     open_file = pa.ipc.open_file if indexed else pa.ipc.open_stream
     schema = open_file(file).schema
     paths = _find(schema, request)

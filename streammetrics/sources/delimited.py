@@ -18,6 +18,7 @@ from streammetrics.sources.records import STRAY_QUOTE, as_array, count_lines, re
 from streammetrics.sources.request import Request, find_columns, folded
 
 _SEPARATORS = ",\t;| "
+_TOTALS = re.compile(rb'"?((grand )?totals?|sum|average|mean):?"?', re.IGNORECASE)
 _TITLE_LINES = 50
 _SAMPLE_LINES = 1000
 _TEXT = pa.string()
@@ -113,6 +114,23 @@ class Delimited:
         return int(ends[-1]) if len(ends) else 0, bool((fields == STRAY_QUOTE).any())
 
     def parse(self, block: Block) -> Chunk:
+        totals = self._totals_start(block) if block.last else None
+        if totals is None:
+            return self._parse(block)
+        rows = block._replace(data=block.data[:totals])
+        chunk, line = self._parse(rows) if totals else Chunk(), count_lines(rows.data, self.newline)
+        chunk.broken = [*chunk.broken, (block.lines + line + 1, "it looks like a row of totals")]
+        return chunk
+
+    def _totals_start(self, block: Block) -> int | None:
+        """Where the last line starts, if a spreadsheet's word for a summary is on it alone."""
+        text = bytes(block.data).rstrip()
+        start = text.rfind(self.newline) + 1
+        first, _, _ = text[start:].partition(self.separator.encode())
+        named = _TOTALS.fullmatch(first) and 0 not in self.columns.values()
+        return start if named and text.find(first, 0, start) < 0 else None
+
+    def _parse(self, block: Block) -> Chunk:
         floats = {i: pa.float64() if x == pa.int64() else x for i, x in self._types.items()}
         for types in () if block.ragged else (self._types, floats):
             with suppress(pa.ArrowInvalid):

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from functools import partial
@@ -22,11 +23,16 @@ from streammetrics.sources.request import KEY_ROLES, Request, text_labels_of
 A = TypeVar("A", bound=Accumulator)
 
 _MOST_EXAMPLES = 5
+_MIXED_KEYS = re.compile(r"group column \d+ was (numbers|text)")
 _LABEL_ROLES = ("y_true", "y_pred", "against")
 
 
-class BadRowError(ValueError):
-    """A row of a file cannot be used. The message says where it is."""
+class _PlacedError(ValueError):
+    """Its message already says where the trouble is."""
+
+
+class BadRowError(_PlacedError):
+    """A row of a file cannot be used, and could be skipped."""
 
 
 class _MixedLabelsError(Exception):
@@ -53,7 +59,8 @@ class Replay:
     ) -> None:
         self.files, self.request, self.marks = find_files(paths), request, marks
         self.skip_bad_rows, self.follow = skip_bad_rows, follow
-        self.text = set(_LABEL_ROLES if text_labels else ())
+        self._rereadable = not follow and all(file.size is not None for file in self.files)
+        self.text = {*_LABEL_ROLES, *KEY_ROLES} if text_labels else set()
         self.widths: dict[str, int] = {}
         self.examples: list[str] = []
         self.progress: dict[str, int] = {}
@@ -114,7 +121,7 @@ class Replay:
             if chunk.unfinished and self.marks is not None and not self.follow:
                 self._unfinished.append(chunk)
             else:
-                self._take(chunk, may_restart=True)
+                self._take(chunk, may_restart=self._rereadable)
             if chunk.mark and self.marks is not None:
                 self.marks[chunk.key] = chunk.mark
             self.progress[chunk.key] = chunk.progress
@@ -129,7 +136,11 @@ class Replay:
                     skipping_bad_rows(self.metric, columns, chunk.size, report, misfits)
                 elif bad := first_bad_row(self.metric, columns, chunk.size, misfits):
                     report(bad)
+            except _PlacedError:
+                raise
             except ValueError as error:
+                if may_restart and "group" not in self.text and _MIXED_KEYS.match(str(error)):
+                    raise _MixedLabelsError("group") from error
                 raise ValueError(f"{chunk.file}: {error}") from error
         if found and not self.skip_bad_rows:
             raise BadRowError(min(found)[1])
@@ -140,12 +151,10 @@ class Replay:
         self, chunk: Chunk, found: list[tuple[int, str]], may_restart: bool, bad: BadRows
     ) -> None:
         if self._mixes_labels(bad):
-            if may_restart and not self.follow and None not in (x.size for x in self.files):
+            if may_restart:
                 raise _MixedLabelsError(*([bad.role] if bad.role in KEY_ROLES else _LABEL_ROLES))
             bad.problem += "; set text_labels=True to read them all as text"
-            raise ValueError(
-                self._describe(chunk, bad, bad.rows[0])[1].removeprefix(f"{chunk.file}, ")
-            )
+            raise _PlacedError(self._describe(chunk, bad, bad.rows[0])[1])
         wanted = _MOST_EXAMPLES - len(self.examples) if self.skip_bad_rows else 1
         if len(found) < len(chunk.broken[:9]) + 2 * wanted:
             found += [self._describe(chunk, bad, row) for row in bad.rows[:wanted]]

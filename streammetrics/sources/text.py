@@ -99,7 +99,7 @@ class TextReader:
             else:
                 data = yield from self._cut(data + piece, final=False)
         if data := (yield from self._cut(data, final=True)):
-            block = Block(memoryview(data), self.mark.lines, 1, ragged=b'"' in data)
+            block = Block(memoryview(data), self.mark.lines, 1, b'"' in data, last=True)
             yield partial(self._parse, self.layout, block, None, self.stream.position)
         elif self.mark.lines:
             mark = self.mark._replace(finished=True)
@@ -151,7 +151,8 @@ class TextReader:
         if end:
             text, before = memoryview(data)[:end], self.mark.lines
             self._advance(text)
-            block = Block(text, before, self.mark.lines - before, ragged)
+            last = end == len(data) and self.stream.position == self.stream.stat[1]
+            block = Block(text, before, self.mark.lines - before, ragged, last)
             yield partial(self._parse, self.layout, block, self.mark, self.stream.position)
         elif len(data) > 2 * LONGEST_LINE:
             raise ValueError(f"its kind of line ending changes after line {self.mark.lines}")

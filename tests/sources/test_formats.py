@@ -149,6 +149,9 @@ def test_the_roles_of_wrappers_pass_through(write):
     assert (list(windows.compute().values()), windows.skipped) == ([2, 8], 1)
     groups = sm.accumulate(sm.Grouped(sm.MAE()), path, **roles, group="g")
     assert groups.compute() == {"a": 4.5, None: 3}
+    path = write("g,y,p,old\n7,1,2,5\n7,1,4,5\nother,1,9,5\n")
+    groups = sm.accumulate(sm.Grouped(sm.MAE()), path, **roles, group="g")
+    assert groups.compute() == {"7": 2, "other": 8}
     assert sm.accumulate(sm.Bootstrap(sm.MAE()), path, **roles, unit="g").compute() == 4
     compared = sm.accumulate(sm.Compare(sm.MAE()), path, **roles, against="old")
     assert compared.compute().difference == approx(0)

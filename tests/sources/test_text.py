@@ -59,6 +59,7 @@ def test_other_encodings_are_named(write, small_blocks, encoding):
         (bytes(range(256)), "it is binary"),
         ('[{"y": 1, "p": 2}]', "one JSON array"),
         ("y,pred\n1,2\n", "no column 'p'; did you mean 'pred'"),
+        ("id,y,p\na,1,2\nTotal,1,2\n", "line 3: it looks like a row of totals"),
         ("y,p,p\n1,2,3\n", "2 columns are named 'p'"),
         ("y,p\n1,2\np,y\n3,4\n", "line 3 starts a table with other columns"),
         ('y,p\n1,2.5\n1,"1,234"\n', "line 3, column 'p' has '1,234': it may be a fraction or thou"),
