@@ -1,5 +1,7 @@
 """An accumulator's results as plain values, ready for any format."""
 
+import itertools
+import unicodedata
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -52,7 +54,17 @@ def summarise(accumulator: Accumulator, *, partial: bool = False) -> Summary:
         for name, metric in _members(accumulator):
             _add(summary, name, metric)
     summary.notes += dict.fromkeys(str(warning.message) for warning in caught)
+    summary.notes += itertools.islice(_lookalikes(labels), 3)
     return summary
+
+
+def _lookalikes(labels: Sequence[Label]) -> Iterator[str]:
+    first: dict[str, Label] = {}
+    for label in labels:
+        if isinstance(label, str):
+            bare = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
+            if first.setdefault(bare, label) != label:
+                yield f"the labels {first[bare]!r} and {label!r} look alike, and count as two classes"
 
 
 def _members(accumulator: Accumulator, name: str = "") -> Iterator[tuple[str, Any]]:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,7 +51,7 @@ class Cells(NamedTuple):
 
 def value_of(text: str, spelling: Spelling = Spelling()) -> Value:  # noqa: B008
     """A boolean, number or missing value if the text spells one, else the text, trimmed."""
-    text = text.strip()
+    text = unicodedata.normalize("NFC", text.strip())
     if len(text) > 1 and text[0] == text[-1] == '"':  # Parsers leave the quotes after a space.
         text = text[1:-1]
     if text in spelling.missing:

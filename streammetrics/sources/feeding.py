@@ -45,25 +45,24 @@ def skipping_bad_rows(
             report(bad)
             keep[bad.rows], skipped = False, skipped + len(bad.rows)
 
-    def take(start: int, stop: int) -> None:
-        # Each refusal names one reason, so halving keeps many reasons from costing many passes.
+    for bad in known:
+        drop(bad)
+    # Each refusal names one reason, so halving keeps many reasons from costing many passes.
+    parts = [(0, size)]
+    while parts:
+        start, stop = parts.pop()
         part = columns if stop - start == size else _slice(columns, start, stop)
         for _ in range(_RETRIES):
-            if not keep[start:stop].any():
-                return None
             try:
-                return _update(metric, part, keep[start:stop] if skipped else None)
+                _update(metric, part, keep[start:stop] if skipped else None)
+                break
             except BadRows as error:
                 error.rows = error.rows + start
                 if error.rows.max() >= stop or not keep[error.rows].any():
                     raise
                 drop(error)
-        take(start, (start + stop) // 2)
-        return take((start + stop) // 2, stop)
-
-    for bad in known:
-        drop(bad)
-    take(0, size)
+        else:
+            parts += [((start + stop) // 2, stop), (start, (start + stop) // 2)]
     count_skipped(metric, skipped)
 
 

@@ -17,7 +17,7 @@ PREDICTED = "replay log.csv --true y --pred p --format json"
 
 
 def log(text, name="log.csv"):
-    Path(name).write_text(text)
+    Path(name).write_text(text, "utf-8")
 
 
 @pytest.fixture(autouse=True)
@@ -176,6 +176,13 @@ def test_labels_stay_text(cli):
     assert sum(int(row["value"]) for row in rows[2:]) == 2
     table = cli(command).out
     assert "\x1b" not in table and "[bold]b" in table
+
+
+def test_labels_that_look_alike(cli):
+    log("y,p\ncaf\xe9,cafe\u0301\ncat,Cat\n")
+    done = cli(f"{PREDICTED} --metrics accuracy")
+    assert done.json["metrics"] == {"accuracy": 0.5}
+    assert "'Cat' and 'cat' look alike" in done.err
 
 
 def test_merging_days_with_different_classes(cli):

@@ -1,6 +1,7 @@
 """Text files as people really save them, and as they get damaged."""
 
 import csv
+import gc
 import io
 import json
 
@@ -11,6 +12,7 @@ from pytest import approx
 
 import streammetrics as sm
 from streammetrics.sources import files
+from streammetrics.sources.chunk import Chunk
 from streammetrics.sources.records import LONGEST_LINE
 from streammetrics.sources.stencil import Stencil
 
@@ -126,6 +128,18 @@ def test_many_different_bad_labels_are_skipped(write):
     path = write("y,p\n0,0\n1,1\n" + "".join(f"1,1\nx{i},0\n{i + 2},1\n" for i in range(40)))
     found = sm.accumulate(sm.F1(), path, **PAIR, skip_bad_rows=True)
     assert (found.rows, found.skipped, found.compute()) == (42, 80, 1)
+
+
+@pytest.mark.parametrize("written", [as_csv, as_json])
+def test_chunks_are_freed_without_the_garbage_collector(write, small_blocks, written):
+    path = write(written([(1, "", 1), (1, "", "junk")] * 400))
+    gc.collect()
+    gc.disable()
+    try:
+        assert sm.accumulate(sm.MAE(), path, **PAIR, skip_bad_rows=True).skipped == 400
+        assert not any(type(x) is Chunk for x in gc.get_objects())
+    finally:
+        gc.enable()
 
 
 numbers = st.integers(-9, 9) | st.floats(-1e6, 1e6)
