@@ -64,7 +64,7 @@ def _lookalikes(labels: Sequence[Label]) -> Iterator[str]:
         if isinstance(label, str):
             bare = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
             if first.setdefault(bare, label) != label:
-                yield f"the labels {first[bare]!r} and {label!r} look alike, and count as two classes"
+                yield f"the labels {first[bare]!r} and {label!r} look alike, but count as two"
 
 
 def _members(accumulator: Accumulator, name: str = "") -> Iterator[tuple[str, Any]]:

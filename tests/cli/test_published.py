@@ -49,8 +49,12 @@ def test_damaged_logs_stop(cli, shared):
             {"accuracy": 0.7086818575137006, "f1": 0.5704512090730992},
         ),
         (
-            "yardstick_hpc_cv.csv --true obs --score VF,F,M,L --metrics f1,log_loss",
-            {"f1": 0.5704512090730992, "log_loss": 0.8021367509155384},
+            "yardstick_hpc_cv.csv --true obs --score VF,F,M,L",
+            {
+                "f1": 0.5704512090730992,
+                "log_loss": 0.8021367509155384,
+                "roc_auc": 0.8692636277122696,
+            },
         ),
         (
             "yardstick_solubility_test.csv --true solubility --pred prediction --weight weight",
@@ -70,7 +74,7 @@ def test_damaged_logs_stop(cli, shared):
             {"rmse": 0.9065054072214233, "r2": 0.8128757557709796},
         ),
         (
-            "cartography_epoch_0.jsonl --true gold --logit logits_epoch_0 --metrics accuracy",
+            "cartography_epoch_0.jsonl --true gold --logit logits_epoch_0",
             {"accuracy": 0.3},
         ),
     ],
