@@ -9,7 +9,7 @@ from typing import Any, Concatenate, NamedTuple, NoReturn, ParamSpec, TypeVar
 import numpy as np
 
 from streammetrics.batch.arrays import Column, frozen
-from streammetrics.batch.domains import FINITE, FLAGS, WEIGHTS, BadRows, Domain, scan
+from streammetrics.batch.domains import FINITE, FLAGS, WEIGHTS, BadRows, Domain, at_least, scan
 from streammetrics.batch.labels import Vocabulary
 from streammetrics.batch.settings import Settings
 from streammetrics.kernels.compile import Array
@@ -221,6 +221,14 @@ class Batch:
         if scan(data, domain)[0]:
             self.verify(role, domain)
         return data
+
+    def flags(self, role: str, domain: Domain, cut: float) -> Array:
+        """Check a column of numbers, and give 1 where it reaches `cut`, else 0."""
+        flags = at_least(self.numbers(role, domain), cut, domain)
+        if flags is None:
+            self.verify(role, domain)
+        assert flags is not None
+        return frozen(flags)
 
     def pair(self, truth: Domain = FINITE, prediction: Domain = FINITE) -> tuple[Array, Array]:
         """True and predicted values, with the same outputs."""

@@ -94,3 +94,30 @@ def scan(data: Array, domain: Domain) -> tuple[bool, bool]:
     _extremes(data.size, len(found), data.reshape(-1), domain.low, domain.high, found)
     outside, zero = np.logical_or.reduce(found[:, :2]).tolist()
     return outside, zero
+
+
+@threaded
+def _compare(
+    chunk: int,
+    start: int,
+    stop: int,
+    data: Array,
+    cut: float,
+    limits: tuple[float, float, bool],
+    out: Array,
+    fine: Array,
+) -> None:
+    source, target, inside = data[start:stop], out[start:stop], True
+    for i in range(len(source)):
+        value = np.float64(source[i])
+        target[i] = value >= cut
+        inside &= admits(value, limits[0], limits[1], limits[2], np.nan)
+    fine[chunk] = inside
+
+
+def at_least(data: Array, cut: float, domain: Domain) -> Array | None:
+    """1 where a contiguous array reaches `cut`, else 0; None if it leaves the domain."""
+    out, fine = np.empty(data.size, np.uint8), np.empty(chunks_for(data.size), np.bool_)
+    limits = domain.low, domain.high, domain.whole
+    _compare(data.size, len(fine), data.reshape(-1), float(cut), limits, out, fine)
+    return out.reshape(data.shape) if fine.all() else None

@@ -58,7 +58,7 @@ class Matrix(NamedTuple):
 
 
 @scalar
-def _start(layout: Layout, row: int) -> int:
+def first_cell(layout: Layout, row: int) -> int:
     _, inner, outer_stride, inner_stride, _ = layout
     if row < inner:
         return row * inner_stride
@@ -68,7 +68,7 @@ def _start(layout: Layout, row: int) -> int:
 @helper
 def load(cells: Array, layout: Layout, row: int, scratch: Array) -> Array:
     """One row's scores, contiguous."""
-    classes, start, stride = layout[0], _start(layout, row), layout[4]
+    classes, start, stride = layout[0], first_cell(layout, row), layout[4]
     if stride == 1:
         return cells[start : start + classes]
     for j in range(classes):
@@ -221,7 +221,7 @@ def class_column(
 ) -> None:
     """The score of a class chosen for each row."""
     for i in range(start, stop):
-        out[i] = cells[_start(layout, at(rows, i, i)) + chosen[i] * layout[4]]
+        out[i] = cells[first_cell(layout, at(rows, i, i)) + chosen[i] * layout[4]]
 
 
 @threaded
@@ -240,12 +240,12 @@ def true_rank(
     scratch = np.empty(layout[0], cells.dtype)
     for i in range(start, stop):
         scores = load(cells, layout, at(rows, i, i), scratch)
-        own, place, rank, fine = scores[truth[i]], np.int32(truth[i]), np.int32(0), True
-        for j in range(len(scores)):
-            rank = np.int32(
-                rank + ((scores[j] > own) | ((scores[j] == own) & (np.int32(j) > place)))
-            )
-            fine &= scores[j] <= most
+        own, earlier, later = scores[truth[i]], scores[: truth[i]], scores[truth[i] :]
+        rank, fine = np.int32(-1), True
+        for j in range(len(earlier)):
+            rank, fine = np.int32(rank + (earlier[j] > own)), fine & (earlier[j] <= most)
+        for j in range(len(later)):
+            rank, fine = np.int32(rank + (later[j] >= own)), fine & (later[j] <= most)
         out[i] = rank if fine else -1
 
 

@@ -1,37 +1,12 @@
 """Read columns that have an entry for each label, or for each item of a query."""
 
-import numpy as np
-
 from streammetrics.batch import scores
-from streammetrics.batch.arrays import frozen
 from streammetrics.batch.batch import Batch, derived
-from streammetrics.batch.domains import FLAGS, LOGITS, NUMBERS, Domain, admits
+from streammetrics.batch.domains import FLAGS, Domain
 from streammetrics.kernels.compile import Array
-from streammetrics.kernels.threads import chunks_for, threaded
 
 LABEL_COLUMNS = "number of label columns"
 _PREDICTED = FLAGS._replace(problem="it must hold 0 and 1; pass probabilities as y_score=")
-
-
-def _compare(
-    chunk: int,
-    start: int,
-    stop: int,
-    data: Array,
-    cut: float,
-    limits: tuple[float, float, bool],
-    out: Array,
-    fine: Array,
-) -> None:
-    source, target, inside = data[start:stop], out[start:stop], True
-    for i in range(len(source)):
-        value = np.float64(source[i])
-        target[i] = value >= cut
-        inside &= admits(value, limits[0], limits[1], limits[2], np.nan)
-    fine[chunk] = inside
-
-
-_at_least = threaded(_compare, admits.py_func)  # type: ignore[attr-defined]
 
 
 def entries(batch: Batch, role: str, domain: Domain) -> Array:
@@ -46,13 +21,8 @@ def entries(batch: Batch, role: str, domain: Domain) -> Array:
 
 
 def _flags(batch: Batch, role: str, domain: Domain, cut: float) -> Array:
-    data = entries(batch, role, domain)
-    out, fine = np.empty(data.size, np.uint8), np.empty(chunks_for(data.size), np.bool_)
-    limits = domain.low, domain.high, domain.whole
-    _at_least(data.size, len(fine), data.reshape(-1), float(cut), limits, out, fine)
-    if not fine.all():
-        batch.verify(role, domain)
-    return frozen(out.reshape(data.shape))
+    entries(batch, role, domain)
+    return batch.flags(role, domain, cut)
 
 
 @derived
@@ -72,8 +42,7 @@ def predicted_flags(batch: Batch, threshold: float | None) -> Array:
     role = scores.prediction_role(batch, threshold)
     if role == "y_pred":
         return _flags(batch, role, _PREDICTED, 1)
-    domain = LOGITS if role == "y_logit" else scores.UNIT if threshold is None else NUMBERS
-    return _flags(batch, role, domain, scores.cut_for(role, threshold))
+    return _flags(batch, role, scores.domain_for(role, threshold), scores.cut_for(role, threshold))
 
 
 @derived

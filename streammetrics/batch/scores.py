@@ -1,10 +1,11 @@
 """Read a batch's scores or logits as what a statistic needs of them."""
 
 import math
+from types import ModuleType
 
 import numpy as np
 
-from streammetrics.batch import matrix
+from streammetrics.batch import matrix, tiles
 from streammetrics.batch.arrays import frozen
 from streammetrics.batch.batch import Batch, derived
 from streammetrics.batch.domains import FINITE, LOGITS, NUMBERS, PROBABILITIES, Domain, scan
@@ -14,7 +15,7 @@ from streammetrics.batch.settings import Settings
 from streammetrics.batch.truth import CLASSES, coded, is_positive, true_class
 from streammetrics.kernels.compile import Array
 
-UNIT = PROBABILITIES._replace(
+_UNIT = PROBABILITIES._replace(
     problem="scores outside [0, 1] need an explicit threshold=; pass logits as y_logit="
 )
 RANKED = {"y_pred": NUMBERS, "y_score": NUMBERS, "y_logit": LOGITS}
@@ -42,6 +43,10 @@ def class_scores(batch: Batch, role: str) -> Matrix:
     return Matrix.of(batch.numeric(role), batch.index)
 
 
+def _kernels(scores: Matrix) -> ModuleType:
+    return tiles if scores.classes <= 48 or scores.layout[4] != 1 else matrix
+
+
 def columns(batch: Batch) -> int:
     """How many scores or logits a row has."""
     role = score_role(batch)
@@ -59,7 +64,8 @@ def single_column(batch: Batch, role: str, domain: Domain) -> Array:
 def top_class(batch: Batch, role: str) -> Array:
     """The column of each row's largest score, the first if several tie."""
     domain = RANKED[role]
-    top = class_scores(batch, role).reduce(matrix.top_class, np.int32, domain.high)
+    scores = class_scores(batch, role)
+    top = scores.reduce(_kernels(scores).top_class, np.int32, domain.high)
     if top.min() < 0:
         batch.verify(role, domain, top < 0)
     return frozen(top)
@@ -72,7 +78,7 @@ def true_probability(batch: Batch) -> Array:
     slack = min(0.01 + 0.005 * scores.classes, 0.1)  # Room for rounding to two decimals.
     batch.expect("y_score", PROBABILITIES._replace(slack=0.99 * slack))
     truth = true_class(batch, scores.classes)
-    chosen = scores.reduce(matrix.true_probability, np.float64, truth, slack)
+    chosen = scores.reduce(_kernels(scores).true_probability, np.float64, truth, slack)
     if (wrong := np.isnan(chosen)).any():
         batch.verify("y_score", PROBABILITIES, wrong)
         problem = "a row's probabilities must sum to 1; pass logits as y_logit="
@@ -85,7 +91,9 @@ def true_probability(batch: Batch) -> Array:
 def cross_entropy(batch: Batch) -> Array:
     """Minus the log of the probability that each row of `y_logit` gives to its true class."""
     scores = class_scores(batch, "y_logit")
-    losses = scores.reduce(matrix.cross_entropy, np.float64, true_class(batch, scores.classes))
+    losses = scores.reduce(
+        _kernels(scores).cross_entropy, np.float64, true_class(batch, scores.classes)
+    )
     _refuse_undefined_logits(batch, losses)
     return frozen(losses)
 
@@ -140,7 +148,7 @@ def confidence(batch: Batch) -> tuple[Array, Array]:
         true_probability(batch)  # Checks the rows.
         chances = scores.reduce(matrix.class_column, np.float64, top)
     else:
-        chances = np.exp(-scores.reduce(matrix.cross_entropy, np.float64, top))
+        chances = np.exp(-scores.reduce(_kernels(scores).cross_entropy, np.float64, top))
         _refuse_undefined_logits(batch, chances)
     return frozen((top == truth).view(np.uint8)), frozen(chances)
 
@@ -198,6 +206,11 @@ def prediction_role(batch: Batch, threshold: float | None) -> str:
     return "y_pred" if given else score_role(batch)
 
 
+def domain_for(role: str, threshold: float | None) -> Domain:
+    """The values that can be held against a threshold."""
+    return _UNIT if role == "y_score" and threshold is None else RANKED[role]
+
+
 def cut_for(role: str, threshold: float | None) -> float:
     """A threshold on the scale of a column."""
     cut = 0.5 if threshold is None else threshold
@@ -225,10 +238,11 @@ def predicted(batch: Batch, threshold: float | None) -> tuple[str, Coded]:
     elif given:
         return role, coded(batch, role)
 
-    cut, scores = cut_for(role, threshold), binary_scores(batch)[1]
-    if role == "y_score" and threshold is None:
-        batch.checked(role, UNIT)
-    positive = Coded.of(
-        frozen((scores >= np.float64(cut)).view(np.uint8)), [batch.settings.positive]
-    )
+    cut, domain = cut_for(role, threshold), domain_for(role, threshold)
+    if has_classes(batch, role):
+        flags = frozen((binary_scores(batch)[1] >= cut).view(np.uint8))
+    else:
+        single_column(batch, role, domain)
+        flags = batch.flags(role, domain, cut)
+    positive = Coded.of(flags, [batch.settings.positive])
     return role, positive._replace(codes=np.array([NEGATIVE, code_of(batch.settings.positive)]))

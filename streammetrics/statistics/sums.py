@@ -16,6 +16,8 @@ from streammetrics.kernels.threads import chunks_for, threaded
 from streammetrics.statistics.base import Context, Statistic
 from streammetrics.statistics.table import Table
 
+_LANES = 512
+
 Term = Callable[[float, float, float], float]
 """A row's value from its two columns and a parameter; NaN or infinite if the row is bad."""
 
@@ -32,8 +34,8 @@ class Sums(NamedTuple):
 
 
 @functools.cache
-def _summer(term: Term) -> Callable[..., None]:
-    """The kernel for one term, which is inlined into its loop."""
+def _summer(term: Term) -> tuple[Callable[..., None], Callable[..., None]]:
+    """The kernels for one term, which is inlined into their loops."""
     value = scalar(term)
 
     def add_block(
@@ -55,6 +57,26 @@ def _summer(term: Term) -> Callable[..., None]:
     add_block.__qualname__ += f"_{term.__qualname__}"
     add = summing(add_block)
 
+    def add_lanes(a: Array, b: Array, parameter: float, lanes: Array) -> None:
+        for i in range(len(a)):
+            lanes[i] += value(np.float64(a[i]), np.float64(b[i]), parameter)
+
+    def sum_plain(
+        chunk: int, start: int, stop: int, a: Array, b: Array, parameter: float, tables: Array
+    ) -> None:
+        """Several unweighted outputs, read as they lie in memory, into lanes of whole rows."""
+        outputs = tables.shape[2]
+        lanes = np.zeros(outputs * max(1, _LANES // outputs))
+        for low in range(start * outputs, stop * outputs, len(lanes)):
+            high = min(low + len(lanes), stop * outputs)
+            spread(a[low:high], b[low:high], parameter, lanes)
+        tables[chunk, 0, :, 0] = stop - start
+        for lane in range(len(lanes)):
+            tables[chunk, 0, lane % outputs, 1] += lanes[lane]
+
+    add_lanes.__qualname__ += f"_{term.__qualname__}"
+    spread = summing(add_lanes)
+
     def sum_chunk(
         chunk: int,
         start: int,
@@ -75,7 +97,8 @@ def _summer(term: Term) -> Callable[..., None]:
                 add(x, y, parameter, part(weights, low, high), part(slots, low, high), table, which)
 
     sum_chunk.__qualname__ += f"_{term.__qualname__}"
-    return threaded(sum_chunk, term)
+    sum_plain.__qualname__ += f"_{term.__qualname__}"
+    return threaded(sum_chunk, term), threaded(sum_plain, term)
 
 
 def sum_terms(batch: Batch, term: Term, a: Array, b: Array, parameter: float = 0.0) -> Array:
@@ -95,7 +118,11 @@ def sum_by_slot(
     """The weights and sums, by (chunk, slot, output), for slots below `size`."""
     outputs = a.shape[1] if a.ndim > 1 else 1
     tables = np.zeros((chunks_for(a.size, size * outputs), size, outputs, 2))
-    _summer(term)(len(a), len(tables), a, b, parameter, weights, slots, tables)
+    general, plain = _summer(term)
+    if outputs > 1 and weights is None and slots is None:
+        plain(len(a), len(tables), a.reshape(-1), b.reshape(-1), parameter, tables)
+    else:
+        general(len(a), len(tables), a, b, parameter, weights, slots, tables)
     return tables
 
 

@@ -31,10 +31,16 @@ class ColumnHistograms(Histogram):
         super().__init__()
         self.width = 1
         self._open: OpenBins | None = None
+        self._flowing = False  # Whether the open bins took most of the last rows.
 
     @property
-    def budget(self) -> int:
-        return super().budget if self.width == 1 else _SHARED_BUDGET
+    def limits(self) -> tuple[int, int]:
+        most, budget = super().limits
+        if self.width == 1:
+            return most, budget
+        # Once exactness is lost, fewer bins are nearly as accurate, and stay in the cache.
+        exact = (self._bins.keys[:, 0] == self._bins.keys[:, 1]).all()
+        return most if exact else most // 4, _SHARED_BUDGET
 
     def add(self, part: Rows | Sheet, routes: Routes) -> None:
         if isinstance(part, Rows):
@@ -48,7 +54,7 @@ class ColumnHistograms(Histogram):
         bases = slots * self.width + (0 if part.lanes is None else part.lanes)
         kept, start = np.flatnonzero(slots >= 0) if routes.targets.min() < 0 else None, 0
         while start < (rows if kept is None else len(kept)):
-            cells = _PIECE if len(self._bins.keys) else self.patience
+            cells = _PIECE if self._flowing else self.patience
             stop = start + max(1, cells // columns)
             chosen, start = slice(start, stop) if kept is None else kept[start:stop], stop
             weights = None if part.weights is None else part.weights[chosen]
@@ -63,10 +69,13 @@ class ColumnHistograms(Histogram):
             left = np.ones((columns, len(values)), np.bool_)
         else:
             left = self._open.sift(values, positive, weights, bases, step)
+        refused = int(np.count_nonzero(left))
+        self._flowing = refused < left.size // 8
         # A few rows at a time, so that the queue stays short and all columns settle alike.
-        stride = max(1, self.patience * len(values) // (2 * int(np.count_nonzero(left)) + 1))
+        stride = max(1, self.patience * len(values) // (2 * refused + 1))
         for start in range(0, len(values), stride):
-            column, row = np.nonzero(left[:, start : start + stride])
+            block = left[:, start : start + stride]
+            column, row = np.divmod(np.flatnonzero(block), block.shape[1])
             row += start
             cells, heavy = row * columns + column, None if weights is None else weights[row]
             rest = Rows(values.take(cells), positive.take(cells), heavy, None)

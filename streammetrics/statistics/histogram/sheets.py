@@ -1,11 +1,12 @@
 """Rows with a score for each class or output, and a sieve for all their histograms at once."""
 
+import inspect
 from typing import NamedTuple
 
 import numpy as np
 
 from streammetrics.batch.arrays import frozen
-from streammetrics.kernels.compile import Array, kernel
+from streammetrics.kernels.compile import Array, kernel, scalar
 from streammetrics.kernels.intrinsics import bit_length
 from streammetrics.kernels.maths import ordered
 from streammetrics.kernels.rows import at
@@ -36,26 +37,52 @@ class Sheet(NamedTuple):
         return columns if self.lanes is None else columns * columns
 
 
-@kernel
-def _open_bins(
-    keys: Array, mass: Array, starts: Array, chosen: Array, firsts: Array, totals: Array
+@scalar
+def _border(keys: Array, i: int) -> int:
+    """The most aligned key between a bin and the next. Bins that never cross it stay in order."""
+    return middle(middle(keys[i, 0], keys[i, 1]), middle(keys[i + 1, 0], keys[i + 1, 1]))
+
+
+def _choose(
+    keys: Array,
+    mass: Array,
+    starts: Array,
+    caps: Array,
+    chosen: Array,
+    reach: Array,
+    firsts: Array,
+    totals: Array,
 ) -> None:
-    """Choose single scores, and mixed bins that hold no other bin and are not at the top."""
+    """Choose the bins that take rows, and the least and greatest key that each takes.
+
+    Once a slot is inexact, a light bin below the top takes all keys between its borders. Any other
+    takes only ties with its single score.
+    """
     size = 0
     for slot in range(len(starts) - 1):
-        first, stop, firsts[slot] = starts[slot], starts[slot + 1], size
+        first, stop, firsts[slot], mixed = starts[slot], starts[slot + 1], size, False
         for i in range(first, stop):
             totals[slot, 0] += mass[i, 0]
             totals[slot, 1] += mass[i, 1]
+            mixed |= keys[i, 0] != keys[i, 1]
         above = whole = totals[slot, 0] + totals[slot, 1]
         for i in range(first, stop):
             above -= mass[i, 0] + mass[i, 1]
-            clear = i == first or middle(keys[i - 1, 0], keys[i - 1, 1]) < keys[i, 0]
-            clear &= i + 1 == stop or middle(keys[i + 1, 0], keys[i + 1, 1]) > keys[i, 1]
-            if keys[i, 0] == keys[i, 1] or (clear and above > _TOP * whole):
-                chosen[size] = i
-                size += 1
+            low = _border(keys, i - 1) if i > first else keys[i, 0]
+            high = _border(keys, i) - 1 if i + 1 < stop else keys[i, 1]
+            light = mass[i, 0] <= caps[slot] * totals[slot, 0]
+            light &= mass[i, 1] <= caps[slot] * totals[slot, 1]
+            inside = low <= keys[i, 0] and keys[i, 1] <= high
+            if not (mixed and light and inside and above > _TOP * whole):
+                if keys[i, 0] != keys[i, 1]:
+                    continue
+                low = high = keys[i, 0]
+            chosen[size], reach[0, size], reach[1, size] = i, low, high
+            size += 1
     firsts[-1] = size
+
+
+_open_bins = kernel(_choose, sources=(inspect.unwrap(middle),))
 
 
 @threaded
@@ -71,9 +98,11 @@ def _absorb(
     lows: Array,
     highs: Array,
     starts: Array,
+    ends: Array,
     mass: Array,
     totals: Array,
     caps: Array,
+    chance: float,
     left: Array,
 ) -> None:
     """For some columns, add rows to the open bins that hold them and are light; flag the rest.
@@ -96,18 +125,23 @@ def _absorb(
             for _ in range(bit_length(widest)):
                 for i in range(rows):
                     half = np.uint32(sizes[i] >> 1)
-                    places[i] += half * np.uint32(lows[np.uint32(places[i] + half)] <= keys[i])
+                    # A sign, since a comparison compiles to a branch. Halving rules out overflow,
+                    # and the row that it misleads is only left to be sorted.
+                    gap = (lows[np.uint32(places[i] + half)] >> 1) + ~(keys[i] >> 1)
+                    places[i] += np.int64(half) & (gap >> 63)
                     sizes[i] -= half
             for i in range(rows):
                 row, place = np.uint64(low + i), places[i]
                 slot, side = np.uint64(bases[row] + column * step), positive[row, column]
                 weight = np.float64(at(weights, low + i, 1.0))
                 totals[slot, side] += weight
-                light = mass[place, side] + weight <= caps[slot] * totals[slot, side]
+                light = mass[place, side] + weight <= caps[slot] * totals[slot, side] + chance
                 fits = (sizes[i] > 0) & (lows[place] <= keys[i]) & (keys[i] <= highs[place])
                 fits &= light | (lows[place] == highs[place])
                 if fits:
                     mass[place, side] += weight
+                    ends[place, 0] = min(ends[place, 0], keys[i])
+                    ends[place, 1] = max(ends[place, 1], keys[i])
                 left[column, row] = not fits
 
 
@@ -117,12 +151,12 @@ class OpenBins:
     def __init__(self, bins: Bins) -> None:
         self.bins, slots = bins, len(bins.starts) - 1
         chosen, self.starts = np.zeros(len(bins.keys) + 1, np.int32), np.empty(slots + 1, np.int64)
-        self.totals = np.zeros((slots, 2))
-        _open_bins(*bins, chosen, self.starts, self.totals)
-        self.chosen = chosen[: self.starts[-1] + 1]  # Searches in an empty last slot read one more.
-        self.lows, self.highs = bins.keys[self.chosen, 0], bins.keys[self.chosen, 1]
-        self.mass = bins.mass.take(self.chosen, axis=0)
+        self.totals, reach = np.zeros((slots, 2)), np.zeros((2, len(chosen)), np.int64)
         self.caps = 2 * SHARE / np.maximum(np.diff(bins.starts), 64)
+        _open_bins(*bins, self.caps, chosen, reach, self.starts, self.totals)
+        self.chosen = chosen[: self.starts[-1] + 1]  # Searches in an empty last slot read one more.
+        self.lows, self.highs = reach
+        self.keys, self.mass = (x.take(self.chosen, axis=0) for x in bins[:2])
 
     def sift(
         self, scores: Array, positive: Array, weights: Array | None, bases: Array, step: int
@@ -133,12 +167,17 @@ class OpenBins:
         """
         columns, left = scores.shape[1], np.empty(scores.shape[::-1], np.bool_)
         rows = frozen(scores), frozen(positive), None if weights is None else frozen(weights), bases
-        own = self.lows, self.highs, self.starts, self.mass, self.totals, self.caps
-        _absorb(columns, min(columns, chunks_for(16 * scores.size)), *rows, step, *own, left)
+        chance = 4 * (1.0 if weights is None else float(weights.mean()))  # Spare rows in a bin.
+        own = self.lows, self.highs, self.starts, self.keys, self.mass, self.totals, self.caps
+        _absorb(
+            columns, min(columns, chunks_for(16 * scores.size)), *rows, step, *own, chance, left
+        )
         return left
 
     def closed(self) -> Bins:
         """All the bins, with the rows that have joined them."""
-        mass = self.bins.mass.copy()
-        mass[self.chosen[:-1]] = self.mass[:-1]
-        return self.bins._replace(mass=mass)
+        keys, mass, starts = self.bins
+        keys, mass = keys.copy(), mass.copy()
+        for whole, part in ((keys, self.keys), (mass, self.mass)):
+            whole.view("V16")[self.chosen[:-1], 0] = part.view("V16")[:-1, 0]  # Quicker than rows.
+        return Bins(keys, mass, starts)

@@ -69,8 +69,9 @@ class Histogram:
         self._sifted = False
 
     @property
-    def budget(self) -> int:
-        return BUDGET
+    def limits(self) -> tuple[int, int]:
+        """The most bins in a slot, and in all slots."""
+        return MAX_BINS, BUDGET
 
     @property
     def patience(self) -> int:
@@ -114,7 +115,7 @@ class Histogram:
             self._sifted = False
         if self._queue.size:
             new, self._queue = self._queue.sorted(self._slots), _Queue()
-            self._bins = self._bins.merged(new, MAX_BINS, self.budget)
+            self._bins = self._bins.merged(new, *self.limits)
         self._bins = self._bins.padded(self._slots)
         return self._bins
 
@@ -125,7 +126,7 @@ class Histogram:
         self._slots = max(self._slots, routes.size)
         if np.array_equal(routes.targets, np.arange(len(routes.targets))):
             ours = self.settled()
-            self._bins = ours.merged(theirs, MAX_BINS, self.budget) if len(ours.keys) else theirs
+            self._bins = ours.merged(theirs, *self.limits) if len(ours.keys) else theirs
         else:
             slots = routes.targets[theirs.slots()]
             kept = np.flatnonzero(slots >= 0)
