@@ -64,7 +64,8 @@ class ColumnHistograms(Histogram):
         columns = values.shape[1]
         step = self.width // columns
         if self._open is None and len(self._bins.keys):
-            self._open = OpenBins(self._bins.padded(self._slots))
+            usual = 1.0 if weights is None else float(np.median(weights[:1024]))
+            self._open = OpenBins(self._bins.padded(self._slots), usual)
         if self._open is None:
             left = np.ones((columns, len(values)), np.bool_)
         else:

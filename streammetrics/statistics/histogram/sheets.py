@@ -1,7 +1,7 @@
 """Rows with a score for each class or output, and a sieve for all their histograms at once."""
 
 import inspect
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,6 +48,7 @@ def _choose(
     mass: Array,
     starts: Array,
     caps: Array,
+    chance: float,
     chosen: Array,
     reach: Array,
     firsts: Array,
@@ -70,8 +71,8 @@ def _choose(
             above -= mass[i, 0] + mass[i, 1]
             low = _border(keys, i - 1) if i > first else keys[i, 0]
             high = _border(keys, i) - 1 if i + 1 < stop else keys[i, 1]
-            light = mass[i, 0] <= caps[slot] * totals[slot, 0]
-            light &= mass[i, 1] <= caps[slot] * totals[slot, 1]
+            light = mass[i, 0] <= caps[slot] * totals[slot, 0] + chance
+            light &= mass[i, 1] <= caps[slot] * totals[slot, 1] + chance
             inside = low <= keys[i, 0] and keys[i, 1] <= high
             if not (mixed and light and inside and above > _TOP * whole):
                 if keys[i, 0] != keys[i, 1]:
@@ -83,6 +84,30 @@ def _choose(
 
 
 _open_bins = kernel(_choose, sources=(inspect.unwrap(middle),))
+
+
+@scalar
+def _page(rulers: Array, slot: Any, key: int) -> int:
+    """A key's place in the guide. A slot's ruler is its origin, scale, first page and last page."""
+    page = (np.float64(key) - rulers[slot, 0]) * rulers[slot, 1] + rulers[slot, 2]
+    return int(min(max(page, rulers[slot, 2]), rulers[slot, 3]))
+
+
+@kernel
+def _lay_out(lows: Array, starts: Array, rulers: Array, guide: Array) -> None:
+    """Cut each slot's keys into even pages. Page p's lie in bins `guide[p]` to `guide[p + 1]`."""
+    for slot in range(len(starts) - 1):
+        first, stop = starts[slot], starts[slot + 1]
+        size, page = stop - first, first + 2 * slot
+        origin = np.float64(lows[first + size // 256])
+        span = np.float64(lows[max(stop - 1 - size // 256, first)]) - origin
+        rulers[slot, 0], rulers[slot, 1] = origin, size / max(span, 1.0)
+        rulers[slot, 2], rulers[slot, 3] = page, page + size
+        guide[page], below = first, first
+        for after in range(page + 1, page + size + 2):
+            while below < stop and _page(rulers, slot, lows[below]) < after:
+                below += 1
+            guide[after] = max(below - 1, first) if size else first - 1
 
 
 @threaded
@@ -97,7 +122,8 @@ def _absorb(
     step: int,
     lows: Array,
     highs: Array,
-    starts: Array,
+    rulers: Array,
+    guide: Array,
     ends: Array,
     mass: Array,
     totals: Array,
@@ -120,7 +146,8 @@ def _absorb(
             for i in range(rows):
                 slot = np.uint64(bases[low + i] + column * step)
                 keys[i] = ordered(scores[np.uint64(low + i), column])
-                places[i], sizes[i] = starts[slot], starts[slot + np.uint64(1)] - starts[slot]
+                page = np.uint64(_page(rulers, slot, keys[i]))
+                places[i], sizes[i] = guide[page], guide[page + np.uint64(1)] - guide[page] + 1
                 widest = max(widest, sizes[i])
             for _ in range(bit_length(widest)):
                 for i in range(rows):
@@ -148,14 +175,17 @@ def _absorb(
 class OpenBins:
     """Those of some settled bins that rows can join without being sorted."""
 
-    def __init__(self, bins: Bins) -> None:
+    def __init__(self, bins: Bins, row: float) -> None:
+        self.chance = 4 * row  # Small bins exceed their share by a few rows of the usual weight.
         self.bins, slots = bins, len(bins.starts) - 1
-        chosen, self.starts = np.zeros(len(bins.keys) + 1, np.int32), np.empty(slots + 1, np.int64)
+        chosen, starts = np.zeros(len(bins.keys) + 1, np.int32), np.empty(slots + 1, np.int64)
         self.totals, reach = np.zeros((slots, 2)), np.zeros((2, len(chosen)), np.int64)
         self.caps = 2 * SHARE / np.maximum(np.diff(bins.starts), 64)
-        _open_bins(*bins, self.caps, chosen, reach, self.starts, self.totals)
-        self.chosen = chosen[: self.starts[-1] + 1]  # Searches in an empty last slot read one more.
+        _open_bins(*bins, self.caps, self.chance, chosen, reach, starts, self.totals)
+        self.chosen = chosen[: starts[-1] + 1]  # Searches in an empty last slot read one more.
         self.lows, self.highs = reach
+        self.rulers, self.guide = np.empty((slots, 4)), np.empty(len(chosen) + 2 * slots, np.int32)
+        _lay_out(self.lows, starts, self.rulers, self.guide)
         self.keys, self.mass = (x.take(self.chosen, axis=0) for x in bins[:2])
 
     def sift(
@@ -167,10 +197,24 @@ class OpenBins:
         """
         columns, left = scores.shape[1], np.empty(scores.shape[::-1], np.bool_)
         rows = frozen(scores), frozen(positive), None if weights is None else frozen(weights), bases
-        chance = 4 * (1.0 if weights is None else float(weights.mean()))  # Spare rows in a bin.
-        own = self.lows, self.highs, self.starts, self.keys, self.mass, self.totals, self.caps
+        own = (
+            self.lows,
+            self.highs,
+            self.rulers,
+            self.guide,
+            self.keys,
+            self.mass,
+            self.totals,
+            self.caps,
+        )
         _absorb(
-            columns, min(columns, chunks_for(16 * scores.size)), *rows, step, *own, chance, left
+            columns,
+            min(columns, chunks_for(16 * scores.size)),
+            *rows,
+            step,
+            *own,
+            self.chance,
+            left,
         )
         return left
 
