@@ -17,6 +17,7 @@ _LABELS = "accuracy,balanced_accuracy,precision,recall,f1,mcc"
 _DEFAULTS = {
     "regression": "rmse,mae,mse,r2,pearson",
     "classification": f"{_LABELS},roc_auc,average_precision,log_loss,brier_score,confusion_matrix",
+    "multilabel": "accuracy,hamming_loss,precision,recall,f1,roc_auc,average_precision",
     "ranking": "roc_auc,average_precision",
     "clustering": "adjusted_rand_index,normalized_mutual_info,v_measure,rand_index,"
     "calinski_harabasz,davies_bouldin,silhouette",
@@ -130,7 +131,8 @@ def _task(sample: Sample, shared: Mapping[str, Any]) -> str:
 
 
 def _default_specs(sample: Sample, task: str, shared: Mapping[str, Any]) -> list[Spec]:
-    names = _DEFAULTS[task].split(",")
+    multilabel = task == "classification" and sample.width("y_true") > 1
+    names = _DEFAULTS["multilabel" if multilabel else task].split(",")
     scores = [x for x in sample.values("y_score") if not isinstance(x, str)]
     if task == "classification" and 10 * sum(not 0 <= x <= 1 for x in scores) > len(scores):
         decided = "y_pred" in sample.roles or "threshold" in shared or sample.width("y_score") > 1

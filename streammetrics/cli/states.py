@@ -120,7 +120,8 @@ class Checkpoint:
     def write(self, replay: Replay, plan: Plan, *, now: bool = False) -> None:
         """Save if it is time to. Saving gets at most a twentieth of the time."""
         start = time.monotonic()
-        if (now or start >= self._due) and replay.marks and replay.marks != self._written:
+        due = now or start >= self._due
+        if due and replay.in_step and replay.marks and replay.marks != self._written:
             kept = {
                 "options": self.options,
                 "marks": list(replay.marks.items()),

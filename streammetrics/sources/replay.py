@@ -42,7 +42,8 @@ class _MixedLabelsError(Exception):
 class Replay:
     """One pass over some files. `examples` describes the first rows that were skipped.
 
-    With `marks`, it starts from them and keeps them up to date, for a checkpoint.
+    With `marks`, it starts from them and keeps them up to date, for a checkpoint. They agree with
+    `metric` while `in_step`, which they are not after a chunk has been given up halfway.
     """
 
     metric: Accumulator
@@ -61,6 +62,7 @@ class Replay:
         self.skip_bad_rows, self.follow = skip_bad_rows, follow
         self._rereadable = not follow and all(file.size is not None for file in self.files)
         self.text = {*_LABEL_ROLES, *KEY_ROLES} if text_labels else set()
+        self.in_step = True
         self.widths: dict[str, int] = {}
         self.examples: list[str] = []
         self.progress: dict[str, int] = {}
@@ -118,13 +120,14 @@ class Replay:
 
     def _step(self, chunk: Chunk) -> None:
         with Uninterrupted():
+            self.in_step = False
             if chunk.unfinished and self.marks is not None and not self.follow:
                 self._unfinished.append(chunk)
             else:
                 self._take(chunk, may_restart=self._rereadable)
             if chunk.mark and self.marks is not None:
                 self.marks[chunk.key] = chunk.mark
-            self.progress[chunk.key] = chunk.progress
+            self.progress[chunk.key], self.in_step = chunk.progress, True
 
     def _take(self, chunk: Chunk, *, may_restart: bool) -> None:
         found = [(line, f"{chunk.file}, line {line}: {why}") for line, why in chunk.broken[:9]]

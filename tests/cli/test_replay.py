@@ -90,6 +90,14 @@ def test_what_the_scores_are_about(cli, text, options):
     assert cli(f"replay log.csv --true y {options} --format json").json["metrics"]["roc_auc"] == 1
 
 
+@pytest.mark.parametrize("predictions", ["--pred c,d", "--score p,q"])
+def test_several_flags_a_row_are_multilabel(cli, predictions):
+    log("a,b,c,d,p,q\n1,0,1,1,.9,.6\n0,1,0,1,.2,.7\n1,1,0,1,.4,.8\n")
+    found = cli(f"replay log.csv --true a,b {predictions} --format json").json["metrics"]
+    expected = sk.f1_score([[1, 0], [0, 1], [1, 1]], [[1, 1], [0, 1], [0, 1]], average="macro")
+    assert (found["f1"], found["hamming_loss"]) == approx((expected, 1 / 3))
+
+
 def test_options_of_single_metrics(cli):
     metrics = "'recall(threshold=0.3),recall(threshold=0.9), mine=F1(average=none)'"
     assert cli(f"{BINARY} --metrics {metrics} --threshold 0.42 --format json").json["metrics"] == {
