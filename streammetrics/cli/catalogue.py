@@ -112,8 +112,13 @@ def build(spec: Spec) -> Metric:
     for name, value in spec.options.items():
         if isinstance(defaults[name], bool) and value not in (True, False):
             raise UsageError(f"{spec.key}: {name} must be true or false, not {value!r}")
+    options = dict(spec.options)
+    for field in dataclasses.fields(spec.kind):
+        takes_metric = isinstance(field.type, type) and issubclass(field.type, Metric)
+        if takes_metric and (inner := parse_specs([str(options.get(field.name) or "")])):
+            options[field.name] = build(inner[0])
     try:
-        return spec.kind(**spec.options)
+        return spec.kind(**options)
     except (TypeError, ValueError) as error:
         raise UsageError(f"{spec.key}: {error}") from error
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import streammetrics as sm
 from streammetrics.cli.catalogue import kinds, options_of
 from streammetrics.cli.messages import ROLE_FLAGS
 from tests.oracles import SUBJECTS
@@ -19,6 +20,13 @@ def numbers(value):
         items = value.values() if isinstance(value, dict) else value
         return [number for item in items for number in numbers(item)]
     return [value if value is not None and np.isfinite(value) else np.nan]
+
+
+def written(value):
+    if not isinstance(value, sm.Metric):
+        return json.dumps(value)
+    options = ",".join(f"{name}={written(x)}" for name, x in value._options().items())
+    return f"{value.name}({options})"
 
 
 def subjects():
@@ -39,8 +47,7 @@ def test_metric(cli, subject):
         columns = {f"{role}{j}": x for j, x in enumerate(data.reshape(len(data), -1).T)}
         table, flags = table | columns, f"{flags} {ROLE_FLAGS[role]} {','.join(columns)}"
     pd.DataFrame(table).to_parquet("log")
-    options = ",".join(f"{name}={json.dumps(x)}" for name, x in metric._options().items())
-    found = cli(f"replay log {flags} --metrics '{metric.name}({options})' --format json --save s")
+    found = cli(f"replay log {flags} --metrics '{written(metric)}' --format json --save s")
     expected = numbers(subject.oracle(**subject.columns))
     values = numbers(found.json["metrics"][metric.name])
     np.testing.assert_allclose(values, expected, rtol=subject.rtol, atol=1e-12)
