@@ -3,6 +3,7 @@
 from streammetrics.metrics.agreement import *
 from streammetrics.metrics.areas import *
 from streammetrics.metrics.curves import *
+from streammetrics.metrics.density import *
 from streammetrics.metrics.descriptive import *
 from streammetrics.metrics.geometry import *
 from streammetrics.metrics.labels import *
