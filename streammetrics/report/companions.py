@@ -1,0 +1,59 @@
+"""Members that are accumulated only so that a page can draw them."""
+
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from streammetrics import metrics
+from streammetrics.compose.wrapper import Wrapper
+from streammetrics.core.accumulator import Accumulator, leaves
+from streammetrics.core.metric import SETTINGS, Metric
+from streammetrics.metrics.density import PredictionDensity, ResidualDensity
+from streammetrics.metrics.probabilities import CalibrationMetric
+from streammetrics.metrics.regression import RegressionMetric
+from streammetrics.report.readings import COMPANION
+from streammetrics.statistics.class_counts import ClassCounts
+from streammetrics.statistics.moments import Moments, ValueMoments
+
+_MOST_RANKED = 1000
+_OF_PROBABILITIES = (metrics.LogLoss, metrics.BrierScore, metrics.D2LogLoss, CalibrationMetric)
+
+
+def companions(
+    metric: Accumulator, roles: Collection[str] = (), score_columns: int = 1
+) -> dict[str, Metric]:
+    """Empty members to add to a collection, so that its page has all the plots of its task.
+
+    `roles` are those of the columns that will be given, and `score_columns` is the number of scores
+    or logits in a row. Companions read only what a member reads already, so they neither refuse
+    nor skip a further row. Their names begin with `COMPANION`, which keeps them out of the page's
+    tables.
+    """
+    members = [x for _, x in leaves(metric._base if isinstance(metric, Wrapper) else metric)]
+    held = {type(statistic) for member in members for statistic in member.statistics()}
+    added: dict[str, Metric] = {}
+    for member in members:
+        settings = {name: x for name, x in member._options().items() if name in SETTINGS}
+        for kind, options in () if member.multilabel else _wanted(member, roles, score_columns):
+            companion = kind(**settings, **options)
+            if (statistic := type(companion.statistics()[0])) not in held:
+                held.add(statistic)
+                added[COMPANION + companion.name] = companion
+    return added
+
+
+def _wanted(
+    member: Metric, roles: Collection[str], score_columns: int
+) -> Iterator[tuple[type[Metric], dict[str, Any]]]:
+    statistics = {type(statistic): statistic for statistic in member.statistics()}
+    if isinstance(member, RegressionMetric) or Moments in statistics:
+        yield from ((PredictionDensity, {}), (ResidualDensity, {}))
+    if ValueMoments in statistics:
+        yield metrics.Quantile, {}
+    if scored := isinstance(member, _OF_PROBABILITIES):
+        yield metrics.ExpectedCalibrationError, {}
+    if isinstance(counts := statistics.get(ClassCounts), ClassCounts):
+        yield metrics.ConfusionMatrix, {"threshold": counts.threshold}
+        scored = "y_pred" not in roles and ("y_score" in roles or "y_logit" in roles)
+        scored &= score_columns == 1  # Only the top class is read from several.
+    if scored and score_columns <= _MOST_RANKED:
+        yield metrics.ROCAUC, {"multi_class": "ovr"}

@@ -1,0 +1,1 @@
+"""Each kind of plot, drawn on matplotlib's axes from accumulated statistics."""

@@ -1,0 +1,167 @@
+"""Plots of scores: curves, distributions, thresholds and reliability."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from streammetrics.batch.truth import CLASSES
+from streammetrics.kernels.compile import Array
+from streammetrics.metrics.areas import ROCAUC, AreaMetric, AveragePrecision
+from streammetrics.metrics.curves import PRCurve, ROCCurve, at_thresholds
+from streammetrics.metrics.probabilities import ExpectedCalibrationError
+from streammetrics.report.evidence import Evidence
+from streammetrics.report.figures.drawing import (
+    DASHES,
+    GUIDE,
+    Axes,
+    captioned,
+    finish,
+    literal,
+    thinned,
+    unit_square,
+    view_of,
+)
+from streammetrics.statistics.calibration import CalibrationBins
+from streammetrics.statistics.histogram import Ranking, ScoreHistogram
+
+_MOST_CURVES = 6
+
+
+def _curves(
+    ax: Axes,
+    models: Sequence[Evidence],
+    points: Callable[[Ranking], tuple[Array, Array]],
+    measure: AreaMetric,
+    area: str,
+    **style: Any,
+) -> list[Ranking]:
+    """Draw each model, or each class of a single one. Returns the rankings of whole models."""
+
+    def draw(ranking: Ranking, name: str, **more: Any) -> None:
+        value = measure.area(ranking)
+        fact = f"{area} undefined" if np.isnan(value) else f"{area} {value:.3f}"
+        ax.plot(*thinned(*points(ranking)), label=captioned(name, fact), **style, **more)
+
+    wholes = []
+    for model in models:
+        found, context = model.read(ScoreHistogram)
+        if isinstance(found, Ranking):
+            wholes.append(found)
+            draw(found, model.name)
+            continue
+        ones = np.ones(len(context.labels))
+        classes = [found.against(k, ones) for k in range(len(ones))] if found.paired else found
+        if len(models) > 1:
+            draw(found.pooled(), f"{model.name}, micro")
+            continue
+        present = [x for x in zip(classes, context.labels, strict=False) if x[0].positives]
+        if many := len(present) > _MOST_CURVES:
+            present = sorted(present, key=lambda x: measure.area(x[0]))[: _MOST_CURVES - 2]
+        for ranking, label in present:
+            draw(ranking, f"{label} (weak)" if many else str(label), linewidth=1.2)
+        draw(found.pooled(), "all, micro", color="black")
+    return wholes
+
+
+def roc(ax: Axes, models: Sequence[Evidence]) -> None:
+    curve = ROCCurve(drop_intermediate=False)
+    _curves(ax, models, lambda ranking: curve.formula(ranking)[:2], ROCAUC(), "AUC")
+    ax.plot([0, 1], [0, 1], **GUIDE)
+    unit_square(ax)
+    finish(ax, "ROC curve", "False positive rate", "True positive rate", "lower right")
+
+
+def precision_recall(ax: Axes, models: Sequence[Evidence]) -> None:
+    def points(ranking: Ranking) -> tuple[Array, Array]:
+        precision, recall, _ = PRCurve().formula(ranking)
+        return recall, precision
+
+    wholes = _curves(ax, models, points, AveragePrecision(), "AP", drawstyle="steps-post")
+    rates = (x.positives / (x.positives + x.negatives) for x in wholes)
+    for text, rate in {f"{rate:.3g}": rate for rate in rates}.items():
+        ax.axhline(rate, label=f"Base rate {text}", **GUIDE)
+    unit_square(ax)
+    finish(ax, "Precision and recall", "Recall", "Precision")
+
+
+def _score_axis(ax: Axes, models: Sequence[Evidence]) -> tuple[Array, str]:
+    """Set the axis to suit the scores. Returns edges of bins along it, and their name."""
+    read = [model.read(ScoreHistogram) for model in models]
+    sides = [(x.steps.thresholds, side) for x, _ in read for side in x.steps[1:3] if side.any()]
+    low, high = view_of(sides)
+    name = "Logit" if read[0][1].seen.form.get("scale") == "y_logit" else "Score"
+    # Both numbers of bins hold equally many of the scores that have two decimals.
+    bins = 50 if read[0][0].rows >= 5000 else 25
+    medians = [np.quantile(x, 0.5, weights=w, method="inverted_cdf") for x, w in sides]
+    if low > 0 and max(medians) < high / 30:  # As the probabilities of rare events are.
+        ax.set_xscale("log")
+        logs = view_of([(np.log10(np.maximum(x, low)), w) for x, w in sides])
+        return np.logspace(*logs, bins + 1), name
+    low, high = (0, 1) if 0 <= low < 0.2 and 0.8 < high <= 1 else (low, high)
+    return np.linspace(low, high, bins + 1), name
+
+
+def distributions(ax: Axes, models: Sequence[Evidence]) -> None:
+    edges, name = _score_axis(ax, models)
+    for position, model in enumerate(models):
+        ranking, context = model.read(ScoreHistogram)
+        scores, *sides, _ = ranking.steps
+        # The nudge keeps rounded scores from falling on either side of an edge by chance.
+        bins = np.searchsorted(edges[1:-1] - 1e-6 * np.diff(edges)[1:], scores)
+        labels = (context.negative, context.settings.positive)
+        for side, (label, weights) in enumerate(zip(labels, sides, strict=True)):
+            if weights.any():
+                shares = np.bincount(bins, weights, len(edges) - 1) / weights.sum()
+                color = f"C{position if len(models) > 1 else side}"
+                dashes = DASHES[1 - side] if len(models) > 1 else "-"
+                text = captioned(model.name, f"truly {literal(label)}")
+                ax.stairs(shares, edges, color=color, linestyle=dashes, linewidth=1.4, label=text)
+                if len(models) == 1:
+                    ax.stairs(shares, edges, color=color, fill=True, alpha=0.2)
+    ax.margins(y=0.22)
+    finish(ax, f"{name}s of the two classes", name, "Share of the class")
+
+
+def thresholds(ax: Axes, models: Sequence[Evidence]) -> None:
+    edges, name = _score_axis(ax, models)
+    for position, model in enumerate(models):
+        ranking, _ = model.read(ScoreHistogram)
+        false, true, cuts = at_thresholds(ranking)
+        cuts = np.clip(cuts, edges[0], edges[-1])
+        places = ax.xaxis.get_transform().transform(cuts)
+        lines = {
+            "Precision": true / (true + false),
+            "Recall": true / ranking.positives,
+            "F1": 2 * true / (true + false + ranking.positives),
+        }
+        for k, (label, values) in enumerate(lines.items()):
+            if label == "F1" and ranking.positives:
+                best = values.argmax()
+                label = f"F1, best {values[best]:.3f} at {ranking.steps.thresholds[best]:.4g}"
+            ax.plot(
+                *thinned(cuts, values, places),
+                drawstyle="steps-post",
+                color=f"C{position if len(models) > 1 else k}",
+                linestyle=DASHES[2 - k] if len(models) > 1 else "-",
+                label=captioned(model.name, label),
+            )
+    ax.set_ylim(-0.02, 1.02)
+    ax.grid(color="0.92")
+    finish(ax, "Choice of threshold", f"Threshold on the {name.lower()}", "Value")
+
+
+def reliability(ax: Axes, models: Sequence[Evidence]) -> None:
+    top = False
+    for model in models:
+        bins, context = model.read(CalibrationBins)
+        top = int(context.seen.form.get(CLASSES, 2)) > 2
+        label = captioned(model.name, f"ECE {ExpectedCalibrationError().formula(bins):.3g}")
+        (line,) = ax.plot(bins.confidence, bins.frequency, label=label)
+        sizes = 8 + 110 * bins.weight / bins.weight.max()
+        ax.scatter(bins.confidence, bins.frequency, sizes, color=line.get_color(), clip_on=False)
+    ax.plot([0, 1], [0, 1], label="Calibrated", **GUIDE)
+    unit_square(ax)
+    x = "Top class's probability" if top else "Predicted probability"
+    y = "Share correct" if top else "Share positive"
+    finish(ax, "Reliability", f"{x} (dot size: rows)", y)

@@ -1,0 +1,85 @@
+"""Plots of one number across groups or windows."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+
+import numpy as np
+from matplotlib import dates
+
+from streammetrics.kernels.compile import Array
+from streammetrics.report.figures.drawing import (
+    GUIDE,
+    Axes,
+    captioned,
+    finish,
+    literal,
+    rank_rows,
+    thinned,
+)
+from streammetrics.report.readings import Reading, Series, key_text, number_text
+
+MOST_SLICES = 15
+_MOST_INTERVALS = 100
+
+
+def _numbers(readings: Sequence[Reading]) -> Array:
+    """The values, lows and highs, with NaN for what cannot be drawn."""
+    table = np.array([(x.value, x.low, x.high) for x in readings], np.float64).reshape(-1, 3)
+    return np.where(np.isfinite(table), table, np.nan).T
+
+
+def _name(series: Series, lows: Array) -> str:
+    name = "Difference in " * series.compared + literal(series.name, 26)
+    return name + ", 95% interval" * bool(np.isfinite(lows).any())
+
+
+def _overall(name: str, series: Series) -> str:
+    return captioned(name, f"overall {number_text(series.overall.value)}")
+
+
+def ranked(ax: Axes, models: Mapping[str, Series]) -> None:
+    first = next(iter(models.values()))
+    worst, words = first.worst(MOST_SLICES)
+    for position, (name, series) in enumerate(models.items()):
+        slots = {reading.key: slot for slot, reading in series.readings.items()}
+        found = (
+            series.at(slots[x.key], intervals=True) if x.key in slots else Reading("", 0, 0, np.nan)
+            for x in worst
+        )
+        values, lows, highs = _numbers(list(found) if position else worst)
+        rows = np.arange(len(worst)) + 0.6 * ((position + 0.5) / len(models) - 0.5)
+        color = f"C{position}"
+        ax.hlines(rows, lows, highs, color, alpha=0.6)
+        ax.plot(values, rows, "o", color=color, markersize=4.5)
+        ax.axvline(series.overall.value, **GUIDE | {"color": color}, label=_overall(name, series))
+    rank_rows(ax, [literal(key_text(x.key), 18) for x in worst] or [""])
+    ax.set_ylim(top=-0.9 - 0.085 * len(models) * len(worst))  # Room for the legend.
+    title = words.partition(";")[0].partition(" with ")[0]
+    finish(ax, title, _name(first, _numbers(worst)[1]), "", "upper right")
+
+
+def trend(ax: Axes, models: Mapping[str, Series]) -> None:
+    axis = "Step at the window's start"
+    for position, (name, series) in enumerate(models.items()):
+        readings, few = list(series.readings.values()), len(series.readings) <= _MOST_INTERVALS
+        if few:
+            readings = [series.at(slot, intervals=True) for slot in series.readings]
+        starts = [reading.key for reading in readings]
+        timed, (values, lows, highs) = isinstance(starts[0], datetime), _numbers(readings)
+        x = dates.date2num(starts) if timed else np.array(starts, np.float64)  # type: ignore[no-untyped-call]
+        color = f"C{position}"
+        ax.fill_between(x, lows, highs, color=color, alpha=0.2, linewidth=0)
+        ax.plot(*thinned(x, values), ".-" if few else "-", color=color, linewidth=1.2)
+        ax.axhline(series.overall.value, **GUIDE | {"color": color}, label=_overall(name, series))
+        if timed:
+            zone = starts[0].tzinfo
+            ticks = dates.AutoDateLocator(zone, minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+            ax.xaxis.set_major_locator(ticks)
+            ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ticks, zone))  # type: ignore[no-untyped-call]
+            axis = f"Window's start ({zone})" if zone else "Window's start"
+            if len(x) == 1:
+                ax.set_xlim(x[0] - 2, x[0] + 2)
+        else:
+            ax.locator_params(axis="x", nbins=5, integer=True)
+    ax.grid(color="0.92")
+    finish(ax, "Over time", axis, _name(series, lows))

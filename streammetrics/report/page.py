@@ -1,0 +1,155 @@
+"""One self-contained HTML page about an accumulator."""
+
+import io
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streammetrics.core import storage
+from streammetrics.core.accumulator import Accumulator
+from streammetrics.core.extras import needs_extra
+from streammetrics.report.companions import companions
+from streammetrics.report.crossings import confusions_of
+from streammetrics.report.escaping import printable
+from streammetrics.report.evidence import Evidence
+from streammetrics.report.plotting import KINDS, allows, draw, figures
+from streammetrics.report.readings import COMPANION, Reader, Series, key_text, number_text
+from streammetrics.report.summary import summarise
+
+__all__ = ["companions", "write_report"]
+
+_MOST_HEADLINES, _MOST_DETAILS, _MOST_LISTED, _MOST_MISTAKES, _MOST_LETTERS = 12, 300, 20, 10, 300
+_STYLE = {"svg.fonttype": "none", "font.size": 9.5, "savefig.dpi": 160}
+
+
+def write_report(
+    metric: Accumulator,
+    path: str | os.PathLike[str],
+    *,
+    title: str | None = None,
+    read: Sequence[str | os.PathLike[str]] = (),
+    skipped: int | None = None,
+) -> None:
+    """Write a page of the values, their intervals, and every plot that the state allows.
+
+    read: the names of the files that the rows came from.
+    skipped: the number of bad rows in all; by default `metric.skipped`.
+    """
+    if not isinstance(metric, Accumulator):
+        raise TypeError(f"write_report takes a metric, then a path; got {type(metric).__name__}")
+    with needs_extra("plot"):
+        import jinja2
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"number": number_text, "text": _text, "count": "{:,}".format}
+    metric = metric.copy()
+    model = Evidence(metric)
+    files = [read] if isinstance(read, str | os.PathLike) else list(read)
+    page = environment.get_template("page.html").render(
+        title=title or "Evaluation report",
+        rows=metric.rows,
+        skipped=metric.skipped if skipped is None else skipped,
+        late=getattr(metric, "late", 0),
+        files=files[:_MOST_LISTED],
+        more_files=len(files[_MOST_LISTED:]),
+        plots=list(_task_plots(model)),
+        mistakes=_mistakes(model),
+        slices=_sliced(model, "slices"),
+        windows=_sliced(model, "windows"),
+        **_values(model),
+    )
+    storage.write(path, page.encode())
+
+
+def _text(value: Any) -> str:
+    text = printable(key_text(value))
+    half = _MOST_LETTERS // 2
+    return text if len(text) <= _MOST_LETTERS else f"{text[:half]}…{text[-half:]}"
+
+
+def _values(model: Evidence) -> dict[str, Any]:
+    reader, summary = Reader(model.source), summarise(model.plain)
+    results = [reader.read(name, intervals=True) for name in reader.members]
+    headlines = [readings[0] for readings in results if len(readings) == 1][:_MOST_HEADLINES]
+    named = {reading.name for reading in headlines}
+    details = [x for readings in results for x in readings if x.name not in named]
+    bounds = {
+        name: ends
+        for name, ends in summary.bounds.items()
+        if isinstance(ends[0], float) and number_text(ends[0]) != number_text(ends[1])
+    }
+    notes = [note for note in summary.notes if COMPANION not in note]
+    return {
+        "headlines": headlines,
+        "details": details[:_MOST_DETAILS],
+        "more_details": len(details[_MOST_DETAILS:]),
+        "compared": reader.compared,
+        "averages": summary.averages,
+        "bounds": {} if reader.compared else bounds,
+        "notes": notes[:_MOST_LISTED],
+    }
+
+
+def _task_plots(model: Evidence) -> Iterator[tuple[str, str]]:
+    sides = model.sides()
+    for name, kind in KINDS.items():
+        told_already = name == "classes" and len(model.plain.labels) <= 2
+        if not kind.axis and not told_already and allows(model, name):
+            subjects: Sequence[Any] = [sides] if kind.overlays else sides
+            for position, subject in enumerate(subjects):
+                yield name, _svg(name, subject, position)
+
+
+def _sliced(model: Evidence, name: str) -> dict[str, Any] | None:
+    axis, series = KINDS[name].axis, None
+    if axis and model.has_axis(axis):
+        with suppress(ValueError):  # The result has no single number.
+            series = Series(model.source, axis)
+    if not series or not series.readings:
+        return None
+    worst, words = series.worst(figures("slices").MOST_SLICES if name == "slices" else 10)
+    return {
+        "plot": _svg(name, {"": series}),
+        "name": series.name,
+        "worst": worst,
+        "words": words if name == "slices" else words.replace("slice", "window"),
+    }
+
+
+def _mistakes(model: Evidence) -> list[tuple[Any, Any, float, float]]:
+    """The heaviest cells off the diagonal of a confusion matrix too large to hold its numbers."""
+    table = confusions_of(model)
+    if not table or len(table.row_labels) <= _MOST_MISTAKES:
+        return []
+    rows, columns, weights, labels, _ = table
+    order, totals = np.lexsort((columns, rows, -weights)), table.totals()[0]
+    return [
+        (labels[rows[k]], labels[columns[k]], weights[k], weights[k] / totals[rows[k]])
+        for k in order[(rows != columns)[order]][:_MOST_MISTAKES]
+    ]
+
+
+def _svg(name: str, subject: Any, position: int = 0) -> str:
+    """A plot whose text stays text, so that the browser's fonts show any script."""
+    with needs_extra("plot"):
+        from matplotlib import style
+        from matplotlib.figure import Figure
+    markup = io.StringIO()
+    settings = _STYLE | {"svg.hashsalt": f"{name}{position}"}
+    with style.context(["default", settings]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
+        figure = Figure((4.2, 3.5), layout="constrained")
+        draw(name, figure.subplots(), subject)
+        blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        figure.savefig(markup, format="svg", metadata=blank)
+    return "<svg" + markup.getvalue().partition("<svg")[2]

@@ -1,0 +1,164 @@
+"""Single values with their intervals: in all, for each group, or for each window."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from streammetrics.compose.wrapper import Wrapper
+from streammetrics.core.accumulator import Accumulator, leaves
+from streammetrics.core.metric import Metric
+from streammetrics.core.results import NoInterval, numbers
+from streammetrics.core.undefined import quietly
+from streammetrics.metrics.density import DensityMetric
+from streammetrics.metrics.labels import ConfusionMatrix
+from streammetrics.metrics.partitions import ContingencyMatrix
+from streammetrics.metrics.probabilities import CalibrationCurve
+
+LEVEL = 0.95
+FEW_ROWS = 30
+COMPANION = "plot:"
+"""Begins the name of a member that is there only to be drawn."""
+
+_PICTURES = (CalibrationCurve, ConfusionMatrix, ContingencyMatrix, DensityMetric)
+
+
+class Reading(NamedTuple):
+    """In a comparison, `value` is `model - against`."""
+
+    name: str
+    key: Any
+    rows: int
+    value: float
+    low: float | None = None
+    high: float | None = None
+    model: float | None = None
+    against: float | None = None
+    p_value: float | None = None
+
+
+def axes_of(accumulator: Accumulator) -> list[str]:
+    return accumulator._axes if isinstance(accumulator, Wrapper) else []
+
+
+def is_compared(accumulator: Accumulator) -> bool:
+    return isinstance(accumulator, Wrapper) and accumulator._state.plan.compared
+
+
+def unwrapped(accumulator: Accumulator) -> Any:
+    """An independent metric or collection on all rows."""
+    return accumulator.unwrapped() if isinstance(accumulator, Wrapper) else accumulator.copy()
+
+
+class Reader:
+    """Reads a snapshot of an accumulator, sliced by one axis or by none.
+
+    Unlike `tidy`, it evaluates only the slices and metrics that are asked for.
+    """
+
+    def __init__(self, accumulator: Accumulator, axis: str | None = None) -> None:
+        others = [other for other in axes_of(accumulator) if other != axis]
+        source = accumulator.pooled(*others) if others else accumulator.copy()  # type: ignore[attr-defined]
+        self.compared = is_compared(source)
+        self._view = source._view() if isinstance(source, Wrapper) else None
+        self._state = self._view.sheets[0, False] if self._view else source._state
+        self.members: dict[str, Metric] = {
+            name: metric
+            for name, metric in leaves(self._view.base if self._view else source)
+            if not name.startswith(COMPANION) and not isinstance(metric, _PICTURES)
+        }
+        self.keys: dict[int, Any] = {0: None}
+        if self._view and axis:
+            self.keys = {slot: key for slot, (key,) in self._view.slices([axis])}
+
+    def read(self, name: str, slot: int = 0, *, intervals: bool = False) -> list[Reading]:
+        """The single numbers in a member's result."""
+        metric = self.members[name]
+        ledger = self._state.ledgers[metric._settings]
+        rows = int(ledger.slot_rows[slot]) if slot < len(ledger.slot_rows) else 0
+        with quietly():
+            parts = {
+                field: dict(numbers(name, result, ledger.context.labels))
+                for field, result in self._results(metric, slot, intervals and rows > 0)
+            }
+        if self.compared:
+            model, against = parts["value"], parts["against"]
+            parts["model"] = model
+            parts["value"] = {key: model[key] - against.get(key, math.nan) for key in model}
+        return [
+            Reading(key, self.keys[slot], rows, **{f: x[key] for f, x in parts.items() if key in x})
+            for key in parts["value"]
+        ]
+
+    def _results(self, metric: Metric, slot: int, intervals: bool) -> Iterator[tuple[str, Any]]:
+        yield "value", metric._evaluate(self._state, slot)
+        if self._view and self.compared:
+            yield "against", self._view.value(metric, slot, 1)
+            if intervals:
+                found = self._view.comparison(metric, slot, LEVEL)
+                yield from {"low": found.low, "high": found.high, "p_value": found.p_value}.items()
+        elif intervals:
+            with suppress(NoInterval):
+                low, high = (
+                    self._view.interval(metric, slot, LEVEL)
+                    if self._view
+                    else metric._interval(self._state, slot, LEVEL)
+                )
+                yield from (("low", low), ("high", high))
+
+
+class Series:
+    """One number in each slice: that called `name`, or else the first that has a direction."""
+
+    def __init__(self, accumulator: Accumulator, axis: str, name: str | None = None) -> None:
+        self._reader, whole = Reader(accumulator, axis), Reader(accumulator)
+        found = [(member, x) for member in whole.members for x in whole.read(member)]
+        wanted = [pair for pair in found if name in (None, pair[1].name)]
+        if not wanted:
+            names = ", ".join(x.name for _, x in found[:20]) or "none"
+            raise ValueError(f"value must name a single number of the result; there are: {names}")
+        self._member, self.overall = min(
+            wanted,
+            key=lambda x: (math.isnan(x[1].value), whole.members[x[0]].higher_is_better is None),
+        )
+        self.name, self.compared = self.overall.name, whole.compared
+        self.higher_is_better = whole.members[self._member].higher_is_better
+        self.readings = {slot: self.at(slot) for slot in self._reader.keys}
+
+    def at(self, slot: int, *, intervals: bool = False) -> Reading:
+        found = self._reader.read(self._member, slot, intervals=intervals)
+        absent = Reading(self.name, self._reader.keys[slot], 0, math.nan)
+        return next((reading for reading in found if reading.name == self.name), absent)
+
+    def worst(self, most: int) -> tuple[list[Reading], str]:
+        """The worst slices with their intervals, and words that say which were chosen."""
+        ranked = {slot: x for slot, x in self.readings.items() if not math.isnan(x.value)}
+        undefined = len(self.readings) - len(ranked)
+        # Among very many slices, the worst would all be tiny ones that were unlucky.
+        large = {slot: x for slot, x in ranked.items() if x.rows >= FEW_ROWS}
+        choice = large if len(ranked) > len(large) >= most else ranked
+        sign = 1 if self.higher_is_better else -1
+        slots = sorted(choice, key=lambda slot: (sign * choice[slot].value, -choice[slot].rows))
+        end = "highest" if self.higher_is_better is None else "worst"
+        words = f"The {most} {end} of " if len(slots) > most else ""
+        words += f"{len(slots):,} slice{'s' * (len(slots) != 1)}"
+        words += f" with {FEW_ROWS} rows or more" * (choice is large)
+        words += f", {end} first" * (1 < len(slots) <= most)
+        words += f"; {undefined:,} more undefined" * bool(undefined)
+        return [self.at(slot, intervals=True) for slot in slots[:most]], words
+
+
+def key_text(key: Any) -> str:
+    if isinstance(key, tuple):
+        return ", ".join(map(key_text, key))
+    if isinstance(key, datetime):
+        return key.isoformat(" ").replace(" 00:00:00", " ").replace(" +", " UTC+").strip()
+    return "(missing)" if key is None else str(key) or "(empty)"
+
+
+def number_text(value: float) -> str:
+    """Four digits, or up to seven before the point."""
+    if not math.isfinite(value):
+        return "undefined" if math.isnan(value) else str(value)
+    return f"{value:z,.0f}" if 999.95 <= abs(value) < 1e7 or not value else f"{value:#.4g}"
