@@ -13,6 +13,9 @@ import numpy as np
 from streammetrics.kernels.compile import Array
 
 _NATIVE = frozenset(map(np.dtype, "bBhHiIlLqQfd"))
+BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
+HALVES = (np.dtype(np.float16), BFLOAT16)  # Matrices of scores stay in these; see `widened`.
+_SCORES = ("y_pred", "y_score", "y_logit", "against")
 
 
 class Column(NamedTuple):
@@ -53,6 +56,8 @@ def quick_converter(value: object) -> Callable[[Any], Any] | None:
 
 def to_column(role: str, value: Any) -> Column:
     """Read what a user passed for a role."""
+    if role in _SCORES and getattr(value, "ndim", 0) > 1 and (halves := _halves(value)) is not None:
+        return Column(halves)
     if type(value) is np.ndarray:
         return _from_numpy(role, value)
     if isinstance(value, np.ma.MaskedArray):
@@ -66,7 +71,7 @@ def to_column(role: str, value: Any) -> Column:
     if _is_arrow_column(value):
         return _from_arrow(role, value)
     try:
-        data = np.asarray(value)
+        data = np.asanyarray(value) if library(value) == "streammetrics" else np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{role} has rows of different lengths; make them all alike") from error
     if isinstance(value, list | tuple) and data.size:
@@ -75,6 +80,25 @@ def to_column(role: str, value: Any) -> Column:
         if kind in "US" or (kind == "f" and np.abs(data).max() >= np.float64(2**53)):
             data = np.array(value, object)
     return _from_numpy(role, data)
+
+
+def _halves(value: Any) -> Array | None:
+    """An array or a tensor on the host in place, if it is of half precision."""
+    if getattr(getattr(value, "dtype", None), "itemsize", 0) != 2:
+        return None
+    name = str(value.dtype).removeprefix("torch.")
+    if name not in ("float16", "bfloat16") or np.ma.isMaskedArray(value):
+        return None
+    if is_tensor(value):
+        value = to_numpy(value.detach().view(sys.modules["torch"].int16))
+    return np.asarray(value).view(np.float16 if name == "float16" else BFLOAT16)
+
+
+def widened(data: Array) -> Array:
+    """Half precision as float32, and any other numbers as they are."""
+    if data.dtype == BFLOAT16:
+        return (data.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+    return data.astype(np.float32) if data.dtype == np.float16 else data
 
 
 def to_numpy(tensor: Any) -> Array:

@@ -8,7 +8,7 @@ from typing import Any, Concatenate, NamedTuple, NoReturn, ParamSpec, TypeVar
 
 import numpy as np
 
-from streammetrics.batch.arrays import Column, frozen
+from streammetrics.batch.arrays import Column, frozen, widened
 from streammetrics.batch.domains import FINITE, FLAGS, WEIGHTS, BadRows, Domain, at_least, scan
 from streammetrics.batch.labels import Vocabulary
 from streammetrics.batch.settings import Settings
@@ -119,7 +119,7 @@ class Batch:
         if missing is not None:
             missing = missing.reshape(self.size, -1).any(axis=1)
         if width in ((), (1,)):
-            data = data.reshape(self.size)
+            data = widened(data.reshape(self.size))
         elif len(shape) != 1:
             data = data.reshape(*(shape[:1] or (1,)), -1, *width)
         return Column(data, column.names, missing)
@@ -203,7 +203,7 @@ class Batch:
         """A column of numbers at its original length."""
         data, names, _ = self.column(role)
         if names is None:
-            return data
+            return widened(data)
         cells = np.array(names, object)[data]
         text: Any = np.array([isinstance(name, str) for name in names])[data]
         if (found := self.take(text.reshape(math.prod(self.shape), -1).any(axis=1))).any():
@@ -250,11 +250,12 @@ class Batch:
 
     def verify(self, role: str, domain: Domain, among: Array | None = None) -> None:
         """Refuse the rows with a value outside the domain, looking only `among` flagged ones."""
-        data = self.numeric(role)
+        data, names, _ = self.column(role)
+        data = data if names is None else self.numeric(role)
         rows = np.arange(self.size) if among is None else np.flatnonzero(among)
         where = rows if self.index is None else self.index[rows]
         cells = data[np.divmod(where, data.shape[1])] if data.ndim == 3 else data[where]
-        cells = cells.reshape(len(rows), -1).astype(np.float64)
+        cells = np.asarray(widened(cells.reshape(len(rows), -1)), np.float64)
         outside = ~domain.holds(cells)
         for wrong, missing in ((outside & ~np.isfinite(cells), True), (outside, False)):
             if wrong.any():

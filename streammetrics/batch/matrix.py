@@ -8,7 +8,8 @@ from numba import types
 from numba.extending import overload
 from numpy.lib.stride_tricks import as_strided
 
-from streammetrics.kernels.compile import Array, helper, scalar, summing
+from streammetrics.batch.arrays import BFLOAT16, HALVES
+from streammetrics.kernels.compile import Array, scalar, summing
 from streammetrics.kernels.intrinsics import reinterpret
 from streammetrics.kernels.maths import exp, exp32
 from streammetrics.kernels.rows import at
@@ -18,7 +19,10 @@ Layout = tuple[int, int, int, int, int]  # Classes, inner rows, and the three st
 
 
 class Matrix(NamedTuple):
-    """Scores of shape (outer rows, inner rows, classes), as flat memory and the rows to read."""
+    """Scores of shape (outer rows, inner rows, classes), as flat memory and the rows to read.
+
+    Cells of uint16 hold bfloat16, and those of int16 float16; see `number`.
+    """
 
     cells: Array
     layout: Layout
@@ -27,7 +31,9 @@ class Matrix(NamedTuple):
 
     @classmethod
     def of(cls, data: Array, rows: Array | None) -> "Matrix":
-        if data.dtype.kind != "f":
+        if data.dtype in HALVES:
+            data = data.view(np.uint16 if data.dtype == BFLOAT16 else np.int16)
+        elif data.dtype.kind != "f":
             data = data.astype(np.float32 if data.itemsize <= 2 else np.float64)
         if any(stride < 0 or stride % data.itemsize for stride in data.strides):
             data = np.ascontiguousarray(data)
@@ -49,6 +55,10 @@ class Matrix(NamedTuple):
     def classes(self) -> int:
         return self.layout[0]
 
+    @property
+    def precision(self) -> Any:
+        return np.float64 if self.cells.itemsize == 8 else np.float32
+
     def reduce(self, kernel: Any, dtype: Any, *args: Any) -> Array:
         """Run a kernel that writes one value for each row, which may be an array."""
         out: Array = np.empty(self.size, dtype)
@@ -65,15 +75,43 @@ def first_cell(layout: Layout, row: int) -> int:
     return row // inner * outer_stride + row % inner * inner_stride
 
 
-@helper
+def number(cell: Any) -> Any:
+    """The float32 or float64 that a cell holds."""
+    raise NotImplementedError("only kernels can call this")
+
+
 def load(cells: Array, layout: Layout, row: int, scratch: Array) -> Array:
     """One row's scores, contiguous."""
-    classes, start, stride = layout[0], first_cell(layout, row), layout[4]
-    if stride == 1:
-        return cells[start : start + classes]
-    for j in range(classes):
-        scratch[j] = cells[np.uint64(start + j * stride)]
-    return scratch
+    raise NotImplementedError("only kernels can call this")
+
+
+@overload(number, jit_options={"forceinline": True})
+def _typed_number(cell):  # type: ignore[no-untyped-def]
+    def of_float16(cell):  # type: ignore[no-untyped-def]
+        size = np.int32((np.int32(cell) & 0x7FFF) << 13)
+        special = reinterpret(np.int32(size | 0x7F80_0000))
+        value = special if size >= 0x7C00 << 13 else reinterpret(size) * np.float32(2.0**112)
+        return -value if cell < 0 else value
+
+    if cell == types.uint16:
+        return lambda cell: reinterpret(np.int32(np.int32(cell) << 16))
+    return of_float16 if cell == types.int16 else lambda cell: cell
+
+
+@overload(load)
+def _typed_load(cells, layout, row, scratch):  # type: ignore[no-untyped-def]
+    plain = cells.dtype == scratch.dtype
+
+    def load(cells, layout, row, scratch):  # type: ignore[no-untyped-def]
+        classes, start, stride = layout[0], first_cell(layout, row), layout[4]
+        if plain:  # noqa: SIM102 (numba prunes a branch only on a lone constant test)
+            if stride == 1:
+                return cells[start : start + classes]
+        for j in range(classes):
+            scratch[j] = number(cells[np.uint64(start + j * stride)])
+        return scratch
+
+    return load
 
 
 def _key(value: Any) -> Any:
@@ -128,7 +166,7 @@ def top_class(
     out: Array,
 ) -> None:
     """The first class with the largest score; -1 if that is NaN or above `most`."""
-    scratch = np.empty(layout[0], cells.dtype)
+    scratch = np.empty(layout[0], type(number(cells[0])))
     for i in range(start, stop):
         scores = load(cells, layout, at(rows, i, i), scratch)
         best = _first_largest(scores)
@@ -168,7 +206,7 @@ def cross_entropy(
     out: Array,
 ) -> None:
     """Minus the log-softmax at the true class; NaN if a row has NaN, +inf or only -inf."""
-    scratch = np.empty(layout[0], cells.dtype)
+    scratch = np.empty(layout[0], type(number(cells[0])))
     for i in range(start, stop):
         scores = load(cells, layout, at(rows, i, i), scratch)
         best = _first_largest(scores)
@@ -202,7 +240,7 @@ def true_probability(
     out: Array,
 ) -> None:
     """The score of the true class; NaN unless the row is probabilities within `slack` of 1."""
-    scratch = np.empty(layout[0], cells.dtype)
+    scratch = np.empty(layout[0], type(number(cells[0])))
     for i in range(start, stop):
         scores = load(cells, layout, at(rows, i, i), scratch)
         out[i] = scores[truth[i]] if abs(_sum_of_probabilities(scores) - 1) <= slack else math.nan
@@ -237,7 +275,7 @@ def true_rank(
     out: Array,
 ) -> None:
     """How many classes beat the true one, later ones on ties; -1 for NaN or above `most`."""
-    scratch = np.empty(layout[0], cells.dtype)
+    scratch = np.empty(layout[0], type(number(cells[0])))
     for i in range(start, stop):
         scores = load(cells, layout, at(rows, i, i), scratch)
         own, earlier, later = scores[truth[i]], scores[: truth[i]], scores[truth[i] :]
@@ -261,7 +299,7 @@ def hinge(
     out: Array,
 ) -> None:
     """What the true class's lead falls short of 1; NaN unless the row is finite."""
-    scratch = np.empty(layout[0], cells.dtype)
+    scratch = np.empty(layout[0], type(number(cells[0])))
     for i in range(start, stop):
         scores = load(cells, layout, at(rows, i, i), scratch)
         rival, fine = _key(scores[0 if truth[i] else 1]), True
@@ -297,7 +335,7 @@ def squared_misses(
     out: Array,
 ) -> None:
     """The squared distance from the truth; from logits, NaN as for `cross_entropy`."""
-    scratch = np.empty(layout[0], cells.dtype)
+    scratch = np.empty(layout[0], type(number(cells[0])))
     for i in range(start, stop):
         scores = load(cells, layout, at(rows, i, i), scratch)
         if logits:
@@ -320,7 +358,7 @@ def log_softmax(
     out: Array,
 ) -> None:
     """Log probabilities, which keep their order near 1; NaN as for `cross_entropy`."""
-    scratch = np.empty(layout[0], cells.dtype)
+    scratch = np.empty(layout[0], type(number(cells[0])))
     for i in range(start, stop):
         scores = load(cells, layout, at(rows, i, i), scratch)
         best = _first_largest(scores)

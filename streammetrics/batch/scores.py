@@ -6,11 +6,12 @@ from types import ModuleType
 import numpy as np
 
 from streammetrics.batch import matrix, tiles
-from streammetrics.batch.arrays import frozen
+from streammetrics.batch.arrays import HALVES, frozen
 from streammetrics.batch.batch import Batch, derived
 from streammetrics.batch.domains import FINITE, LOGITS, NUMBERS, PROBABILITIES, Domain, scan
 from streammetrics.batch.labels import NEGATIVE, Coded, code_of
 from streammetrics.batch.matrix import Matrix
+from streammetrics.batch.reduced import ReducedMatrix, StandIn
 from streammetrics.batch.settings import Settings
 from streammetrics.batch.truth import CLASSES, coded, is_positive, true_class
 from streammetrics.kernels.compile import Array
@@ -40,7 +41,10 @@ def has_classes(batch: Batch, role: str) -> bool:
 @derived
 def class_scores(batch: Batch, role: str) -> Matrix:
     batch.expect(role, FINITE)
-    return Matrix.of(batch.numeric(role), batch.index)
+    data = batch.column(role).data
+    if isinstance(data, StandIn):
+        return ReducedMatrix.behind(data, batch.index)
+    return Matrix.of(data if data.dtype in HALVES else batch.numeric(role), batch.index)
 
 
 def _kernels(scores: Matrix) -> ModuleType:
@@ -109,7 +113,7 @@ def true_rank(batch: Batch) -> Array:
     """How many classes outscore each row's true class."""
     role = score_role(batch)
     scores = class_scores(batch, role)
-    most = np.finfo(scores.cells.dtype).max if role == "y_logit" else scores.cells.dtype.type("inf")
+    most = np.finfo(scores.precision).max if role == "y_logit" else scores.precision("inf")
     ranks = scores.reduce(matrix.true_rank, np.int32, true_class(batch, scores.classes), most)
     if ranks.min() < 0:
         batch.verify(role, RANKED[role], ranks < 0)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from streammetrics.batch.matrix import Layout, first_cell
+from streammetrics.batch.matrix import Layout, first_cell, number
 from streammetrics.kernels.compile import Array, helper, scalar
 from streammetrics.kernels.maths import exp, log1p
 from streammetrics.kernels.rows import at
@@ -22,7 +22,7 @@ def _over_tiles(body: Callable[..., None]) -> Callable[..., None]:
 
 @helper
 def _new_tile(cells: Array, layout: Layout) -> Array:
-    return np.empty((layout[0], max(32, 2048 // layout[0] // 32 * 32)), cells.dtype)
+    return np.empty((layout[0], max(32, 2048 // layout[0] // 32 * 32)), type(number(cells[0])))
 
 
 @scalar
@@ -35,12 +35,12 @@ def _load(
         first = first_cell(layout, low)
         for j in range(classes):
             for i in range(size):
-                tile[j, i] = cells[np.uint64(first + i * step + j * stride)]
+                tile[j, i] = number(cells[np.uint64(first + i * step + j * stride)])
     else:
         for i in range(size):
             first = first_cell(layout, at(rows, low + i, low + i))
             for j in range(classes):
-                tile[j, i] = cells[np.uint64(first + j * stride)]
+                tile[j, i] = number(cells[np.uint64(first + j * stride)])
 
 
 @scalar

@@ -19,6 +19,13 @@ def _column(flag: str, role: str, text: str, metavar: str = "COL[,COL...]") -> A
 
 def _output_options(command: Callable[..., Any]) -> Any:
     formats = click.Choice(["table", "json", "csv"])
+    share = click.FloatRange(0, 1, min_open=True, max_open=True)
+    command = click.option("--report", metavar="PAGE", help="Write an HTML page with plots.")(
+        command
+    )
+    command = click.option(
+        "--interval", type=share, metavar="LEVEL", help="Add confidence intervals, as in 0.95."
+    )(command)
     command = click.option(
         "--check",
         "checks",
@@ -74,6 +81,17 @@ def cli() -> None:
     metavar="OPTION=VALUE",
     help="Set an option of every metric that has it. Repeatable.",
 )
+@_column("--by", "group", "Also give results for each value of these columns.")
+@_column("--time", "time", "Timestamps or step numbers, for --window.", "COL")
+@click.option("--window", metavar="SIZE", help="As in 1h, 1d, 1w, 1mo, or a number of steps.")
+@click.option("--step", metavar="SIZE", help="How far apart windows start, if they slide.")
+@click.option("--keep", type=int, metavar="N", help="Keep only the newest windows.")
+@click.option("--tz", metavar="ZONE", help="Of windows, and of timestamps that name none.")
+@click.option("--day-first/--month-first", default=None, help="How to read 01/02/2024.")
+@_column("--against", "against", "A second model's predictions, to compare with.")
+@_column("--unit", "unit", "Ids, such as of users, whose rows are resampled together.")
+@click.option("--resamples", type=int, metavar="N", help="For --interval and --against.")
+@click.option("--seed", type=int, metavar="N", help="Of the resampling.")
 @_output_options
 @_save
 @click.option("--skip-bad-rows", is_flag=True, help="Count and report bad rows, and go on.")

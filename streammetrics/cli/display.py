@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable
 from typing import Any, Self
 
-from streammetrics.cli.results import print_summary
+from streammetrics.cli.results import print_summary, table_of
 from streammetrics.cli.terminal import print_text
-from streammetrics.report.summary import Summary
+from streammetrics.report.slices import Sliced
 from streammetrics.sources.replay import Replay
 
 _FIRST_SECONDS, _BAR_SECONDS, _RESULT_SECONDS = 0.3, 0.1, 1.0
@@ -19,7 +19,7 @@ class Display:
     Those are redrawn in place on a terminal, and otherwise printed whenever they have changed.
     """
 
-    def __init__(self, replay: Replay, style: str, summarise: Callable[[], Summary]) -> None:
+    def __init__(self, replay: Replay, style: str, summarise: Callable[[], Sliced]) -> None:
         self.replay, self.style, self.summarise = replay, style, summarise
         sizes = [file.size for file in replay.files]
         self._total = None if replay.follow or None in sizes else sum(filter(None, sizes))
@@ -52,9 +52,7 @@ class Display:
             return
         summary, self._shown = self.summarise(), counts
         if self._in_place:
-            from streammetrics.report.table import to_table
-
-            self._table = to_table(summary, self._start().console.width)
+            self._table = table_of(summary, self._start().console.width)
         else:
             print_summary(summary, self.style)
             print_text("" if self.style == "json" else "\n")

@@ -11,8 +11,10 @@ from streammetrics.cli.checks import COUNTS, Check
 from streammetrics.cli.display import Display
 from streammetrics.cli.messages import INTERRUPTED, ROLE_FLAGS, UsageError, explain, say
 from streammetrics.cli.planning import SAMPLE_ROWS, Plan, Sample, plan
-from streammetrics.cli.results import conclude
-from streammetrics.report.summary import Summary, summarise
+from streammetrics.cli.results import check_report, conclude
+from streammetrics.cli.wrapping import check_wrapping, wrapped
+from streammetrics.report.page import write_report
+from streammetrics.report.slices import Sliced, summarise_slices
 from streammetrics.sources.cells import Spelling, value_of
 from streammetrics.sources.replay import BadRowError, Replay
 from streammetrics.sources.request import Request
@@ -25,10 +27,12 @@ def run(
     checks: Sequence[str],
     follow: bool,
     checkpoint: str | None,
+    report: str | None,
     **options: Any,
 ) -> int:
     """`options` are those that decide the result, and so cannot change under a checkpoint."""
     roles, shared = _roles(options), _shared(options)
+    check_wrapping(options)
     specs, tests = parse_specs(options["metrics"]), [Check.parse(text) for text in checks]
     request = Request.of(roles, options["encoding"])
     declared = [shared.get("pos_label"), shared.get("ignore_index"), *shared.get("labels", ())]
@@ -43,6 +47,8 @@ def run(
         marks=keeper.marks if keeper else None,
     )
     _check_paths(replay, save, checkpoint)
+    check_report(report, [*(file.path for file in replay.files), *filter(None, [save, checkpoint])])
+    level = options["interval"]
     if keeper:
         keeper.restore(replay)
     if keeper and keeper.plan:
@@ -50,11 +56,13 @@ def run(
     else:
         sample = Sample(request.roles, replay.peek(SAMPLE_ROWS))
         chosen = plan(sample, specs, options["task"], shared, _checked(tests))
+        chosen = chosen._replace(metric=wrapped(chosen.metric, sample, options, drawn=bool(report)))
+    names = list(getattr(chosen.metric, "_base", chosen.metric))
     for test in tests:
-        if test.name not in (*COUNTS, *chosen.metric):
-            raise UsageError(f"--check {test.text}: the metrics are {', '.join(chosen.metric)}")
+        if test.name not in (*COUNTS, *names):
+            raise UsageError(f"--check {test.text}: the metrics are {', '.join(names)}")
 
-    complete = _replay(replay, chosen, keeper, style)
+    complete = _replay(replay, chosen, keeper, style, level)
     chosen = chosen._replace(metric=replay.metric)
     if complete and not replay.metric.rows:
         first = (
@@ -64,18 +72,24 @@ def run(
     if save and (complete or follow):
         states.save(save, chosen)
     _report_skipped(replay)
-    status = conclude(summarise(states.settled(chosen), partial=not complete), style, tests)
+    metric = states.settled(chosen)
+    if report and (complete or follow):
+        write_report(metric, report, read=[file.name for file in replay.files])
+    status = conclude(summarise_slices(metric, level, partial=not complete), style, tests)
     if complete or follow:
         return status
     say("interrupted" + f"; {save} was not written" * bool(save))
     return INTERRUPTED
 
 
-def _replay(replay: Replay, chosen: Plan, keeper: states.Checkpoint | None, style: str) -> bool:
+def _replay(
+    replay: Replay, chosen: Plan, keeper: states.Checkpoint | None, style: str, level: float | None
+) -> bool:
     """Run until the end or until Ctrl-C, and say whether it was the end."""
 
-    def so_far() -> Summary:
-        return summarise(states.settled(chosen._replace(metric=replay.metric)), partial=True)
+    def so_far() -> Sliced:
+        metric = states.settled(chosen._replace(metric=replay.metric))
+        return summarise_slices(metric, level, partial=True)
 
     replay.metric, complete = chosen.metric, True
     try:
@@ -107,7 +121,7 @@ def _split(text: str) -> list[str]:
 def _roles(options: Mapping[str, Any]) -> dict[str, list[str]]:
     roles = {role: _split(options[role]) for role in ROLE_FLAGS if options[role] is not None}
     for role, names in roles.items():
-        if not names or (len(names) > 1 and role in ("sample_weight", "values")):
+        if not names or (len(names) > 1 and role in ("sample_weight", "values", "time")):
             raise UsageError(f"{ROLE_FLAGS[role]} takes the name of one column")
     predictions = roles.keys() & {"y_pred", "y_score", "y_logit"}
     if {"y_score", "y_logit"} <= predictions:
@@ -149,7 +163,11 @@ def _described(options: Mapping[str, Any]) -> dict[str, str]:
     """The options that were given, by flag."""
     flags = ROLE_FLAGS | {"settings": "--set"}
     # A shell expands a glob anew each time, and the marks tell which files have been read.
-    given = {name: x for name, x in options.items() if x is not False and x not in (None, ())}
+    given = {
+        name: x
+        for name, x in options.items()
+        if x not in (None, ()) and (x is not False or name == "day_first")
+    }
     return {
         flags.get(name, f"--{name.replace('_', '-')}"): (
             "given"

@@ -1,37 +1,71 @@
 """Print results, and those of saved states."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from importlib.util import find_spec
+from typing import Any
 
 from streammetrics.cli import states
 from streammetrics.cli.checks import Check
 from streammetrics.cli.messages import FAILED_CHECK, UsageError, in_flags, say
 from streammetrics.cli.terminal import print_rich, print_text
 from streammetrics.report.formats import to_csv, to_json
-from streammetrics.report.summary import Summary, summarise
+from streammetrics.report.page import write_report
+from streammetrics.report.slices import (
+    Sliced,
+    sliced_csv,
+    sliced_json,
+    sliced_table,
+    summarise_slices,
+)
 
 
-def print_summary(summary: Summary, style: str) -> None:
+def table_of(result: Sliced, width: int) -> Any:
+    from streammetrics.report.table import to_table
+
+    return sliced_table(result, width) if result.slices else to_table(result.overall, width)
+
+
+def print_summary(result: Sliced, style: str) -> None:
     if style == "table":
-        from streammetrics.report.table import to_table
-
-        print_rich(lambda width: to_table(summary, width))
+        print_rich(lambda width: table_of(result, width))
+    elif style == "json":
+        print_text(sliced_json(result) if result.slices else to_json(result.overall))
     else:
-        print_text(to_json(summary) if style == "json" else to_csv(summary))
+        print_text(sliced_csv(result) if result.slices else to_csv(result.overall))
 
 
-def conclude(summary: Summary, style: str, checks: Sequence[Check]) -> int:
+def conclude(result: Sliced, style: str, checks: Sequence[Check]) -> int:
     """Print the final result, and return the exit status."""
+    summary = result.overall
     failures = [failure for check in checks if (failure := check.failure(summary))]
-    print_summary(summary, style)
+    print_summary(result, style)
     for message in (*map(in_flags, summary.notes if summary.rows else ()), *failures):
         say(message)
     return FAILED_CHECK if failures else 0
 
 
-def merge_states(paths: Sequence[str], save: str | None, style: str, checks: Sequence[str]) -> int:
+def check_report(path: str | None, others: Iterable[str]) -> None:
+    """Refuse at once a page that could not be written in the end."""
+    if path:
+        states.check_target("--report", path, others, state=False)
+        if missing := [name for name in ("matplotlib", "jinja2") if not find_spec(name)]:
+            raise UsageError(
+                f"--report needs {missing[0]}; install streammetrics with its [plot] extra"
+            )
+
+
+def merge_states(
+    paths: Sequence[str],
+    save: str | None,
+    style: str,
+    checks: Sequence[str],
+    interval: float | None,
+    report: str | None,
+) -> int:
     tests = [Check.parse(text) for text in checks]
     if save:
         states.check_target("--save", save)
+    check_report(report, [*paths, *filter(None, [save])])
     total = states.load(paths[0])[0]
     for path in paths[1:]:
         plan = states.load(path)[0]
@@ -43,4 +77,7 @@ def merge_states(paths: Sequence[str], save: str | None, style: str, checks: Seq
             raise UsageError(f"{paths[0]} and {path}: {error}") from error
     if save:
         states.save(save, total)
-    return conclude(summarise(states.settled(total)), style, tests)
+    metric = states.settled(total)
+    if report:
+        write_report(metric, report, read=paths)
+    return conclude(summarise_slices(metric, interval), style, tests)

@@ -9,6 +9,7 @@ from typing import Any
 from streammetrics.cli.messages import UsageError
 from streammetrics.cli.planning import Plan
 from streammetrics.compose import Collection
+from streammetrics.compose.wrapper import Wrapper
 from streammetrics.core import storage
 from streammetrics.core.accumulator import from_bytes
 from streammetrics.sources.chunk import UNREAD, Mark
@@ -21,11 +22,11 @@ def averaged(plan: Plan, average: str) -> Any:
     """The plan's metric with its open averages set, which changes no statistic."""
     if not plan.open_averages:
         return plan.metric
-    members = {}
-    for name, member in plan.metric.items():
+    members, wrapped = {}, isinstance(plan.metric, Wrapper)
+    for name, member in (plan.metric._base if wrapped else plan.metric).items():
         changed = {"average": average} if name in plan.open_averages else {}
         members[name] = type(member)(**member._options() | changed)
-    twin = Collection(members)
+    twin = plan.metric._around(Collection(members)) if wrapped else Collection(members)
     twin._state.merge(plan.metric._state)
     return twin
 
@@ -52,7 +53,7 @@ def load(path: str) -> tuple[Plan, Mapping[str, Any]]:
     return plan._replace(metric=averaged(plan, "macro")), tree
 
 
-def check_target(flag: str, path: str, others: Iterable[str] = ()) -> None:
+def check_target(flag: str, path: str, others: Iterable[str] = (), *, state: bool = True) -> None:
     """Refuse at once a path that could not be written in the end, or whose file is needed."""
     target = Path(os.path.realpath(path))
     if any(target == Path(os.path.realpath(other)) for other in others):
@@ -61,7 +62,9 @@ def check_target(flag: str, path: str, others: Iterable[str] = ()) -> None:
         raise UsageError(f"{flag} {path}: its folder does not exist, or cannot be written to")
     if target.exists() and not target.is_file():
         raise UsageError(f"{flag} {path} is not a regular file")
-    if target.exists() and target.stat().st_size:
+    if not state and target.exists() and target.suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"{flag} {path} exists and is no HTML page; delete it first")
+    if state and target.exists() and target.stat().st_size:
         try:
             storage.read(target)
         except ValueError:

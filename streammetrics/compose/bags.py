@@ -11,6 +11,7 @@ import numpy as np
 from streammetrics.batch.batch import Batch
 from streammetrics.compose.keys import MISSING, Keys
 from streammetrics.compose.sheet import BAG, Sheet
+from streammetrics.core.ledger import Ledger
 from streammetrics.core.state import State
 from streammetrics.kernels.compile import Array, kernel
 from streammetrics.kernels.index import scramble
@@ -51,6 +52,10 @@ def shuffled_bags(*seeds: int) -> Array:
     return np.random.default_rng(seeds).permutation(BAGS)
 
 
+def _rows(ledger: Ledger, slots: int) -> Array:
+    return np.pad(ledger.slot_rows, (0, slots - len(ledger.slot_rows)))
+
+
 def resampled(
     bagged: Sheet, slices: Sheet, resamples: int, seed: int
 ) -> Iterator[tuple[State, int]]:
@@ -60,13 +65,28 @@ def resampled(
     homes = slices.routes(keys).targets
     random = np.random.default_rng(seed)
     draws = random.multinomial(BAGS, np.full(BAGS, 1 / BAGS), resamples).astype(np.uint8)
-    # Merging a small state costs mostly Python's time, so several resamples share each merge.
-    stores = [store for ledger in bagged.ledgers.values() for store in ledger.stores.values()]
-    weight = sum(array.nbytes for store in stores for array in store.dump().values())
-    copies, source = 1, State(bagged.needs)
+    quick = {
+        (settings, statistic): store.resampler(homes, _rows(slices.ledgers[settings], size))
+        for settings, ledger in bagged.ledgers.items()
+        for statistic, store in ledger.stores.items()
+        if hasattr(store, "resampler")
+    }
+    needs = [
+        need._replace(
+            statistics=tuple(s for s in need.statistics if (need.settings, s) not in quick)
+        )
+        for need in bagged.needs
+    ]
+    copies, source = 1, State(needs, bagged.signature)
     source.absorb(bagged, Routes(np.arange(len(homes)), len(homes)))
+    # Merging a small state costs mostly Python's time, so several resamples share each merge.
+    stores = [store for ledger in source.ledgers.values() for store in ledger.stores.values()]
+    weight = 32 * len(homes) + sum(x.nbytes for store in stores for x in store.dump().values())
+    weight += (
+        sum(min(ledger.rows, 4096 * size) for ledger in slices.ledgers.values()) * 32 * len(quick)
+    )
     while copies < resamples and 2 * copies * weight <= _BYTES_AT_ONCE:
-        slots, doubled = copies * len(homes), State(bagged.needs)
+        slots, doubled = copies * len(homes), State(needs, bagged.signature)
         for start in (0, slots):
             doubled.absorb(source, Routes(start + np.arange(slots), 2 * slots))
         copies, source = 2 * copies, doubled
@@ -75,9 +95,11 @@ def resampled(
         repeats = np.zeros((copies, len(homes)), np.uint8)
         chosen = draws[first : first + copies]
         repeats[: len(chosen)] = chosen[:, bagged.keys[:, BAG]]
-        state = State(bagged.needs)
+        state = State(needs, bagged.signature)
         for level in range(max(repeats.max(), 1)):
             state.absorb(
                 source, Routes(np.where(repeats.ravel() > level, targets, -1), copies * size)
             )
+        for (settings, statistic), resample in quick.items():
+            state.ledgers[settings].stores[statistic] = resample(repeats)
         yield from ((state, copy * size) for copy in range(len(chosen)))

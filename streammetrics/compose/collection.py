@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from streammetrics.batch.labels import Label
 from streammetrics.batch.settings import Settings
-from streammetrics.core.accumulator import Accumulator
+from streammetrics.core.accumulator import Accumulator, kinds_of
 from streammetrics.core.metric import SETTINGS, Metric
 from streammetrics.core.state import Need, State
 
@@ -54,6 +54,7 @@ class Collection(Accumulator):
             self._members[name] = _with_settings(name, metric, shared)
         if not self._members:
             raise ValueError("a collection needs at least one metric")
+        kinds_of(self)  # Saved state tells classes apart by their names.
         self._share(State(self._needs()))
 
     def _share(self, state: State) -> None:
@@ -72,6 +73,9 @@ class Collection(Accumulator):
     def _evaluate(self, state: State, slot: int) -> dict[str, Any]:
         return {name: member._evaluate(state, slot) for name, member in self._members.items()}
 
+    def _interval(self, state: State, slot: int, level: float) -> dict[str, Any]:
+        return {name: x._interval(state, slot, level) for name, x in self._members.items()}
+
     @property
     def labels(self) -> list[Label]:
         """The classes, in the order of per-class results."""
@@ -88,6 +92,12 @@ class Collection(Accumulator):
 
     def __len__(self) -> int:
         return len(self._members)
+
+    def only(self, names: Iterable[str]) -> "Collection":
+        """An independent collection of some members, with their rows."""
+        part = Collection({name: self[name] for name in names})
+        part._state.merge(self._state)
+        return part
 
     def items(self) -> Iterable[tuple[str, Any]]:
         """The members with their names."""

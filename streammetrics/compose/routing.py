@@ -93,10 +93,12 @@ class Reading:
         def place(batch: Batch) -> Slots:
             nonlocal codes
             positions, codes = self._keys(batch, bagged)
+            if len(codes) == 1:
+                return Slots()
             if batch.index is not None:
                 positions, kept = np.zeros(np.prod(batch.shape), np.int64), positions
                 positions[batch.index] = kept
-            return Slots(positions if len(codes) > 1 else None, len(codes))
+            return Slots(positions, len(codes))
 
         try:
             entry = ledger.prepare(self.models[model], place, skipped)

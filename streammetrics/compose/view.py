@@ -9,12 +9,14 @@ import numpy as np
 
 from streammetrics.compose.bags import resampled
 from streammetrics.compose.keys import MISSING
+from streammetrics.compose.routing import Plan
 from streammetrics.compose.sheet import GROUP, PANE, Sheet
 from streammetrics.compose.slices import Slices
 from streammetrics.core.accumulator import Accumulator, leaves
 from streammetrics.core.metric import BoundedMetric, Metric
 from streammetrics.core.results import is_curve, map_numbers, percentile_interval, z_score
 from streammetrics.core.undefined import quietly, undefined
+from streammetrics.statistics.base import Routes
 
 
 class Comparison(NamedTuple):
@@ -30,6 +32,16 @@ class Comparison(NamedTuple):
 
 class View:
     """A flushed state, with its panes merged into `windows` if it has any."""
+
+    @classmethod
+    def of(cls, accumulator: Any) -> "View":
+        """Of a wrapper, or of a plain accumulator as its one slice. Nothing may update it."""
+        state = accumulator._state
+        state.flush()
+        if not isinstance(state, Slices):
+            state = Slices(state.needs, Plan())
+            state.sheets[0, False].absorb(accumulator._state, Routes())
+        return cls(state, getattr(accumulator, "_base", accumulator))
 
     def __init__(self, state: Slices, base: Accumulator, *, windows: bool = True) -> None:
         self.plan, self.facts, self.base = state.plan, state.facts, base
@@ -92,15 +104,16 @@ class View:
     def _resamples(self) -> dict[tuple[int, Metric, int], list[Any]]:
         """By model, metric and slot: the result in each resample, or None if it has no rows."""
         results, slices = defaultdict(list), self.sheets[0, False]
-        metrics = [metric for _, metric in leaves(self.base)]
         with quietly():
             for model in range(1 + self.plan.compared if len(slices.keys) else 0):
+                metrics = [metric for _, metric in leaves(self.base)]
                 bagged = self.sheets[model, True]
                 for state, offset in resampled(bagged, slices, self.plan.resamples, self.plan.seed):
                     for metric in list(metrics):
+                        rows = state.ledgers[metric._settings].slot_rows
                         for slot in range(len(slices.keys)):
-                            summaries = metric._summaries(state, offset + slot)
-                            result = summaries and metric.formula(*summaries)
+                            filled = offset + slot < len(rows) and rows[offset + slot]
+                            result = metric._evaluate(state, offset + slot) if filled else None
                             results[model, metric, slot].append(result)
                         if is_curve(result):
                             metrics.remove(metric)
@@ -117,7 +130,7 @@ class View:
 
     def interval(self, metric: Metric, slot: int, level: float) -> tuple[Any, Any]:
         if not self.plan.resamples:
-            return metric._interval(self.sheets[0, False], slot, level)  # type: ignore[no-any-return]
+            return metric._interval(self.sheets[0, False], slot, level)
         if self.plan.compared:
             return self.comparison(metric, slot, level)[1:3]
         spread = self._spread(metric, slot)

@@ -1,6 +1,6 @@
 """What all wrappers share. However they nest, they keep one state and are read in one way."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -174,12 +174,16 @@ class Wrapper(Accumulator):
 
     __iter__ = None
 
+    def _around(self, base: Accumulator, without: Sequence[str] = ()) -> Any:
+        """These wrappers, empty, around another metric."""
+        for layer in reversed(self._layers):
+            base = base if layer._axis in without else type(layer)(base, **layer._own)
+        return base
+
     def _extract(
         self, axes: Any, source: Slices | View, select: Callable[[Any], Any] | None
     ) -> Any:
-        part = self._base._empty()
-        for layer in reversed(self._layers):
-            part = part if layer._axis in axes else type(layer)(part, **layer._own)
+        part = self._around(self._base._empty(), axes)
         with self._state.lock:
             self._state.flush()
             sheets = {}

@@ -40,9 +40,9 @@ class Accumulator(ABC):
     def _evaluate(self, state: State, slot: int) -> Any:
         """The result for one slot of a flushed state that meets the needs."""
 
+    @abstractmethod
     def _interval(self, state: State, slot: int, level: float) -> Any:
         """The confidence interval for one slot."""
-        raise NoInterval(f"{type(self).__name__} has no interval from its state")
 
     def update(self, *batch: Any, **columns: Any) -> Self:
         """Add a batch, whole or not at all.
@@ -157,7 +157,7 @@ class Accumulator(ABC):
             return self.reset().merge(saved)
 
     def _decode(self, data: bytes | memoryview) -> Any:
-        return _from_bytes(data, Accumulator._kinds | _kinds_of(self))
+        return _from_bytes(data, Accumulator._kinds | kinds_of(self))
 
     def _require_like(self, other: object) -> None:
         if not isinstance(other, Accumulator):
@@ -193,7 +193,7 @@ class Accumulator(ABC):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Naming the classes lets a worker import, or receive, those that users define.
-        return _from_bytes, (self.to_bytes(), _kinds_of(self))
+        return _from_bytes, (self.to_bytes(), kinds_of(self))
 
 
 def leaves(accumulator: Any, name: str = "") -> Iterator[tuple[str, Any]]:
@@ -242,8 +242,12 @@ def _nested(value: Any) -> Iterator[Accumulator]:
         yield from _nested(item)
 
 
-def _kinds_of(accumulator: Accumulator) -> dict[str, type[Accumulator]]:
-    return {_kind(type(part)): type(part) for part in _nested(accumulator)}
+def kinds_of(accumulator: Accumulator) -> dict[str, type[Accumulator]]:
+    kinds: dict[str, type[Accumulator]] = {}
+    for kind in map(type, _nested(accumulator)):
+        if kinds.setdefault(_kind(kind), kind) is not kind:
+            raise ValueError(f"two classes are named {kind.__name__}; rename one of them")
+    return kinds
 
 
 def _describe(value: Any) -> Any:

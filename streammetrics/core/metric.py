@@ -11,9 +11,12 @@ from typing import Any, ClassVar, Literal, dataclass_transform
 from streammetrics.batch.labels import Label
 from streammetrics.batch.settings import Settings
 from streammetrics.core.accumulator import Accumulator
+from streammetrics.core.intervals import can_redraw, resampled_cells
+from streammetrics.core.results import NoInterval, is_curve
 from streammetrics.core.state import Need, State
 from streammetrics.core.undefined import undefined
 from streammetrics.statistics.base import Statistic
+from streammetrics.statistics.losses import SelfPairs
 
 SETTINGS = tuple(field.name for field in dataclasses.fields(Settings))
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
@@ -128,6 +131,26 @@ class Metric(_WithOptions):
     def _evaluate(self, state: State, slot: int) -> Any:
         summaries = self._summaries(state, slot)
         return self.without_rows() if summaries is None else self.formula(*summaries)
+
+    def confidence(self, level: float, *summaries: Any) -> tuple[Any, Any]:
+        """A confidence interval from unweighted rows. By default it resamples a table's cells."""
+        # Of the sums that may come with a table, only these stay as they are when it is redrawn.
+        tables = {statistic for statistic in self._need.statistics if statistic != SelfPairs()}
+        if len(tables) > 1 or self.multilabel or not can_redraw(summaries[0]):
+            raise NoInterval(f"{self.name} has no interval from its state")
+        if is_curve(self.formula(*summaries)):
+            return math.nan, undefined(f"{self.name} is a curve, which has no interval")
+
+        def formula(table: Any) -> Any:
+            return self.formula(*(table if type(x) is type(table) else x for x in summaries))
+
+        return resampled_cells(formula, summaries[0], level)
+
+    def _interval(self, state: State, slot: int, level: float) -> tuple[Any, Any]:
+        if state.ledgers[self._settings].weighted:
+            raise NoInterval(f"weights leave {self.name} with no interval from its state")
+        summaries = self._summaries(state, slot)
+        return (math.nan, math.nan) if summaries is None else self.confidence(level, *summaries)
 
     def undefined(self, reason: str, stand_in: float = math.nan) -> float:
         """For formulas: have `compute` warn with this reason, and return what stands for it."""

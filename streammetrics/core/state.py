@@ -9,6 +9,7 @@ from streammetrics.batch.domains import Domain
 from streammetrics.batch.settings import Settings
 from streammetrics.batch.truth import safe_labels
 from streammetrics.core.arguments import Signature
+from streammetrics.core.devices import DeviceQueue, on_device, reduced
 from streammetrics.core.guards import Uninterrupted, new_lock
 from streammetrics.core.ledger import Entry, Ledger
 from streammetrics.core.stage import MOST_CELLS, Stage
@@ -35,9 +36,11 @@ class State:
     Callers hold `lock`, and call `flush` before they read a ledger.
     """
 
-    def __init__(self, needs: Iterable[Need]) -> None:
+    def __init__(self, needs: Iterable[Need], signature: Signature | None = None) -> None:
         self.needs = list(needs)
-        self.signature = Signature.of(s for need in self.needs for s in need.statistics)
+        self.signature = signature or Signature.of(
+            s for need in self.needs for s in need.statistics
+        )
         self.lock = new_lock()
         self.reset()
 
@@ -49,14 +52,20 @@ class State:
             ledgers[settings] = Ledger(settings, statistics, any(need.binary for need in alike))
             for outputs in filter(None, (need.outputs for need in alike)):
                 ledgers[settings].seen = ledgers[settings].seen.with_form(OUTPUTS, outputs)
+        self._waiting = DeviceQueue()
         self._alone: State | None = None
         self.ledgers, self.stage, self._updated = ledgers, _CLOSED, False
 
     def update(self, values: tuple[Any, ...], named: dict[str, Any]) -> None:
         """Take in a batch that the stage has turned down."""
-        if self.flush() and self.stage.take(values, named):
+        if self._flush_stage() and self.stage.take(values, named):
             return
         given = self.signature.bind(values, named)
+        if on_device(given):
+            self._waiting.put(reduced(given, self.ledgers.values()))
+            if self._waiting.is_full:
+                self.flush()
+            return
         entries = self._add(given)
         # A stage has a kernel to compile, which a single update would not repay.
         if self._updated and self._may_stage() and (domains := self._safe_domains(entries)):
@@ -66,14 +75,34 @@ class State:
     def step(self, values: tuple[Any, ...], named: dict[str, Any]) -> "State":
         """Take in a batch, and return a state that holds it alone until the next step."""
         self.flush()
-        entries = self._add(self.signature.bind(values, named))
+        given = self.signature.bind(values, named)
+        if on_device(given):
+            self._waiting.put(reduced(given, self.ledgers.values()))
+            given = self._waiting.drain()[0][1]
+        entries = self._add(given)
         self._alone = alone = self._alone or State(self.needs)
         for ledger, entry in zip(alone.ledgers.values(), entries, strict=True):
             ledger.clear()
             ledger.commit(entry, _UNGROUPED)
         return alone
 
-    def flush(self) -> bool:
+    def flush(self) -> None:
+        """Take in all rows that wait. A bad batch from a device is dropped alone, and reported."""
+        refusals = []
+        if self._waiting.batches:
+            with Uninterrupted():
+                for number, given in self._waiting.drain():
+                    try:
+                        if not self.stage.take((), given):
+                            self.update((), given)
+                    except ValueError as error:
+                        refusals.append(f"batch {number} from the device was dropped: {error}")
+        self._flush_stage()
+        if refusals:
+            more = f"; so were {len(refusals) - 3} more" * (len(refusals) > 3)
+            raise ValueError("; ".join(refusals[:3]) + more)
+
+    def _flush_stage(self) -> bool:
         """Take in the staged rows, and say whether there were any."""
         if staged := self.stage.waiting():
             self._add(staged, staged=True)

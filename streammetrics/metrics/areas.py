@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from streammetrics.core.intervals import delong
 from streammetrics.core.metric import BoundedMetric
 from streammetrics.kernels.compile import Array
 from streammetrics.metrics.curves import ROUNDING
@@ -123,6 +124,11 @@ class ROCAUC(AreaMetric):
 
     def statistics(self) -> tuple[Statistic, ...]:
         return (ScoreHistogram(pairs=True),) if self._by_pairs else super().statistics()
+
+    def confidence(self, level: float, *summaries: Any) -> tuple[Any, Any]:
+        if isinstance(summaries[0], Ranking) and self.max_fpr in (None, 1):
+            return delong(summaries[0], self.area(summaries[0]), level)
+        return super().confidence(level, *summaries)
 
     def area(self, ranking: Ranking) -> float:
         if not (ranking.negatives and ranking.positives):

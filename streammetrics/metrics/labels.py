@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from streammetrics.core.intervals import wilson
 from streammetrics.core.metric import Metric
 from streammetrics.kernels.compile import Array
 from streammetrics.statistics.base import Statistic
@@ -121,6 +122,13 @@ class WholeRowMetric(LabelMetric):
     def right_and_wrong(self, rows: Counts | Sums) -> Array:
         both = rows.total if isinstance(rows, Sums) else np.array([rows.tp.sum(), rows.fn.sum()])
         return both / both.sum() if self.normalize else both
+
+    def confidence(self, level: float, *summaries: Any) -> tuple[Any, Any]:
+        (rows,) = summaries
+        total = rows.weight if isinstance(rows, Sums) else rows.support.sum()
+        scale = 1 if self.normalize else float(total)
+        low, high = wilson(self.formula(rows) / scale * total, total, level)
+        return low * scale, high * scale
 
 
 class Accuracy(WholeRowMetric):

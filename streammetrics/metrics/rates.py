@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from streammetrics.core.intervals import wilson
 from streammetrics.kernels.compile import Array
 from streammetrics.metrics.labels import LabelMetric
 from streammetrics.statistics.base import Statistic
@@ -104,7 +105,21 @@ class AveragedMetric(LabelMetric):
         return self.zero_division
 
 
-class Precision(AveragedMetric):
+class Proportion(AveragedMetric):
+    """A ratio that, for one class, is a share of some rows."""
+
+    def confidence(self, level: float, *summaries: Any) -> tuple[Any, Any]:
+        if self.average not in ("binary", None):
+            return super().confidence(level, *summaries)
+        self.formula(*summaries)  # Warns of what is undefined.
+        if self.average is None:
+            above, below = self.ratio(summaries[0])
+            return wilson(above, below, level)
+        above, below = self.ratio(summaries[0].binary())
+        return wilson(above[1], below[1], level)
+
+
+class Precision(Proportion):
     """Share of the predicted positives that are positive: TP / (TP + FP).
 
     >>> Precision().update([0, 1, 1, 1], [1, 1, 0, 0]).compute()
@@ -119,7 +134,7 @@ class Precision(AveragedMetric):
         return counts.tp, counts.tp + counts.fp
 
 
-class Recall(AveragedMetric):
+class Recall(Proportion):
     """Share of the actual positives that were predicted positive: TP / (TP + FN).
 
     >>> Recall().update([0, 1, 1], [1, 1, 0]).compute()
@@ -142,7 +157,7 @@ class Sensitivity(Recall):
     """
 
 
-class Specificity(AveragedMetric):
+class Specificity(Proportion):
     """Share of the actual negatives that were predicted negative: TN / (TN + FP).
 
     >>> Specificity().update([0, 0, 0, 0, 1], [0, 0, 0, 1, 1]).compute()
@@ -156,7 +171,7 @@ class Specificity(AveragedMetric):
         return counts.tn, counts.negatives
 
 
-class FalsePositiveRate(AveragedMetric):
+class FalsePositiveRate(Proportion):
     """Share of the actual negatives that were predicted positive: FP / (TN + FP).
 
     >>> FalsePositiveRate().update([0, 0, 0, 0, 1], [0, 0, 0, 1, 1]).compute()
@@ -207,7 +222,7 @@ class FBeta(AveragedMetric):
         return (1 + square) * counts.tp, (1 + square) * counts.tp + square * counts.fn + counts.fp
 
 
-class Jaccard(AveragedMetric):
+class Jaccard(Proportion):
     """Intersection over union of the predicted and the actual positives: TP / (TP + FP + FN).
 
     >>> Jaccard().update([0, 1, 1], [0, 1, 0]).compute()
@@ -222,7 +237,7 @@ class Jaccard(AveragedMetric):
         return counts.tp, counts.support + counts.fp
 
 
-class NPV(AveragedMetric):
+class NPV(Proportion):
     """Negative predictive value, the share of predicted negatives that are so: TN / (TN + FN).
 
     >>> NPV().update([0, 1, 1], [0, 1, 0]).compute()

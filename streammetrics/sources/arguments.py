@@ -44,7 +44,9 @@ class Arguments:
         return columns, misfits
 
     def _items(self, role: str, cells: Cells, alone: bool) -> Any:
-        data, names, missing, _ = cells
+        data, names, missing, _, utc = cells
+        if utc:
+            return pa.array(data, pa.timestamp(np.datetime_data(data.dtype)[0], "UTC"), missing)
         if names is None and role in self.text:
             found, data = np.unique(data, return_inverse=True)
             names = found.tolist()

@@ -19,6 +19,7 @@ _INTEGER = re.compile(r"[-+]?[0-9]{1,4000}(?=([.,]0*)?$)")
 _HEXADECIMAL = re.compile(r"0[xX][0-9a-fA-F]{1,15}")
 _FRACTION = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
 THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
+_TIMESTAMP = r"^\d{4}-\d\d-\d\d[T ][-+0-9:.Z]+$"
 _NUMBER_LIST = r"^\s*\[[-+0-9.,eE\s]+\]\s*$"
 _ANY_LIST = r"^\s*[\[({].*[\])}]\s*$"
 
@@ -40,6 +41,7 @@ class Cells(NamedTuple):
     names: list[Value] | None = None
     missing: Array | None = None
     lengths: Array | None = None
+    utc: bool = False  # Of timestamps that had a zone.
 
     def values(self, most: int | None = None) -> list[Value]:
         data = self.data[:most]
@@ -100,7 +102,8 @@ def read_cells(array: Any, spelling: Spelling, numeric: bool) -> Cells:
     if pa.types.is_boolean(kind):
         return Cells(_bits(array, 1), None, _nulls(array))
     if pa.types.is_temporal(kind):
-        return Cells(array.to_numpy(zero_copy_only=False), None, _nulls(array))
+        zoned = getattr(kind, "tz", None) is not None
+        return Cells(array.to_numpy(zero_copy_only=False), None, _nulls(array), utc=zoned)
     if pa.types.is_decimal(kind):
         return read_cells(array.cast(pa.string()), Spelling(), numeric)
     if hasattr(kind, "value_field"):
@@ -154,6 +157,10 @@ def _from_text(array: Any, spelling: Spelling, numeric: bool) -> Cells:
     if pc.any(pc.match_substring_regex(words, _ANY_LIST if numeric else _NUMBER_LIST)).as_py():
         items = pc.ascii_trim(pc.replace_substring(array.dictionary_decode(), ",", " "), "[](){} ")
         return read_cells(pc.ascii_split_whitespace(items), Spelling(spelling.missing), True)
+    codes = _view(array.indices)
+    codes = codes if missing is None else np.where(missing, 0, codes)
+    if pc.all(pc.match_substring_regex(words, _TIMESTAMP), skip_nulls=False).as_py():
+        return Cells(codes, words.to_pylist(), missing)  # Often all distinct, and plain text.
     # Plain fractions can be many and all distinct, so Arrow converts those.
     plain = pc.match_substring_regex(words, rf"^-?\d{{1,15}}[{spelling.decimal}]\d+$")
     flags = _bits(plain, 1) & (_bits(words, 0) if words.null_count else True)
@@ -161,5 +168,4 @@ def _from_text(array: Any, spelling: Spelling, numeric: bool) -> Cells:
     names[flags] = _view(pc.replace_substring(words.filter(plain), ",", ".").cast(pa.float64()))
     others = words.filter(pc.invert(plain), null_selection_behavior="emit_null").to_pylist()
     names[~flags] = [None if word is None else value_of(word, spelling) for word in others]
-    codes = _view(array.indices)
-    return Cells(codes if missing is None else np.where(missing, 0, codes), list(names), missing)
+    return Cells(codes, list(names), missing)

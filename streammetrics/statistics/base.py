@@ -108,6 +108,9 @@ class Statistic(ABC):
     memory: ClassVar[str] = "constant"
     """What the size of a slot's state follows, in a few words for the reference table."""
 
+    features: ClassVar[tuple[str, ...] | None] = None
+    """What it needs of class scores beside the top class, or None for all; see `batch.reduced`."""
+
     @abstractmethod
     def store(self) -> Store:
         """An empty store."""

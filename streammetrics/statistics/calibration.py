@@ -73,6 +73,7 @@ class CalibrationBins(Statistic):
 
     bins: int
     roles = ("y_true", "y_score", "y_logit")
+    features = ("chance",)
     memory = "bins"
 
     def store(self) -> Table:

@@ -94,6 +94,7 @@ class ClassCounts(Statistic):
 
     threshold: float | None = None
     roles = ("y_true", "y_pred", "y_score", "y_logit")
+    features = ()
     memory = "classes"
 
     def store(self) -> Cells:

@@ -47,6 +47,7 @@ class SquaredMisses(Sum):
     """The sum over rows and classes of (probability - whether it is the true class) squared."""
 
     roles = ROLES
+    features = ("chance", "squares")
 
     def summarise(self, batch: Batch) -> Array:
         if scores.has_classes(batch, scores.score_role(batch)):
@@ -66,6 +67,7 @@ class Hinges(Sum):
     """The sum of what the true class's margin falls short of 1."""
 
     roles = ROLES
+    features = ("rival",)
 
     def summarise(self, batch: Batch) -> Array:
         role = scores.score_role(batch)
@@ -84,6 +86,7 @@ class TopHits(Sum):
 
     k: int
     roles = ROLES
+    features = ("rank",)
 
     def summarise(self, batch: Batch) -> Array:
         role = scores.score_role(batch)
@@ -102,6 +105,7 @@ class Priors(Statistic):
     """The weight of each scored class in the truth."""
 
     roles = ROLES
+    features = ()
     memory = "classes"
 
     def store(self) -> Table:

@@ -38,6 +38,7 @@ class Confusions(Statistic):
 
     threshold: float | None = None
     roles = ("y_true", "y_pred", "y_score", "y_logit")
+    features = ()
     memory = "occupied cells"
 
     def store(self) -> Cells:
@@ -109,6 +110,7 @@ class Contingency(Statistic):
     """True classes against predicted clusters, whose labels need have nothing in common."""
 
     roles = ("y_true", "y_pred")
+    features = ()
     memory = "occupied cells"
 
     def store(self) -> Cells:

@@ -124,6 +124,7 @@ class SelfPairs(Sum):
     """
 
     roles = ("y_true", "y_pred")
+    features = ()
 
     def summarise(self, batch: Batch) -> Array:
         if batch.weights is None:
@@ -186,6 +187,7 @@ class CrossEntropy(Sum):
     """The sum of minus the log of the probability given to the true class."""
 
     roles = ("y_true", "y_score", "y_logit")
+    features = ("chance",)
 
     def summarise(self, batch: Batch) -> Array:
         role = scores.score_role(batch)

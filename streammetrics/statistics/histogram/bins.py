@@ -33,6 +33,12 @@ def _middles(keys: Array, out: Array) -> None:
         out[i] = middle(keys[i, 0], keys[i, 1])
 
 
+def middles_of(keys: Array) -> Array:
+    middles = np.empty(len(keys), np.int64)
+    _middles(keys, middles)
+    return middles
+
+
 @scalar
 def _put(keys: Array, mass: Array, place: int, source: Array, weights: Array, i: int) -> None:
     keys[place, 0], keys[place, 1] = source[i, 0], source[i, 1]
@@ -185,9 +191,7 @@ class Bins(NamedTuple):
     @classmethod
     def of(cls, keys: Array, mass: Array, slots: Array | None, size: int) -> "Bins":
         """Order bins that come in any order, from slots below `size`."""
-        middles = np.empty(len(keys), np.int64)
-        _middles(keys, middles)
-        middles, order, starts = sort(middles, slots if size > 1 else None, size)
+        middles, order, starts = sort(middles_of(keys), slots if size > 1 else None, size)
         bins = cls(np.empty_like(keys), np.empty_like(mass), starts)
         _collapse(keys, mass, middles, order, starts, bins.keys, bins.mass)
         return bins._trimmed()

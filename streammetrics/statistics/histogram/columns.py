@@ -1,6 +1,6 @@
 """Histograms as statistics: one in each slot, or one for each class, pair of classes or output."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +15,7 @@ from streammetrics.kernels.threads import chunks_for, threaded
 from streammetrics.statistics.base import Context, Routes, Statistic, require
 from streammetrics.statistics.histogram.bins import Bins
 from streammetrics.statistics.histogram.ranking import Ranking, Rankings
+from streammetrics.statistics.histogram.resampling import Thinned
 from streammetrics.statistics.histogram.sheets import OpenBins, Sheet
 from streammetrics.statistics.histogram.sieve import Rows
 from streammetrics.statistics.histogram.store import Histogram
@@ -97,6 +98,22 @@ class ColumnHistograms(Histogram):
         targets = routes.targets[:, None]
         inner = np.where(targets < 0, -1, targets * width + np.arange(width)).reshape(-1)
         super().merge(other, Routes(inner, routes.size * width))
+
+    def resampler(self, homes: Array, rows: Array) -> Callable[[Array], "ColumnHistograms"]:
+        """A quick way to merge these slots into their homes, which have `rows`, many times over.
+
+        It takes a row of repeats of the slots for each copy of the homes that is wanted.
+        """
+        inner = (homes[:, None] * self.width + np.arange(self.width)).reshape(-1)
+        thinned = Thinned(self.settled(), inner, np.repeat(rows, self.width))
+
+        def resample(repeats: Array) -> ColumnHistograms:
+            store = ColumnHistograms()
+            store._bins = thinned.repeated(np.repeat(repeats, self.width, axis=1))
+            store.width, store._slots = self.width, len(store._bins.starts) - 1
+            return store
+
+        return resample
 
     def dump(self) -> dict[str, Array]:
         return super().dump() | {"width": np.array([self.width])}

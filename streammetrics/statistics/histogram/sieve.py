@@ -22,7 +22,7 @@ _PAGES = 4096
 _CELLS = 40_000
 _PROBES = 1 << 14
 _MOST_LEVELS = 7
-_OUTSIDE = 2  # Cells below this stand for rows outside the sieve.
+OUTSIDE = 2  # Cells below this stand for rows outside the sieve.
 _HEAVY = 2.0**-12  # The share of either class that a mixed cell may hold.
 _TOP = 2.0**-9  # This share of the highest scores is always sorted; see `bins._TOP_SHARE`.
 _INFINITY = int(np.float64(np.inf).view(np.int64))
@@ -66,7 +66,7 @@ def _by_levels(
         for i in range(len(source)):
             offsets[i] = ordered(source[i]) - first
             page = offsets[i] >> np.uint64(shift)
-            cells[i] = np.int64(page) + _OUTSIDE if page < np.uint64(count) else 0
+            cells[i] = np.int64(page) + OUTSIDE if page < np.uint64(count) else 0
         for level in levels:
             table = splits[level:]
             for i in range(len(source)):
@@ -86,7 +86,7 @@ def _by_hash(
         place = scramble(np.uint64(0), key) & mask
         while table[place] >= 0 and keys[np.uint64(table[place]), 0] != key:
             place = (place + np.uint64(1)) & mask
-        target[i] = table[place] + _OUTSIDE
+        target[i] = table[place] + OUTSIDE
 
 
 @kernel
@@ -107,7 +107,7 @@ def _admit(
         n, p = counts[cell, 0], counts[cell, 1]
         heavy = (n > most_negative) | (mass[cell, 0] + n > _HEAVY * totals[0])
         heavy |= (p > most_positive) | (mass[cell, 1] + p > _HEAVY * totals[1])
-        refused[cell] = closed = (mixed[cell] & (heavy | (cell >= top))) | (cell < _OUTSIDE)
+        refused[cell] = closed = (mixed[cell] & (heavy | (cell >= top))) | (cell < OUTSIDE)
         mass[cell, 0] += 0.0 if closed else n
         mass[cell, 1] += 0.0 if closed else p
         some |= closed & (n + p > 0)
@@ -126,8 +126,8 @@ class Sieve:
 
     def __init__(self, keys: Array, top: int) -> None:
         self.keys, self.top = keys, top
-        self.mixed = np.append(np.ones(_OUTSIDE, np.bool_), keys[:, 0] != keys[:, 1])
-        self.mass, self.totals = np.zeros((_OUTSIDE + len(keys), 2)), np.zeros(2)
+        self.mixed = np.append(np.ones(OUTSIDE, np.bool_), keys[:, 0] != keys[:, 1])
+        self.mass, self.totals = np.zeros((OUTSIDE + len(keys), 2)), np.zeros(2)
 
     def locate(self, scores: Array, out: Array) -> None:
         raise NotImplementedError
@@ -151,7 +151,7 @@ class Sieve:
 
     def drain(self) -> tuple[Array, Array]:
         """The keys and weights of the occupied cells, which start again from 0."""
-        mass = self.mass[_OUTSIDE:]
+        mass = self.mass[OUTSIDE:]
         occupied = np.flatnonzero(mass[:, 0] + mass[:, 1])
         taken = self.keys.take(occupied, axis=0), mass.take(occupied, axis=0)
         self.mass[:], self.totals[:] = 0, 0
@@ -162,7 +162,7 @@ class Ties(Sieve):
     """A cell for each score seen, which keeps an exact histogram exact."""
 
     def __init__(self, bins: Bins) -> None:
-        super().__init__(bins.keys, _OUTSIDE + len(bins.keys))
+        super().__init__(bins.keys, OUTSIDE + len(bins.keys))
         self.index = Index(1, 4 * len(bins.keys))
         self.index.ids(bins.keys[:, 0])
 
@@ -177,10 +177,11 @@ class Grid(Sieve):
     further levels of splits come first. Cells stay aligned, as bins are.
     """
 
-    def __init__(self, bins: Bins) -> None:
+    def __init__(self, bins: Bins, size: int = _CELLS) -> None:
         probes, top = _probes(bins)
+        pages, most = min(_PAGES, max(size // 4, 8)), 1.5 * _HEAVY * _CELLS / size
         low, high = int(probes.min()), int(probes.max())
-        shift = ((high - low) // (_PAGES - 2)).bit_length()
+        shift = ((high - low) // (pages - 2)).bit_length()
         self.first = low >> shift << shift
         self.pages = self.first, shift, (high >> shift) - (low >> shift) + 1
         self.levels: list[Array] = []
@@ -188,20 +189,20 @@ class Grid(Sieve):
         cells, scores = (lows, np.full(len(lows), shift)), frozen(score_of(probes))
         while True:
             load = self._load(scores, len(cells[0]))
-            lows, shifts = self._split(*cells, load * _CELLS)
+            lows, shifts = self._split(*cells, load * size)
             final = self._load(scores, len(lows))
-            heavy = final[(final > 1.5 * _HEAVY) & (shifts > 0)].sum()
+            heavy = final[(final > most) & (shifts > 0)].sum()
             if heavy < 0.02 or len(self.levels) == _MOST_LEVELS:
                 break
             self.levels.pop()
-            cells = self._split(*cells, load * _PAGES)
+            cells = self._split(*cells, load * pages)
         keys = np.stack([lows, lows + ((1 << shifts) - 1)], axis=1).clip(~_INFINITY, _INFINITY)
-        super().__init__(keys, _OUTSIDE + int(np.searchsorted(lows, top)))
+        super().__init__(keys, OUTSIDE + int(np.searchsorted(lows, top)))
 
     def _load(self, scores: Array, cells: int) -> Array:
         located = np.empty(len(scores), np.uint32)
         self.locate(scores, located)
-        return np.bincount(located, minlength=_OUTSIDE + cells)[_OUTSIDE:] / len(scores)
+        return np.bincount(located, minlength=OUTSIDE + cells)[OUTSIDE:] / len(scores)
 
     def _split(self, lows: Array, shifts: Array, wanted: Array) -> tuple[Array, Array]:
         """Add a level. Returns the new cells' least keys and the log2 of their widths."""
@@ -210,7 +211,7 @@ class Grid(Sieve):
         # A key's new cell is its offset from `first`, shifted, plus a base; overflow cancels.
         shifted = (lows - self.first).view(np.uint64) >> shifts.view(np.uint64)
         bases = np.cumsum(sizes) - sizes - shifted.view(np.int64)
-        self.levels.append(np.append([63] * _OUTSIDE, (bases + _OUTSIDE) << 6 | shifts))
+        self.levels.append(np.append([63] * OUTSIDE, (bases + OUTSIDE) << 6 | shifts))
         shifts = np.repeat(shifts, sizes)
         return self.first + ((np.arange(len(shifts)) - np.repeat(bases, sizes)) << shifts), shifts
 

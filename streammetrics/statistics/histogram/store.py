@@ -11,6 +11,7 @@ from streammetrics.statistics.base import Routes, require
 from streammetrics.statistics.histogram.bins import Bins
 from streammetrics.statistics.histogram.ranking import score_of
 from streammetrics.statistics.histogram.sieve import Grid, Rows, Sieve, Ties
+from streammetrics.statistics.histogram.slot_sieve import SlotSieve
 
 MAX_BINS = 1 << 16  # A slot is exact up to this many distinct scores,
 BUDGET = 1 << 21  # while all slots together have no more than this.
@@ -55,9 +56,23 @@ class _Queue:
         where[:] = slots
         return self
 
+    def rows(self) -> Rows | None:
+        """These bins as rows, if each is one."""
+        keys, mass, where = (array[: self.size] for array in self.arrays)
+        if (keys[:, 0] != keys[:, 1]).any() or ((mass[:, 0] > 0) & (mass[:, 1] > 0)).any():
+            return None
+        positive = (mass[:, 1] > 0).view(np.uint8)
+        return Rows(score_of(keys[:, 0]), positive, mass[:, 0] + mass[:, 1], where)
+
     def sorted(self, slots: int) -> Bins:
         keys, mass, where = (array[: self.size] for array in self.arrays)
         return Bins.of(keys, mass, where, slots)
+
+
+def _sample(rows: Rows) -> Bins:
+    size = len(rows.scores)
+    chosen = np.linspace(0, size - 1, min(size, _SAMPLE), dtype=np.int64)
+    return _Queue().put_rows(rows.take(chosen), 0).sorted(1)
 
 
 class Histogram:
@@ -66,6 +81,7 @@ class Histogram:
     def __init__(self) -> None:
         self._bins, self._queue, self._slots = Bins(), _Queue(), 0
         self._sieve: Sieve | None = None
+        self._slot_sieve: SlotSieve | None = None
         self._sifted = False
 
     @property
@@ -83,17 +99,55 @@ class Histogram:
         if routes.targets.min() < 0:
             kept = routes.targets[0 if part.slots is None else part.slots] >= 0
             part = part.take(np.flatnonzero(np.broadcast_to(kept, len(part.scores))))
+        if self._slots > 1:
+            self._add_by_slot(part, routes.targets)
+            return
         start = 0
         while start < len(part.scores):
             patience = self.patience
-            sift = self._slots == 1 and len(self._bins.keys) and len(part.scores) >= _WORTH_SIFTING
+            sift = len(self._bins.keys) and len(part.scores) >= _WORTH_SIFTING
             stop = start + (_PIECE if sift else patience)
             rows, start = part.take(slice(start, stop)), stop
             rows = self._sift(rows) if sift else rows
-            self._queue.put_rows(rows, routes.targets[0 if rows.slots is None else rows.slots])
+            self._queue.put_rows(rows, 0)
             if self._queue.size >= patience:
                 self.settled()
                 self._sieve = None
+
+    def _add_by_slot(self, part: Rows, targets: Array) -> None:
+        """Rows wait until all slots cannot stay exact; most then need no sorting at all."""
+        most, budget = self.limits
+        room = min(budget, 2 * most * self._slots)
+        if self._slot_sieve and self._slot_sieve.slots < self._slots:
+            self._close_slot_sieve()
+        for start in range(0, len(part.scores), _PIECE):
+            rows = part.take(slice(start, start + _PIECE))
+            size = len(self._bins.keys) + self._queue.size + len(rows.scores)
+            if not self._slot_sieve and size > room and (size - len(self._bins.keys)) > room // 4:
+                self._open_slot_sieve(rows)
+            if self._slot_sieve:
+                rows = self._slot_sieve.sift(rows, targets)
+            self._queue.put_rows(rows, targets[0 if rows.slots is None else rows.slots])
+            if self._queue.size > room:
+                self.settled()
+
+    def _open_slot_sieve(self, coming: Rows) -> None:
+        most, budget = self.limits
+        slots, waiting = self._slots + self._slots // 8, self._queue.rows()
+        cells = min(budget // 2 // slots, most // 2)
+        if cells < 64 or waiting is None:
+            return
+        sample = _sample(max(waiting, coming, key=lambda rows: len(rows.scores)))
+        if len(sample.keys) > 0.95 * _SAMPLE:  # Few distinct scores may well stay exact.
+            self._slot_sieve = SlotSieve(sample, slots, cells, min(most, budget // slots))
+            left, self._queue = self._slot_sieve.sift(waiting, np.arange(slots)), _Queue()
+            self._queue.put_rows(left, 0 if left.slots is None else left.slots)
+
+    def _close_slot_sieve(self) -> None:
+        if self._slot_sieve:
+            keys, mass, starts = self._slot_sieve.bins()
+            sifted, self._slot_sieve = Bins(keys, mass, starts[: self._slots + 1]), None
+            self._bins = self._bins.merged(sifted, *self.limits) if len(self._bins.keys) else sifted
 
     def _sift(self, rows: Rows) -> Rows:
         if self._sieve is None:
@@ -102,8 +156,7 @@ class Histogram:
         rows, self._sifted = self._sieve.sift(rows), True
         if isinstance(self._sieve, Grid) and len(rows.scores) >= _WAITING:
             # The stream has moved, or is sorted: fit a sieve to a sample of these rows alone.
-            sample = rows.take(np.arange(0, len(rows.scores), len(rows.scores) // _SAMPLE))
-            sieve = Grid(_Queue().put_rows(sample, 0).sorted(1))
+            sieve = Grid(_sample(rows))
             rows = sieve.sift(rows)
             self._queue.put_bins(*sieve.drain(), 0)
         return rows
@@ -113,6 +166,7 @@ class Histogram:
         if self._sieve is not None and self._sifted:
             self._queue.put_bins(*self._sieve.drain(), 0)
             self._sifted = False
+        self._close_slot_sieve()
         if self._queue.size:
             new, self._queue = self._queue.sorted(self._slots), _Queue()
             self._bins = self._bins.merged(new, *self.limits)

@@ -1,0 +1,179 @@
+"""Class scores that were reduced to a few numbers a row on the device where they live."""
+
+import math
+from collections.abc import Mapping, Set
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streammetrics.batch import matrix, tiles
+from streammetrics.batch.settings import Settings
+from streammetrics.kernels.compile import Array
+
+_CELLS_AT_ONCE = 1 << 24  # Bounds the temporaries, which would otherwise be a second copy.
+
+
+class Features(NamedTuple):
+    """Tensors, or later arrays, of the shape of the rows."""
+
+    rows: dict[str, Any]
+    classes: int
+    axis: int
+
+    @classmethod
+    def of(
+        cls, scores: Any, truth: Any, logits: bool, wanted: Set[str], settings: Settings
+    ) -> "Features":
+        """Reduce a tensor without waiting for its device."""
+        import torch
+
+        scores = scores.detach().movedim(settings.class_axis, -1)
+        classes, places = scores.shape[-1], None
+        if wanted:
+            places = _places(truth, settings, scores.device).clamp(0, classes - 1)[..., None]
+        longest = int(np.argmax(scores.shape[:-1]))
+        step = max(1, _CELLS_AT_ONCE * scores.shape[longest] // scores.numel())
+        if places is None or step >= scores.shape[longest]:
+            return cls(_reduce(scores, places, logits, wanted), classes, settings.class_axis)
+        pieces = zip(scores.split(step, longest), places.split(step, longest), strict=True)
+        parts = [_reduce(piece, at, logits, wanted) for piece, at in pieces]
+        rows = {name: torch.cat([part[name] for part in parts], longest) for name in parts[0]}
+        return cls(rows, classes, settings.class_axis)
+
+    def stand_in(self) -> "StandIn":
+        """Once on the host: scores of the original shape, each row all its most suspect value."""
+        shown, smallest = self.rows["largest"], self.rows.get("smallest")
+        if smallest is not None:
+            shown = np.where(np.isfinite(shown) & (smallest < 0), smallest, shown)
+        spread = np.broadcast_to(shown[..., None].astype(np.float64), (*shown.shape, self.classes))
+        array = np.moveaxis(spread, -1, self.axis).view(StandIn)
+        array.rows = self.rows
+        return array
+
+
+def _places(truth: Any, settings: Settings, device: Any) -> Any:
+    """The column of each true label. The host refuses those that have none."""
+    import torch
+
+    if not isinstance(truth, torch.Tensor):
+        columns = {label: j for j, label in enumerate(settings.labels or ())}
+        labels = np.asarray(truth, object)
+        found = [
+            columns.get(x, x if isinstance(x, int | float) and abs(x) < 2**31 else 0)
+            for x in labels.flat
+        ]
+        return (
+            torch.tensor(found, dtype=torch.int64).view(labels.shape).to(device, non_blocking=True)
+        )
+    truth = truth.detach().to(device, torch.int64, non_blocking=True)
+    if settings.labels is None or not all(
+        isinstance(x, int) and abs(x) < 2**63 for x in settings.labels
+    ):
+        return truth
+    declared, order = (
+        x.to(device, non_blocking=True) for x in torch.tensor(settings.labels).sort()
+    )
+    return order[torch.searchsorted(declared, truth.contiguous()).clamp(max=len(order) - 1)]
+
+
+def _reduce(scores: Any, places: Any, logits: bool, wanted: Set[str]) -> dict[str, Any]:
+    import torch
+
+    largest, top = scores.max(-1, keepdim=True)
+    rows = {"largest": largest, "top": top}
+    if wanted:
+        rows["own"] = own = scores.gather(-1, places)
+        wide = torch.float64 if scores.dtype == torch.float64 else torch.float32
+    if "rank" in wanted:
+        later = torch.arange(scores.shape[-1], device=scores.device) > places
+        rows["rank"] = torch.where(later, scores >= own, scores > own).sum(-1, keepdim=True)
+    if "rival" in wanted:
+        rows["rival"] = scores.to(wide).scatter(-1, places, -math.inf).amax(-1, keepdim=True)
+    if "rival" in wanted or ("chance" in wanted and not logits):
+        rows["smallest"] = scores.amin(-1, keepdim=True)
+    if "chance" in wanted and logits:
+        # Without the top class, whose 1 would swamp a small loss.
+        chances = (scores - largest.to(wide)).exp_().scatter_(-1, top, 0)
+        rows["others"] = chances.sum(-1, keepdim=True)
+    elif "chance" in wanted:
+        rows["total"] = scores.sum(-1, keepdim=True, dtype=wide)
+    if "squares" in wanted:
+        chances = chances.scatter_(-1, top, 1) if logits else scores.to(wide, copy=True)
+        rows["squares"] = chances.scatter_(-1, places, 0).square_().sum(-1, keepdim=True)
+    return {name: column.squeeze(-1) for name, column in rows.items()}
+
+
+class StandIn(np.ndarray[Any, Any]):
+    """Takes the place of scores that stayed on their device. It needs no memory for its classes."""
+
+    rows: Mapping[str, Array]
+
+    def __array_finalize__(self, source: Any) -> None:
+        self.rows = getattr(source, "rows", {})
+
+
+class ReducedMatrix(matrix.Matrix):
+    """Answers for the kernels of `matrix` from the features of each row."""
+
+    features: dict[str, Array]
+
+    @classmethod
+    def behind(cls, data: StandIn, rows: Array | None) -> "ReducedMatrix":
+        features = {name: column.reshape(-1) for name, column in data.rows.items()}
+        for name, column in features.items():
+            column = column if rows is None else column[rows]
+            features[name] = column if name in ("top", "rank") else column.astype(np.float64)
+        reduced = cls(np.zeros(0), (data.shape[-1], 0, 0, 0, 1), rows, len(features["top"]))
+        reduced.features = features
+        return reduced
+
+    def reduce(self, kernel: Any, dtype: Any, *args: Any) -> Array:
+        with np.errstate(all="ignore"):
+            return np.asarray(_ANSWERS[kernel](self.features, *args), dtype)
+
+
+def _top_class(rows: Mapping[str, Array], most: float) -> Array:
+    return np.where(rows["largest"] <= most, rows["top"], -1)
+
+
+def _class_column(rows: Mapping[str, Array], chosen: Array) -> Array:
+    return np.where(chosen == rows["top"], rows["largest"], rows["own"])
+
+
+def _cross_entropy(rows: Mapping[str, Array], chosen: Array) -> Array:
+    losses = np.log1p(rows["others"]) + (rows["largest"] - _class_column(rows, chosen))
+    return np.where(np.isfinite(rows["largest"]), losses, math.nan)
+
+
+def _true_probability(rows: Mapping[str, Array], truth: Array, slack: float) -> Array:
+    fine = (rows["smallest"] >= 0) & (rows["largest"] <= 1) & (abs(rows["total"] - 1) <= slack)
+    return np.where(fine, rows["own"], math.nan)
+
+
+def _true_rank(rows: Mapping[str, Array], truth: Array, most: float) -> Array:
+    return np.where(rows["largest"] <= most, rows["rank"], -1)
+
+
+def _hinge(rows: Mapping[str, Array], truth: Array) -> Array:
+    finite = np.isfinite(rows["largest"]) & np.isfinite(rows["smallest"])
+    return np.where(finite, np.maximum(1 - (rows["own"] - rows["rival"]), 0), math.nan)
+
+
+def _squared_misses(rows: Mapping[str, Array], truth: Array, logits: bool) -> Any:
+    if not logits:
+        return rows["squares"] + (1 - rows["own"]) ** 2
+    return rows["squares"] / (1 + rows["others"]) ** 2 + np.expm1(-_cross_entropy(rows, truth)) ** 2
+
+
+_ANSWERS: dict[Any, Any] = {
+    matrix.top_class: _top_class,
+    tiles.top_class: _top_class,
+    matrix.cross_entropy: _cross_entropy,
+    tiles.cross_entropy: _cross_entropy,
+    matrix.true_probability: _true_probability,
+    tiles.true_probability: _true_probability,
+    matrix.class_column: _class_column,
+    matrix.true_rank: _true_rank,
+    matrix.hinge: _hinge,
+    matrix.squared_misses: _squared_misses,
+}

@@ -1,0 +1,53 @@
+"""Wrap the chosen metrics as the flags for slices, intervals and comparisons ask."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from streammetrics.cli.messages import UsageError
+from streammetrics.cli.planning import Sample
+from streammetrics.compose import Bootstrap, Collection, Compare, Grouped, Windowed
+from streammetrics.report.companions import companions
+from streammetrics.statistics.class_counts import ClassCounts
+from streammetrics.statistics.contingency import Confusions, Contingency
+from streammetrics.statistics.histogram import ScoreHistogram
+from streammetrics.statistics.losses import SelfPairs
+
+_NEEDS = {
+    "time": ("window",),
+    **dict.fromkeys(("window", "step", "keep", "tz", "day_first"), ("time",)),
+    **dict.fromkeys(("unit", "resamples", "seed"), ("interval", "against")),
+}
+_COUNTS = (ClassCounts, Confusions, Contingency, SelfPairs)
+
+
+def check_wrapping(options: Mapping[str, Any]) -> None:
+    for name, others in _NEEDS.items():
+        if options[name] is not None and all(options[other] is None for other in others):
+            flags = " or ".join(f"--{other}" for other in others)
+            raise UsageError(f"--{name.replace('_', '-')} needs {flags}")
+
+
+def wrapped(base: Collection, sample: Sample, options: Mapping[str, Any], *, drawn: bool) -> Any:
+    """With `drawn`, it also gets the members that a page needs."""
+    scores = sample.width("y_score", "y_logit")
+    counted = (*_COUNTS, ScoreHistogram) if scores <= 2 and sample.width("y_true") < 2 else _COUNTS
+    from_state = all(isinstance(s, counted) for need in base._needs() for s in need.statistics)
+    metric: Any = base
+    if drawn:
+        metric = Collection({**dict(base.items()), **companions(base, sample.roles, scores)})
+    resampling = {
+        name: options[name] for name in ("resamples", "seed") if options[name] is not None
+    }
+    plain_rows = options["sample_weight"] is None and options["unit"] is None
+    if resampling or (options["interval"] and not (from_state and plain_rows)):
+        metric = Bootstrap(metric, **resampling)
+    if options["against"] is not None:
+        metric = Compare(metric)
+    if options["time"] is not None:
+        size, step = (
+            int(x) if x and x.isdecimal() else x for x in (options["window"], options["step"])
+        )
+        metric = Windowed(
+            metric, size, step, options["keep"], tz=options["tz"], day_first=options["day_first"]
+        )
+    return metric if options["group"] is None else Grouped(metric)

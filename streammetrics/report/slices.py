@@ -1,0 +1,225 @@
+"""Results with groups, windows, intervals or a comparison, as JSON, CSV and tables."""
+
+import csv
+import io
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from streammetrics.compose.view import View
+from streammetrics.compose.wrapper import Wrapper
+from streammetrics.core.accumulator import Accumulator, leaves
+from streammetrics.core.metric import BoundedMetric
+from streammetrics.core.results import NoInterval, is_curve, numbers
+from streammetrics.core.undefined import quietly, undefined
+from streammetrics.report.escaping import printable
+from streammetrics.report.formats import _cell, _finite, to_json
+from streammetrics.report.readings import COMPANION
+from streammetrics.report.summary import Summary, plain, summarise
+
+_MOST_SHOWN = 60
+
+
+@dataclass
+class Slice:
+    """Results by metric: `parts` has "metrics", and any "bounds", "intervals" and "comparison"."""
+
+    keys: dict[str, Any]
+    rows: int
+    parts: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    def lines(self, labels: list[Any]) -> Iterator[dict[str, Any]]:
+        """Each single number, with what else is known of it."""
+        for name, result in self.parts["metrics"].items():
+            low, high = self.parts.get("intervals", {}).get(name) or (None, None)
+            fields = {"value": result, "low": low, "high": high}
+            if compared := self.parts.get("comparison", {}).get(name):
+                fields |= {
+                    key: getattr(compared, key) for key in ("against", "difference", "p_value")
+                }
+            found = {key: dict(numbers(name, x, labels)) for key, x in fields.items()}
+            for metric in found["value"]:
+                yield {"metric": metric, **{key: found[key].get(metric) for key in fields}}
+
+
+@dataclass
+class Sliced:
+    """The summary of all rows, and slices: the whole, then by window, by group, and by both."""
+
+    overall: Summary
+    level: float | None = None
+    late: int = 0
+    slices: list[Slice] = field(default_factory=list)
+
+
+def summarise_slices(metric: Accumulator, level: float | None, *, partial: bool = False) -> Sliced:
+    """With a `level`, intervals are added; those of a comparison are of its difference."""
+    base: Any = metric.unwrapped() if isinstance(metric, Wrapper) else metric
+    shown = {name: x for name, x in leaves(base) if not name.startswith(COMPANION)}
+    if len(shown) < len(list(leaves(base))):
+        base = base.only(shown)
+    result = Sliced(summarise(base, partial=partial), level)
+    result.overall.rows, result.overall.skipped = metric.rows, metric.skipped
+    if isinstance(metric, Wrapper):
+        result.late = metric.late
+        result.level = level or (0.95 if metric._state.plan.resamples else None)
+    elif level is None:
+        return result
+    with quietly() as reasons:
+        for part in _views(metric):
+            result.slices += _slices(part, result.overall, result.level)
+    known = "; ".join(result.overall.notes)
+    if result.late:
+        reasons[f"{result.late:,} rows came too late for --keep, and are left out"] = None
+    result.overall.notes += [reason for reason in reasons if reason not in known]
+    return result
+
+
+def _views(metric: Any) -> list[Accumulator]:
+    """The accumulator with no keys, with each one alone, and with both."""
+    axes = getattr(metric, "_axes", ())
+    singly = map(metric.pooled, ("group", "window")) if len(axes) > 1 else ()
+    return [metric.pooled(), *singly, metric] if axes else [metric]
+
+
+def _interval(compute: Any, *args: Any) -> Any:
+    try:
+        return compute(*args)
+    except NoInterval as error:
+        undefined(f"{error.args[0]}; replay with --interval to get one")
+        return None
+
+
+def _slices(metric: Any, overall: Summary, level: float | None) -> Iterator[Slice]:
+    view, axes = View.of(metric), getattr(metric, "_axes", [])
+    members = [(name, x) for name, x in leaves(view.base) if name in overall.values]
+    rows = next(iter(view.sheets[0, False].ledgers.values())).slot_rows
+    for slot, keys in view.slices(axes) if axes else [(0, ())]:
+        parts = {"metrics": {name: view.value(x, slot) for name, x in members}}
+        bounded = [(name, x) for name, x in members if isinstance(x, BoundedMetric)]
+        parts["bounds"] = {name: view.bounds(x, slot) for name, x in bounded}
+        points = [(name, x) for name, x in members if not is_curve(parts["metrics"][name])]
+        if level and view.plan.compared:
+            parts["comparison"] = {name: view.comparison(x, slot, level) for name, x in points}
+            parts["intervals"] = {name: x[1:3] for name, x in parts["comparison"].items()}
+        elif level:
+            parts["intervals"] = {
+                name: _interval(view.interval, x, slot, level) for name, x in points
+            }
+        yield Slice(
+            dict(zip(axes, keys, strict=True)), int(rows[slot]) if slot < len(rows) else 0, parts
+        )
+
+
+def _start(window: Any) -> Any:
+    return window if isinstance(window, int) else window.isoformat()
+
+
+def sliced_json(result: Sliced) -> str:
+    tree = json.loads(to_json(result.overall))
+    groups: dict[Any, dict[str, Any]] = {}
+    for piece in result.slices:
+        parts = plain(piece.parts)
+        if "comparison" in parts:
+            del parts["intervals"]
+        entry = {
+            "rows": piece.rows,
+            **{name: x for name, x in parts.items() if x or name == "metrics"},
+        }
+        if "window" in piece.keys:
+            parent = groups[piece.keys["group"]] if "group" in piece.keys else tree
+            parent.setdefault("windows", []).append(
+                {"start": _start(piece.keys["window"]), **entry}
+            )
+        elif "group" in piece.keys:
+            groups[piece.keys["group"]] = entry = {"key": piece.keys["group"], **entry}
+            tree.setdefault("groups", []).append(entry)
+        else:
+            tree = tree | {
+                name: parts[name] for name in ("intervals", "comparison") if name in parts
+            }
+    tree |= {"late": result.late} if result.late else {}
+    return json.dumps(_finite(tree), allow_nan=False) + "\n"
+
+
+def _key_cells(piece: Slice) -> dict[str, Any]:
+    cells: dict[str, Any] = {}
+    for axis, key in piece.keys.items():
+        several = {f"{axis}_{j}": x for j, x in enumerate(key)} if isinstance(key, tuple) else None
+        cells |= several or {axis: _start(key) if axis == "window" else key}
+    return cells
+
+
+def sliced_csv(result: Sliced) -> str:
+    """Tidy rows. `scope` names the keys that a row is sliced by."""
+    keys = list(_key_cells(result.slices[-1]))
+    rows = [
+        {"scope": "+".join(piece.keys) or "all", **dict.fromkeys(keys), **_key_cells(piece)}
+        | {"rows": piece.rows, **line}
+        for piece in result.slices
+        for line in piece.lines(result.overall.labels)
+    ]
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(rows[0]) if rows else ["scope"], lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({name: _cell(x) for name, x in row.items()} for row in rows)
+    return text.getvalue()
+
+
+def sliced_table(result: Sliced, width: int) -> Any:
+    from rich.console import Group
+    from rich.text import Text
+
+    from streammetrics.report.table import _number, _table, to_table
+
+    def grid(header: list[str], rows: list[list[str]], keys: int) -> list[Any]:
+        table = _table()
+        for position, name in enumerate(header):
+            table.add_column(Text(printable(name)), justify="left" if position < keys else "right")
+        for row in rows:
+            table.add_row(*(Text(printable(cell)) for cell in row))
+        return ["", table]
+
+    def span(line: Mapping[str, Any]) -> str:
+        return "" if line["low"] is None else f"{line['low']:.4g} to {line['high']:.4g}"
+
+    parts: list[Any] = [to_table(result.overall, width)]
+    labels = result.overall.labels
+    whole, *others = result.slices or [Slice({}, 0)]
+    if result.level:
+        compared, heading = "comparison" in whole.parts, f"{100 * result.level:g}% interval"
+        extra = ["against", "difference"] if compared else []
+        rows = [
+            [line["metric"], *(_number(line[x]) for x in ("value", *extra)), span(line)]
+            + ([f"{line['p_value']:.2g}"] if compared else [])
+            for line in whole.lines(labels)
+        ]
+        parts += grid(["metric", "value", *extra, heading, *["p-value"] * compared], rows, 1)
+    finest = [piece for piece in others if len(piece.keys) == len(others[-1].keys)]
+    if finest:
+        keys, rows = list(_key_cells(finest[0])), []
+        for piece in finest[:_MOST_SHOWN]:
+            lines = list(piece.lines(labels))
+            cells = ["(missing)" if x is None else str(x) for x in _key_cells(piece).values()]
+            values = (
+                f"{x.get('difference', x['value']):.4g}" + f" ({span(x)})" * bool(span(x))
+                for x in lines
+            )
+            rows.append([*cells, f"{piece.rows:,}", *values])
+        header = [
+            *keys,
+            "rows",
+            *(x["metric"] + " difference" * ("difference" in x) for x in lines),
+        ]
+        widths = [2 + max(map(len, column)) for column in zip(header, *rows, strict=False)]
+        fixed = first = len(keys) + 1
+        while first < len(widths):  # As many metrics side by side as fit.
+            last = first + 1
+            while last < len(widths) and sum(widths[:fixed] + widths[first : last + 1]) <= width:
+                last += 1
+            head, *body = ([*row[:fixed], *row[first:last]] for row in (header, *rows))
+            parts, first = parts + grid(head, body, len(keys)), last
+        if len(finest) > _MOST_SHOWN:
+            parts.append(Text(f"and {len(finest) - _MOST_SHOWN:,} more; see --format json or csv"))
+    return Group(*parts)
