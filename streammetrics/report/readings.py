@@ -1,11 +1,12 @@
 """Single values with their intervals: in all, for each group, or for each window."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from streammetrics.compose.collection import Collection
 from streammetrics.compose.wrapper import Wrapper
 from streammetrics.core.accumulator import Accumulator, leaves
 from streammetrics.core.metric import Metric
@@ -51,23 +52,40 @@ def unwrapped(accumulator: Accumulator) -> Any:
     return accumulator.unwrapped() if isinstance(accumulator, Wrapper) else accumulator.copy()
 
 
+def narrowed(accumulator: Accumulator, members: Mapping[str, Metric]) -> Any:
+    """A snapshot with only some members, whose resamples then cost nothing for the others."""
+    part: Accumulator = Collection({name: metric._empty() for name, metric in members.items()})
+    for layer in reversed(accumulator._layers) if isinstance(accumulator, Wrapper) else ():
+        part = type(layer)(part, **layer._own)
+    part._state.merge(accumulator._state)
+    return part
+
+
 class Reader:
     """Reads a snapshot of an accumulator, sliced by one axis or by none.
 
     Unlike `tidy`, it evaluates only the slices and metrics that are asked for.
     """
 
-    def __init__(self, accumulator: Accumulator, axis: str | None = None) -> None:
-        others = [other for other in axes_of(accumulator) if other != axis]
-        source = accumulator.pooled(*others) if others else accumulator.copy()  # type: ignore[attr-defined]
+    def __init__(
+        self, accumulator: Accumulator, axis: str | None = None, only: str | None = None
+    ) -> None:
+        base = accumulator._base if isinstance(accumulator, Wrapper) else accumulator
+        wanted = {
+            name: metric
+            for name, metric in leaves(base)
+            if only in (None, name)
+            and not (name.startswith(COMPANION) or isinstance(metric, _PICTURES))
+        }
+        source = narrowed(accumulator, wanted) if wanted else accumulator.copy()
+        if others := [other for other in axes_of(source) if other != axis]:
+            source = source.pooled(*others)  # type: ignore[union-attr]
         self.compared = is_compared(source)
         self._view = source._view() if isinstance(source, Wrapper) else None
         self._state = self._view.sheets[0, False] if self._view else source._state
-        self.members: dict[str, Metric] = {
-            name: metric
-            for name, metric in leaves(self._view.base if self._view else source)
-            if not name.startswith(COMPANION) and not isinstance(metric, _PICTURES)
-        }
+        self.members: dict[str, Metric] = (
+            dict(leaves(self._view.base if self._view else source)) if wanted else {}
+        )
         self.keys: dict[int, Any] = {0: None}
         if self._view and axis:
             self.keys = {slot: key for slot, (key,) in self._view.slices([axis])}
@@ -112,7 +130,7 @@ class Series:
     """One number in each slice: that called `name`, or else the first that has a direction."""
 
     def __init__(self, accumulator: Accumulator, axis: str, name: str | None = None) -> None:
-        self._reader, whole = Reader(accumulator, axis), Reader(accumulator)
+        whole = Reader(accumulator)
         found = [(member, x) for member in whole.members for x in whole.read(member)]
         wanted = [pair for pair in found if name in (None, pair[1].name)]
         if not wanted:
@@ -124,9 +142,16 @@ class Series:
         )
         self.name, self.compared = self.overall.name, whole.compared
         self.higher_is_better = whole.members[self._member].higher_is_better
-        self.readings = {slot: self.at(slot) for slot in self._reader.keys}
+        self._reader = Reader(accumulator, axis, self._member)
+        self._intervals: dict[int, Reading] = {}
+        self.readings = {slot: self._read(slot) for slot in self._reader.keys}
 
-    def at(self, slot: int, *, intervals: bool = False) -> Reading:
+    def with_interval(self, slot: int) -> Reading:
+        if slot not in self._intervals:
+            self._intervals[slot] = self._read(slot, intervals=True)
+        return self._intervals[slot]
+
+    def _read(self, slot: int, *, intervals: bool = False) -> Reading:
         found = self._reader.read(self._member, slot, intervals=intervals)
         absent = Reading(self.name, self._reader.keys[slot], 0, math.nan)
         return next((reading for reading in found if reading.name == self.name), absent)
@@ -146,7 +171,7 @@ class Series:
         words += f" with {FEW_ROWS} rows or more" * (choice is large)
         words += f", {end} first" * (1 < len(slots) <= most)
         words += f"; {undefined:,} more undefined" * bool(undefined)
-        return [self.at(slot, intervals=True) for slot in slots[:most]], words
+        return [self.with_interval(slot) for slot in slots[:most]], words
 
 
 def key_text(key: Any) -> str:

@@ -119,23 +119,24 @@ class Grids:
 
     def add(self, part: Points, routes: Routes) -> None:
         self._grow(routes.size)
-        if part.slots is None and len(part.x) > 2 * _PIECE and routes.targets[0] >= 0:
+        if part.slots is None and len(part.x) > _PIECE and routes.targets[0] >= 0:
             part = self._add_crowd(part, routes.targets[0])
         for start in range(0, len(part.x), _PIECE):
             self._add_points(part.take(slice(start, start + _PIECE)), routes.targets)
 
     def _add_crowd(self, points: Points, slot: int) -> Points:
         """Add the rows near the middle of a slot without hashing each, and return the others."""
-        first, points = points.take(slice(_PIECE)), points.take(slice(_PIECE, None))
         targets, line = np.array([slot]), points.y is None
-        self._add_points(first, targets)
-        self._settle()
+        if self._powers[slot] == _FINEST:
+            self._add_points(points.take(slice(_PIECE)), targets)
+            self._settle()
+            points = points.take(slice(_PIECE, None))
         if abs(self._powers[slot]) > 900:
             return points
         width, side = 2.0 ** int(self._powers[slot]), _SIDE * _SIDE if line else _SIDE
         left, bottom = (
-            0.0 if c is None else float(np.sort(c[::64])[len(c) // 128]) // width - side // 2
-            for c in first[:2]
+            0.0 if sample is None else float(np.sort(sample)[len(sample) // 2]) // width - side // 2
+            for sample in points.take(slice(None, None, len(points.x) // 256 + 1))[:2]
         )
         if not max(abs(left), abs(bottom)) < 2.0**52:
             return points

@@ -43,10 +43,10 @@ def ranked(ax: Axes, models: Mapping[str, Series]) -> None:
     for position, (name, series) in enumerate(models.items()):
         slots = {reading.key: slot for slot, reading in series.readings.items()}
         found = (
-            series.at(slots[x.key], intervals=True) if x.key in slots else Reading("", 0, 0, np.nan)
+            series.with_interval(slots[x.key]) if x.key in slots else Reading("", 0, 0, np.nan)
             for x in worst
         )
-        values, lows, highs = _numbers(list(found) if position else worst)
+        values, lows, highs = _numbers(list(found))
         rows = np.arange(len(worst)) + 0.6 * ((position + 0.5) / len(models) - 0.5)
         color = f"C{position}"
         ax.hlines(rows, lows, highs, color, alpha=0.6)
@@ -63,7 +63,7 @@ def trend(ax: Axes, models: Mapping[str, Series]) -> None:
     for position, (name, series) in enumerate(models.items()):
         readings, few = list(series.readings.values()), len(series.readings) <= _MOST_INTERVALS
         if few:
-            readings = [series.at(slot, intervals=True) for slot in series.readings]
+            readings = [series.with_interval(slot) for slot in series.readings]
         starts = [reading.key for reading in readings]
         timed, (values, lows, highs) = isinstance(starts[0], datetime), _numbers(readings)
         x = dates.date2num(starts) if timed else np.array(starts, np.float64)  # type: ignore[no-untyped-call]
