@@ -22,7 +22,8 @@ def accumulate(
     """A copy of `metric` that has also taken in every row of `source`.
 
     source: a file, folder or glob, or a list of them; "-" for standard input; a pandas, Polars or
-        Arrow table; a lazy Polars frame; or any iterable of batches.
+        Arrow table; a lazy Polars frame; any iterable of batches; or a data set of Dask, Spark or
+        Ray, which that engine's workers read.
     roles: the column, or the list of columns, for each role of `update`. Batches in memory whose
         columns are named after their roles need none.
     skip_bad_rows: count the rows that cannot be used in `skipped`, and go on.
@@ -38,8 +39,9 @@ def accumulate(
         raise TypeError(f"accumulate takes a metric, such as MSE(), not {metric!r}")
     request = Request.of(roles, encoding, [need.settings for need in metric._needs()])
     if (paths := _paths(source)) is None:
-        from streammetrics.sources.frames import fill
+        from streammetrics.sources import engines, frames
 
+        fill = engines.fill if engines.adapter_for(source) else frames.fill
         return fill(metric.copy(), source, request, skip_bad_rows)
 
     from streammetrics.sources.replay import Replay

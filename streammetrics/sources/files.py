@@ -32,10 +32,15 @@ class LogFile(NamedTuple):
     path: str
     key: str
     matched: bool = False
+    alias: str = ""
 
     @property
     def name(self) -> str:
-        return "standard input" if self.path == STDIN else self.path
+        return "standard input" if self.path == STDIN else self.alias or self.path
+
+    def anchored(self) -> "LogFile":
+        """The same file, under the same name, for a process with another working directory."""
+        return self._replace(path=str(Path(self.path).absolute()), alias=self.name)
 
     @property
     def size(self) -> int | None:
@@ -44,10 +49,13 @@ class LogFile(NamedTuple):
         return Path(self.path).stat().st_size if regular else None
 
 
-def find_files(patterns: Iterable[str]) -> list[LogFile]:
+def find_files(patterns: Iterable[str | LogFile]) -> list[LogFile]:
     """The files that paths, folders and globs stand for. Patterns match each file only once."""
     files, times = [], Counter[str]()
     for pattern in patterns:
+        if isinstance(pattern, LogFile):
+            files.append(pattern)
+            continue
         path = Path(pattern).expanduser()
         named = pattern == STDIN or (path.exists() and not path.is_dir())
         for found in [pattern if pattern == STDIN else str(path)] if named else _matches(path):

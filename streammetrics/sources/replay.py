@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from typing import Any, TypeVar
@@ -16,14 +16,15 @@ from streammetrics.sources.arguments import Arguments
 from streammetrics.sources.cells import THOUSANDS, value_of
 from streammetrics.sources.chunk import UNREAD, Chunk, Mark
 from streammetrics.sources.feeding import count_skipped, first_bad_row, skipping_bad_rows
-from streammetrics.sources.files import find_files
+from streammetrics.sources.files import LogFile, find_files
 from streammetrics.sources.reading import read_chunks
 from streammetrics.sources.request import KEY_ROLES, Request, text_labels_of
 
 A = TypeVar("A", bound=Accumulator)
 
-_MOST_EXAMPLES = 5
+MOST_EXAMPLES = 5
 _MIXED_KEYS = re.compile(r"group column \d+ was (numbers|text)")
+_MIXED_LABELS = "all numbers or all text"
 _LABEL_ROLES = ("y_true", "y_pred", "against")
 
 
@@ -50,7 +51,7 @@ class Replay:
 
     def __init__(
         self,
-        paths: list[str],
+        paths: Sequence[str | LogFile],
         request: Request,
         *,
         skip_bad_rows: bool = False,
@@ -148,7 +149,7 @@ class Replay:
         if found and not self.skip_bad_rows:
             raise BadRowError(min(found)[1])
         count_skipped(self.metric, len(chunk.broken))
-        self.examples += [text for _, text in sorted(found)][: _MOST_EXAMPLES - len(self.examples)]
+        self.examples += [text for _, text in sorted(found)][: MOST_EXAMPLES - len(self.examples)]
 
     def _report(
         self, chunk: Chunk, found: list[tuple[int, str]], may_restart: bool, bad: BadRows
@@ -158,18 +159,15 @@ class Replay:
                 raise _MixedLabelsError(*([bad.role] if bad.role in KEY_ROLES else _LABEL_ROLES))
             bad.problem += "; set text_labels=True to read them all as text"
             raise _PlacedError(self._describe(chunk, bad, bad.rows[0])[1])
-        wanted = _MOST_EXAMPLES - len(self.examples) if self.skip_bad_rows else 1
+        wanted = MOST_EXAMPLES - len(self.examples) if self.skip_bad_rows else 1
         if len(found) < len(chunk.broken[:9]) + 2 * wanted:
             found += [self._describe(chunk, bad, row) for row in bad.rows[:wanted]]
 
     def _mixes_labels(self, bad: BadRows) -> bool:
         """Whether a row is bad only in that its label is text and others are numbers, or so."""
-        if "all numbers or all text" not in bad.problem or bad.role in self.text:
+        if _MIXED_LABELS not in bad.problem or bad.role in self.text:
             return False
-        ledgers = self.metric._state.ledgers.values()
-        fixed = any(x.binary or x.settings.labels or CLASSES in x.seen.form for x in ledgers)
-        scored = not self.request.roles.keys().isdisjoint(("y_score", "y_logit"))
-        return bad.role in KEY_ROLES or not (fixed or scored)
+        return bad.role in KEY_ROLES or _takes_any_labels(self.metric, self.request)
 
     def _describe(self, chunk: Chunk, bad: BadRows, row: int) -> tuple[int, str]:
         line, written = chunk.locate(int(row))
@@ -189,6 +187,20 @@ class Replay:
         shown = shown if len(shown) <= 80 else f"{shown[:77]}..."
         column = f"column{'s' * (len(names) > 1)} {', '.join(map(repr, names[:8]))}"
         return line, f"{chunk.file}, {chunk.unit} {line}, {column} has {shown}: {problem}"
+
+
+def roles_in_text(refusal: ValueError, metric: Accumulator, request: Request) -> Sequence[str]:
+    """The roles to read as text, if a merge was refused only for mixing numbers with text."""
+    if _MIXED_KEYS.match(str(refusal)):
+        return ["group"]
+    mixed = _MIXED_LABELS in str(refusal) and _takes_any_labels(metric, request)
+    return _LABEL_ROLES if mixed else ()
+
+
+def _takes_any_labels(metric: Accumulator, request: Request) -> bool:
+    ledgers = metric._state.ledgers.values()
+    fixed = any(x.binary or x.settings.labels or CLASSES in x.seen.form for x in ledgers)
+    return not fixed and request.roles.keys().isdisjoint(("y_score", "y_logit"))
 
 
 def _culprits(names: tuple[str, ...], written: Mapping[str, Any], bad: BadRows) -> tuple[str, ...]:

@@ -1,0 +1,32 @@
+"""Data sets of Dask, Spark and Ray, reduced where they are."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any, TypeVar
+
+from streammetrics.batch.arrays import library
+from streammetrics.core.accumulator import Accumulator
+from streammetrics.sources.engines.job import Job, refusals_unwrapped
+from streammetrics.sources.request import Request
+
+A = TypeVar("A", bound=Accumulator)
+
+_ADAPTERS = {"dask": "on_dask", "pyspark": "on_spark", "ray": "on_ray"}
+
+
+def adapter_for(source: Any) -> str | None:
+    """The module here that can reduce `source`, if it belongs to an engine."""
+    columns = source.values() if isinstance(source, Mapping) else source
+    if isinstance(source, Mapping | tuple | list):
+        return "on_dask" if any(library(column) == "dask" for column in columns) else None
+    return _ADAPTERS.get(library(source))
+
+
+def fill(metric: A, source: Any, request: Request, skip_bad_rows: bool) -> A:
+    """Merge the rows of an engine's data set into `metric`."""
+    adapter = import_module(f"{__name__}.{adapter_for(source)}")
+    # Workers start empty, so that the rows which `metric` already holds count once.
+    job = Job(metric._empty(), request, skip_bad_rows)
+    with refusals_unwrapped():
+        state = adapter.reduce(job, source)
+    return metric if state is None else metric.merge(metric._decode(state))

@@ -1,0 +1,128 @@
+"""What the tasks of every engine do: fill a state from a partition, and merge states.
+
+States travel in the saved format. Bytes cannot change under a task that is run again, and every
+engine can move them, spill them and tell their size.
+"""
+
+import functools
+import os
+import re
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from streammetrics.core.accumulator import Accumulator
+from streammetrics.kernels.threads import get_num_threads, set_num_threads
+from streammetrics.sources import frames
+from streammetrics.sources.request import Request
+
+T = TypeVar("T")
+
+FAN_IN = 16
+_TAG = "streammetrics refusal"
+
+
+@dataclass(frozen=True)
+class Job:
+    """`template` is empty."""
+
+    template: Accumulator
+    request: Request
+    skip_bad_rows: bool
+
+    def named(self, available: list[Any]) -> "Job":
+        """This job with its columns spelt out, where they are just named after their roles."""
+        signature = self.template._state.signature
+        roles = self.request.roles or {x: (x,) for x in available if x in signature.roles}
+        signature.bind((), roles)  # Refuses missing roles before any task has run.
+        return replace(self, request=self.request._replace(roles=roles))
+
+    def paths(self, available: list[Any]) -> dict[Any, list[Any]]:
+        """Each column to read: by the name asked for, its own and those of the fields within it."""
+        return {name: frames._path(name, available) for name in self.named(available).request.names}
+
+    def columns(self, available: list[Any]) -> list[Any]:
+        """The columns to read, without their fields."""
+        return list(dict.fromkeys(path[0] for path in self.paths(available).values()))
+
+    def fill(self, batches: Iterable[Any], place: str) -> bytes:
+        """The state of one partition. An error names its `place`."""
+        with _refusing(place), one_thread:
+            metric = self.template._empty()
+            return frames.fill(metric, batches, self.request, self.skip_bad_rows).to_bytes()
+
+    def merge(self, states: Iterable[bytes]) -> bytes:
+        """One state for one or more, which are read in turn."""
+        with _refusing("the partitions do not fit together"), one_thread:
+            parts: Iterator[Accumulator] = map(self.template._decode, states)
+            return functools.reduce(Accumulator.merge, parts).to_bytes()
+
+
+def tree(leaves: Iterable[T], merge: Callable[[list[T]], T]) -> T | None:
+    """Merge neighbours, `FAN_IN` at a time. Each is let go once it has been passed to `merge`."""
+    levels: list[list[T]] = [[]]
+    for node in leaves:
+        for level in levels:
+            level.append(node)
+            if len(level) < FAN_IN:
+                break
+            node = merge(level.copy())
+            level.clear()
+        else:
+            levels.append([node])
+    rest: list[T] = []
+    for level in levels:
+        rest = [*level, *rest]
+        rest = [merge(rest)] if len(rest) > 1 else rest
+    return rest[0] if rest else None
+
+
+class _OneThread:
+    """Keeps kernels to their caller's thread while any task runs: engines start a task a core."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.lock, self.tasks, self.before = threading.Lock(), 0, 1
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if not self.tasks:
+                self.before = get_num_threads()
+                set_num_threads(1)
+            self.tasks += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self.lock:
+            self.tasks -= 1
+            if not self.tasks:
+                set_num_threads(self.before)
+
+
+one_thread = _OneThread()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=one_thread.reset)
+
+
+@contextmanager
+def _refusing(place: str) -> Iterator[None]:
+    """Tag a refusal, since Spark and Ray bury a task's error in the text of one of their own."""
+    try:
+        yield
+    except ValueError as error:
+        message = f"{place}: {error}".encode("unicode_escape").decode()
+        raise ValueError(f"<{_TAG}>{message}</{_TAG}>") from error
+
+
+@contextmanager
+def refusals_unwrapped() -> Iterator[None]:
+    """On the driver: raise a worker's refusal as it was worded, and other failures as they are."""
+    try:
+        yield
+    except Exception as error:
+        if found := re.search(f"<{_TAG}>(.*)</{_TAG}>", str(error)):
+            raise ValueError(found[1].encode().decode("unicode_escape")) from None
+        raise

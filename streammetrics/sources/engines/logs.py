@@ -1,0 +1,94 @@
+"""Replay log files on a Dask cluster, a task for each file."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeVar
+
+from streammetrics.core.accumulator import Accumulator
+from streammetrics.core.extras import needs_extra
+from streammetrics.sources.engines.job import Job, one_thread, tree
+from streammetrics.sources.files import LogFile
+from streammetrics.sources.replay import MOST_EXAMPLES, Replay, roles_in_text
+
+with needs_extra("dask"):
+    from dask.delayed import delayed
+    from distributed import Client, KilledWorker
+
+A = TypeVar("A", bound=Accumulator)
+
+
+class _Part(NamedTuple):
+    """What some files gave, and how they were read. Without a state, they do not fit together."""
+
+    state: bytes | None
+    text: frozenset[str]
+    widths: dict[str, int]
+    examples: list[str]
+
+
+@dataclass(frozen=True)
+class _Round:
+    """One reading of all files, in which the labels of the roles in `text` are text."""
+
+    job: Job
+    text: frozenset[str]
+
+    def read(self, files: Sequence[LogFile]) -> _Part:
+        replay = Replay(files, self.job.request, skip_bad_rows=self.job.skip_bad_rows)
+        replay.text.update(self.text)
+        with one_thread:
+            state = replay.fill(self.job.template).to_bytes()
+        return _Part(state, frozenset(replay.text), replay.widths, replay.examples)
+
+    def merge(self, parts: list[_Part]) -> _Part:
+        text = self.text.union(*(part.text for part in parts))
+        widths = {name: width for part in parts for name, width in part.widths.items()}
+        examples = [example for part in parts for example in part.examples][:MOST_EXAMPLES]
+        states = [
+            part.state
+            for part in parts
+            if part.state and part.text == text and part.widths.items() <= widths.items()
+        ]
+        if len(states) < len(parts):
+            return _Part(None, text, {}, [])
+        total = self.job.template._decode(states[0])
+        try:
+            with one_thread:
+                for state in states[1:]:
+                    total.merge(self.job.template._decode(state))
+        except ValueError as error:
+            return _Part(None, text.union(roles_in_text(error, total, self.job.request)), {}, [])
+        return _Part(total.to_bytes(), text, widths, examples)
+
+    def run(self, client: Any, shares: Sequence[Sequence[LogFile]]) -> _Part:
+        # Files may have changed since an earlier run, so no task has the key of an earlier one.
+        read, merge = (delayed(task, pure=False) for task in (self.read, self.merge))
+        part: _Part = client.compute(tree(map(read, shares), merge), sync=True)
+        return part
+
+
+def spread(replay: Replay, template: A, address: str) -> A:
+    """What `replay.fill(template)` gives, from the workers of the Dask scheduler at `address`.
+
+    They must see each file at the absolute path that it has here.
+    """
+    if once := next((file for file in replay.files if file.size is None), None):
+        raise ValueError(f"a cluster needs files that its workers can open, not {once.name}")
+    if replay.follow or replay.marks is not None:
+        raise ValueError("a cluster cannot follow logs or keep a checkpoint")
+    files = [file.anchored() for file in replay.files]
+    shares = [[file] for file in files]
+    job = Job(template._empty(), replay.request, replay.skip_bad_rows)
+    turn = _Round(job, frozenset(replay.text))
+    try:
+        with Client(address, set_as_default=False) as client:
+            while (part := turn.run(client, shares)).state is None:
+                # Labels that have turned out to be text are read again as text. Any other clash
+                # is a bad row, and which row that is depends on all before it.
+                shares = shares if part.text > turn.text else [files]
+                turn = replace(turn, text=part.text)
+    except KilledWorker as error:
+        raise OSError(f"the cluster's workers keep dying: {error}") from error
+    replay.examples = part.examples
+    replay.metric = filled = template.copy().merge(template._decode(part.state))
+    return filled

@@ -1,0 +1,185 @@
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from sklearn import metrics as sk
+
+import streammetrics as sm
+from streammetrics.testing import assert_close
+from tests.engines.common import *  # noqa: F403
+from tests.engines.common import LABEL, ROLES, ROWS, TABLE, WEIGHT, P, expected, report, split
+from tests.engines.host import hosted
+from tests.oracles import SUBJECTS
+
+ENGINE = "dask"
+
+dask = pytest.importorskip("dask", reason="dask is not installed; it comes with the [dask] extra")
+da = pytest.importorskip("dask.array")
+
+
+def test_every_metric_equals_its_oracle(engine):
+    for subject in SUBJECTS:
+        arrays = {
+            role: da.from_array(x, chunks=(100, 2)[: x.ndim]) for role, x in subject.columns.items()
+        }
+        filled = sm.accumulate(subject.metric, arrays)
+        assert filled.rows == subject.size, subject.metric
+        subject.agrees(filled)
+
+
+def test_arrays_by_name_position_field_or_column_with_unlike_chunks(engine):
+    label, p = da.from_array(LABEL, 700), da.from_array(P, 450)
+    records = da.from_array(np.rec.fromarrays([LABEL, P], names="label,p").view(np.ndarray), 700)
+    for source, roles in [
+        ({"label": label, "p": p, "unread": da.zeros(1)}, ROLES),
+        ((label, p), {}),
+        ([LABEL, p], {}),
+        ((p, label), {"y_true": 1, "y_score": 0}),
+        (records, ROLES),
+        (da.stack([p, label], axis=1), {"y_true": 1, "y_score": 0}),
+    ]:
+        assert_close(sm.accumulate(report(), source, **roles).compute(), expected())
+    assert_close(sm.accumulate(sm.Mean(), p).compute(), P.mean())
+
+
+def test_arrays_of_unknown_length_and_a_series(engine):
+    label, p, weight = (da.from_array(x, 700) for x in (LABEL, P, WEIGHT))
+    filled = sm.accumulate(sm.ROCAUC(), (label[weight > 1], p[weight > 1]))
+    assert_close(filled.compute(), sk.roc_auc_score(LABEL[WEIGHT > 1], P[WEIGHT > 1]))
+    series = engine.frame(split(TABLE, 3))["p"]
+    for roles in ({}, {"values": "p"}):
+        assert_close(sm.accumulate(sm.Mean(), series, **roles).compute(), P.mean())
+
+
+def test_arrays_that_may_not_line_up_are_refused(engine):
+    label, p, frame = da.from_array(LABEL, 700), da.from_array(P, 450), engine.frame([TABLE])
+    with pytest.raises(ValueError, match="'y_true' has 3,000, 'y_score' has 2,999"):
+        sm.accumulate(report(), (label, p[1:]))
+    with pytest.raises(ValueError, match="compute_chunk_sizes"):
+        sm.accumulate(report(), (label[label >= 0], p))
+    with pytest.raises(TypeError, match="one data frame"):
+        sm.accumulate(report(), (frame["label"], frame["p"]))
+    with pytest.raises(ValueError, match=r"^chunk 1: y_score has 1.5 in row 3"):
+        sm.accumulate(
+            report(), (label, da.from_array(np.where(np.arange(ROWS) == 703, 1.5, P), 700))
+        )
+
+
+def test_only_the_needed_columns_are_read_and_errors_name_the_frames_partition(engine):
+    import pyarrow.parquet as pq
+
+    folder = engine.write([TABLE[start : start + 500] for start in range(0, ROWS, 500)])
+    for path in Path(folder).iterdir():
+        start = pq.read_metadata(path).row_group(0).column(2).dictionary_page_offset
+        with path.open("r+b") as file:
+            file.seek(start)
+            file.write(b"\xff" * 64)
+    with pytest.raises(OSError, match="thrift"):
+        sm.accumulate(sm.Mean(), engine.parquet(folder), values="weight")
+    assert_close(sm.accumulate(report(), engine.parquet(folder), **ROLES).compute(), expected())
+    bad = TABLE[:2].set_column(1, "p", pa.array([0.5, 1.5]))
+    with pytest.raises(ValueError, match="^partition 5: .* row 1"):
+        sm.accumulate(report(), engine.parquet(engine.write([TABLE] * 5 + [bad])), **ROLES)
+
+
+def test_states_merge_in_a_tree_on_the_workers(engine):
+    from distributed import get_task_stream
+
+    with get_task_stream(engine.client) as stream:
+        sm.accumulate(sm.Mean(), da.ones(300, chunks=1))
+    merges = [task for task in stream.data if "merge-" in str(task["key"])]
+    assert len(merges) == 19 + 2 + 1
+
+
+def test_threads_of_the_callers_process_serve_too_and_its_limit_is_kept():
+    before = sm.get_num_threads()
+    filled = sm.accumulate(report(), (da.from_array(LABEL, 100), da.from_array(P, 100)))
+    assert_close(filled.compute(), expected())
+    assert sm.get_num_threads() == before
+
+
+def cold_start(engine):
+    """Each worker begins with another dtype, so both compile one kernel for unlike signatures."""
+    tables = [
+        pa.table(
+            {"y_true": LABEL[i::4].astype(kind), "y_pred": (P[i::4] * 64).round().astype(kind)}
+        )
+        for i, kind in enumerate(["f4", "f8", "f8", "f4"])
+    ]
+    for _ in range(2):
+        filled = sm.accumulate(sm.MSE(), engine.frame(tables))
+        assert_close(filled.compute(), sk.mean_squared_error(LABEL, (P * 64).round()))
+        engine.client.restart()
+
+
+def test_workers_that_start_together_on_a_cold_cache(tmp_path):
+    with hosted("dask", tmp_path, NUMBA_CACHE_DIR=str(tmp_path / "cache")) as call:
+        call(cold_start)
+    assert any((tmp_path / "cache").rglob("*.nbc"))
+
+
+def both_ways(engine, folder, texts, metric, roles, **options):
+    """The outcome of a replay, which must be the same here and on the cluster."""
+    from streammetrics.sources.engines.logs import spread
+    from streammetrics.sources.replay import Replay
+    from streammetrics.sources.request import Request
+
+    for number, text in enumerate(texts):
+        (folder / f"{number:02}.csv").write_text(text)
+    outcomes = []
+    for fill in (Replay.fill, lambda replay, metric: spread(replay, metric, engine.address)):
+        replay = Replay([str(folder)], Request.of(roles), **options)
+        try:
+            filled = fill(replay, metric)
+        except ValueError as error:
+            outcomes.append((type(error).__name__, str(error)))
+        else:
+            outcomes.append((filled.compute(), filled.rows, filled.skipped, replay.examples))
+    assert outcomes[0] == outcomes[1], outcomes
+    return outcomes[1]
+
+
+LABELS = {"y_true": "y", "y_pred": "p"}
+
+
+def test_a_spread_replay_counts_and_skips_as_a_local_one(engine, tmp_path):
+    texts = ["y,p\n1,1\n0,1\n1,\n"] * 20 + ["", "y,p\n"]
+    start = sm.Accuracy().update([1] * 10, [1] * 10)
+    value, rows, skipped, examples = both_ways(
+        engine, tmp_path, texts, start, LABELS, skip_bad_rows=True
+    )
+    assert (value, rows, skipped) == (0.6, 50, 20)
+    assert [Path(example).name[:14] for example in examples] == [
+        f"0{i}.csv, line 4" for i in range(5)
+    ]
+
+
+def test_a_spread_replay_names_the_file_and_line(engine, tmp_path):
+    kind, message = both_ways(engine, tmp_path, ["y,p\n1,1\n", "y,p\n1,1\n2,x\n"], sm.MAE(), LABELS)
+    assert kind == "BadRowError" and "01.csv, line 3, column 'p' has 'x'" in message
+
+
+@pytest.mark.parametrize("other", ["y,p\na,a\na,b\n", "y,p\n1,1\na,1\n"])
+def test_labels_that_are_text_in_one_file_are_text_in_all(engine, tmp_path, other):
+    texts = ["y,p\n1,1\n2,2\n", other]
+    assert both_ways(engine, tmp_path, texts, sm.Accuracy(), LABELS)[:3] == (0.75, 4, 0)
+
+
+def test_groups_that_are_text_in_one_file_are_text_in_all(engine, tmp_path):
+    texts = ["y,p,g\n1,2,7\n", "y,p,g\n1,4,a\n"]
+    outcome = both_ways(engine, tmp_path, texts, sm.Grouped(sm.MAE()), LABELS | {"group": "g"})
+    assert outcome[0] == {"7": 1, "a": 3}
+
+
+def test_rows_that_clash_only_with_other_files_are_bad_rows(engine, tmp_path):
+    texts = ["y,p\n1,1\n0,1\n", "y,p\n1,1\n2,2\n"]
+    assert "01.csv, line 3" in both_ways(engine, tmp_path, texts, sm.F1(), LABELS)[1]
+    assert both_ways(engine, tmp_path, texts, sm.F1(), LABELS, skip_bad_rows=True)[:3] == (
+        0.8,
+        3,
+        1,
+    )
+    texts = ['y,p\n0,"[0.5,0.5]"\n', 'y,p\n0,"[0.5,0.25,0.25]"\n']
+    scores = {"y_true": "y", "y_score": "p"}
+    assert "01.csv, line 2" in both_ways(engine, tmp_path, texts, sm.LogLoss(), scores)[1]

@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+from sklearn import metrics as sk
+
+import streammetrics as sm
+from streammetrics.testing import assert_close
+from tests.engines.common import *  # noqa: F403
+from tests.engines.common import LABEL, ROLES, TABLE, P, expected, report
+
+ENGINE = "spark"
+
+
+def test_a_pipelines_probability(engine):
+    from pyspark.ml import Pipeline
+    from pyspark.ml.classification import NaiveBayes
+    from pyspark.ml.feature import VectorAssembler
+
+    frame = engine.parquet(engine.write([TABLE[:1000], TABLE[1000:]]))
+    stages = [VectorAssembler(inputCols=["p", "weight"], outputCol="features"), NaiveBayes()]
+    scored = Pipeline(stages=stages).fit(frame).transform(frame)
+    rows = scored.select("label", "probability").collect()
+    oracle = sk.log_loss([row.label for row in rows], [row.probability[1] for row in rows])
+    filled = sm.accumulate(sm.LogLoss(), scored, y_true="label", y_score="probability")
+    assert_close(filled.compute(), oracle)
+
+
+def test_dense_sparse_and_missing_vectors(engine):
+    from pyspark.ml.linalg import Vectors
+
+    rows = [(0, Vectors.dense(0.5, 0.25, 0.25)), (2, Vectors.sparse(3, {1: 0.75, 2: 0.25}))]
+    frame = engine.session.createDataFrame([*rows, (1, None)], ["label", "p"])
+    filled = sm.accumulate(sm.LogLoss(nan_policy="omit"), frame, **ROLES)
+    assert_close(filled.compute(), np.log(8) / 2)
+    assert (filled.rows, filled.skipped) == (2, 1)
+
+
+def test_a_partition_of_many_batches_after_a_shuffle(engine):
+    frame = engine.parquet(engine.write([TABLE]))
+    repeated = frame.crossJoin(engine.session.range(200)).repartition(2)
+    filled = sm.accumulate(report(), repeated, **ROLES)
+    assert_close(filled.compute(), expected())
+    assert filled.rows == 200 * len(TABLE)
+
+
+def test_decimals_and_dates(engine):
+    frame = engine.parquet(engine.write([TABLE])).selectExpr(
+        "cast(p as decimal(9, 3)) as values", "date_add(date'2024-03-01', int(label)) as time"
+    )
+    days = sm.accumulate(sm.Windowed(sm.Mean(), "1d"), frame).compute()
+    means = {day + 1: P[day == LABEL].round(3).mean() for day in (0, 1)}
+    assert_close({start.day: mean for start, mean in days.items()}, means)
+
+
+def test_what_is_not_a_finite_frame_is_refused(engine):
+    with pytest.raises(TypeError, match="cannot read a Spark RDD"):
+        sm.accumulate(sm.Mean(), engine.session.sparkContext.emptyRDD())
+    with pytest.raises(ValueError, match="foreachBatch"):
+        sm.accumulate(sm.Mean(), engine.session.readStream.format("rate").load(), values="value")
