@@ -49,7 +49,7 @@ def _batches(source: Any, request: Request) -> Iterator[Any]:
         )
 
 
-def _path(name: str, available: list[Any]) -> list[Any]:
+def path_to(name: str, available: list[Any]) -> list[Any]:
     """A column's name, and then those of the fields within it."""
     top, *fields = str(name).split(".")
     if name not in available and fields and top in available:
@@ -58,7 +58,7 @@ def _path(name: str, available: list[Any]) -> list[Any]:
 
 
 def _top_level(available: list[str], request: Request) -> list[str]:
-    return list(dict.fromkeys(_path(name, available)[0] for name in request.names)) or available
+    return list(dict.fromkeys(path_to(name, available)[0] for name in request.names)) or available
 
 
 def _columns(batch: Any, request: Request) -> dict[str, Any]:
@@ -67,7 +67,7 @@ def _columns(batch: Any, request: Request) -> dict[str, Any]:
         raise ValueError(f"a {type(batch).__name__} has no named columns; leave out the names")
     columns = {}
     for role, names in request.roles.items():
-        arrays = [_column(batch, _path(name, available or [])) for name in names]
+        arrays = [_column(batch, path_to(name, available or [])) for name in names]
         if len(arrays) == 1:
             columns[role] = arrays[0]
         else:

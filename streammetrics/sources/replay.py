@@ -86,6 +86,10 @@ class Replay:
                 break
         return [chunk for chunk in self._peeked if chunk.size]
 
+    def close(self) -> None:
+        """Stop reading, if the rest of the rows are not wanted from here."""
+        self._chunks.close()
+
     def fill(self, template: A) -> A:
         """A copy of `template` with all the rows."""
         for _ in self.steps(template):

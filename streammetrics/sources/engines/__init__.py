@@ -1,6 +1,5 @@
 """Data sets of Dask, Spark and Ray, reduced where they are."""
 
-from collections.abc import Mapping
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -16,8 +15,8 @@ _ADAPTERS = {"dask": "on_dask", "pyspark": "on_spark", "ray": "on_ray"}
 
 def adapter_for(source: Any) -> str | None:
     """The module here that can reduce `source`, if it belongs to an engine."""
-    columns = source.values() if isinstance(source, Mapping) else source
-    if isinstance(source, Mapping | tuple | list):
+    columns = source.values() if isinstance(source, dict) else source
+    if isinstance(source, dict | tuple | list):
         return "on_dask" if any(library(column) == "dask" for column in columns) else None
     return _ADAPTERS.get(library(source))
 

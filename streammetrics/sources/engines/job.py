@@ -41,7 +41,9 @@ class Job:
 
     def paths(self, available: list[Any]) -> dict[Any, list[Any]]:
         """Each column to read: by the name asked for, its own and those of the fields within it."""
-        return {name: frames._path(name, available) for name in self.named(available).request.names}
+        return {
+            name: frames.path_to(name, available) for name in self.named(available).request.names
+        }
 
     def columns(self, available: list[Any]) -> list[Any]:
         """The columns to read, without their fields."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from importlib import import_module
 from typing import Any, NamedTuple, TypeVar
 
 from streammetrics.core.accumulator import Accumulator
@@ -9,10 +10,6 @@ from streammetrics.core.extras import needs_extra
 from streammetrics.sources.engines.job import Job, one_thread, tree
 from streammetrics.sources.files import LogFile
 from streammetrics.sources.replay import MOST_EXAMPLES, Replay, roles_in_text
-
-with needs_extra("dask"):
-    from dask.delayed import delayed
-    from distributed import Client, KilledWorker
 
 A = TypeVar("A", bound=Accumulator)
 
@@ -61,6 +58,7 @@ class _Round:
         return _Part(total.to_bytes(), text, widths, examples)
 
     def run(self, client: Any, shares: Sequence[Sequence[LogFile]]) -> _Part:
+        delayed = import_module("dask").delayed
         # Files may have changed since an earlier run, so no task has the key of an earlier one.
         read, merge = (delayed(task, pure=False) for task in (self.read, self.merge))
         part: _Part = client.compute(tree(map(read, shares), merge), sync=True)
@@ -72,22 +70,25 @@ def spread(replay: Replay, template: A, address: str) -> A:
 
     They must see each file at the absolute path that it has here.
     """
+    with needs_extra("dask"):
+        distributed = import_module("distributed")
     if once := next((file for file in replay.files if file.size is None), None):
         raise ValueError(f"a cluster needs files that its workers can open, not {once.name}")
     if replay.follow or replay.marks is not None:
         raise ValueError("a cluster cannot follow logs or keep a checkpoint")
+    replay.close()
     files = [file.anchored() for file in replay.files]
     shares = [[file] for file in files]
     job = Job(template._empty(), replay.request, replay.skip_bad_rows)
     turn = _Round(job, frozenset(replay.text))
     try:
-        with Client(address, set_as_default=False) as client:
+        with distributed.Client(address, set_as_default=False) as client:
             while (part := turn.run(client, shares)).state is None:
                 # Labels that have turned out to be text are read again as text. Any other clash
                 # is a bad row, and which row that is depends on all before it.
                 shares = shares if part.text > turn.text else [files]
                 turn = replace(turn, text=part.text)
-    except KilledWorker as error:
+    except distributed.KilledWorker as error:
         raise OSError(f"the cluster's workers keep dying: {error}") from error
     replay.examples = part.examples
     replay.metric = filled = template.copy().merge(template._decode(part.state))

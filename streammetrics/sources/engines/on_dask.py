@@ -2,24 +2,19 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from streammetrics.batch.arrays import library
-from streammetrics.core.extras import needs_extra
 from streammetrics.sources.engines.job import Job, tree
-
-with needs_extra("dask"):
-    import dask
-    import dask.array as da
-    from dask.delayed import delayed
 
 
 def reduce(job: Job, source: Any) -> Any:
     """The state of all rows, from the scheduler that `compute()` would use."""
     states = _of_frame(job, source) if _is_frame(source) else _of_arrays(job, source)
-    root: Any = tree(states, delayed(job.merge))
+    root: Any = tree(states, import_module("dask").delayed(job.merge))
     return root.compute()
 
 
@@ -38,7 +33,7 @@ def _of_frame(job: Job, frame: Any) -> Iterable[Any]:
         _fill_partition, job, meta=(None, object), enforce_metadata=False, token="fill-state"
     )
     # Tuning joins partitions, and then an error could not name the one that the caller sees.
-    with dask.config.set({"optimization.tune.active": False}):
+    with import_module("dask").config.set({"optimization.tune.active": False}):
         return list(states.to_delayed())
 
 
@@ -47,7 +42,7 @@ def _fill_partition(partition: Any, job: Job, partition_info: Any = None) -> byt
 
 
 def _of_arrays(job: Job, source: Any) -> Iterable[Any]:
-    columns = _named(job, source)
+    da, columns = import_module("dask.array"), _named(job, source)
     if any(map(_is_frame, columns.values())):
         raise TypeError("the rows of separate Dask series may not line up; pass one data frame")
     arrays = _aligned({name: da.asarray(column) for name, column in columns.items()})
@@ -80,7 +75,7 @@ def _named(job: Job, source: Any) -> dict[Any, Any]:
         if job.request.roles:
             return _named(job, dict(enumerate(source)))
         return job.template._state.signature.bind(tuple(source), {})
-    if not isinstance(source, da.Array):
+    if not hasattr(type(source), "rechunk"):
         raise TypeError(f"cannot read a Dask {type(source).__name__}; pass a data frame or arrays")
     if source.dtype.names:
         return {name: source[name] for name in job.columns(list(source.dtype.names))}

@@ -2,29 +2,25 @@
 
 from collections.abc import Iterator
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import pyarrow as pa
 
-from streammetrics.core.extras import needs_extra
 from streammetrics.sources.engines.job import Job, tree
-
-with needs_extra("ray"):
-    import ray
-    from ray.data import Dataset
-    from ray.data.block import BlockAccessor
 
 
 def reduce(job: Job, dataset: Any) -> Any:
     """The state of all rows, or None if there are none."""
-    if not isinstance(dataset, Dataset):
+    ray, data = import_module("ray"), import_module("ray.data")
+    if not isinstance(dataset, data.Dataset):
         raise TypeError(f"cannot read a Ray {type(dataset).__name__}; pass a Dataset")
     # Columns that are not known yet come out of a function, and to ask would run it twice.
     if available := dataset.columns(fetch_if_missing=False):
         dataset = dataset.select_columns(job.columns(available))
     states = dataset.map_batches(partial(_fill, job), batch_size=None, batch_format="pyarrow")
     # The order of merges decides the last bits. Setting it on a copy spares the caller's context.
-    states = Dataset.copy(states, _deep_copy=True)
+    states = data.Dataset.copy(states, _deep_copy=True)
     states.context.execution_options.preserve_order = True
     bundles = states.iter_internal_ref_bundles()
     blocks = (block for bundle in bundles if bundle.num_rows() for block in bundle.block_refs)
@@ -43,8 +39,9 @@ def _batches(job: Job, block: Any) -> Iterator[dict[str, Any]]:
 
 def _column(block: Any, name: str) -> Any:
     """Tensor columns have types that only Ray can read."""
-    extended = isinstance(block[name].type, pa.BaseExtensionType)
-    return BlockAccessor.for_block(block).to_numpy(name) if extended else block[name]
+    if isinstance(block[name].type, pa.BaseExtensionType):
+        return import_module("ray.data.block").BlockAccessor.for_block(block).to_numpy(name)
+    return block[name]
 
 
 def _merge(job: Job, *blocks: Any) -> Any:

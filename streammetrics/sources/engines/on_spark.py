@@ -1,18 +1,15 @@
 """Spark data frames."""
 
+import gc
 import itertools
 from collections.abc import Iterable, Iterator
-from functools import partial
+from functools import cache, partial
+from importlib import import_module
 from typing import Any
 
 import pyarrow as pa
 
-from streammetrics.core.extras import needs_extra
 from streammetrics.sources.engines.job import Job
-
-with needs_extra("spark"):
-    from pyspark import TaskContext
-    from pyspark.sql import functions, types
 
 _STATES = "number long, state binary"
 _FAN_IN = 128  # A level of the tree is a stage, which costs as much as a hundred merges.
@@ -32,7 +29,7 @@ def reduce(job: Job, frame: Any) -> Any:
     states = frame.select(columns).mapInArrow(partial(_fill, job, list(paths)), _STATES)
     # Asking for the number of partitions would run the frame's shuffles twice, so the tree has a
     # fixed depth, and Spark sizes its middle level.
-    groups = states.repartition(functions.floor(functions.col("number") / _FAN_IN))
+    groups = states.repartition((states["number"] / _FAN_IN).cast("long"))
     states = groups.sortWithinPartitions("number").mapInArrow(partial(_merge_groups, job), _STATES)
     last = states.repartition(1).sortWithinPartitions("number")
     rows = last.mapInArrow(partial(_merge_all, job), _STATES).collect()
@@ -43,21 +40,28 @@ def _column(frame: Any, path: list[str]) -> Any:
     """A column or a field within one. ML vectors become arrays in the JVM."""
     column = frame[".".join("`{}`".format(name.replace("`", "``")) for name in path)]
     kind = frame.select(column).schema[0].dataType
-    if not (isinstance(kind, types.UserDefinedType) and type(kind).__name__ == "VectorUDT"):
+    if type(kind).__name__ != "VectorUDT":
         return column
-    from pyspark.ml.functions import vector_to_array
-
+    functions, ml = import_module("pyspark.sql.functions"), import_module("pyspark.ml.functions")
     # A dense vector is stored as its array, and `vector_to_array` is slower and fails on null.
     stored = functions.unwrap_udt(column)
     dense = functions.when(stored["type"] == 1, stored["values"])
-    return dense.when(column.isNotNull(), vector_to_array(column))
+    return dense.when(column.isNotNull(), ml.vector_to_array(column))
 
 
 def _fill(job: Job, names: list[str], batches: Iterable[Any]) -> Iterator[Any]:
     tables = (table.rename_columns(names) for table in _joined(batches))
     if (first := next(tables, None)) is not None:
-        number = TaskContext.get().partitionId()  # type: ignore[union-attr]
+        number = import_module("pyspark").TaskContext.get().partitionId()
         yield _row(number, job.fill(itertools.chain([first], tables), f"partition {number}"))
+        _spare_the_collector()
+
+
+@cache
+def _spare_the_collector() -> None:
+    """A worker collects garbage after each task, which among numba's objects outlasts the task."""
+    gc.collect()
+    gc.freeze()
 
 
 def _joined(batches: Iterable[Any]) -> Iterator[Any]:
