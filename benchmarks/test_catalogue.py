@@ -196,11 +196,14 @@ test_scores = contests(
 test_values = contests(
     race("MAPE", amounts(*LARGE), sm.MAPE, torchmetrics=peer(tm.MeanAbsolutePercentageError)),
     race("MSLE", amounts(*LARGE), sm.MSLE, torchmetrics=peer(tm.MeanSquaredLogError)),
-    race(
-        "Tweedie deviance, power 1.3",
-        amounts(*LARGE),
-        partial(sm.TweedieDeviance, 1.3),
-        torchmetrics=peer(tm.TweedieDevianceScore, 1.3),
+    *(
+        race(
+            f"Tweedie deviance, power {power}",
+            amounts(*LARGE),
+            partial(sm.TweedieDeviance, power),
+            torchmetrics=peer(tm.TweedieDevianceScore, power),
+        )
+        for power in (1.3, 1.5)
     ),
     race(
         "D2 of Poisson deviance",

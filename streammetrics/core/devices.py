@@ -15,13 +15,13 @@ from streammetrics.batch.arrays import is_tensor, to_numpy
 from streammetrics.batch.reduced import Features
 from streammetrics.core.ledger import Ledger
 
-HOST_DEVICES = {"cpu"}
+CPU_IS_HOST = True  # Tests clear this, to send CPU tensors down this path.
 MOST_BATCHES = 256
 MOST_BYTES = 1 << 25
 
 
 def on_device(given: Mapping[str, Any]) -> bool:
-    return any(is_tensor(x) and x.device.type not in HOST_DEVICES for x in given.values())
+    return any(is_tensor(x) and not (x.is_cpu and CPU_IS_HOST) for x in given.values())
 
 
 def reduced(given: Mapping[str, Any], ledgers: Iterable[Ledger]) -> dict[str, Any]:

@@ -38,13 +38,14 @@ class Ledger:
         self.settings, self.binary = settings, binary
         self.stores: dict[Statistic, Any] = dict.fromkeys(statistics)
         self.seen = Seen()
+        self.slot_rows: Array = np.zeros(1, np.int64)
         self._context: Context | None = None
         self.clear()
 
     def clear(self) -> None:
         """Forget the rows, but not what they have settled."""
         self.stores = {statistic: statistic.store() for statistic in self.stores}
-        self.slot_rows = np.zeros(1, np.int64)
+        self.slot_rows[:] = 0
         self.unplaced = 0  # Rows in no slot: those of weight 0, and those of expired windows.
         self.skipped = 0
         self.weighted = False  # Whether any row has had a weight other than 0 and 1.

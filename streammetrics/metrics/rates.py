@@ -83,9 +83,10 @@ class AveragedMetric(LabelMetric):
         defined = ~np.isnan(values)
         if not defined.any():
             return math.nan
-        weights = counts.support[present][defined]
-        weighted = self.average == "weighted" and weights.any()
-        return float(np.average(values[defined], weights=weights if weighted else None))
+        values = values[defined]
+        if self.average == "weighted" and (weights := counts.support[present][defined]).any():
+            return float(np.average(values, weights=weights))
+        return float(values.sum() / len(values))
 
     def _divide(self, above: Array, below: Array) -> Array:
         values: Array = above / below

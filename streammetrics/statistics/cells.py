@@ -22,7 +22,7 @@ class Cells:
     """Weights by (slot, a, b), where a and b are any int64. Whole weights are exact to 2**53."""
 
     def __init__(self) -> None:
-        self._index = Index(3)
+        self._index = Index(3, 256)
         self._weights = np.zeros(0)
         self._by_slot: tuple[Array, Array] | None = None
         self._slots = 0

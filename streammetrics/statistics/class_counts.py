@@ -24,8 +24,9 @@ _FEW_PAIRS = 1 << 15
 
 def others(weights: Array) -> Array:
     """For each class, the weight of the rest, summed so that a heavy class cannot swamp it."""
-    before, after = np.cumsum(weights[:-1]), np.cumsum(weights[:0:-1])[::-1]
-    total: Array = np.append(0, before) + np.append(after, 0)
+    total = np.zeros(len(weights))
+    total[1:] = weights[:-1].cumsum()
+    total[:-1] += weights[:0:-1].cumsum()[::-1]
     return total
 
 

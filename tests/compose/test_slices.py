@@ -110,14 +110,20 @@ def test_100000_groups_with_no_python_call_for_each(spacing):
     assert len(report.to_bytes()) < 160 * len(means)
 
 
-def test_groups_share_a_budget_of_bins_and_bounds_hold():
+@pytest.mark.parametrize(("groups", "workers"), [(300, 2), (300, 1), (3, 1)])
+def test_groups_share_a_budget_of_bins_and_bounds_hold(groups, workers):
     random = np.random.default_rng(0)
-    group, scores = random.integers(0, 300, 3_000_000), random.random(3_000_000)
+    group, scores = random.integers(0, groups, 3_000_000), random.random(3_000_000)
     y = random.random(len(group)) < scores
-    auc = on_workers(sm.Grouped(sm.ROCAUC()), 2, 4, y_true=y, y_score=scores, group=group)
+    group[:500] = -1
+    scores[group == 1] = scores[group == 1].round(2)
+    auc = on_workers(sm.Grouped(sm.ROCAUC()), workers, 4, y_true=y, y_score=scores, group=group)
     assert len(auc.to_bytes()) < 128 << 20
-    for key, (low, high) in list(auc.bounds().items())[::30]:
-        assert low <= sk.roc_auc_score(y[group == key], scores[group == key]) <= high < low + 1e-3
+    values, bounds = auc.compute(), auc.bounds()
+    for key in (-1, 0, 1, groups - 1):
+        exact, (low, high) = sk.roc_auc_score(y[group == key], scores[group == key]), bounds[key]
+        assert low - 1e-12 <= exact <= high + 1e-12 < low + 2e-3
+        assert values[key] == pytest.approx(exact, abs=1e-12 if abs(key) == 1 else 5e-5)
 
 
 def test_undefined_slices_warn_once():

@@ -17,7 +17,7 @@ torch = pytest.importorskip("torch")
 
 @pytest.fixture
 def device(monkeypatch):
-    monkeypatch.setattr(devices, "HOST_DEVICES", set())
+    monkeypatch.setattr(devices, "CPU_IS_HOST", False)
 
 
 @pytest.mark.usefixtures("device")
@@ -82,7 +82,7 @@ def test_staging_is_bounded():
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 @pytest.mark.parametrize(("shape", "axis"), [((2, 9, 128_000), -1), ((2, 21, 96, 96), 1)])
 def test_tokens_and_pixels_in_place(shape, axis, dtype, on_device, monkeypatch):
-    monkeypatch.setattr(devices, "HOST_DEVICES", set() if on_device else {"cpu"})
+    monkeypatch.setattr(devices, "CPU_IS_HOST", not on_device)
     monkeypatch.setattr(reduced, "_CELLS_AT_ONCE", 100_000)
     logits = (3 * torch.randn(shape, generator=torch.manual_seed(0))).to(getattr(torch, dtype))
     logits.view(-1)[:4] = torch.tensor([-np.inf, 1e-6, -0.0, -1e-7])

@@ -134,8 +134,8 @@ class Histogram:
     def _open_slot_sieve(self, coming: Rows) -> None:
         most, budget = self.limits
         slots, waiting = self._slots + self._slots // 8, self._queue.rows()
-        cells = min(budget // 2 // slots, most // 2)
-        if cells < 64 or waiting is None:
+        cells = min(budget // 4 // slots, most // 2)
+        if cells < 32 or waiting is None:
             return
         sample = _sample(max(waiting, coming, key=lambda rows: len(rows.scores)))
         if len(sample.keys) > 0.95 * _SAMPLE:  # Few distinct scores may well stay exact.

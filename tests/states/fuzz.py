@@ -1,0 +1,73 @@
+"""Alter saved states, seal them again, and use what loads. Run it with numba's bounds checks on."""
+
+import contextlib
+import resource
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+import streammetrics as sm
+from streammetrics.core import storage
+
+NUMBERS = [0, -1, 1, 2, 7, 1000, 2**31, 2**40, 2**62, -(2**63)]
+VALUES = [*NUMBERS, 10**30, None, "x", [], {}, 0.5, float("nan"), [[1]]]
+
+
+def places(node):
+    for key, child in node.items() if isinstance(node, dict) else enumerate(node):
+        yield node, key
+        if isinstance(child, dict | list):
+            yield from places(child)
+
+
+def alter(tree, random):
+    found = list(places(tree))
+    arrays = [(node, key) for node, key in found if isinstance(node[key], np.ndarray)]
+    pool = arrays if random.random() < 0.7 else found
+    node, key = pool[random.integers(len(pool))]
+    if not isinstance(node[key], np.ndarray) or not node[key].size:
+        node[key] = VALUES[random.integers(len(VALUES))]
+        return
+    array = node[key].copy()
+    odd = [*NUMBERS, np.nan, np.inf] if array.dtype.kind == "f" else NUMBERS
+    array.flat[random.integers(array.size)] = odd[random.integers(len(odd))]
+    whole = node[key]
+    shapes = [whole[:-1], whole[..., :-1], whole[::-1], whole.ravel(), np.concatenate([whole, whole], -1)]
+    node[key] = array if random.random() < 0.6 else shapes[random.integers(len(shapes))]
+
+
+def use(action):
+    """Values that are merely wrong may fail a formula, but no kernel may read out of bounds."""
+    try:
+        action()
+    except MemoryError:
+        raise
+    except Exception as error:
+        assert "index is out of bounds" not in str(error), error
+
+
+def main(rounds, names):
+    warnings.simplefilter("ignore")
+    random, refused = np.random.default_rng(0), 0
+    for path in sorted(Path(__file__).parent.glob("version-*/*.sm")):
+        if names and path.stem not in names:
+            continue
+        print(path.stem, file=sys.stderr)
+        for _ in range(rounds):
+            tree = storage.decode(path.read_bytes())
+            alter(tree, random)
+            refused += 1
+            with contextlib.suppress(ValueError):
+                loaded = sm.from_bytes(storage.encode(tree))
+                refused -= 1
+                use(loaded.compute)
+                use(lambda: sm.load(path).merge(loaded).compute())  # noqa: B023
+                use(lambda: loaded.merge(sm.load(path)).compute())  # noqa: B023
+    print(refused)
+
+
+if __name__ == "__main__":
+    resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
+    main(int(sys.argv[1]), sys.argv[2:])

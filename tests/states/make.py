@@ -1,0 +1,53 @@
+"""Write fixtures of the current format version: `python -m tests.states.make`.
+
+Later releases must open them, so run this once for each new version, and never replace any.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+import streammetrics as sm
+from streammetrics.core.storage import VERSION
+from tests.oracles import SUBJECTS
+
+ROWS = 60
+
+
+def flat(result):
+    """All the numbers of a result, in order."""
+    if isinstance(result, dict):
+        result = tuple(result.values())
+    if isinstance(result, tuple):
+        return [number for part in result for number in flat(part)]
+    return np.ravel(result).astype(float).tolist()
+
+
+def examples():
+    """A filled accumulator for each kind of statistic and wrapper, and its oracle's numbers."""
+    covered = set()
+    for subject in SUBJECTS:
+        kinds = {type(statistic).__name__ for statistic in subject.metric.statistics()}
+        exported = getattr(sm, type(subject.metric).__name__, None) is type(subject.metric)
+        if exported and not kinds <= covered:
+            name, covered = min(kinds - covered), covered | kinds
+            yield name, subject.filled(slice(ROWS)), flat(subject.oracle(**subject.rows(slice(ROWS))))
+
+    random = np.random.default_rng(0)
+    y, p, other = random.normal(size=(3, ROWS))
+    group, hour = np.array(["de", "fr"])[np.arange(ROWS) % 2], np.arange(ROWS) // 30
+    nest = sm.Grouped(sm.Windowed(sm.Bootstrap(sm.Collection([sm.MAE()])), "1h", keep=5, tz="UTC"))
+    nest.update(y, p, group=group, time=hour * 3600, unit=np.arange(ROWS) // 3)
+    cells = [(group == key) & (hour == h) for key in ("de", "fr") for h in (0, 1)]
+    yield "wrappers", nest, [np.abs(y - p)[cell].mean() for cell in cells]
+    a, b = np.abs(y - p).mean(), np.abs(y - other).mean()
+    yield "Compare", sm.Compare(sm.MAE()).update(y, p, other), [a - b]
+
+
+if __name__ == "__main__":
+    folder, values = Path(__file__).with_name(f"version-{VERSION}"), {}
+    folder.mkdir()
+    for name, accumulator, values[name] in examples():  # noqa: B020
+        accumulator.save(folder / f"{name}.sm")
+    (folder / "values.json").write_text(json.dumps(values, indent=0) + "\n")

@@ -1,0 +1,33 @@
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import streammetrics as sm
+from streammetrics.core.storage import VERSION
+from tests.states.make import ROWS, examples, flat
+
+HERE = Path(__file__).parent
+
+
+@pytest.mark.parametrize("path", sorted(HERE.glob("version-*/*.sm")), ids=lambda x: f"{x.parent.name}/{x.stem}")
+def test_released_states_open_whole(path):
+    expected = json.loads(path.with_name("values.json").read_text())[path.stem]
+    loaded = sm.load(path)
+    assert (loaded.rows, (loaded + loaded).rows) == (ROWS, 2 * ROWS)
+    np.testing.assert_allclose(flat(loaded.compute())[: len(expected)], expected, 1e-9, 1e-14)
+
+
+def test_every_statistic_has_a_fixture():
+    def kinds(accumulators):
+        return {type(s) for x in accumulators for need in x._needs() for s in need.statistics}
+
+    saved = map(sm.load, HERE.glob(f"version-{VERSION}/*.sm"))
+    assert kinds(accumulator for _, accumulator, _ in examples()) <= kinds(saved)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it caps memory as Linux does")
+def test_altered_states_never_reach_an_unchecked_kernel(python):
+    assert int(python(str(HERE / "fuzz.py"), "40", NUMBA_BOUNDSCHECK="1")) > 100
