@@ -3,17 +3,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench all-extras
 .PRECIOUS: $(VENV)/.with-%
 
 demo: $(VENV)/.with-demo
 	$(BIN)/python examples/two_workers.py
-	$(BIN)/streammetrics replay examples/predictions.csv --true diagnosis --score p_malignant
+	$(BIN)/streammetrics replay examples/predictions.csv --true diagnosis --score p_malignant \
+		--report report.html
 
 test: $(VENV)/.with-test
-	$(BIN)/pytest -q -n auto $(ARGS)
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 
-lint: $(VENV)/.with-lint
+lint: all-extras $(VENV)/.with-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -21,6 +22,9 @@ lint: $(VENV)/.with-lint
 
 bench: $(VENV)/.with-bench
 	$(BIN)/pytest -q benchmarks --benchmark-quiet $(ARGS)
+
+# With these installed, `make test` also runs its tests of torch, JAX, Dask, Spark and Ray.
+all-extras: $(VENV)/.with-all
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

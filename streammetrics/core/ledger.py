@@ -14,6 +14,7 @@ from streammetrics.batch.truth import objection
 from streammetrics.kernels.compile import Array
 from streammetrics.statistics.base import Context, Routes, Statistic, require
 
+_MOST_COLUMNS = 1 << 24
 _NO_ROWS = np.zeros(0, np.int64)
 
 
@@ -156,10 +157,14 @@ class Ledger:
         require(min(self.slot_rows.min(), self.unplaced, self.skipped) >= 0, "its counts of rows")
         classes, clusters = (_restore_vocabulary(tree[name]) for name in ("classes", "clusters"))
         self.seen = Seen(classes, clusters, dict(tree["form"]))
+        sizes = (x for x in self.seen.form.values() if not isinstance(x, str))
+        require(all(isinstance(x, int) and 0 <= x <= _MOST_COLUMNS for x in sizes), "a shape")
+        self._context = None
         self._check_labels(self.seen)
         require(set(tree["statistics"]) == set(map(repr, self.stores)), "its list of statistics")
         for statistic, store in self.stores.items():
             store.restore(tree["statistics"][repr(statistic)], len(self.slot_rows))
+            statistic.check(store, self.context)
 
 
 def _dump_vocabulary(vocabulary: Vocabulary) -> dict[str, Any]:

@@ -119,6 +119,9 @@ class Statistic(ABC):
     def summarise(self, batch: Batch) -> Any:
         """Check a batch that has rows, and reduce it for `Store.add`. This changes no store."""
 
+    def check(self, store: Any, context: Context) -> None:  # noqa: B027
+        """`require` of a restored store what only this statistic knows of it."""
+
     @abstractmethod
     def read(self, store: Any, slot: int, context: Context) -> Any:
         """What formulas see of a slot that has rows."""

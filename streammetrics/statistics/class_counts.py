@@ -14,7 +14,7 @@ from streammetrics.batch.labels import NEGATIVE, Coded, Label, code_of
 from streammetrics.batch.truth import coded, note
 from streammetrics.kernels.compile import Array, kernel
 from streammetrics.kernels.tally import tally, window
-from streammetrics.statistics.base import Context, Statistic
+from streammetrics.statistics.base import Context, Statistic, require
 from streammetrics.statistics.cells import Cells, Part
 from streammetrics.statistics.contingency import confusions
 
@@ -112,6 +112,9 @@ class ClassCounts(Statistic):
         keys, totals = np.empty((2 * len(pairs), 3), np.int64), np.empty(2 * len(pairs))
         size = _outcomes(pairs, weights, code_of(batch.settings.positive), keys, totals)
         return keys[:size], totals[:size]
+
+    def check(self, store: Cells, context: Context) -> None:
+        require(np.isin(store.dump()["keys"][:, 2], (MISS, HIT, FALSE_ALARM)).all(), "an outcome")
 
     def read(self, store: Cells, slot: int, context: Context) -> Counts:
         codes, outcomes, weights = store.of_slot(slot)

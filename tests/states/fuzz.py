@@ -34,7 +34,13 @@ def alter(tree, random):
     odd = [*NUMBERS, np.nan, np.inf] if array.dtype.kind == "f" else NUMBERS
     array.flat[random.integers(array.size)] = odd[random.integers(len(odd))]
     whole = node[key]
-    shapes = [whole[:-1], whole[..., :-1], whole[::-1], whole.ravel(), np.concatenate([whole, whole], -1)]
+    shapes = [
+        whole[:-1],
+        whole[..., :-1],
+        whole[::-1],
+        whole.ravel(),
+        np.concatenate([whole, whole], -1),
+    ]
     node[key] = array if random.random() < 0.6 else shapes[random.integers(len(shapes))]
 
 

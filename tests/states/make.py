@@ -32,7 +32,11 @@ def examples():
         exported = getattr(sm, type(subject.metric).__name__, None) is type(subject.metric)
         if exported and not kinds <= covered:
             name, covered = min(kinds - covered), covered | kinds
-            yield name, subject.filled(slice(ROWS)), flat(subject.oracle(**subject.rows(slice(ROWS))))
+            yield (
+                name,
+                subject.filled(slice(ROWS)),
+                flat(subject.oracle(**subject.rows(slice(ROWS)))),
+            )
 
     random = np.random.default_rng(0)
     y, p, other = random.normal(size=(3, ROWS))
@@ -48,6 +52,6 @@ def examples():
 if __name__ == "__main__":
     folder, values = Path(__file__).with_name(f"version-{VERSION}"), {}
     folder.mkdir()
-    for name, accumulator, values[name] in examples():  # noqa: B020
+    for name, accumulator, values[name] in examples():
         accumulator.save(folder / f"{name}.sm")
     (folder / "values.json").write_text(json.dumps(values, indent=0) + "\n")

@@ -12,7 +12,9 @@ from tests.states.make import ROWS, examples, flat
 HERE = Path(__file__).parent
 
 
-@pytest.mark.parametrize("path", sorted(HERE.glob("version-*/*.sm")), ids=lambda x: f"{x.parent.name}/{x.stem}")
+@pytest.mark.parametrize(
+    "path", sorted(HERE.glob("version-*/*.sm")), ids=lambda x: f"{x.parent.name}/{x.stem}"
+)
 def test_released_states_open_whole(path):
     expected = json.loads(path.with_name("values.json").read_text())[path.stem]
     loaded = sm.load(path)
