@@ -13,12 +13,13 @@ import numpy as np
 from streammetrics.core import storage
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.extras import needs_extra
+from streammetrics.core.results import check_level
 from streammetrics.report.companions import companions
 from streammetrics.report.crossings import confusions_of
 from streammetrics.report.escaping import printable
 from streammetrics.report.evidence import Evidence
 from streammetrics.report.plotting import KINDS, allows, draw, figures
-from streammetrics.report.readings import COMPANION, Reader, Series, key_text, number_text
+from streammetrics.report.readings import COMPANION, LEVEL, Reader, Series, key_text, number_text
 from streammetrics.report.summary import summarise
 
 __all__ = ["companions", "write_report"]
@@ -34,12 +35,15 @@ def write_report(
     title: str | None = None,
     read: Sequence[str | os.PathLike[str]] = (),
     skipped: int | None = None,
+    level: float = LEVEL,
 ) -> None:
     """Write a page of the values, their intervals, and every plot that the state allows.
 
     read: the names of the files that the rows came from.
     skipped: the number of bad rows in all; by default `metric.skipped`.
+    level: that of the confidence intervals.
     """
+    check_level(level)
     if not isinstance(metric, Accumulator):
         raise TypeError(f"write_report takes a metric, then a path; got {type(metric).__name__}")
     with needs_extra("plot"):
@@ -64,9 +68,10 @@ def write_report(
         more_files=len(files[_MOST_LISTED:]),
         plots=list(_task_plots(model)),
         mistakes=_mistakes(model),
-        slices=_sliced(model, "slices"),
-        windows=_sliced(model, "windows"),
-        **_values(model),
+        slices=_sliced(model, "slices", level),
+        windows=_sliced(model, "windows", level),
+        level=f"{100 * level:g}%",
+        **_values(model, level),
     )
     storage.write(path, page.encode())
 
@@ -77,8 +82,8 @@ def _text(value: Any) -> str:
     return text if len(text) <= _MOST_LETTERS else f"{text[:half]}…{text[-half:]}"
 
 
-def _values(model: Evidence) -> dict[str, Any]:
-    reader, summary = Reader(model.source), summarise(model.plain)
+def _values(model: Evidence, level: float) -> dict[str, Any]:
+    reader, summary = Reader(model.source, level=level), summarise(model.plain)
     results = [reader.read(name, intervals=True) for name in reader.members]
     headlines = [readings[0] for readings in results if len(readings) == 1][:_MOST_HEADLINES]
     named = {reading.name for reading in headlines}
@@ -110,11 +115,11 @@ def _task_plots(model: Evidence) -> Iterator[tuple[str, str]]:
                 yield name, _svg(name, subject, position)
 
 
-def _sliced(model: Evidence, name: str) -> dict[str, Any] | None:
+def _sliced(model: Evidence, name: str, level: float) -> dict[str, Any] | None:
     axis, series = KINDS[name].axis, None
     if axis and model.has_axis(axis):
         with suppress(ValueError):  # The result has no single number.
-            series = Series(model.source, axis)
+            series = Series(model.source, axis, level=level)
     if not series or not series.readings:
         return None
     worst, words = series.worst(figures("slices").MOST_SLICES if name == "slices" else 10)

@@ -68,7 +68,11 @@ class Reader:
     """
 
     def __init__(
-        self, accumulator: Accumulator, axis: str | None = None, only: str | None = None
+        self,
+        accumulator: Accumulator,
+        axis: str | None = None,
+        only: str | None = None,
+        level: float = LEVEL,
     ) -> None:
         base = accumulator._base if isinstance(accumulator, Wrapper) else accumulator
         wanted = {
@@ -80,7 +84,7 @@ class Reader:
         source = narrowed(accumulator, wanted) if wanted else accumulator.copy()
         if others := [other for other in axes_of(source) if other != axis]:
             source = source.pooled(*others)  # type: ignore[union-attr]
-        self.compared = is_compared(source)
+        self.compared, self._level = is_compared(source), level
         self._view = source._view() if isinstance(source, Wrapper) else None
         self._state = self._view.sheets[0, False] if self._view else source._state
         self.members: dict[str, Metric] = (
@@ -114,14 +118,14 @@ class Reader:
         if self._view and self.compared:
             yield "against", self._view.value(metric, slot, 1)
             if intervals:
-                found = self._view.comparison(metric, slot, LEVEL)
+                found = self._view.comparison(metric, slot, self._level)
                 yield from {"low": found.low, "high": found.high, "p_value": found.p_value}.items()
         elif intervals:
             with suppress(NoInterval):
                 low, high = (
-                    self._view.interval(metric, slot, LEVEL)
+                    self._view.interval(metric, slot, self._level)
                     if self._view
-                    else metric._interval(self._state, slot, LEVEL)
+                    else metric._interval(self._state, slot, self._level)
                 )
                 yield from (("low", low), ("high", high))
 
@@ -129,7 +133,7 @@ class Reader:
 class Series:
     """One number in each slice: that called `name`, or else the first that has a direction."""
 
-    def __init__(self, accumulator: Accumulator, axis: str, name: str | None = None) -> None:
+    def __init__(self, accumulator: Accumulator, axis: str, name: str | None = None, level: float = LEVEL) -> None:
         whole = Reader(accumulator)
         found = [(member, x) for member in whole.members for x in whole.read(member)]
         wanted = [pair for pair in found if name in (None, pair[1].name)]
@@ -140,9 +144,9 @@ class Series:
             wanted,
             key=lambda x: (math.isnan(x[1].value), whole.members[x[0]].higher_is_better is None),
         )
-        self.name, self.compared = self.overall.name, whole.compared
+        self.name, self.compared, self.level = self.overall.name, whole.compared, level
         self.higher_is_better = whole.members[self._member].higher_is_better
-        self._reader = Reader(accumulator, axis, self._member)
+        self._reader = Reader(accumulator, axis, self._member, level)
         self._intervals: dict[int, Reading] = {}
         self.readings = {slot: self._read(slot) for slot in self._reader.keys}
 

@@ -145,7 +145,7 @@ class Grids:
         outside = np.empty(rows, np.bool_)
         _fill_window(rows, len(tables), *points[:3], (1 / width, left, bottom), tables, outside)
         totals = tables[:, :-1].sum(axis=0)
-        up, across = np.divmod(occupied := np.flatnonzero(totals), side)
+        up, across = np.divmod(occupied := np.flatnonzero(totals > 0), side)
         crowd = Points((left + across) * width, (bottom + up) * width, totals[occupied], None)
         self._add_points(crowd, targets)
         return points.take(np.flatnonzero(outside))
@@ -159,7 +159,7 @@ class Grids:
 
     def _put(self, keys: Array, weights: Array) -> None:
         if not (kept := keys[:, 0] >= 0).all():
-            keys, weights = keys[kept], weights[kept]
+            keys, weights = keys.compress(kept, axis=0), weights[kept]
         self._fill(keys, weights)
         self._settled = False
         if len(self._cells._all()[1]) > self._due:
@@ -188,8 +188,9 @@ class Grids:
             # A grid that has been chosen before seldom needs more than one step.
             near = (self._powers > _FINEST) & (low < self._powers + 3)
             trial = np.where(near, low, (low + high) // 2)
-            index = Index(3, int(np.count_nonzero(tried := open_[keys[:, 0]])))
-            index.ids(_snapped(keys[tried], trial))
+            tried = keys if open_.all() else keys.compress(open_[keys[:, 0]], axis=0)
+            index = Index(3, len(tried))
+            index.ids(_snapped(tried, trial))
             fits = np.bincount(index.keys[:, 0], minlength=slots) <= budget
             low, high = np.where(open_ & ~fits, trial + 1, low), np.where(fits, trial, high)
         self._powers, self._cells = low, Cells()

@@ -30,7 +30,7 @@ def _numbers(readings: Sequence[Reading]) -> Array:
 
 def _name(series: Series, lows: Array) -> str:
     name = "Difference in " * series.compared + literal(series.name, 26)
-    return name + ", 95% interval" * bool(np.isfinite(lows).any())
+    return name + f", {100 * series.level:g}% interval" * bool(np.isfinite(lows).any())
 
 
 def _overall(name: str, series: Series) -> str:
@@ -51,7 +51,8 @@ def ranked(ax: Axes, models: Mapping[str, Series]) -> None:
         color = f"C{position}"
         ax.hlines(rows, lows, highs, color, alpha=0.6)
         ax.plot(values, rows, "o", color=color, markersize=4.5)
-        ax.axvline(series.overall.value, **GUIDE | {"color": color}, label=_overall(name, series))
+        overall = [series.overall.value] * 2, [-0.5, len(worst)]
+        ax.plot(*overall, **GUIDE | {"color": color}, label=_overall(name, series))
     rank_rows(ax, [literal(key_text(x.key), 18) for x in worst] or [""])
     ax.set_ylim(top=-0.9 - 0.085 * len(models) * len(worst))  # Room for the legend.
     title = words.partition(";")[0].partition(" with ")[0]
