@@ -24,7 +24,7 @@ from streammetrics.report.summary import summarise
 
 __all__ = ["companions", "write_report"]
 
-_MOST_HEADLINES, _MOST_DETAILS, _MOST_LISTED, _MOST_MISTAKES, _MOST_LETTERS = 12, 300, 20, 10, 300
+_MOST_HEADLINES, _MOST_DETAILS, _MOST_LISTED, _MOST_MISTAKES, _MOST_LETTERS = 12, 300, 20, 10, 200
 _STYLE = {"svg.fonttype": "none", "font.size": 9.5, "savefig.dpi": 160}
 
 

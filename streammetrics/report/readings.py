@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from streammetrics.compose.collection import Collection
+from streammetrics.compose.view import View
 from streammetrics.compose.wrapper import Wrapper
 from streammetrics.core.accumulator import Accumulator, leaves
 from streammetrics.core.metric import Metric
@@ -84,20 +85,16 @@ class Reader:
         source = narrowed(accumulator, wanted) if wanted else accumulator.copy()
         if others := [other for other in axes_of(source) if other != axis]:
             source = source.pooled(*others)  # type: ignore[union-attr]
-        self.compared, self._level = is_compared(source), level
-        self._view = source._view() if isinstance(source, Wrapper) else None
-        self._state = self._view.sheets[0, False] if self._view else source._state
-        self.members: dict[str, Metric] = (
-            dict(leaves(self._view.base if self._view else source)) if wanted else {}
-        )
-        self.keys: dict[int, Any] = {0: None}
-        if self._view and axis:
-            self.keys = {slot: key for slot, (key,) in self._view.slices([axis])}
+        self._view, self._level = View.of(source), level
+        self.compared = self._view.plan.compared
+        self.members: dict[str, Metric] = dict(leaves(self._view.base)) if wanted else {}
+        slices = self._view.slices([axis]) if axis else [(0, (None,))]
+        self.keys: dict[int, Any] = {slot: key for slot, (key,) in slices}
 
     def read(self, name: str, slot: int = 0, *, intervals: bool = False) -> list[Reading]:
         """The single numbers in a member's result."""
         metric = self.members[name]
-        ledger = self._state.ledgers[metric._settings]
+        ledger = self._view.sheets[0, False].ledgers[metric._settings]
         rows = int(ledger.slot_rows[slot]) if slot < len(ledger.slot_rows) else 0
         with quietly():
             parts = {
@@ -114,26 +111,24 @@ class Reader:
         ]
 
     def _results(self, metric: Metric, slot: int, intervals: bool) -> Iterator[tuple[str, Any]]:
-        yield "value", metric._evaluate(self._state, slot)
-        if self._view and self.compared:
+        yield "value", self._view.value(metric, slot)
+        if self.compared:
             yield "against", self._view.value(metric, slot, 1)
             if intervals:
                 found = self._view.comparison(metric, slot, self._level)
                 yield from {"low": found.low, "high": found.high, "p_value": found.p_value}.items()
         elif intervals:
             with suppress(NoInterval):
-                low, high = (
-                    self._view.interval(metric, slot, self._level)
-                    if self._view
-                    else metric._interval(self._state, slot, self._level)
-                )
+                low, high = self._view.interval(metric, slot, self._level)
                 yield from (("low", low), ("high", high))
 
 
 class Series:
     """One number in each slice: that called `name`, or else the first that has a direction."""
 
-    def __init__(self, accumulator: Accumulator, axis: str, name: str | None = None, level: float = LEVEL) -> None:
+    def __init__(
+        self, accumulator: Accumulator, axis: str, name: str | None = None, level: float = LEVEL
+    ) -> None:
         whole = Reader(accumulator)
         found = [(member, x) for member in whole.members for x in whole.read(member)]
         wanted = [pair for pair in found if name in (None, pair[1].name)]

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import stats
 from sklearn import metrics as sk
 
 import streammetrics as sm
@@ -46,6 +47,16 @@ def test_a_comparison_shows_both_models_and_the_difference(visit):
     expected |= {"low": alone.low, "high": alone.high}
     assert page.numbers(".cards > div") == [("mae", pytest.approx(expected))]
     assert page.plots == ["density", "density", "residuals"]
+
+
+def test_intervals_are_at_the_level_asked_for(visit):
+    hits = np.arange(50) % 5 > 0
+    metric = sm.Grouped(sm.Accuracy()).update(hits, np.ones(50, bool), group=["a"] * 50)
+    sm.write_report(metric, "out.html", level=0.8)
+    page, (low, high) = visit("out.html"), stats.binomtest(40, 50).proportion_ci(0.8, "wilson")
+    expected = ("accuracy", pytest.approx({"value": 0.8, "low": low, "high": high}))
+    assert page.numbers(".cards > div, #slices tbody tr") == [expected] * 2
+    assert "80% interval" in page.texts("#slices thead th")
 
 
 def test_a_huge_state_makes_a_small_page(visit):

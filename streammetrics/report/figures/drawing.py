@@ -18,6 +18,7 @@ GUIDE = {"color": "0.45", "linewidth": 1, "linestyle": (0, (4, 3)), "zorder": 1.
 DASHES = ("-", "--", ":", "-.")
 COLUMNS = 1000
 _TAIL = 0.001
+_BELOW = {"loc": "upper center", "bbox_to_anchor": (0.45, -0.2), "ncols": 2, "columnspacing": 1}
 _UNNAMED = ("_child", "_nolegend_")
 
 
@@ -43,7 +44,8 @@ def finish(ax: Axes, title: str, x: str, y: str, legend: str | None = "best") ->
     named = [x for x in drawn if x.get_label() and not x.get_label().startswith(_UNNAMED)]
     if legend and named:
         labels = [x.get_label() for x in named]
-        ax.legend(named, labels, loc=legend, fontsize="small", edgecolor="none", framealpha=0.85)
+        place = _BELOW if legend == "below" else {"loc": legend}
+        ax.legend(named, labels, fontsize="small", edgecolor="none", framealpha=0.85, **place)
 
 
 def unit_square(ax: Axes) -> None:

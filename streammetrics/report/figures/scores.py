@@ -102,6 +102,11 @@ def _score_axis(ax: Axes, models: Sequence[Evidence]) -> tuple[Array, str]:
     return np.linspace(low, high, bins + 1), name
 
 
+def _legend_place(models: Sequence[Evidence]) -> str:
+    """Several lines for each of several models leave no room inside."""
+    return "best" if len(models) == 1 else "below"
+
+
 def distributions(ax: Axes, models: Sequence[Evidence]) -> None:
     edges, name = _score_axis(ax, models)
     for position, model in enumerate(models):
@@ -120,7 +125,7 @@ def distributions(ax: Axes, models: Sequence[Evidence]) -> None:
                 if len(models) == 1:
                     ax.stairs(shares, edges, color=color, fill=True, alpha=0.2)
     ax.margins(y=0.22)
-    finish(ax, f"{name}s of the two classes", name, "Share of the class")
+    finish(ax, f"{name}s of the two classes", name, "Share of the class", _legend_place(models))
 
 
 def thresholds(ax: Axes, models: Sequence[Evidence]) -> None:
@@ -136,7 +141,7 @@ def thresholds(ax: Axes, models: Sequence[Evidence]) -> None:
             "F1": 2 * true / (true + false + ranking.positives),
         }
         for k, (label, values) in enumerate(lines.items()):
-            if label == "F1" and ranking.positives:
+            if label == "F1" and ranking.positives and len(models) == 1:
                 best = values.argmax()
                 label = f"F1, best {values[best]:.3f} at {ranking.steps.thresholds[best]:.4g}"
             ax.plot(
@@ -148,7 +153,13 @@ def thresholds(ax: Axes, models: Sequence[Evidence]) -> None:
             )
     ax.set_ylim(-0.02, 1.02)
     ax.grid(color="0.92")
-    finish(ax, "Choice of threshold", f"Threshold on the {name.lower()}", "Value")
+    finish(
+        ax,
+        "Choice of threshold",
+        f"Threshold on the {name.lower()}",
+        "Value",
+        _legend_place(models),
+    )
 
 
 def reliability(ax: Axes, models: Sequence[Evidence]) -> None:

@@ -60,7 +60,7 @@ def ranked(ax: Axes, models: Mapping[str, Series]) -> None:
 
 
 def trend(ax: Axes, models: Mapping[str, Series]) -> None:
-    axis = "Step at the window's start"
+    title, axis = "Over time", "First step of the window"
     for position, (name, series) in enumerate(models.items()):
         readings, few = list(series.readings.values()), len(series.readings) <= _MOST_INTERVALS
         if few:
@@ -77,10 +77,10 @@ def trend(ax: Axes, models: Mapping[str, Series]) -> None:
             ticks = dates.AutoDateLocator(zone, minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
             ax.xaxis.set_major_locator(ticks)
             ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ticks, zone))  # type: ignore[no-untyped-call]
-            axis = f"Window's start ({zone})" if zone else "Window's start"
+            title, axis = "Over time" + f" ({zone})" * bool(zone), "Window's start"
             if len(x) == 1:
                 ax.set_xlim(x[0] - 2, x[0] + 2)
         else:
             ax.locator_params(axis="x", nbins=5, integer=True)
     ax.grid(color="0.92")
-    finish(ax, "Over time", axis, _name(series, lows))
+    finish(ax, title, axis, _name(series, lows))
