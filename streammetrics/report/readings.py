@@ -177,7 +177,8 @@ def key_text(key: Any) -> str:
     if isinstance(key, tuple):
         return ", ".join(map(key_text, key))
     if isinstance(key, datetime):
-        return key.isoformat(" ").replace(" 00:00:00", " ").replace(" +", " UTC+").strip()
+        precision = "auto" if key.second or key.microsecond else "minutes"
+        return key.isoformat(" ", precision).removesuffix(" 00:00")
     return "(missing)" if key is None else str(key) or "(empty)"
 
 
