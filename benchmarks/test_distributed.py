@@ -1,5 +1,6 @@
 """Each engine against an empty pass, Spark against MLlib, and what a state costs to reduce."""
 
+import os
 import time
 import timeit
 
@@ -17,6 +18,7 @@ from tests.engines.host import hosted
 
 FILES, ROWS = 8, 20_000_000
 SLOWEST = 1.3
+EMPTY, MLLIB = "an empty pass", "MLlib's evaluator"
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +32,11 @@ def folder(tmp_path_factory):
     return str(folder)
 
 
-def ours(frame):
+def log_loss(frame):
+    return sm.accumulate(sm.LogLoss(), frame, y_true="label", y_score="p").compute()
+
+
+def auc(frame):
     return sm.accumulate(sm.ROCAUC(), frame, y_true="label", y_score="p").compute()
 
 
@@ -71,28 +77,36 @@ def race(engine, folder, contenders):
     return results, seconds
 
 
-def record(record_property, work, target, seconds):
-    for who, best in seconds.items():
+def record(record_property, work, target, ours, peer, theirs):
+    for who, best in ((OURS, ours), (peer, theirs)):
         record_property("contest", (work, target, who, best, float("nan")))
 
 
 @pytest.mark.parametrize("name", ["dask", "spark", "ray"])
 def test_against_an_empty_pass(name, folder, tmp_path, record_property):
-    rounds = 3 if name == "spark" else 5
-    contenders = {OURS: ("ours", rounds), "an empty pass": (f"empty_{name}", rounds)}
+    rounds = {"dask": 7, "spark": 3, "ray": 4}[name]
+    works = {"AUC": "auc"} | ({"Log loss": "log_loss"} if name == "dask" else {})
+    contenders = {who: (x, rounds) for who, x in (works | {EMPTY: f"empty_{name}"}).items()}
     with hosted(name, tmp_path) as call:
         results, seconds = call(race, folder=folder, contenders=contenders)
-    assert results["an empty pass"] == ROWS
-    assert results[OURS] == pytest.approx(0.827, abs=1e-3)  # Phi(2 / (1.5 sqrt 2))
-    record(record_property, f"AUC of 20M rows on {name.title()}", round(1 / SLOWEST, 2), seconds)
+    assert results[EMPTY] == ROWS
+    assert results["AUC"] == pytest.approx(0.827, abs=1e-3)  # Phi(2 / (1.5 sqrt 2))
+    for work in works:
+        title, target = f"{work} of 20M rows on {name.title()}", round(1 / SLOWEST, 2)
+        record(record_property, title, target, seconds[work], EMPTY, seconds[EMPTY])
 
 
 def test_against_mllib(folder, tmp_path, record_property):
-    contenders = {OURS: ("ours", 2), "MLlib's evaluator": ("mllib", 1)}
+    """MLlib takes minutes on all 8 files, so it gets 2 unless MLLIB_FILES says otherwise."""
+    files = int(os.environ.get("MLLIB_FILES", 2))
+    contenders = {OURS: ("auc", 3), MLLIB: ("mllib", 1)}
     with hosted("spark", tmp_path) as call:
-        results, seconds = call(race, folder=folder, contenders=contenders)
-    assert results[OURS] == pytest.approx(results["MLlib's evaluator"], rel=1e-4)
-    record(record_property, "AUC of 20M rows on Spark, against MLlib", 10, seconds)
+        results, seconds = call(
+            race, folder=f"{folder}/[0-{files - 1}].parquet", contenders=contenders
+        )
+    assert results[OURS] == pytest.approx(results[MLLIB], rel=1e-4)
+    title = f"AUC of {files * ROWS / FILES / 1e6:g}M rows on Spark, against MLlib"
+    record(record_property, title, 10, seconds[OURS], MLLIB, seconds[MLLIB])
 
 
 def partition(seed, rows=200_000):
@@ -130,7 +144,7 @@ def test_states(record_property):
         job = Job(metric, Request({}), skip_bad_rows=False)
         states = [job.fill([rows[name][1]], name) for rows in partitions]
         assert sm.from_bytes(job.merge(states)).rows == 16 * 200_000
-        each = min(timeit.repeat(lambda j=job, s=states: j.merge(s), number=1, repeat=3)) / 16
+        each = min(timeit.repeat(lambda j=job, s=states: j.merge(s), number=1, repeat=2)) / 16
         size = len(states[0])
         cells = (size_of(size), duration(each), size_of(merges * size))
         cells += (duration(each * merges * 16 / 15), duration(each * longest))
