@@ -33,7 +33,7 @@ MSE = {
     "torcheval": torch_peer(te.MeanSquaredError),
     "torchmetrics": torch_peer(tm.MeanSquaredError),
 }
-AUC = {"torcheval": torch_peer(te.BinaryAUROC)}
+AUC = {"torchmetrics": torch_peer(partial(tc.BinaryAUROC, validate_args=False))}
 
 
 @functools.cache

@@ -10,6 +10,7 @@ from streammetrics.kernels.compile import Array, scalar
 from streammetrics.kernels.rows import BLOCK
 from streammetrics.kernels.threads import chunks_for, threaded
 
+AMBIGUOUS_DATE = "the order of day and month is ambiguous"
 _LARGEST = sys.float_info.max
 
 
@@ -24,6 +25,11 @@ class BadRows(ValueError):  # noqa: N818
         super().__init__(role, rows, value, problem, missing)
         self.role, self.rows, self.value = role, rows, value
         self.problem, self.missing = problem, missing
+
+    @property
+    def skippable(self) -> bool:
+        """Whether the rows are at fault. Otherwise an option is, and good rows would be lost."""
+        return not self.problem.startswith(AMBIGUOUS_DATE)
 
     def __str__(self) -> str:
         shown = "a missing value" if self.value is None else repr(self.value)[:80]

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streammetrics.batch import matrix, tiles
+from streammetrics.batch.arrays import to_column
+from streammetrics.batch.labels import as_label
 from streammetrics.batch.settings import Settings
 from streammetrics.kernels.compile import Array
 
@@ -30,7 +32,8 @@ class Features(NamedTuple):
         scores = scores.detach().movedim(settings.class_axis, -1)
         classes, places = scores.shape[-1], None
         if wanted:
-            places = _places(truth, settings, scores.device).clamp(0, classes - 1)[..., None]
+            places = _places(truth, settings, scores.device).clamp(0, classes - 1)
+            places = places.reshape(*scores.shape[:-1], 1)
         longest = int(np.argmax(scores.shape[:-1]))
         step = max(1, _CELLS_AT_ONCE * scores.shape[longest] // scores.numel())
         if places is None or step >= scores.shape[longest]:
@@ -56,15 +59,11 @@ def _places(truth: Any, settings: Settings, device: Any) -> Any:
     import torch
 
     if not isinstance(truth, torch.Tensor):
+        data, names, _ = to_column("y_true", truth)
         columns = {label: j for j, label in enumerate(settings.labels or ())}
-        labels = np.asarray(truth, object)
-        found = [
-            columns.get(x, x if isinstance(x, int | float) and abs(x) < 2**31 else 0)
-            for x in labels.flat
-        ]
-        return (
-            torch.tensor(found, dtype=torch.int64).view(labels.shape).to(device, non_blocking=True)
-        )
+        labels = map(as_label, (data if names is None else np.array(names, object)[data]).flat)
+        found = [columns.get(x, x if isinstance(x, int) and abs(x) < 2**31 else 0) for x in labels]  # type: ignore[arg-type]
+        return torch.tensor(found, dtype=torch.int64).to(device, non_blocking=True)
     truth = truth.detach().to(device, torch.int64, non_blocking=True)
     if settings.labels is None or not all(
         isinstance(x, int) and abs(x) < 2**63 for x in settings.labels

@@ -1,6 +1,7 @@
 """Choose the metrics, and what the options leave open, from the columns and their first rows."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -77,6 +78,7 @@ def plan(
     elif scores and not any("labels" in options for options in given):
         named = any("pos_label" in options for options in given)
         inferred = _classes(sample, scores, named, shared.get("ignore_index"))
+    _check_against(sample)
     labels = shared.get("labels") or ()
     many = outputs > 1 or scores > 2 or len(labels) > 2
     open_ended = not (many or scores or labels or "pos_label" in shared)
@@ -99,6 +101,19 @@ def plan(
         if flags := lacking(members[spec.key], roles):
             raise UsageError(f"{spec.key} needs {flags}")
     return Plan(Collection(members), open_averages)
+
+
+def _check_against(sample: Sample) -> None:
+    """Refuse columns of a second model whose names say that they are about other classes."""
+    ours = sample.roles.get("y_score") or sample.roles.get("y_logit") or ()
+    classes = {x.casefold() for x in sample.values("y_true") if isinstance(x, str)}
+    classes |= set(map(str, range(len(ours)))) if len(ours) > 1 and not classes else set()
+    for names in zip(ours, sample.roles.get("against", ()), strict=False):
+        one, other = (classes & {x.casefold(), re.split(r"[_. ]", x.casefold())[-1]} for x in names)
+        if one and other and not one & other:
+            raise UsageError(
+                f"{names[0]!r} and {names[1]!r} are about different classes; give --against the same ones in the same order"
+            )
 
 
 def _all_classify(specs: list[Spec]) -> bool:

@@ -4,6 +4,7 @@ import csv
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from streammetrics.batch.domains import AMBIGUOUS_DATE
 from streammetrics.batch.labels import as_label
 from streammetrics.cli import states
 from streammetrics.cli.catalogue import Spec, kinds, parse_options, parse_specs, parse_value
@@ -106,7 +107,8 @@ def _replay(
         if complete:
             replay.finish()
     except BadRowError as error:
-        raise UsageError(f"{explain(error)} (--skip-bad-rows skips such rows)") from error
+        hint = "" if AMBIGUOUS_DATE in str(error) else " (--skip-bad-rows skips such rows)"
+        raise UsageError(explain(error) + hint) from error
     return complete
 
 

@@ -56,7 +56,19 @@ def key_columns(role: str, value: Any) -> list[Column]:
         value = list(map(list, zip(*value, strict=True)))
     elif not (isinstance(value, list | tuple) and value and _is_column(value[0])):
         value = [value]
-    return [to_column(role, column) for column in value]
+    return [to_column(role, _spelt(column)) for column in value]
+
+
+def _spelt(column: Any) -> Any:
+    """Dates, periods and intervals as text."""
+    dtype = getattr(column, "dtype", getattr(column, "type", None))
+    kind = str(getattr(getattr(dtype, "categories", None), "dtype", dtype)).lower()
+    if not kind.startswith(("date", "timestamp", "period", "interval")):
+        return column
+    if isinstance(column, np.ndarray):
+        return np.ma.array(column.astype(str), mask=np.isnat(column))
+    items = column.to_pylist() if hasattr(column, "to_pylist") else column.to_list()
+    return [None if item is None or item != item else str(item) for item in items]
 
 
 def _is_column(value: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from streammetrics.batch.arrays import Column, to_column
-from streammetrics.batch.batch import PREDICTIONS, Batch, Slots
+from streammetrics.batch.batch import PREDICTIONS, Batch, Seen, Slots
 from streammetrics.batch.domains import BadRows
 from streammetrics.batch.labels import Label
 from streammetrics.compose.bags import bags_of_rows, bags_of_units
@@ -63,6 +63,8 @@ class Facts:
         if self.kinds.setdefault(what, kind) != kind:
             raise ValueError(
                 f"{what} was {self.kinds[what]} and is now {kind}; one accumulator cannot mix them"
+                + " (text_labels=True reads the keys in files as text)"
+                * (kind in ("numbers", "text"))
             )
 
 
@@ -85,7 +87,7 @@ class Reading:
             self.models.append(own | {self.compared[0]: to_column("against", given["against"])})
 
     def entry(
-        self, ledger: Ledger, model: int, bagged: bool, skipped: Array
+        self, ledger: Ledger, model: int, bagged: bool, skipped: Array, seen: Seen
     ) -> tuple[Entry, Array]:
         """A ledger's entry for the batch, and the key of each of the entry's slots."""
         codes = np.zeros((1, GROUP), np.int64)
@@ -101,7 +103,7 @@ class Reading:
             return Slots(positions, len(codes))
 
         try:
-            entry = ledger.prepare(self.models[model], place, skipped)
+            entry = ledger.prepare(self.models[model], place, skipped, seen)
         except BadRows as error:
             if model and error.role == self.compared[0]:
                 raise BadRows("against", *error.args[1:]) from None

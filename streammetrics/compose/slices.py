@@ -9,7 +9,7 @@ from streammetrics.batch.domains import WHOLE, Domain
 from streammetrics.batch.labels import code_of
 from streammetrics.compose.bags import BAGS, shuffled_bags
 from streammetrics.compose.routing import NEVER, RESAMPLED, Facts, Plan, Reading
-from streammetrics.compose.sheet import BAG, PANE, Sheet
+from streammetrics.compose.sheet import BAG, GROUP, PANE, Sheet
 from streammetrics.core.ledger import Entry
 from streammetrics.core.state import Need, State
 from streammetrics.kernels.compile import Array
@@ -51,11 +51,15 @@ class Slices(State):
             results: dict[tuple[int, bool], tuple[Entry, Array]] = {}
             while len(results) < len(self.sheets):
                 lane = next(lane for lane in self.sheets if lane not in results)
-                entry, keys = reading.entry(self.sheets[lane].ledgers[settings], *lane, skipped)
-                if len(entry.skipped) > len(skipped):  # Both models must lose the same rows.
-                    skipped, results = entry.skipped, {}
+                ledger = self.sheets[lane].ledgers[settings]
+                # Both models have the classes of either, so that their results line up.
+                seen = [*results.values()][-1][0].batch.seen if results else ledger.seen
+                entry, keys = reading.entry(ledger, *lane, skipped, seen)
                 results[lane] = entry, keys
+                if len(entry.skipped) > len(skipped):  # Both models must lose the same rows.
+                    skipped, results = entry.skipped, {} if len(results) > 1 else results
             for lane, result in results.items():
+                result[0].batch.seen = entry.batch.seen
                 placed[lane].append(result)
         first = [entry for entry, _ in placed[0, False]]
         for lane, results_of_lane in placed.items():
@@ -88,6 +92,11 @@ class Slices(State):
                 sheets[lane] = new = old.rekeyed((old.keys, kept))
                 for settings, ledger in new.ledgers.items():
                     ledger.unplaced += old.ledgers[settings].rows - ledger.rows
+        if sheets != self.sheets and self.facts.names:
+            used = {code for x in sheets.values() for code in x.keys[:, GROUP:].ravel().tolist()}
+            self.facts.names = {
+                code: self.facts.names[code] for code in sorted(used & self.facts.names.keys())
+            }
         self.install(sheets)
 
     def _check_room(self, lane: tuple[int, bool], arrivals: list[Array]) -> None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streammetrics.batch.arrays import library, to_column
+from streammetrics.batch.domains import AMBIGUOUS_DATE
 from streammetrics.kernels.compile import Array
 
 EPOCH = datetime(1970, 1, 1)
@@ -62,18 +63,20 @@ def read_times(value: Any, day_first: bool | None) -> Times:
         return _from_objects(data, day_first)
     numbers, _, hidden = to_column("time", value)
     missing = np.isnan(numbers) if hidden is None else hidden | np.isnan(numbers)
-    ticks, refused = _from_unix(np.where(missing, 0, numbers))
+    ticks, refused = _from_unix(
+        np.where(missing, 10**9, numbers.astype(np.result_type(numbers, np.int64)))
+    )
     return Times(ticks, np.asarray(False), missing, refused, lambda at: (numbers.item(at), _UNIX))
 
 
-_UNIX = "it is not clearly a Unix time; write dates with separators, as in 2024-01-31"
+_UNIX = "it is no clear Unix time; write dates as in 2024-01-31, or give steps a whole size"
 
 
 def _from_unix(numbers: Array) -> tuple[Array, Array]:
-    """Unix times, whose size tells seconds from milli-, micro- and nanoseconds after 1973."""
+    """Unix times, whose size tells seconds from milli-, micro- and nanoseconds. None is before 1973."""
     size = np.abs(numbers.astype(np.float64))
-    like_a_date = ((size >= 19e6) & (size < 21e6)) | ((size >= 19e12) & (size < 21e12))
-    refused = like_a_date | (size >= 9e18) | (numbers < _EARLIEST // 10**6)
+    like_a_date = ((size >= 19e10) & (size < 21e10)) | ((size >= 19e12) & (size < 21e12))
+    refused = like_a_date | (size >= 9e18) | (numbers < np.float64(1e8))
     numbers = np.where(refused, 0, numbers).astype(
         np.float64 if numbers.dtype.kind == "f" else np.int64
     )
@@ -87,6 +90,8 @@ def _from_arrow(value: Any) -> tuple[Any, bool]:
 
     if library(value) == "pandas" and value.dtype == object:
         return value, False
+    if str(getattr(value, "dtype", "")).startswith("period"):
+        value = getattr(value, "dt", value).to_timestamp()
     array = value.to_arrow() if library(value) == "polars" else value
     array = pa.array(array) if library(array) == "pandas" else array
     if pa.types.is_dictionary(array.type):
@@ -185,6 +190,6 @@ def _parse(text: str, day_first: bool | None) -> datetime:
     numeric = _NUMERIC.match(text)
     if numeric and day_first is not None and one.month != int(numeric[1 + day_first]):
         raise ValueError(f"it is no date with day_first={day_first}")
-    if one != other:
-        raise ValueError("the order of day and month is ambiguous; set day_first to say which")
+    if one != other or (day_first is None and not re.search(r"\d{4}", text)):
+        raise ValueError(f"{AMBIGUOUS_DATE}; set day_first to say which")
     return one

@@ -2,7 +2,8 @@
 
 import math
 from collections import defaultdict
-from functools import cached_property
+from functools import cached_property, partial
+from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,13 +11,14 @@ import numpy as np
 from streammetrics.compose.bags import resampled
 from streammetrics.compose.keys import MISSING
 from streammetrics.compose.routing import Plan
-from streammetrics.compose.sheet import GROUP, PANE, Sheet
+from streammetrics.compose.sheet import BAG, GROUP, PANE, Sheet
 from streammetrics.compose.slices import Slices
 from streammetrics.core.accumulator import Accumulator, leaves
 from streammetrics.core.metric import BoundedMetric, Metric
 from streammetrics.core.results import is_curve, map_numbers, percentile_interval, z_score
 from streammetrics.core.undefined import quietly, undefined
 from streammetrics.statistics.base import Routes
+from streammetrics.statistics.contingency import Contingency
 
 
 class Comparison(NamedTuple):
@@ -119,11 +121,21 @@ class View:
                             metrics.remove(metric)
         return results
 
+    @cached_property
+    def _bags(self) -> Any:
+        """For each slot, how many bags have its rows: the size of the sample that is resampled."""
+        keys = self.sheets[0, True].keys.copy()
+        keys[:, BAG] = 0
+        return np.bincount(self.sheets[0, False].routes(keys).targets) if len(keys) else []
+
     def _spread(self, metric: Metric, slot: int) -> list[Any]:
         """The resampled results, or differences between the models, that exist."""
         models = [self._resamples[model, metric, slot] for model in range(1 + self.plan.compared)]
         if is_curve(self.value(metric, slot)):
             undefined(f"{metric.name} is a curve, which has no interval or difference")
+            return []
+        if slot < len(self._bags) and self._bags[slot] < 2:
+            undefined("an interval needs at least two rows, or two units")
             return []
         rounds = [results for results in zip(*models, strict=True) if results[0] is not None]
         return [_difference(*results) if self.plan.compared else results[0] for results in rounds]
@@ -134,30 +146,36 @@ class View:
         if self.plan.compared:
             return self.comparison(metric, slot, level)[1:3]
         spread = self._spread(metric, slot)
-        return percentile_interval(spread, level) if spread else (math.nan, math.nan)
+        if not spread:
+            return math.nan, math.nan
+        wider = 2 * NormalDist().cdf(_reach(level, self._bags[slot])) - 1
+        partitions = Contingency() in metric._need.statistics
+        return percentile_interval(spread, wider, self.value(metric, slot) if partitions else None)
 
     def comparison(self, metric: Metric, slot: int, level: float = 0.95) -> Comparison:
-        """A normal test of the paired difference, with its standard error from the resamples."""
+        """A t test of the paired difference, with its standard error from the resamples."""
         model, against = self.value(metric, slot), self.value(metric, slot, 1)
+        difference = math.nan if is_curve(model) else _difference(model, against)
         if len(spread := self._spread(metric, slot)) < 2:
-            return Comparison(math.nan, math.nan, math.nan, math.nan, model, against)
-        difference, z = _difference(model, against), z_score(level)
+            return Comparison(difference, math.nan, math.nan, math.nan, model, against)
+        bags = self._bags[slot]
+        z = _reach(level, bags)
         error = map_numbers(_standard_error, *spread)
         low, high = (
             map_numbers(lambda d, e, s=s: d + s * z * e, difference, error) for s in (-1, 1)
         )
         return Comparison(
-            difference, low, high, map_numbers(_p_value, difference, error), model, against
+            difference,
+            low,
+            high,
+            map_numbers(partial(_p_value, bags), difference, error),
+            model,
+            against,
         )
 
 
 def _difference(model: Any, against: Any) -> Any:
-    def subtract(a: Any, b: Any) -> Any:
-        if np.shape(a) != np.shape(b):
-            return a * undefined("the models predict different classes; declare them with labels=")
-        return a - b
-
-    return map_numbers(subtract, model, against)
+    return map_numbers(np.subtract, model, against)
 
 
 def _standard_error(*values: Any) -> Any:
@@ -165,6 +183,14 @@ def _standard_error(*values: Any) -> Any:
     return np.ma.filled(stacked.std(axis=0, ddof=1), math.nan) if stacked.count() > 1 else math.nan
 
 
-def _p_value(difference: Any, error: Any) -> Any:
-    distance = np.where(difference == 0, 0, np.abs(difference) / np.float64(error))
-    return np.vectorize(math.erfc, [float])(distance / math.sqrt(2))
+# A resampled variance of n bags is (n - 1) / n of the unbiased one, and has n - 1 degrees of
+# freedom. These two turn such standard errors to and from normal ones, by Wallace's approximation.
+def _reach(level: float, bags: int) -> float:
+    z = z_score(level) * (8 * bags - 5) / (8 * bags - 7)
+    return math.sqrt(bags * math.expm1(z * z / (bags - 1)))
+
+
+def _p_value(bags: int, difference: Any, error: Any) -> Any:
+    ratio = np.where(difference == 0, 0, difference / np.float64(error))
+    z = np.sqrt((bags - 1) * np.log1p(ratio**2 / bags)) * (8 * bags - 7) / (8 * bags - 5)
+    return np.vectorize(math.erfc, [float])(z / math.sqrt(2))

@@ -153,6 +153,8 @@ class Wrapper(Accumulator):
             self._state.flush()
             sheet = self._state.sheets[int(against), False]
             plain._state.absorb(sheet, Routes(np.zeros(max(len(sheet.keys), 1), np.int64)))
+        for ledger in plain._state.ledgers.values() if self._state.plan.keep else ():
+            ledger.unplaced = 0  # Expired rows are no part of its result.
         return plain
 
     def __getitem__(self, key: Any) -> Any:
@@ -191,8 +193,9 @@ class Wrapper(Accumulator):
                 keys = sheet.keys[:, :GROUP].copy() if "group" in axes else sheet.keys.copy()
                 keys[:, PANE] *= "window" not in axes
                 sheets[lane] = sheet.rekeyed((keys, select and select(sheet.keys)))
-                for ledger in sheets[lane].ledgers.values() if select else ():
-                    ledger.unplaced = ledger.skipped = 0
+                for ledger in sheets[lane].ledgers.values():
+                    ledger.unplaced *= not (select or self._state.plan.keep)
+                    ledger.skipped *= not select
             if isinstance(part, Wrapper):
                 part._state.install(sheets)
                 part._state.facts = self._state.facts.copy()

@@ -38,7 +38,9 @@ def reduced(given: Mapping[str, Any], ledgers: Iterable[Ledger]) -> dict[str, An
         if not (is_tensor(scores) and scores.numel() and -scores.ndim <= axis < scores.ndim):
             continue
         shape = list(scores.shape)
-        if shape.pop(axis) > 2 and rows and tuple(shape) == rows:
+        classes = shape.pop(axis)
+        fits = tuple(shape) == rows or (len(shape) == 1 and (*shape, 1) == rows)
+        if classes > 2 and rows and fits:
             logits = role == "y_logit" or (role == "against" and "y_logit" in given)
             features = set() if role == "y_pred" else set().union(*wanted)
             columns[role] = Features.of(scores, given["y_true"], logits, features, settings)

@@ -52,13 +52,9 @@ def resampled_cells(formula: Callable[[Any], Any], summary: Any, level: float) -
     random = np.random.default_rng(0)
     with quietly():
         results = [formula(table) for table in _redrawn(summary, random)]
-    ends = percentile_interval(results, level)
-    if not isinstance(summary, Crossing):
-        return ends
-    # Repeated rows make partitions look more alike, so these are moved back onto the estimate.
-    centre, estimate = percentile_interval(results, 0)[0], formula(summary)
-    low, high = (map_numbers(lambda e, c, x: x + e - c, end, centre, estimate) for end in ends)
-    return low, high
+    return percentile_interval(
+        results, level, formula(summary) if isinstance(summary, Crossing) else None
+    )
 
 
 def _draws(cells: Array, random: np.random.Generator) -> Iterator[Array]:

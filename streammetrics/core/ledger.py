@@ -69,9 +69,11 @@ class Ledger:
         columns: Mapping[str, Column],
         place: Callable[[Batch], Slots] | None = None,
         skipped: Array = _NO_ROWS,
+        seen: Seen | None = None,
     ) -> Entry:
         """Check and reduce a batch. `place` gives slots to the rows that count."""
-        whole = Batch(columns, self.settings, self.seen, self.binary)
+        seen = seen or self.seen
+        whole = Batch(columns, self.settings, seen, self.binary)
         counted = whole.unmasked() if whole.size else whole
         counted = counted.without(skipped) if len(skipped) else counted
         while True:
@@ -87,7 +89,7 @@ class Ledger:
                 if not error.missing or self.settings.nan_policy != "omit":
                     raise
                 counted, skipped = counted.without(error.rows), np.append(skipped, error.rows)
-                counted.seen = self.seen
+                counted.seen = seen
 
     def commit(self, entry: Entry, routes: Routes) -> None:
         for store, part in zip(self.stores.values(), entry.parts, strict=False):

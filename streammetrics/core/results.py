@@ -45,8 +45,13 @@ def map_numbers(function: Callable[..., Any], *results: Any) -> Any:
     return float(value) if np.ndim(value) == 0 else value
 
 
-def percentile_interval(resampled: Sequence[Any], level: float) -> tuple[Any, Any]:
-    """The central `level` of resampled results, leaving out those that are undefined."""
+def percentile_interval(
+    resampled: Sequence[Any], level: float, around: Any = None
+) -> tuple[Any, Any]:
+    """The central `level` of resampled results, leaving out those that are undefined.
+
+    Repeated rows make partitions look more alike. Theirs are moved so that the median is `around`.
+    """
 
     def end(share: float) -> Any:
         def quantile(*values: Any) -> Array:
@@ -57,21 +62,31 @@ def percentile_interval(resampled: Sequence[Any], level: float) -> tuple[Any, An
 
         return map_numbers(quantile, *resampled)
 
-    return end((1 - level) / 2), end((1 + level) / 2)
+    ends = end((1 - level) / 2), end((1 + level) / 2)
+    if around is None:
+        return ends
+    low, high = (map_numbers(lambda x, e, m: x + e - m, around, e, end(0.5)) for e in ends)
+    return low, high
 
 
-def numbers(name: str, result: Any, labels: Sequence[Any]) -> Iterator[tuple[str, float]]:
-    """The single numbers of a result, with their names. Matrices and curves have none."""
-    if is_curve(result):
+def numbers(
+    name: str, result: Any, labels: Sequence[Any], *, whole: bool = False
+) -> Iterator[tuple[str, float]]:
+    """The single numbers of a result, with their names. Only `whole` has matrices and curves."""
+    if is_curve(result) and not whole:
         return
     if isinstance(result, Mapping | tuple):
-        for key, part in (result if isinstance(result, Mapping) else result._asdict()).items():  # type: ignore[attr-defined]
-            yield from numbers(f"{name}.{key}", part, labels)
+        parts = result if isinstance(result, Mapping) else result._asdict()  # type: ignore[attr-defined]
+        for key, part in parts.items():
+            yield from numbers(
+                f"{name}.{key}", part, () if is_curve(result) else labels, whole=whole
+            )
     elif isinstance(result, Real):
         yield name, float(result)
-    elif np.ndim(result) == 1:
+    elif np.ndim(result) == 1 or (whole and np.ndim(result)):
         keys = labels if len(labels) == len(result) else range(len(result))
-        yield from ((f"{name}[{k}]", float(x)) for k, x in zip(keys, result, strict=True))
+        for key, part in zip(keys, result, strict=True):
+            yield from numbers(f"{name}[{key}]", part, labels, whole=whole)
 
 
 def scalars(rows: Sequence[Mapping[str, Any]]) -> dict[str, float]:

@@ -74,11 +74,12 @@ class State:
 
     def step(self, values: tuple[Any, ...], named: dict[str, Any]) -> "State":
         """Take in a batch, and return a state that holds it alone until the next step."""
-        self.flush()
+        self._flush_stage()
         given = self.signature.bind(values, named)
         if on_device(given):
-            self._waiting.put(reduced(given, self.ledgers.values()))
-            given = self._waiting.drain()[0][1]
+            queue = DeviceQueue()
+            queue.put(reduced(given, self.ledgers.values()))
+            given = queue.drain()[0][1]
         entries = self._add(given)
         self._alone = alone = self._alone or State(self.needs)
         for ledger, entry in zip(alone.ledgers.values(), entries, strict=True):

@@ -15,7 +15,7 @@ __all__ = ["EpochMetrics"]
 
 
 class EpochMetrics(Callback):
-    """Reduces across ranks, logs as "val_f1" and so on, and resets, at the end of each epoch.
+    """Reduces across ranks, logs as "val_f1" and so on as an epoch ends; resets as one starts.
 
     Update the accumulators in your steps. The sanity check is left out, and a checkpoint holds the
     training rows of an unfinished epoch. `latest` has each stage's last reduced accumulator.
@@ -50,7 +50,6 @@ class EpochMetrics(Callback):
             if merged.rows:
                 values = {f"{stage}_{name}": x for name, x in scalars(merged.tidy()).items()}
                 module.log_dict(values, **self.log_options)
-        self._reset(stage)
 
     def on_train_batch_start(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         # A run that resumes after an epoch's last batch may never see that epoch end.
@@ -66,6 +65,7 @@ class EpochMetrics(Callback):
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._finish("train", trainer, pl_module)
+        self._epoch = None
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._finish("val", trainer, pl_module)

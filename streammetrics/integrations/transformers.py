@@ -31,7 +31,7 @@ def compute_metrics(metric: Accumulator, *, shift: bool = False) -> Callable[...
         role = "y_logit" if takes_logits and outputs.is_floating_point() else "y_pred"
         mask = None if labels.is_floating_point() else labels != _PADDING
         if mask is not None and labels.shape == outputs.shape and labels.ndim > 1:
-            if role == "y_pred":
+            if role == "y_pred" and not running._needs()[0].settings.multilabel:
                 outputs, labels, mask = outputs.flatten(), labels.flatten(), mask.flatten()
             else:
                 mask = mask.all(dim=-1)

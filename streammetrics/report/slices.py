@@ -29,8 +29,8 @@ class Slice:
     rows: int
     parts: dict[str, dict[str, Any]] = field(default_factory=dict)
 
-    def lines(self, labels: list[Any]) -> Iterator[dict[str, Any]]:
-        """Each single number, with what else is known of it."""
+    def lines(self, labels: list[Any], *, whole: bool = False) -> Iterator[dict[str, Any]]:
+        """Each single number, with what else is known of it; if `whole`, of matrices and curves too."""
         for name, result in self.parts["metrics"].items():
             low, high = self.parts.get("intervals", {}).get(name) or (None, None)
             fields = {"value": result, "low": low, "high": high}
@@ -38,7 +38,7 @@ class Slice:
                 fields |= {
                     key: getattr(compared, key) for key in ("against", "difference", "p_value")
                 }
-            found = {key: dict(numbers(name, x, labels)) for key, x in fields.items()}
+            found = {key: dict(numbers(name, x, labels, whole=whole)) for key, x in fields.items()}
             for metric in found["value"]:
                 yield {"metric": metric, **{key: found[key].get(metric) for key in fields}}
 
@@ -50,6 +50,7 @@ class Sliced:
     overall: Summary
     level: float | None = None
     late: int = 0
+    expired: int = 0
     slices: list[Slice] = field(default_factory=list)
 
 
@@ -60,7 +61,7 @@ def summarise_slices(metric: Accumulator, level: float | None, *, partial: bool 
     if len(shown) < len(list(leaves(base))):
         base = base.only(shown)
     result = Sliced(summarise(base, partial=partial), level)
-    result.overall.rows, result.overall.skipped = metric.rows, metric.skipped
+    result.expired = metric.rows - result.overall.rows
     if isinstance(metric, Wrapper):
         result.late = metric.late
         result.level = level or (0.95 if metric._state.plan.resamples else None)
@@ -70,6 +71,8 @@ def summarise_slices(metric: Accumulator, level: float | None, *, partial: bool 
         for part in _views(metric):
             result.slices += _slices(part, result.overall, result.level)
     known = "; ".join(result.overall.notes)
+    if result.expired:
+        reasons[f"{result.expired:,} rows are in windows that --keep has dropped"] = None
     if result.late:
         reasons[f"{result.late:,} rows came too late for --keep, and are left out"] = None
     result.overall.notes += [reason for reason in reasons if reason not in known]
@@ -139,7 +142,7 @@ def sliced_json(result: Sliced) -> str:
             tree = tree | {
                 name: parts[name] for name in ("intervals", "comparison") if name in parts
             }
-    tree |= {"late": result.late} if result.late else {}
+    tree |= {name: n for name, n in (("late", result.late), ("expired", result.expired)) if n}
     return json.dumps(_finite(tree), allow_nan=False) + "\n"
 
 
@@ -158,10 +161,12 @@ def sliced_csv(result: Sliced) -> str:
         {"scope": "+".join(piece.keys) or "all", **dict.fromkeys(keys), **_key_cells(piece)}
         | {"rows": piece.rows, **line}
         for piece in result.slices
-        for line in piece.lines(result.overall.labels)
+        for line in piece.lines(result.overall.labels, whole=True)
     ]
     text = io.StringIO()
-    writer = csv.DictWriter(text, list(rows[0]) if rows else ["scope"], lineterminator="\n")
+    writer = csv.DictWriter(
+        text, list({name: None for row in rows for name in row}), lineterminator="\n"
+    )
     writer.writeheader()
     writer.writerows({name: _cell(x) for name, x in row.items()} for row in rows)
     return text.getvalue()

@@ -54,6 +54,8 @@ class Arguments:
             return data if missing is None else np.ma.MaskedArray(data, missing)
         if role in NUMERIC_ROLES:
             names = [math.nan if isinstance(x, str | None) else _float(x) for x in names]
+        elif role in self.text and role in KEY_ROLES:
+            names = [str(x) if isinstance(x, int) else x for x in names]
         elif role in self.text:
             names = list(map(self._as_text, names))
         kinds = set(map(type, names))

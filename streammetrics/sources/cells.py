@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from streammetrics.kernels.compile import Array
-from streammetrics.sources.request import MISSING
+from streammetrics.sources.request import MISSING, Request
 
 Value = bool | int | float | str | None
 
@@ -19,6 +19,7 @@ _INTEGER = re.compile(r"[-+]?[0-9]{1,4000}(?=([.,]0*)?$)")
 _HEXADECIMAL = re.compile(r"0[xX][0-9a-fA-F]{1,15}")
 _FRACTION = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
 THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
+_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _TIMESTAMP = r"^\d{4}-\d\d-\d\d[T ][-+0-9:.Z]+$"
 _NUMBER_LIST = r"^\s*\[[-+0-9.,eE\s]+\]\s*$"
 _ANY_LIST = r"^\s*[\[({].*[\])}]\s*$"
@@ -89,6 +90,23 @@ def nested_column(table: Any, path: tuple[str, ...]) -> Any:
     for key in path[1:]:
         array = array.flatten()[array.type.get_field_index(key)]
     return array
+
+
+def read_column(array: Any, spelling: Spelling, request: Request, name: str) -> Cells:
+    """An Arrow column, as its roles need it."""
+    if not request.is_key(name):
+        return read_cells(array, spelling, request.is_numeric(name))
+    array = whole(array)
+    kind = array.type
+    if array.null_count == len(array) or pa.types.is_integer(kind) or pa.types.is_nested(kind):
+        return read_cells(array, spelling, False)
+    if not (pa.types.is_dictionary(kind) and pa.types.is_string(kind.value_type)):
+        array = array.cast(pa.string()).dictionary_encode()
+    absent, missing = spelling.missing - {"NA"}, _nulls(array)  # NA is also Namibia.
+    words = (unicodedata.normalize("NFC", (x or "").strip()) for x in array.dictionary.to_pylist())
+    names = [None if x in absent else int(x) if _PLAIN_INTEGER.fullmatch(x) else x for x in words]
+    codes = _view(array.indices)
+    return Cells(codes if missing is None else np.where(missing, 0, codes), names, missing)
 
 
 def read_cells(array: Any, spelling: Spelling, numeric: bool) -> Cells:

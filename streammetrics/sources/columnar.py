@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from streammetrics.sources.cells import Spelling, nested_column, read_cells
+from streammetrics.sources.cells import Spelling, nested_column, read_column
 from streammetrics.sources.chunk import Chunk, Mark
 from streammetrics.sources.files import Stream
 from streammetrics.sources.request import Request, find_columns
@@ -61,7 +61,7 @@ def read_columnar(stream: Stream, path: str, request: Request, mark: Mark) -> It
 def _chunk(batch: Any, paths: dict[str, Path], request: Request, before: int) -> Chunk:
     columns = {name: nested_column(batch, path) for name, path in paths.items()}
     cells = {
-        name: read_cells(column, Spelling(request.missing), request.is_numeric(name))
+        name: read_column(column, Spelling(request.missing), request, name)
         for name, column in columns.items()
     }
     return Chunk(len(batch), cells, partial(_locate, columns, before), unit="row")

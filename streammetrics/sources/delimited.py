@@ -12,7 +12,15 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
 from streammetrics.kernels.compile import Array
-from streammetrics.sources.cells import THOUSANDS, Spelling, is_exact, read_cells, value_of, whole
+from streammetrics.sources.cells import (
+    THOUSANDS,
+    Spelling,
+    is_exact,
+    read_cells,
+    read_column,
+    value_of,
+    whole,
+)
 from streammetrics.sources.chunk import Block, Chunk
 from streammetrics.sources.records import STRAY_QUOTE, as_array, count_lines, records
 from streammetrics.sources.request import Request, find_columns, folded
@@ -95,6 +103,8 @@ class Delimited:
     def _likely_type(self, cells: list[str], name: str) -> Any:
         """What Arrow should try first. A wrong guess costs time, and changes no value."""
         kinds = [type(value_of(cell, self.spelling)) for cell in cells[:100]]
+        if self.request.is_key(name):
+            return _LABELS
         if self.request.is_numeric(name):
             return (
                 _TEXT if 2 * (kinds.count(str) + kinds.count(bool)) > len(kinds) else pa.float64()
@@ -243,7 +253,7 @@ class Delimited:
             return int(lines[i]), {x: cells[j] for x, j in self.columns.items() if j < len(cells)}
 
         cells = {
-            name: read_cells(table[str(i)], self.spelling, self.request.is_numeric(name))
+            name: read_column(table[str(i)], self.spelling, self.request, name)
             for name, i in self.columns.items()
         }
         return Chunk(len(table), cells, locate, broken)

@@ -43,6 +43,8 @@ def skipping_bad_rows(
         bad.rows = bad.rows[keep[bad.rows]]
         if len(bad.rows):
             report(bad)
+            if not bad.skippable:
+                raise ValueError(f"{bad.role} has {bad.value!r}: {bad.problem}")
             keep[bad.rows], skipped = False, skipped + len(bad.rows)
 
     for bad in known:

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.json as arrow_json
 
-from streammetrics.sources.cells import Spelling, is_exact, nested_column, read_cells
+from streammetrics.sources.cells import Spelling, is_exact, nested_column, read_column
 from streammetrics.sources.chunk import Block, Chunk
 from streammetrics.sources.request import Request, find_columns
 from streammetrics.sources.stencil import Stencil
@@ -97,7 +97,7 @@ class JsonLines:
             if len({array.type for array in arrays}) > 1:
                 arrays = [_as_text(array) for array in arrays]
             column = pa.chunked_array(arrays)
-            cells[name] = read_cells(column, self.spelling, self.request.is_numeric(name))
+            cells[name] = read_column(column, self.spelling, self.request, name)
 
         def locate(row: int) -> tuple[int, dict[str, Any]]:
             lost = {line for line, _ in broken}
@@ -143,6 +143,8 @@ class JsonLines:
 
     def _typed(self, name: str, texts: Any) -> Any:
         """Numbers if all these cells are, which is quicker to read and means the same."""
+        if self.request.is_key(name):
+            return texts
         numeric = self.request.is_numeric(name)
         for kind in (pa.float64(),) if numeric else (pa.int64(), pa.float64()):
             with suppress(pa.ArrowInvalid):

@@ -47,6 +47,10 @@ class Request(NamedTuple):
         """Whether a column can only hold numbers, and never labels."""
         return all(role in NUMERIC_ROLES for role, names in self.roles.items() if name in names)
 
+    def is_key(self, name: str) -> bool:
+        """Whether a column only holds keys, which are told apart as they are written."""
+        return all(role in KEY_ROLES for role, names in self.roles.items() if name in names)
+
 
 def text_labels_of(settings: Iterable[Settings]) -> list[str]:
     """The labels that these settings name in text."""

@@ -138,3 +138,26 @@ def test_the_published_areas_of_each_fold(cli, shared):
     groups = cli(f"{command} --metrics 'roc_auc(multi_class=ovo)' --format json").json["groups"]
     published = [0.813, 0.817, 0.869, 0.849, 0.811, 0.836, 0.825, 0.846, 0.828, 0.812]
     assert [next(iter(x["metrics"].values())) for x in groups] == approx(published, abs=5e-4)
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet", "json"])
+def test_keys_stay_as_written(cli, kind):
+    keys = ["01234", "1234", "1.1", "1.10", "NA", "TRUE", "1"]
+    rows = pd.DataFrame({"x": range(7), "key": keys}).sample(7000, replace=True, random_state=0)
+    options = {"orient": "records", "lines": True} if kind == "json" else {}
+    getattr(rows, f"to_{kind}")("log", **options)
+    groups = cli("replay log --values x --by key --format json").json["groups"]
+    assert {x["key"]: x["metrics"]["mean"] for x in groups} == {
+        key: i for i, key in enumerate(keys)
+    }
+
+
+def test_nothing_is_dropped_without_a_word(cli, log):
+    result = cli(f"{REPLAY} --time at --window 1d --keep 1 --format json").json
+    assert (result["rows"], result["metrics"]) == expected(log[log["at"] >= "2024-04-01"])
+    assert result["rows"] + result["late"] + result["expired"] == 600
+    assert "confusion_matrix[0][1]" in cli(f"{REPLAY},confusion_matrix --by tier --format csv").out
+    Path("log.csv").write_text("y,p,at\n0,0.1,13/02/2024\n1,0.9,01/02/2024\n")
+    assert "--day-first" in cli(f"{REPLAY} --time at --window 1mo --skip-bad-rows").error
+    Path("log.csv").write_text("y,p_cat,o_dog\ncat,0.1,0.5\ndog,0.9,0.5\n")
+    assert "different classes" in cli("replay log.csv --true y --score p_cat --against o_dog").error

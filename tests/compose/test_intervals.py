@@ -174,3 +174,31 @@ def test_both_models_lose_the_same_rows():
     assert (compared.compute()[-2:], compared.rows, compared.skipped) == ((2, 4), 2, 2)
     with pytest.raises(ValueError, match="against has nan in row 0"):
         sm.Compare(sm.MAE()).update([0], [1], against=[np.nan])
+
+
+def test_models_that_predict_different_classes_line_up():
+    compared = sm.Compare(
+        sm.Collection(
+            [sm.Precision(average=None, zero_division=0), sm.ClassificationReport(zero_division=0)]
+        )
+    )
+    result = compared.update([1, 2, 1, 2] * 9, [1, 2, 0, 2] * 9, against=[1, 2, 3, 2] * 9).compute()
+    assert (compared.labels, result["precision"].difference.tolist()) == ([0, 1, 2, 3], [0] * 4)
+    assert result["classification_report"].difference["3"]["recall"] == 0
+
+
+def test_few_units_claim_no_certainty():
+    with pytest.warns(sm.UndefinedMetricWarning, match="two units"):
+        result = sm.Compare(sm.MAE()).update([0, 0], [1, 1], against=[2, 2], unit=7).compute()
+    assert result.difference == -1 and np.isnan(result.p_value)
+    a, b = np.random.default_rng(0).random((2, 8))
+    result = sm.Bootstrap(sm.Compare(sm.Mean()), 4000).update(a, against=b).compute()
+    assert result.p_value == approx(stats.ttest_rel(a, b).pvalue, abs=0.06)
+
+
+def test_resampled_partitions_stay_around_their_estimate():
+    index = sm.Bootstrap(sm.AdjustedRandIndex()).update(
+        *np.random.default_rng(0).integers(0, 20, (2, 500))
+    )
+    low, high = index.interval()
+    assert low < 0 < high and low < index.compute() < high

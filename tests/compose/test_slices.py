@@ -126,6 +126,29 @@ def test_groups_share_a_budget_of_bins_and_bounds_hold(groups, workers):
         assert values[key] == pytest.approx(exact, abs=1e-12 if abs(key) == 1 else 5e-5)
 
 
+@pytest.mark.parametrize("convert", [np.asarray, pd.Series, pl.Series, pa.array])
+def test_dates_as_keys(convert):
+    days = convert(np.array(["2024-01-02", "NaT", "2024-01-02"], "M8[D]"))
+    means = sm.Grouped(sm.Mean()).update([1, 2, 4], group=days).compute()
+    assert {key and key[:10]: x for key, x in means.items()} == {"2024-01-02": 2.5, None: 2}
+
+
+def test_periods_and_intervals():
+    days = pd.Series(pd.period_range("2024-01-31", periods=2, freq="D"))
+    means = sm.Grouped(sm.Windowed(sm.Mean(), "1mo")).update(
+        [1, 2], time=days, group=pd.cut([1, 1], [0, 5])
+    )
+    assert means.compute() == {"(0, 5]": {datetime(2024, 1, 1): 1, datetime(2024, 2, 1): 2}}
+
+
+def test_the_keys_of_expired_windows_go_too():
+    means = sm.Grouped(sm.Windowed(sm.Mean(), 1, keep=1))
+    for step in range(50):
+        means.update([step] * 20, time=step, group=[f"user {step}.{i}" for i in range(20)])
+    assert len(means.to_bytes()) < 3000
+    assert (means.overall(), means.pooled().rows, means.rows) == (49, 20, 1000)
+
+
 def test_undefined_slices_warn_once():
     auc = sm.Grouped(sm.ROCAUC()).update([0, 1, 1, 0], [0.1, 0.9, 0.5, 0.5], group=[1, 1, 2, 3])
     with pytest.warns(sm.UndefinedMetricWarning) as caught:
@@ -251,6 +274,9 @@ def test_dates_and_wall_clocks():
         ("15:30", "no year"),
         ("2024-03-14 10:00 CST", "zone CST"),
         (20240314, "Unix time"),
+        (45362.5, "Unix time"),
+        (202403051015, "Unix time"),
+        ("24-03-05", "ambiguous"),
         (None, "missing value"),
     ],
 )

@@ -105,3 +105,12 @@ def test_tokens_and_pixels_in_place(shape, axis, dtype, on_device, monkeypatch):
     losses = -np.take_along_axis(log_softmax(wide, axis=-1), places[..., None], -1)[kept]
     expected = [losses.mean(), (wide.argmax(-1) == places)[kept].mean()]
     assert [*result.values()] == pytest.approx(expected, 1e-6)
+
+
+@pytest.mark.usefixtures("device")
+@pytest.mark.parametrize("form", [list, lambda y: list(y.numpy()), lambda y: y[:, None]])
+def test_the_truth_in_other_forms(form):
+    y, logits = torch.arange(40) % 5, torch.randn(40, 5, dtype=torch.float64)
+    loss = sm.LogLoss().update(form(y), y_logit=logits)
+    assert all(tensor.numel() == 40 for tensor in loss._state._waiting.tensors)
+    assert loss.compute() == pytest.approx(torch.nn.functional.cross_entropy(logits, y).item())

@@ -42,7 +42,13 @@ def examples():
     y, p, other = random.normal(size=(3, ROWS))
     group, hour = np.array(["de", "fr"])[np.arange(ROWS) % 2], np.arange(ROWS) // 30
     nest = sm.Grouped(sm.Windowed(sm.Bootstrap(sm.Collection([sm.MAE()])), "1h", keep=5, tz="UTC"))
-    nest.update(y, p, group=group, time=hour * 3600, unit=np.arange(ROWS) // 3)
+    nest.update(
+        y,
+        p,
+        group=group,
+        time=hour * 3600 + 1_710_000_000 // 3600 * 3600,
+        unit=np.arange(ROWS) // 3,
+    )
     cells = [(group == key) & (hour == h) for key in ("de", "fr") for h in (0, 1)]
     yield "wrappers", nest, [np.abs(y - p)[cell].mean() for cell in cells]
     a, b = np.abs(y - p).mean(), np.abs(y - other).mean()
