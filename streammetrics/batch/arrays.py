@@ -1,6 +1,7 @@
 """Any array-like as a NumPy column, without copying the common cases."""
 
 import itertools
+import math
 import sys
 from collections import defaultdict
 from collections.abc import Callable
@@ -68,6 +69,8 @@ def to_column(role: str, value: Any) -> Column:
         )
     if is_tensor(value):
         return _from_numpy(role, to_numpy(value))
+    if isinstance(value, list | tuple) and value and is_tensor(value[0]):
+        value = [to_numpy(item) if is_tensor(item) else item for item in value]
     if _is_arrow_column(value):
         return _from_arrow(role, value)
     try:
@@ -158,7 +161,9 @@ def _plain(role: str, value: Any) -> str | float | None:
     if isinstance(value, int):
         return int(value)
     if isinstance(value, Real | Decimal):
-        return None if value != value else float(value)
+        if value != value:
+            return None
+        return int(value) if abs(value) < math.inf and value == int(value) else float(value)  # type: ignore[arg-type, operator]
     if value is None or type(value).__name__ in ("NAType", "NaTType"):
         return None
     raise ValueError(f"{role} holds a {type(value).__name__}; pass real numbers, booleans or text")
@@ -192,6 +197,8 @@ def _from_arrow(role: str, value: Any) -> Column:
         return _from_lists(role, array, missing)
     if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
         array = array.fill_null(pa.scalar(0).cast(kind)) if array.null_count else array
+    elif pa.types.is_decimal(kind) and kind.scale <= 0:
+        return _from_objects(role, np.array(array.to_pylist(), object))
     elif pa.types.is_decimal(kind):
         array = array.cast(pa.float64())
     elif not (pa.types.is_floating(kind) or pa.types.is_temporal(kind) or pa.types.is_nested(kind)):

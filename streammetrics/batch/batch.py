@@ -209,7 +209,10 @@ class Batch:
         if (found := self.take(text.reshape(math.prod(self.shape), -1).any(axis=1))).any():
             value = next(cell for cell in self.take(cells).flat if isinstance(cell, str))
             self.refuse(role, found, value, "it must hold numbers, not text")
-        return np.where(text, math.nan, cells).astype(np.float64)
+        try:
+            return np.where(text, math.nan, cells).astype(np.float64)
+        except OverflowError as error:
+            raise ValueError(f"{role} has an integer too large for float64") from error
 
     def numbers(self, role: str, domain: Domain = FINITE) -> Array:
         """One number a row, or a row of outputs. The caller checks them, or calls `verify`."""
@@ -233,6 +236,8 @@ class Batch:
     def pair(self, truth: Domain = FINITE, prediction: Domain = FINITE) -> tuple[Array, Array]:
         """True and predicted values, with the same outputs."""
         y_true, y_pred = self.numbers("y_true", truth), self.numbers("y_pred", prediction)
+        if len(self.shape) > 1:
+            raise ValueError("y_pred has one axis more than y_true; make their shapes alike")
         if y_true.shape != y_pred.shape:
             raise ValueError(
                 f"y_true has shape {y_true.shape} and y_pred {y_pred.shape}; "
@@ -269,7 +274,7 @@ class Batch:
     ) -> NoReturn:
         """Refuse the flagged ones of the current rows, of which the first holds `value`."""
         rows = np.flatnonzero(flags) if self.index is None else self.index[flags]
-        raise BadRows(role, rows, value, problem, missing)
+        raise BadRows(role, rows, value, problem, missing and role != "mask")
 
 
 @derived

@@ -70,7 +70,7 @@ FINITE = Domain(-_LARGEST, _LARGEST)
 WHOLE = Domain(1 - 2.0**53, 2.0**53 - 1, whole=True)
 LOGITS = Domain(-math.inf, _LARGEST)
 FLAGS = Domain(0.0, 1.0, "it must hold booleans, or 0 and 1", whole=True)
-WEIGHTS = Domain(0.0, _LARGEST, "weights must not be negative")
+WEIGHTS = Domain(0.0, 1e100, "weights must not be negative, nor above 1e100")
 PROBABILITIES = Domain(0.0, 1.0, "probabilities lie in [0, 1]; pass logits as y_logit=")
 
 

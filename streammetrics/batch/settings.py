@@ -6,8 +6,6 @@ from typing import Any, Literal
 
 from streammetrics.batch.labels import Label, as_label
 
-_USUAL_PAIRS = ({0, 1}, {-1, 1})
-
 
 def _label(name: str, value: Any) -> Label:
     label = as_label(value)
@@ -62,7 +60,7 @@ class Settings:
         """The class that a binary metric reports on, and that a single score column is about."""
         if self.pos_label is not None:
             return self.pos_label
-        if self.labels and len(self.labels) == 2 and set(self.labels) not in _USUAL_PAIRS:
+        if self.labels and len(self.labels) == 2 and 1 not in self.labels:
             return self.labels[1]
         return 1
 
@@ -92,8 +90,8 @@ class Settings:
                     f"it is a third label after {labels[0]!r} and {labels[1]!r}, and the metric or "
                     'its scores are binary; set average="macro", or pass a score for each class'
                 )
-            unnamed = scored and self.pos_label is None and not declared
-            if unnamed and label not in (-1, 0, 1):
+            unnamed = scored and self.pos_label is None and self.positive == 1
+            if unnamed and not (declared or {label}) - {self.ignore_index} <= {-1, 0, 1}:
                 return label, "it is unclear which class the scores are about; set pos_label="
             other_kind = isinstance(label, str) != isinstance(self.positive, str)
             if other_kind or (count == 2 and self.positive not in labels[:2]):

@@ -76,6 +76,9 @@ def note(batch: Batch, role: str, column: Coded, codes: Array, *, clusters: bool
         if settled and known.run.start <= low and low + span <= known.run.stop:
             return
     found = set((codes if len(codes) < 512 else distinct(frozen(codes))).tolist())
+    if column.codes is None and NEGATIVE in found:
+        problem = "that is what a missing value becomes as an int64"
+        batch.refuse(role, column.values == NEGATIVE, NEGATIVE, problem, missing=True)
     if batch.settings.ignore_index is not None and not clusters:
         found.discard(code_of(batch.settings.ignore_index))
     grown = known.union(found, column.names)
@@ -188,4 +191,11 @@ def true_class(batch: Batch, classes: int) -> Array:
         )
         batch.refuse("y_true", flags, column.names.get(code, code), problem)
     note(batch, "y_true", column, codes)
+    ignored = batch.settings.ignore_index
+    if declared is None:
+        also = ignored if isinstance(ignored, int) else np.nan
+        batch.expect("y_true", Domain(0, classes - 1, whole=True, also=also))
+    if batch.binary or ONE_COLUMN in batch.seen.form:  # A column's class may yet be a third one.
+        known = {*batch.seen.classes.labels(), ignored}
+        batch.stageable &= known.issuperset(declared or range(classes))
     return frozen(positions.astype(np.int64, copy=False))

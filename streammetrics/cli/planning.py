@@ -112,7 +112,8 @@ def _check_against(sample: Sample) -> None:
         one, other = (classes & {x.casefold(), re.split(r"[_. ]", x.casefold())[-1]} for x in names)
         if one and other and not one & other:
             raise UsageError(
-                f"{names[0]!r} and {names[1]!r} are about different classes; give --against the same ones in the same order"
+                f"{names[0]!r} and {names[1]!r} are about different classes; "
+                "give --against the same ones in the same order"
             )
 
 

@@ -67,7 +67,7 @@ def _spelt(column: Any) -> Any:
         return column
     if isinstance(column, np.ndarray):
         return np.ma.array(column.astype(str), mask=np.isnat(column))
-    items = column.to_pylist() if hasattr(column, "to_pylist") else column.to_list()
+    items = column.to_pylist() if hasattr(column, "to_pylist") else list(column)
     return [None if item is None or item != item else str(item) for item in items]
 
 

@@ -73,7 +73,7 @@ _UNIX = "it is no clear Unix time; write dates as in 2024-01-31, or give steps a
 
 
 def _from_unix(numbers: Array) -> tuple[Array, Array]:
-    """Unix times, whose size tells seconds from milli-, micro- and nanoseconds. None is before 1973."""
+    """Unix times from 1973 on, whose size tells seconds from milli-, micro- and nanoseconds."""
     size = np.abs(numbers.astype(np.float64))
     like_a_date = ((size >= 19e10) & (size < 21e10)) | ((size >= 19e12) & (size < 21e12))
     refused = like_a_date | (size >= 9e18) | (numbers < np.float64(1e8))

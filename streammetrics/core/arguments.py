@@ -50,7 +50,7 @@ class Signature(NamedTuple):
                 batch = batch._asdict()  # type: ignore[attr-defined]
             if isinstance(batch, tuple):
                 if not named.keys() & _DATA and not (
-                    one_column and np.isscalar(batch[0] if batch else 0)
+                    one_column and np.ndim(batch[0] if batch else 0) == 0
                 ):
                     values, given = (
                         batch,

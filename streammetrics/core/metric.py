@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from numbers import Integral, Real
 from typing import Any, ClassVar, Literal, dataclass_transform
 
+import numpy as np
+
 from streammetrics.batch.labels import Label
 from streammetrics.batch.settings import Settings
 from streammetrics.core.accumulator import Accumulator
@@ -22,6 +24,12 @@ SETTINGS = tuple(field.name for field in dataclasses.fields(Settings))
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 
 
+def _is_saveable(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return set(map(type, value)) <= {int, str} or all(map(_is_saveable, value))
+    return isinstance(value, int | float | str | np.number | np.bool_ | Accumulator | None)
+
+
 class _Labels:
     """Set to declare the classes; read for the classes in the order of per-class results."""
 
@@ -29,8 +37,6 @@ class _Labels:
         return None if metric is None else metric._seen_labels()  # type: ignore[return-value]
 
     def __set__(self, metric: "Metric", labels: Sequence[Label] | None) -> None:
-        if "_state" in vars(metric):
-            raise AttributeError("labels can only be declared when a metric is made")
         metric._declared = labels
 
 
@@ -40,6 +46,10 @@ class _WithOptions(Accumulator):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        if "__init__" in vars(cls):
+            raise TypeError(
+                f"{cls.__name__} has an __init__, which copies would not see; annotate its options"
+            )
         cls.__doc__ = cls.__doc__ or cls.__name__  # Spares `dataclass` inspecting the signature.
         if cls.__annotations__:
             dataclasses.dataclass(cls, kw_only=True, eq=False, repr=False, match_args=False)
@@ -88,8 +98,17 @@ class Metric(_WithOptions):
         if self.multilabel and not self.takes_multilabel:
             raise ValueError(f"{type(self).__name__} has no meaning with multilabel=True")
         self.check_options()
+        for name, value in self._options().items():
+            self.require(
+                name, _is_saveable(value), "a number, text, None, a metric or a list of them"
+            )
         self._need = Need(self._settings, self.statistics(), self.is_binary(), self.outputs())
         self._state = State([self._need])
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self.__dataclass_fields__ and "_state" in vars(self):
+            raise AttributeError(f"{name} can only be set when a metric is made")
+        super().__setattr__(name, value)
 
     @abstractmethod
     def statistics(self) -> tuple[Statistic, ...]:

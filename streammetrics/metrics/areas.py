@@ -9,6 +9,7 @@ import numpy as np
 
 from streammetrics.core.intervals import delong
 from streammetrics.core.metric import BoundedMetric
+from streammetrics.core.undefined import undefined
 from streammetrics.kernels.compile import Array
 from streammetrics.metrics.curves import ROUNDING
 from streammetrics.statistics import queries
@@ -70,7 +71,9 @@ class AreaMetric(BoundedMetric):
         if self.average == "micro":
             return np.array(measure(summary.pooled()))
         if self.average is None:
-            return np.array([measure(ranking) for ranking in summary])
+            labels = self._settings.labels or range(len(summary))
+            kept = (k for k, x in enumerate(labels) if self.multilabel or x != self.ignore_index)
+            return np.array([measure(summary[k]) for k in kept])
         support = summary.positives
         every = (self.multilabel and self.average == "macro") or not support.any()
         counted = np.flatnonzero((support > 0) | every).tolist()
@@ -171,6 +174,11 @@ class ROCAUC(AreaMetric):
         present, values, weights = np.flatnonzero(support).tolist(), [], []
         if len(present) < 2:
             return np.array(measure(summary[0]))
+        if not paired and np.ptp(support[present]):
+            undefined(
+                f"with this many classes, {self.name} is that of each against the rest; "
+                "the exact one-against-one value lies within its bounds"
+            )
         for own in present:
             shares = (support > 0) * (support + support[own] if self.average == "weighted" else 1.0)
             shares[own] = 0

@@ -32,7 +32,8 @@ def _of_sorted(values: Array, weights: Array, rows: int, q: Any, method: Method)
         return values.take(np.searchsorted(ends, rank, side), mode="clip")
 
     if method != "linear":
-        before, after = value_at(q * ends[-1], "left"), value_at(q * ends[-1], "right")
+        rank, rounding = q * ends[-1], ends[-1] * 2.0**-48  # Fractional weights may tie too.
+        before, after = value_at(rank - rounding, "left"), value_at(rank + rounding, "right")
         return before if method == "inverted_cdf" else before / 2 + after / 2
     # Interpolating between two rows is the mean over a window of ranks that is one row wide.
     row = min(1.0, ends[-1] / rows)
@@ -42,7 +43,7 @@ def _of_sorted(values: Array, weights: Array, rows: int, q: Any, method: Method)
         shares = np.diff(np.clip((ends[first:last] - start) / row, 0, 1), prepend=0, append=1)
         near = values[first : last + 1]
         means.append(np.clip(near[shares > 0] @ shares[shares > 0], near[0], near[-1]))
-    return np.reshape(means, np.shape(q))
+    return np.select([q == 0, q == 1], [values[0], values[-1]], np.reshape(means, np.shape(q)))
 
 
 def _quantiles(column: Ranking, q: Any, method: Method) -> Array:

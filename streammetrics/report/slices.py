@@ -30,7 +30,7 @@ class Slice:
     parts: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def lines(self, labels: list[Any], *, whole: bool = False) -> Iterator[dict[str, Any]]:
-        """Each single number, with what else is known of it; if `whole`, of matrices and curves too."""
+        """Each single number, with what else is known of it; see `numbers` for `whole`."""
         for name, result in self.parts["metrics"].items():
             low, high = self.parts.get("intervals", {}).get(name) or (None, None)
             fields = {"value": result, "low": low, "high": high}

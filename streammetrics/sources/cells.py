@@ -104,7 +104,9 @@ def read_column(array: Any, spelling: Spelling, request: Request, name: str) -> 
         array = array.cast(pa.string()).dictionary_encode()
     absent, missing = spelling.missing - {"NA"}, _nulls(array)  # NA is also Namibia.
     words = (unicodedata.normalize("NFC", (x or "").strip()) for x in array.dictionary.to_pylist())
-    names = [None if x in absent else int(x) if _PLAIN_INTEGER.fullmatch(x) else x for x in words]
+    names: list[Value] = [
+        None if x in absent else int(x) if _PLAIN_INTEGER.fullmatch(x) else x for x in words
+    ]
     codes = _view(array.indices)
     return Cells(codes if missing is None else np.where(missing, 0, codes), names, missing)
 

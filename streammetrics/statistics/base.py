@@ -60,7 +60,7 @@ class Context:
             return list(range(int(self.seen.form.get(LABEL_COLUMNS, 0))))
         labels = set(self.seen.classes.labels())
         if NEGATIVE in self.seen.classes.codes:
-            labels.add(self.negative)
+            labels |= {self.negative} - {self.settings.ignore_index}
         return sorted(labels)
 
     @cached_property
@@ -68,8 +68,8 @@ class Context:
         """The binary class that is not positive, or a stand-in until a row names it."""
         positive = self.settings.positive
         stand_in = f"not {positive}" if isinstance(positive, str) else int(not positive)
-        known = self.settings.labels or self.seen.classes.labels()
-        return next((label for label in known if label != positive), stand_in)
+        known = (*self.seen.classes.labels(), *(self.settings.labels or ()))
+        return next((x for x in known if x not in (positive, self.settings.ignore_index)), stand_in)
 
     @cached_property
     def _lookup(self) -> tuple[Array, Array]:

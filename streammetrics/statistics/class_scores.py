@@ -125,4 +125,4 @@ class Priors(Statistic):
         return totals.reshape(1, slots, classes, 1)
 
     def read(self, store: Table, slot: int, context: Context) -> Array:
-        return store.data[slot, :, 0]
+        return store.data[slot, :, 0].copy()

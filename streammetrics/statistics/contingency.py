@@ -7,7 +7,7 @@ import numpy as np
 
 from streammetrics.batch import scores
 from streammetrics.batch.batch import Batch, Seen, derived
-from streammetrics.batch.labels import Coded
+from streammetrics.batch.labels import Coded, code_of
 from streammetrics.batch.settings import Settings
 from streammetrics.batch.truth import coded, note
 from streammetrics.kernels.compile import Array
@@ -73,6 +73,13 @@ class GradePairs(Confusions):
         pairs, names = super().summarise(batch), batch.seen.classes.names.values()
         if batch.settings.labels is None and any(isinstance(name, str) for name in names):
             raise ValueError("text grades have no order of their own; list them in labels=")
+        if (ignored := batch.settings.ignore_index) is not None:
+            batch.stageable = False
+            role, guess = scores.predicted(batch, self.threshold)
+            if (wrong := guess.decode(guess.values).astype(np.int64) == code_of(ignored)).any():
+                batch.refuse(
+                    role, wrong, ignored, "ignore_index has no place on the scale of grades"
+                )
         return pairs
 
     def read(self, store: Cells, slot: int, context: Context) -> Grades:  # type: ignore[override]

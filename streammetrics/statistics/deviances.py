@@ -33,20 +33,32 @@ def _power(x: float, exponent: float) -> float:
     return exp(scaled) if scaled < 709 else math.inf
 
 
+@scalar
+def _when_close(y: float, p: float, power: float, scale: float, otherwise: float) -> float:
+    """Where the closed form cancels, its series in (y - p) / p. `scale` is p^(2 - power)."""
+    gap, series = (y - p) / p, 1.0
+    for k in (9, 8, 7, 6, 5, 4, 3, 2):
+        series = 1 + series * gap * ((2 - power - k) / (k + 1))
+    return scale * gap * gap * series if abs(gap) * (abs(power) + 2) < 0.1 else otherwise
+
+
 def _poisson(y: float, p: float, power: float) -> float:
-    return 2 * (y * _log(y / p) - (y - p)) if (y >= 0) & (p > 0) else math.nan
+    deviance = _when_close(y, p, 1.0, p, 2 * (y * _log(y / p) - (y - p)))
+    return deviance if (y >= 0) & (p > 0) else math.nan
 
 
 def _gamma(y: float, p: float, power: float) -> float:
-    return 2 * ((y / p - 1) - _log(y / p)) if (y > 0) & (p > 0) & (p < math.inf) else math.nan
+    deviance = _when_close(y, p, 2.0, 1.0, 2 * ((y / p - 1) - _log(y / p)))
+    return deviance if (y > 0) & (p > 0) & (p < math.inf) else math.nan
 
 
 def _tweedie(y: float, p: float, power: float) -> float:
     own = _power(y, 2 - power) / ((1 - power) * (2 - power)) if y > 0 else 0.0
-    half = own + _power(p, 1 - power) * (p / (2 - power) - y / (1 - power))
+    scale = _power(p, 1 - power)
+    half = own + scale * (p / (2 - power) - y / (1 - power))
     valid = ((y > 0) | (power < 0) | ((y == 0) & (power < 2))) & (p > 0)
     valid &= (abs(y) < math.inf) & (p < math.inf)
-    return (0.0 if y == p else 2 * half) if valid else math.nan
+    return _when_close(y, p, power, scale * p, 2 * half) if valid else math.nan
 
 
 def _difference(a: float, b: float, unused: float) -> float:
@@ -79,7 +91,7 @@ class Deviance(Statistic):
         return tables
 
     def read(self, store: Table, slot: int, context: Context) -> Sums:
-        return Sums(float(store.data[slot, 0, 0]), store.data[slot, :, 1])
+        return Sums(float(store.data[slot, 0, 0]), store.data[slot, :, 1].copy())
 
 
 class NullDeviance(Deviance):

@@ -190,7 +190,7 @@ class Moments(Statistic):
         return tables
 
     def read(self, store: Table, slot: int, context: Context) -> Spread:
-        cells = store.data[slot].T
+        cells = store.data[slot].T.copy()
         truth, prediction, residual = (
             Series(cells[ORIGIN + k] + cells[OFFSET + k], cells[SQUARES + k]) for k in range(3)
         )

@@ -153,4 +153,4 @@ class Sum(Statistic):
 
     def read(self, store: Table, slot: int, context: Context) -> Sums:
         cells = store.data[slot]
-        return Sums(float(cells[0, 0]), cells[:, 1])
+        return Sums(float(cells[0, 0]), cells[:, 1].copy())

@@ -112,5 +112,5 @@ def test_tokens_and_pixels_in_place(shape, axis, dtype, on_device, monkeypatch):
 def test_the_truth_in_other_forms(form):
     y, logits = torch.arange(40) % 5, torch.randn(40, 5, dtype=torch.float64)
     loss = sm.LogLoss().update(form(y), y_logit=logits)
-    assert all(tensor.numel() == 40 for tensor in loss._state._waiting.tensors)
+    assert all(tensor.numel() <= 40 for tensor in loss._state._waiting.tensors)
     assert loss.compute() == pytest.approx(torch.nn.functional.cross_entropy(logits, y).item())

@@ -168,7 +168,9 @@ def _coarsen(keys: Array, mass: Array, starts: Array, limit: int, most: int, who
         above, share = negative + positive, SHARE / limit
         least = above * share / 65536
         while first < stop:
-            caps = share * negative, share * positive, max(above * _TOP_SHARE / limit, least)
+            # Quantiles, whose histograms have no positives, need both tails.
+            tail = above if positive else min(above, negative - above)
+            caps = share * negative, share * positive, max(tail * _TOP_SHARE / limit, least)
             end = first + 1
             if crowded:
                 before = size - 1 if size > starts[slot] else -1

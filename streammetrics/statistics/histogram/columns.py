@@ -9,7 +9,8 @@ from streammetrics.batch import multilabel, scores
 from streammetrics.batch.arrays import frozen
 from streammetrics.batch.batch import Batch
 from streammetrics.batch.domains import FINITE
-from streammetrics.batch.truth import CLASSES, true_class
+from streammetrics.batch.labels import Coded
+from streammetrics.batch.truth import CLASSES, note, true_class
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.threads import chunks_for, threaded
 from streammetrics.statistics.base import Context, Routes, Statistic, require
@@ -161,6 +162,8 @@ class ScoreHistogram(Statistic):
             )
         truth, flags = true_class(batch, classes), np.zeros((batch.size, classes), np.uint8)
         flags[np.arange(batch.size), truth] = 1
+        if batch.settings.labels is None:  # Each column has a result, and so is one of `labels`.
+            note(batch, "y_true", Coded(truth), np.arange(classes))
         lanes = truth if self.pairs and classes <= MOST_PAIRED else None
         return Sheet(scores.ranking_scores(batch), flags, batch.weights, batch.slots, lanes)
 

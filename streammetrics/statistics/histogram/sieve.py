@@ -91,7 +91,13 @@ def _by_hash(
 
 @kernel
 def _admit(
-    counts: Array, mass: Array, totals: Array, rows: int, top: int, mixed: Array, refused: Array
+    counts: Array,
+    mass: Array,
+    totals: Array,
+    rows: int,
+    inner: tuple[int, int],
+    mixed: Array,
+    refused: Array,
 ) -> bool:
     """Add a batch's counts, but for cells that they would make heavy. Says if any was refused."""
     negative = positive = 0.0
@@ -107,7 +113,9 @@ def _admit(
         n, p = counts[cell, 0], counts[cell, 1]
         heavy = (n > most_negative) | (mass[cell, 0] + n > _HEAVY * totals[0])
         heavy |= (p > most_positive) | (mass[cell, 1] + p > _HEAVY * totals[1])
-        refused[cell] = closed = (mixed[cell] & (heavy | (cell >= top))) | (cell < OUTSIDE)
+        refused[cell] = closed = (
+            mixed[cell] & (heavy | (cell < inner[0]) | (cell >= inner[1]))
+        ) | (cell < OUTSIDE)
         mass[cell, 0] += 0.0 if closed else n
         mass[cell, 1] += 0.0 if closed else p
         some |= closed & (n + p > 0)
@@ -124,8 +132,8 @@ def _mark(chunk: int, start: int, stop: int, cells: Array, refused: Array, out: 
 class Sieve:
     """Cells with a range of keys each, and the weight counted in them."""
 
-    def __init__(self, keys: Array, top: int) -> None:
-        self.keys, self.top = keys, top
+    def __init__(self, keys: Array, inner: tuple[int, int]) -> None:
+        self.keys, self.inner = keys, inner  # Mixed cells outside this range take no rows.
         self.mixed = np.append(np.ones(OUTSIDE, np.bool_), keys[:, 0] != keys[:, 1])
         self.mass, self.totals = np.zeros((OUTSIDE + len(keys), 2)), np.zeros(2)
 
@@ -142,7 +150,7 @@ class Sieve:
         assert counts is not None
         refused = np.empty(cells, np.bool_)
         if not _admit(
-            counts.reshape(-1, 2), self.mass, self.totals, size, self.top, self.mixed, refused
+            counts.reshape(-1, 2), self.mass, self.totals, size, self.inner, self.mixed, refused
         ):
             return rows.take(slice(0))
         left = np.empty(size, np.bool_)
@@ -162,7 +170,7 @@ class Ties(Sieve):
     """A cell for each score seen, which keeps an exact histogram exact."""
 
     def __init__(self, bins: Bins) -> None:
-        super().__init__(bins.keys, OUTSIDE + len(bins.keys))
+        super().__init__(bins.keys, (0, OUTSIDE + len(bins.keys)))
         self.index = Index(1, 4 * len(bins.keys))
         self.index.ids(bins.keys[:, 0])
 
@@ -197,7 +205,8 @@ class Grid(Sieve):
             self.levels.pop()
             cells = self._split(*cells, load * pages)
         keys = np.stack([lows, lows + ((1 << shifts) - 1)], axis=1).clip(~_INFINITY, _INFINITY)
-        super().__init__(keys, OUTSIDE + int(np.searchsorted(lows, top)))
+        first, last = (OUTSIDE + np.searchsorted(lows, [low, top])).tolist()
+        super().__init__(keys, (first, last))
 
     def _load(self, scores: Array, cells: int) -> Array:
         located = np.empty(len(scores), np.uint32)

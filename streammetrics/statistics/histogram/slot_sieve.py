@@ -75,7 +75,7 @@ class SlotSieve:
 
     def __init__(self, sample: Bins, slots: int, cells: int, exact_rows: int) -> None:
         self.grid, self.slots = Grid(sample, cells), slots
-        self.limits = self.grid.top, exact_rows, _ROOM / cells
+        self.limits = self.grid.inner[1], exact_rows, _ROOM / cells
         self.totals = np.zeros((slots, 3))  # The negative and the positive weight, and the rows.
         # A cell's least and greatest key and its two weights share a cache line.
         empty = np.array([np.iinfo(np.int64).max, np.iinfo(np.int64).min, 0, 0]).view(np.float64)
