@@ -75,7 +75,7 @@ def run(
     _report_skipped(replay)
     metric = states.settled(chosen)
     if report and (complete or follow):
-        write_report(metric, report, read=[file.name for file in replay.files])
+        write_report(metric, report, read=[file.name for file in replay.files], level=level or 0.95)
     status = conclude(summarise_slices(metric, level, partial=not complete), style, tests)
     if complete or follow:
         return status

@@ -79,5 +79,5 @@ def merge_states(
         states.save(save, total)
     metric = states.settled(total)
     if report:
-        write_report(metric, report, read=paths)
+        write_report(metric, report, read=paths, level=interval or 0.95)
     return conclude(summarise_slices(metric, interval), style, tests)

@@ -93,12 +93,6 @@ class Collection(Accumulator):
     def __len__(self) -> int:
         return len(self._members)
 
-    def only(self, names: Iterable[str]) -> "Collection":
-        """An independent collection of some members, with their rows."""
-        part = Collection({name: self[name] for name in names})
-        part._state.merge(self._state)
-        return part
-
     def items(self) -> Iterable[tuple[str, Any]]:
         """The members with their names."""
         return self._members.items()

@@ -25,7 +25,7 @@ __all__ = ["D2AbsoluteError", "D2Pinball", "MedianAbsoluteError", "Quantile"]
 Method = Literal["linear", "inverted_cdf", "averaged_inverted_cdf"]
 
 
-def _of_sorted(values: Array, weights: Array, rows: int, q: Any, method: Method) -> Array:
+def _of_sorted(values: Array, weights: Array, rows: int, q: Any, method: Method) -> Any:
     ends = np.cumsum(weights)
 
     def value_at(rank: Array, side: Literal["left", "right"]) -> Array:

@@ -216,6 +216,8 @@ class Pearson(MomentsMetric):
     def formula(self, spread: Spread) -> Any:
         scale = np.sqrt(spread.truth.squares) * np.sqrt(spread.prediction.squares)
         correlation = self.divide(spread.products, scale, "y_true or y_pred is constant")
+        if not np.isfinite(scale).all():
+            correlation[~np.isfinite(scale)] = self.undefined("the squares overflow float64")
         return self.combine(np.clip(correlation, -1, 1))
 
 

@@ -22,14 +22,14 @@ def to_json(summary: Summary) -> str:
         tree["labels"] = summary.labels
     if summary.partial:
         tree["partial"] = True
-    return json.dumps(_finite(tree), allow_nan=False) + "\n"
+    return json.dumps(json_ready(tree), allow_nan=False) + "\n"
 
 
-def _finite(value: Any) -> Any:
+def json_ready(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
+        return {key: json_ready(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
+        return [json_ready(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
@@ -44,7 +44,7 @@ def to_csv(summary: Summary) -> str:
             first, *rest = key or (None,)
             rows.append((name, *numbers, first, rest[0] if len(rest) == 1 else _joined(rest)))
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(_cell, row) for row in rows)
+    csv.writer(text, lineterminator="\n").writerows(map(csv_cell, row) for row in rows)
     return text.getvalue()
 
 
@@ -52,7 +52,7 @@ def _joined(parts: list[Any]) -> str:
     return "/".join(map(str, parts))
 
 
-def _cell(value: Any) -> Any:
+def csv_cell(value: Any) -> Any:
     if isinstance(value, str):
         return inert(value)
     return None if value != value else value

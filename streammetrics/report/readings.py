@@ -56,8 +56,7 @@ def unwrapped(accumulator: Accumulator) -> Any:
 def narrowed(accumulator: Accumulator, members: Mapping[str, Metric]) -> Any:
     """A snapshot with only some members, whose resamples then cost nothing for the others."""
     part: Accumulator = Collection({name: metric._empty() for name, metric in members.items()})
-    for layer in reversed(accumulator._layers) if isinstance(accumulator, Wrapper) else ():
-        part = type(layer)(part, **layer._own)
+    part = accumulator._around(part) if isinstance(accumulator, Wrapper) else part
     part._state.merge(accumulator._state)
     return part
 

@@ -14,8 +14,8 @@ from streammetrics.core.metric import BoundedMetric
 from streammetrics.core.results import NoInterval, is_curve, numbers
 from streammetrics.core.undefined import quietly, undefined
 from streammetrics.report.escaping import printable
-from streammetrics.report.formats import _cell, _finite, to_json
-from streammetrics.report.readings import COMPANION
+from streammetrics.report.formats import csv_cell, json_ready, to_json
+from streammetrics.report.readings import COMPANION, narrowed
 from streammetrics.report.summary import Summary, plain, summarise
 
 _MOST_SHOWN = 60
@@ -56,10 +56,10 @@ class Sliced:
 
 def summarise_slices(metric: Accumulator, level: float | None, *, partial: bool = False) -> Sliced:
     """With a `level`, intervals are added; those of a comparison are of its difference."""
-    base: Any = metric.unwrapped() if isinstance(metric, Wrapper) else metric
-    shown = {name: x for name, x in leaves(base) if not name.startswith(COMPANION)}
-    if len(shown) < len(list(leaves(base))):
-        base = base.only(shown)
+    members = dict(leaves(getattr(metric, "_base", metric)))
+    if any(name.startswith(COMPANION) for name in members):
+        metric = narrowed(metric, {k: x for k, x in members.items() if not k.startswith(COMPANION)})
+    base = metric.unwrapped() if isinstance(metric, Wrapper) else metric
     result = Sliced(summarise(base, partial=partial), level)
     result.expired = metric.rows - result.overall.rows
     if isinstance(metric, Wrapper):
@@ -143,7 +143,7 @@ def sliced_json(result: Sliced) -> str:
                 name: parts[name] for name in ("intervals", "comparison") if name in parts
             }
     tree |= {name: n for name, n in (("late", result.late), ("expired", result.expired)) if n}
-    return json.dumps(_finite(tree), allow_nan=False) + "\n"
+    return json.dumps(json_ready(tree), allow_nan=False) + "\n"
 
 
 def _key_cells(piece: Slice) -> dict[str, Any]:
@@ -168,7 +168,7 @@ def sliced_csv(result: Sliced) -> str:
         text, list({name: None for row in rows for name in row}), lineterminator="\n"
     )
     writer.writeheader()
-    writer.writerows({name: _cell(x) for name, x in row.items()} for row in rows)
+    writer.writerows({name: csv_cell(x) for name, x in row.items()} for row in rows)
     return text.getvalue()
 
 
@@ -176,10 +176,10 @@ def sliced_table(result: Sliced, width: int) -> Any:
     from rich.console import Group
     from rich.text import Text
 
-    from streammetrics.report.table import _number, _table, to_table
+    from streammetrics.report.table import new_table, number_text, to_table
 
     def grid(header: list[str], rows: list[list[str]], keys: int) -> list[Any]:
-        table = _table()
+        table = new_table()
         for position, name in enumerate(header):
             table.add_column(Text(printable(name)), justify="left" if position < keys else "right")
         for row in rows:
@@ -196,7 +196,7 @@ def sliced_table(result: Sliced, width: int) -> Any:
         compared, heading = "comparison" in whole.parts, f"{100 * result.level:g}% interval"
         extra = ["against", "difference"] if compared else []
         rows = [
-            [line["metric"], *(_number(line[x]) for x in ("value", *extra)), span(line)]
+            [line["metric"], *(number_text(line[x]) for x in ("value", *extra)), span(line)]
             + ([f"{line['p_value']:.2g}"] if compared else [])
             for line in whole.lines(labels)
         ]

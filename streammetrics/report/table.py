@@ -34,12 +34,12 @@ def to_table(summary: Summary, width: int) -> Group:
     return Group(*parts)
 
 
-def _table() -> Table:
+def new_table() -> Table:
     return Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
 
 
 def _values(lines: list[tuple[str, str, str]]) -> Table:
-    table, bounded = _table(), any(bounds for *_, bounds in lines)
+    table, bounded = new_table(), any(bounds for *_, bounds in lines)
     table.add_column("metric", overflow="fold")
     table.add_column("value", justify="right", overflow="fold")
     if bounded:
@@ -58,8 +58,10 @@ def _lines(summary: Summary, name: str) -> Iterator[tuple[str, str, str]]:
     for key, value, low, high in entries:
         place = f"[{', '.join(map(str, key))}]" if key else average
         exact = low is None or not low < high
-        bounds = "" if exact else f"{_number(low, math.floor)} to {_number(high, math.ceil)}"
-        yield name + place, _number(value), bounds
+        bounds = (
+            "" if exact else f"{number_text(low, math.floor)} to {number_text(high, math.ceil)}"
+        )
+        yield name + place, number_text(value), bounds
 
 
 def _matrix(summary: Summary, name: str, width: int) -> Table | None:
@@ -73,10 +75,12 @@ def _matrix(summary: Summary, name: str, width: int) -> Table | None:
     for label in labels:
         label.truncate(24, overflow="ellipsis")
     cells = [[Text("true \\ predicted"), *labels]]
-    cells += [[x, *(Text(_number(n)) for n in row)] for x, row in zip(labels, rows, strict=True)]
+    cells += [
+        [x, *(Text(number_text(n)) for n in row)] for x, row in zip(labels, rows, strict=True)
+    ]
     if sum(2 + max(x.cell_len for x in column) for column in zip(*cells, strict=True)) > width:
         return None
-    table = _table()
+    table = new_table()
     if name != "confusion_matrix":
         table.title = Text(printable(name))
     for position, heading in enumerate(cells[0]):
@@ -87,7 +91,7 @@ def _matrix(summary: Summary, name: str, width: int) -> Table | None:
     return table
 
 
-def _number(value: Any, rounding: Any = None) -> str:
+def number_text(value: Any, rounding: Any = None) -> str:
     """Six decimals, or six digits of a tiny or huge value. Bounds are rounded outwards."""
     if not isinstance(value, float):
         return f"{value:,}" if isinstance(value, int) else str(value)

@@ -1,5 +1,6 @@
 """Small inputs on which metric libraries have gone wrong."""
 
+import decimal
 import math
 
 import numpy as np
@@ -222,3 +223,88 @@ def test_light_rows_make_no_negative_pairs():
     y, p = [0, 0, 1, 1, 2], [0, 0, 1, 2, 2]
     light = sm.AdjustedRandIndex().update(y, p, sample_weight=[0.2] * 5)
     assert light.compute() == close(sm.AdjustedRandIndex().update(y, p).compute())
+
+
+def test_a_third_class_is_refused_from_small_batches_too():
+    f1, scores = sm.F1(), np.array([[0.8, 0.1, 0.1], [0.1, 0.8, 0.1]])
+    for _ in range(3):
+        f1.update([0, 1], y_score=scores)
+    with pytest.raises(ValueError, match="third label"):
+        f1.update([0, 1], y_score=scores[:, ::-1].copy())
+    auc = (
+        sm.ROCAUC().update([1, -1], [0.9, 0.1]).update([1], [[0.2, 0.8]]).update([1], [[0.2, 0.8]])
+    )
+    with pytest.raises(ValueError, match="labels="):
+        auc.update([-1], [[0.8, 0.2]])
+    assert (f1.compute(), auc.compute()) == (1, 1)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("ignored", "expected"), [(None, {0: 1, 1: 0, 2: 1, 3: 1}), (1, {0: 1, 2: 1, 3: 1})]
+)
+def test_areas_line_up_with_labels(ignored, expected):
+    scores = [[6, 1, 2, 1], [1, 2, 6, 1], [2, 1, 1, 6], [3, 1, 5, 1]]
+    areas = sm.AveragePrecision(average=None, ignore_index=ignored).update([0, 2, 3, 0], scores)
+    assert dict(zip(areas.labels, areas.compute(), strict=True)) == expected
+
+
+def test_the_negative_class_is_never_the_ignored_one():
+    matrix = sm.ConfusionMatrix(labels=["pad", "no", "yes"], ignore_index="pad", pos_label="yes")
+    matrix.update(["yes", "yes", "no", "no"], y_score=[0.9, 0.2, 0.3, 0.1])
+    assert matrix.compute().tolist() == [[2, 0], [1, 1]]
+    with pytest.raises(ValueError, match="scale of grades"):
+        sm.CohenKappa(weights="linear", ignore_index=0).update([1, 2], [1, 0])
+
+
+def test_declaring_labels_keeps_1_positive():
+    assert sm.Precision(labels=[1, 2]).update([1, 1, 2], [1, 2, 2]).compute() == 1
+    with pytest.raises(ValueError, match="pos_label"):
+        sm.LogLoss(labels=[1, 2]).update([1], [0.9])
+
+
+def test_options_cannot_drift_from_the_state():
+    with pytest.raises(AttributeError, match="threshold"):
+        sm.Accuracy().threshold = 0.9
+    with pytest.raises(TypeError, match="annotate"):
+        type("Own", (sm.MAE,), {"__init__": lambda self: None})
+
+    class Costly(sm.MAE):
+        costs: dict
+
+    with pytest.raises(ValueError, match="costs"):
+        Costly(costs={0: 1})
+
+
+def test_quantiles_at_the_ends_and_at_ties():
+    values = -np.random.default_rng(0).lognormal(size=600_000)
+    assert sm.Quantile([0, 1]).update(values).compute().tolist() == [values.min(), values.max()]
+    assert sm.Quantile(1).update([1, 2, 100], sample_weight=[2, 2, 0.1]).compute() == 100
+    assert (
+        sm.MedianAbsoluteError().update(np.zeros(6), range(1, 7), np.full(6, 0.1)).compute() == 3.5
+    )
+
+
+@pytest.mark.parametrize("power", [-1, 1, 1.5, 2, 3])
+@pytest.mark.parametrize("gap", [1e-9, 1e-4, 0.015, 0.04])
+def test_deviances_of_close_values_keep_their_digits(power, gap):
+    with decimal.localcontext(prec=80):
+        y, p, q = map(decimal.Decimal, (1e5 * (1 + gap), 1e5, power + 1e-15 * (power in (1, 2))))
+        half = (
+            y ** (2 - q) / ((1 - q) * (2 - q)) - y * p ** (1 - q) / (1 - q) + p ** (2 - q) / (2 - q)
+        )
+    assert sm.TweedieDeviance(power).update(float(y), float(p)).compute() == close(2 * float(half))
+
+
+def test_odd_numbers_are_not_misread():
+    assert sm.Accuracy().update([decimal.Decimal(2**53 + 1)], [2**53 + 1]).compute() == 1
+    assert sm.Mean().update((np.array(1.0), np.array(3.0))).compute() == 2
+    with pytest.warns(sm.UndefinedMetricWarning, match="overflow"):
+        assert math.isnan(sm.Pearson().update(Y * 1e160, P * 1e160).compute())
+    for metric, y, p in [
+        (sm.Accuracy(), np.array([-(2**63)]), [1]),
+        (sm.MAE(), [10**400], [0]),
+        (sm.R2(), np.ones((2, 2)), np.ones((2, 2, 1))),
+    ]:
+        with pytest.raises(ValueError, match="y_true"):
+            metric.update(y, p)
