@@ -99,6 +99,7 @@ def cli() -> None:
 @click.option("--encoding", default="utf-8", metavar="NAME", help="Of text files, if not UTF-8.")
 @click.option("--follow", is_flag=True, help="Keep reading as the logs grow, until Ctrl-C.")
 @click.option("--checkpoint", metavar="PATH", help="Keep the state and position here, to resume.")
+@click.option("--scheduler", metavar="ADDRESS", help="Spread the files over this Dask cluster.")
 def replay(**options: Any) -> int:
     """Compute metrics from prediction logs.
 

@@ -28,6 +28,7 @@ def run(
     checks: Sequence[str],
     follow: bool,
     checkpoint: str | None,
+    scheduler: str | None,
     report: str | None,
     **options: Any,
 ) -> int:
@@ -63,7 +64,9 @@ def run(
         if test.name not in (*COUNTS, *names):
             raise UsageError(f"--check {test.text}: the metrics are {', '.join(names)}")
 
-    complete = _replay(replay, chosen, keeper, style, level)
+    if scheduler:
+        _spread(replay, chosen, scheduler)
+    complete = bool(scheduler) or _replay(replay, chosen, keeper, style, level)
     chosen = chosen._replace(metric=replay.metric)
     if complete and not replay.metric.rows:
         first = (
@@ -81,6 +84,17 @@ def run(
         return status
     say("interrupted" + f"; {save} was not written" * bool(save))
     return INTERRUPTED
+
+
+def _spread(replay: Replay, chosen: Plan, address: str) -> None:
+    from streammetrics.sources.engines.logs import spread
+
+    try:
+        spread(replay, chosen.metric, address)
+    except ModuleNotFoundError as error:
+        raise UsageError(str(error)) from error
+    except BadRowError as error:
+        raise UsageError(f"{explain(error)} (--skip-bad-rows skips such rows)") from error
 
 
 def _replay(

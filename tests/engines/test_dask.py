@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -183,3 +185,21 @@ def test_rows_that_clash_only_with_other_files_are_bad_rows(engine, tmp_path):
     texts = ['y,p\n0,"[0.5,0.5]"\n', 'y,p\n0,"[0.5,0.25,0.25]"\n']
     scores = {"y_true": "y", "y_score": "p"}
     assert "01.csv, line 2" in both_ways(engine, tmp_path, texts, sm.LogLoss(), scores)[1]
+
+
+def test_the_command_line_prints_the_same_with_a_scheduler(engine, tmp_path):
+    for number in range(3):
+        (tmp_path / f"{number}.csv").write_text(f"y,p,g\n1,0.9,a\n0,0.{number},b\n1,oops,a\n")
+
+    def replay(*more):
+        command = [sys.executable, "-m", "streammetrics", "replay", "*.csv", "--true", "y"]
+        command += ["--score", "p", "--metrics", "log_loss", "--by", "g", *more]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        return done.returncode, done.stdout, done.stderr
+
+    spread = ("--scheduler", engine.address)
+    local = replay("--skip-bad-rows")
+    assert local[0] == 0 and replay("--skip-bad-rows", *spread) == local
+    status, _, message = replay(*spread)
+    assert status == 2 and ".csv, line 4, column 'p' has 'oops'" in message, message
+    assert "cannot follow" in replay("--checkpoint", str(tmp_path / "state"), *spread)[2]
