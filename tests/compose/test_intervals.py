@@ -44,6 +44,10 @@ def population(oracle, draw, **options):
     return lambda: oracle(*draw(np.random.default_rng(1), 2_000_000).values(), **options)
 
 
+def named(value):
+    return repr(value) if isinstance(value, sm.Accumulator) else ""
+
+
 def on_three_workers(template, columns):
     cuts = slice(0, 100), slice(100, 350), slice(350, None)
     return sum(template.copy().update(**{r: x[cut] for r, x in columns.items()}) for cut in cuts)
@@ -60,7 +64,7 @@ def on_three_workers(template, columns):
         (sm.Bootstrap(sm.MAE()), errors, lambda: (2 / np.pi) ** 0.5),
         (sm.Bootstrap(sm.Mean()), users, lambda: 0),
     ],
-    ids=lambda value: repr(value) if isinstance(value, sm.Accumulator) else "",
+    ids=named,
 )
 def test_coverage_after_merging(template, draw, truth):
     random, truth, covered = np.random.default_rng(7), truth(), 0
@@ -108,7 +112,7 @@ def test_delong_against_all_pairs():
         (sm.ConfusionMatrix(normalize="true"), classes),
         (sm.Recall(average=None), classes),
     ],
-    ids=repr,
+    ids=named,
 )
 @pytest.mark.parametrize("rows", [5000, 200_000])
 def test_the_state_and_the_bootstrap_agree(metric, draw, rows):
