@@ -9,5 +9,9 @@ from streammetrics.core.undefined import UndefinedMetricWarning as UndefinedMetr
 from streammetrics.kernels.threads import get_num_threads as get_num_threads
 from streammetrics.kernels.threads import set_num_threads as set_num_threads
 from streammetrics.metrics import *
-from streammetrics.report import *
+from streammetrics.report import notebook
+from streammetrics.report.page import write_report as write_report
+from streammetrics.report.plotting import plot as plot
 from streammetrics.sources import *
+
+Accumulator._repr_html_ = notebook.notebook_table  # type: ignore[attr-defined]

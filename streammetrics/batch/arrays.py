@@ -17,6 +17,12 @@ _NATIVE = frozenset(map(np.dtype, "bBhHiIlLqQfd"))
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
 HALVES = (np.dtype(np.float16), BFLOAT16)  # Matrices of scores stay in these; see `widened`.
 _SCORES = ("y_pred", "y_score", "y_logit", "against")
+# NumPy's own search for a way to convert a series takes ten times as long as these.
+_QUICK: dict[str, Callable[[Any], Any]] = {
+    "pandas": lambda series: np.asarray(getattr(series, "values", series)),
+    "polars": lambda series: series.to_numpy(),
+    "pyarrow": np.asarray,
+}
 
 
 class Column(NamedTuple):
@@ -52,7 +58,7 @@ def quick_converter(value: object) -> Callable[[Any], Any] | None:
     plain = type(value) is np.ndarray or isinstance(
         value, list | int | float | np.number | np.bool_
     )
-    return np.asarray if plain or library(value) in ("pandas", "polars", "pyarrow") else None
+    return np.asarray if plain else _QUICK.get(library(value))
 
 
 def to_column(role: str, value: Any) -> Column:
