@@ -68,7 +68,7 @@ def with_peak(function, data):
     Path("/proc/self/clear_refs").write_text("5")
     before, start = _status("VmRSS"), time.perf_counter()
     result = function(data)
-    seconds, peak = time.perf_counter() - start, _status("VmHWM") - before
+    seconds, peak = time.perf_counter() - start, max(0, _status("VmHWM") - before)
     return result, seconds, result.peak if isinstance(result, Process) else peak
 
 

@@ -170,7 +170,7 @@ test_scores = contests(
     ),
     race(
         "Hinge loss, 10 classes",
-        logits(*TALL),
+        probabilities(*TALL),  # The peer would squash any other scores.
         sm.HingeLoss,
         torchmetrics=peer(tc.MulticlassHingeLoss, 10),
     ),
