@@ -86,6 +86,11 @@ def run(
     return INTERRUPTED
 
 
+def _with_hint(error: BadRowError) -> UsageError:
+    hint = "" if AMBIGUOUS_DATE in str(error) else " (--skip-bad-rows skips such rows)"
+    return UsageError(explain(error) + hint)
+
+
 def _spread(replay: Replay, chosen: Plan, address: str) -> None:
     from streammetrics.sources.engines.logs import spread
 
@@ -94,7 +99,7 @@ def _spread(replay: Replay, chosen: Plan, address: str) -> None:
     except ModuleNotFoundError as error:
         raise UsageError(str(error)) from error
     except BadRowError as error:
-        raise UsageError(f"{explain(error)} (--skip-bad-rows skips such rows)") from error
+        raise _with_hint(error) from error
 
 
 def _replay(
@@ -121,8 +126,7 @@ def _replay(
         if complete:
             replay.finish()
     except BadRowError as error:
-        hint = "" if AMBIGUOUS_DATE in str(error) else " (--skip-bad-rows skips such rows)"
-        raise UsageError(explain(error) + hint) from error
+        raise _with_hint(error) from error
     return complete
 
 

@@ -14,7 +14,7 @@ from streammetrics.compose.slices import Slices
 from streammetrics.compose.view import View
 from streammetrics.core.accumulator import Accumulator, leaves
 from streammetrics.core.metric import Metric
-from streammetrics.core.results import NoInterval, tidy_rows
+from streammetrics.core.results import NoInterval, key_fields, tidy_rows
 from streammetrics.core.state import Need, State
 from streammetrics.core.undefined import undefined
 from streammetrics.statistics.base import Routes
@@ -115,12 +115,7 @@ class Wrapper(Accumulator):
         view, rows, metrics = self._view(), [], list(leaves(self._base))
         level = 0.95 if level is None and view.plan.resamples else level
         for place, keys in view.slices(self._axes) if self._axes else [(0, ())]:
-            named: dict[str, Any] = {}
-            for axis, key in zip(self._axes, keys, strict=True):
-                parts = (
-                    {f"{axis}_{j}": x for j, x in enumerate(key)} if type(key) is tuple else None
-                )
-                named |= parts or {axis: key}
+            named = key_fields(dict(zip(self._axes, keys, strict=True)))
             for name, metric in metrics:
                 interval, more = None, {}
                 if level is not None:

@@ -89,6 +89,15 @@ def numbers(
             yield from numbers(f"{name}[{key}]", part, labels, whole=whole)
 
 
+def key_fields(keys: Mapping[str, Any]) -> dict[str, Any]:
+    """A slice's keys as fields of a row. A key of several columns has a field for each."""
+    fields: dict[str, Any] = {}
+    for axis, key in keys.items():
+        several = isinstance(key, tuple)
+        fields |= {f"{axis}_{j}": x for j, x in enumerate(key)} if several else {axis: key}
+    return fields
+
+
 def scalars(rows: Sequence[Mapping[str, Any]]) -> dict[str, float]:
     """Tidy rows as one value for each name, with any keys after it: "f1/de"."""
     named = {}

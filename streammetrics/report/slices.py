@@ -11,7 +11,7 @@ from streammetrics.compose.view import View
 from streammetrics.compose.wrapper import Wrapper
 from streammetrics.core.accumulator import Accumulator, leaves
 from streammetrics.core.metric import BoundedMetric
-from streammetrics.core.results import NoInterval, is_curve, numbers
+from streammetrics.core.results import NoInterval, is_curve, key_fields, numbers
 from streammetrics.core.undefined import quietly, undefined
 from streammetrics.report.escaping import printable
 from streammetrics.report.formats import csv_cell, json_ready, to_json
@@ -147,11 +147,7 @@ def sliced_json(result: Sliced) -> str:
 
 
 def _key_cells(piece: Slice) -> dict[str, Any]:
-    cells: dict[str, Any] = {}
-    for axis, key in piece.keys.items():
-        several = {f"{axis}_{j}": x for j, x in enumerate(key)} if isinstance(key, tuple) else None
-        cells |= several or {axis: _start(key) if axis == "window" else key}
-    return cells
+    return key_fields({k: _start(x) if k == "window" else x for k, x in piece.keys.items()})
 
 
 def sliced_csv(result: Sliced) -> str:

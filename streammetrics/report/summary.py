@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from streammetrics.batch.labels import Label
-from streammetrics.compose import Collection
-from streammetrics.core.accumulator import Accumulator
+from streammetrics.core.accumulator import Accumulator, leaves
 from streammetrics.core.metric import BoundedMetric
 from streammetrics.core.undefined import UndefinedMetricWarning
 from streammetrics.metrics import ConfusionMatrix
@@ -51,7 +50,7 @@ def summarise(accumulator: Accumulator, *, partial: bool = False) -> Summary:
     summary = Summary(accumulator.rows, accumulator.skipped, labels, partial=partial)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UndefinedMetricWarning)
-        for name, metric in _members(accumulator):
+        for name, metric in leaves(accumulator):
             _add(summary, name, metric)
     summary.notes += dict.fromkeys(str(warning.message) for warning in caught)
     summary.notes += itertools.islice(_lookalikes(labels), 3)
@@ -65,14 +64,6 @@ def _lookalikes(labels: Sequence[Label]) -> Iterator[str]:
             bare = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
             if first.setdefault(bare, label) != label:
                 yield f"the labels {first[bare]!r} and {label!r} look alike, but count as two"
-
-
-def _members(accumulator: Accumulator, name: str = "") -> Iterator[tuple[str, Any]]:
-    if isinstance(accumulator, Collection):
-        for key, member in accumulator.items():
-            yield from _members(member, f"{name}.{key}" if name else key)
-    else:
-        yield name or getattr(accumulator, "name", type(accumulator).__name__.lower()), accumulator
 
 
 def _add(summary: Summary, name: str, metric: Any) -> None:
