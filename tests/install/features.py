@@ -1,0 +1,118 @@
+"""Use the feature of one extra, importing nothing else: `python -m tests.install.features NAME`."""
+
+import importlib
+import math
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pyarrow as pa
+
+import streammetrics as sm
+
+Y, P, AREA = [0, 1, 0, 1], [0.1, 0.2, 0.7, 0.8], 0.75
+REPLAY = ["replay", "examples/predictions.csv", "--true", "diagnosis", "--score", "p_malignant"]
+
+
+def command(*arguments):
+    program = Path(sys.executable).with_name("streammetrics")
+    return subprocess.run([program, *arguments], capture_output=True, text=True)
+
+
+def without_extras():
+    def error(action, *arguments):
+        try:
+            action(*arguments)
+        except ModuleNotFoundError as missing:
+            return str(missing)
+        return ""
+
+    area = sm.ROCAUC().update(Y, P)
+    assert "[plot]" in error(sm.plot, area)
+    assert "[plot]" in error(sm.write_report, area, "report.html")
+    for extra in ("torch", "lightning"):
+        assert f"[{extra}]" in error(importlib.import_module, f"streammetrics.integrations.{extra}")
+    for extra, option in (("plot", "--report=report.html"), ("dask", "--scheduler=scheduler.json")):
+        done = command(*REPLAY, option)
+        assert done.returncode and f"[{extra}]" in done.stderr, done.stderr
+        assert "Traceback" not in done.stderr, done.stderr
+
+
+def with_plot():
+    sm.plot(sm.ROCAUC().update(Y, P))
+    assert not command(*REPLAY, "--report", "report.html").returncode
+    assert "<svg" in Path("report.html").read_text()
+
+
+def with_torch():
+    for example in ("training_loop", "distributed_evaluation"):
+        subprocess.run([sys.executable, f"examples/{example}.py"], check=True)
+
+
+def with_lightning():
+    import lightning
+    import torch
+
+    from streammetrics.integrations.lightning import EpochMetrics
+
+    area = sm.Collection([sm.ROCAUC()])
+
+    class Model(lightning.LightningModule):
+        def validation_step(self, batch):
+            area.update(*batch)
+
+    loader = torch.utils.data.DataLoader(list(zip(Y, P, strict=True)), batch_size=2)
+    trainer = lightning.Trainer(accelerator="cpu", callbacks=[EpochMetrics(val=area)])
+    assert trainer.validate(Model(), loader) == [{"val_roc_auc": AREA}]
+
+
+def with_transformers():
+    import torch
+    import transformers
+
+    from streammetrics.integrations.transformers import compute_metrics
+
+    config = transformers.GPT2Config(vocab_size=11, n_embd=8, n_layer=1, n_head=1)
+    model, tokens = transformers.GPT2LMHeadModel(config), torch.randint(1, 11, (8, 9))
+    arguments = transformers.TrainingArguments(
+        "out", batch_eval_metrics=True, use_cpu=True, report_to=[]
+    )
+    compute = compute_metrics(sm.LogLoss(), shift=True)
+    trainer = transformers.Trainer(model, arguments, compute_metrics=compute)
+    result = trainer.evaluate([{"input_ids": x, "labels": x} for x in tokens])
+    assert math.isclose(result["eval_log_loss"], result["eval_loss"], rel_tol=1e-5)
+
+
+def accumulate_parquet(engine):
+    table = pa.table({"y_true": Y, "y_score": P})
+    frame = engine.parquet(engine.write([table[:2], table[2:]]))
+    assert sm.accumulate(sm.ROCAUC(), frame).compute() == AREA
+    if hasattr(engine, "address"):
+        log = str(Path(__file__).parents[2] / REPLAY[1])
+        done = command(REPLAY[0], log, *REPLAY[2:], "--scheduler", engine.address)
+        assert "roc_auc" in done.stdout, done.stderr
+
+
+def on_engine(name):
+    from tests.engines.host import hosted
+    from tests.install.features import accumulate_parquet  # The host cannot import `__main__`.
+
+    with tempfile.TemporaryDirectory() as folder, hosted(name, folder) as call:
+        call(accumulate_parquet)
+
+
+def with_dask():
+    on_engine("dask")
+
+
+def with_spark():
+    on_engine("spark")
+
+
+def with_ray():
+    on_engine("ray")
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()
