@@ -59,7 +59,7 @@ def _rows(ledger: Ledger, slots: int) -> Array:
 def resampled(
     bagged: Sheet, slices: Sheet, resamples: int, seed: int
 ) -> Iterator[tuple[State, int]]:
-    """Each resample as a state and an offset: slot s of `slices` is there at `offset + s`."""
+    """States that each hold some resamples of all `slices`, one after another, and their slots."""
     keys, size = bagged.keys.copy(), slices.index.size
     keys[:, BAG] = 0
     homes = slices.routes(keys).targets
@@ -102,4 +102,4 @@ def resampled(
             )
         for (settings, statistic), resample in quick.items():
             state.ledgers[settings].stores[statistic] = resample(repeats)
-        yield from ((state, copy * size) for copy in range(len(chosen)))
+        yield state, len(chosen) * size

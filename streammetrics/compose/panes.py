@@ -11,7 +11,7 @@ import numpy as np
 
 from streammetrics.batch.batch import Batch
 from streammetrics.compose.keys import counted
-from streammetrics.compose.times import EPOCH, MICROSECOND, Times, read_steps, read_times
+from streammetrics.compose.times import MICROSECOND, Times, read_steps, read_times
 from streammetrics.kernels.compile import Array
 
 MOST_OVERLAP = 1000
@@ -116,19 +116,15 @@ class Panes:
         moved = pc.local_timestamp(pa.array(ticks, pa.timestamp("us", self.tz)))
         return np.where(naive, ticks, moved.cast(pa.int64()).to_numpy())
 
-    def start(self, window: int) -> int | datetime:
-        """Where a window begins."""
-        ticks = window * self.step * self.width + self.origin
-        if self.kind == "steps":
-            return ticks
-        months = self.kind == "months"
-        moment = (
-            datetime(1970 + ticks // 12, ticks % 12 + 1, 1)
-            if months
-            else EPOCH + ticks * MICROSECOND
-        )
-        if self.zone is None:
-            return moment
+    def starts(self, windows: Array) -> list[Any]:
+        """Where windows begin: step numbers, or datetimes."""
+        ticks = windows * (self.step * self.width) + self.origin
+        if self.kind != "steps":
+            ticks = ticks.view("M8[M]" if self.kind == "months" else "M8[us]").astype("M8[us]")
+        starts: list[Any] = ticks.tolist()
+        return list(map(self._zoned, starts)) if self.zone and self.kind != "steps" else starts
+
+    def _zoned(self, moment: datetime) -> datetime:
         if self.kind == "time":
             moment = moment.replace(tzinfo=UTC).astimezone(self.zone)
         else:

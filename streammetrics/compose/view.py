@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import cached_property, partial
 from statistics import NormalDist
 from typing import Any, NamedTuple
@@ -16,7 +17,9 @@ from streammetrics.compose.slices import Slices
 from streammetrics.core.accumulator import Accumulator, leaves
 from streammetrics.core.metric import BoundedMetric, Metric
 from streammetrics.core.results import is_curve, map_numbers, percentile_interval, z_score
+from streammetrics.core.state import State
 from streammetrics.core.undefined import quietly, undefined
+from streammetrics.kernels.compile import Array
 from streammetrics.statistics.base import Routes
 from streammetrics.statistics.contingency import Contingency
 
@@ -46,6 +49,7 @@ class View:
         return cls(state, getattr(accumulator, "_base", accumulator))
 
     def __init__(self, state: Slices, base: Accumulator, *, windows: bool = True) -> None:
+        self._values: dict[tuple[Metric, int], list[Any]] = {}
         self.plan, self.facts, self.base = state.plan, state.facts, base
         overlap = windows and self.plan.panes and self.plan.panes.size > 1
         self.sheets = {k: self._windows(x) if overlap else x for k, x in state.sheets.items()}
@@ -65,32 +69,62 @@ class View:
             merged.absorb(sheet, merged.routes(keys, (panes < start + size) & (start >= horizon)))
         return merged
 
+    def ordered(self, axes: list[str]) -> tuple[list[int], list[Any]]:
+        """The slots in the order of their keys, where a missing one is last, and those keys.
+
+        Each axis gives a list of keys, or a tuple of lists if its keys have several columns.
+        """
+        keys = self.sheets[0, False].keys
+        if not axes or not len(keys):
+            return [] if axes else [0], [[] for _ in axes]
+        ranked = [
+            [self._starts(keys[:, PANE])]
+            if axis == "window"
+            else [*map(self._labels, keys[:, GROUP:].T)]
+            for axis in axes
+        ]
+        order = np.lexsort([ranks for axis in ranked for ranks, _ in axis][::-1])
+        columns = [[labels[ranks[order]].tolist() for ranks, labels in axis] for axis in ranked]
+        return order.tolist(), [axis[0] if len(axis) == 1 else tuple(axis) for axis in columns]
+
+    def _starts(self, windows: Array) -> tuple[Array, Array]:
+        """The rank of each window, and the start of each rank."""
+        assert self.plan.panes is not None
+        distinct, ranks = np.unique(windows, return_inverse=True)
+        return ranks, np.fromiter(self.plan.panes.starts(distinct), object)
+
+    def _labels(self, codes: Array) -> tuple[Array, Array]:
+        """The rank of each code, and the label of each rank."""
+        distinct, ranks = np.unique(codes, return_inverse=True)
+        missing = int(distinct[0] == MISSING)  # The least of all codes.
+        labels, order = distinct[missing:].tolist(), np.arange(len(distinct) - missing)
+        if self.facts.names:
+            labels = list(map(self.facts.names.get, labels, labels))
+            order[sorted(range(len(labels)), key=labels.__getitem__)] = order.copy()
+            labels.sort()
+        return np.append(order, len(order))[ranks - missing], np.fromiter([*labels, None], object)
+
     def slices(self, axes: list[str]) -> list[tuple[int, tuple[Any, ...]]]:
-        """Each slot with its key on these axes, in the order of the keys; a missing one is last."""
-        keys, order = self.sheets[0, False].keys, []
-        columns: list[list[Any]] = []
-        for axis in axes:
-            if axis == "window" and self.plan.panes:
-                windows = keys[:, PANE].tolist()
-                starts = {window: self.plan.panes.start(window) for window in set(windows)}
-                columns.append(list(map(starts.get, windows)))
-                order.append(keys[:, PANE])
-                continue
-            parts = []
-            for codes in keys[:, GROUP:].T.tolist():
-                labels = {code: self.facts.names.get(code, code) for code in {*codes} - {MISSING}}
-                ranks = {
-                    code: rank for rank, code in enumerate(sorted(labels, key=labels.__getitem__))
-                }
-                parts.append(list(map(labels.get, codes)))
-                order.append(np.array([ranks.get(code, len(ranks)) for code in codes]))
-            columns.append(parts[0] if len(parts) == 1 else list(zip(*parts, strict=True)))
-        named = list(zip(*columns, strict=True))
-        return [(slot, named[slot]) for slot in np.lexsort(order[::-1]).tolist()] if named else []
+        """Each slot with its key on these axes, in order."""
+        slots, columns = self.ordered(axes)
+        return list(zip(slots, zip(*map(keys_of, columns), strict=True), strict=True))
+
+    def values(self, metric: Metric, model: int = 0) -> list[Any]:
+        """The result of each slot."""
+        if (metric, model) not in self._values:
+            sheet = self.sheets[model, False]
+            results = _results(metric, sheet, max(len(sheet.keys), 1))
+            self._values[metric, model] = [
+                metric._evaluate(sheet, slot) if result is None else result
+                for slot, result in enumerate(results)
+            ]
+        return self._values[metric, model]
 
     def value(self, metric: Metric, slot: int, model: int = 0) -> Any:
-        sheet = self.sheets[model, False]
-        return metric._evaluate(sheet, slot if not model else int(self._twins[slot]))
+        slot = int(self._twins[slot]) if model else slot
+        if metric._slotwise:
+            return self.values(metric, model)[slot]
+        return metric._evaluate(self.sheets[model, False], slot)
 
     @cached_property
     def _twins(self) -> Any:
@@ -103,22 +137,17 @@ class View:
         return metric._bounds(self.sheets[0, False], slot) if bounded else None  # type: ignore[attr-defined]
 
     @cached_property
-    def _resamples(self) -> dict[tuple[int, Metric, int], list[Any]]:
-        """By model, metric and slot: the result in each resample, or None if it has no rows."""
-        results, slices = defaultdict(list), self.sheets[0, False]
+    def _resamples(self) -> dict[tuple[int, Metric], list[Any]]:
+        """By model and metric: the result in each slot of each resample, or None without rows."""
+        results: dict[tuple[int, Metric], list[Any]] = defaultdict(list)
+        slices = self.sheets[0, False]
+        metrics = [x for _, x in leaves(self.base) if not is_curve(self.value(x, 0))]
         with quietly():
             for model in range(1 + self.plan.compared if len(slices.keys) else 0):
-                metrics = [metric for _, metric in leaves(self.base)]
                 bagged = self.sheets[model, True]
-                for state, offset in resampled(bagged, slices, self.plan.resamples, self.plan.seed):
-                    for metric in list(metrics):
-                        rows = state.ledgers[metric._settings].slot_rows
-                        for slot in range(len(slices.keys)):
-                            filled = offset + slot < len(rows) and rows[offset + slot]
-                            result = metric._evaluate(state, offset + slot) if filled else None
-                            results[model, metric, slot].append(result)
-                        if is_curve(result):
-                            metrics.remove(metric)
+                for state, slots in resampled(bagged, slices, self.plan.resamples, self.plan.seed):
+                    for metric in metrics:
+                        results[model, metric] += _results(metric, state, slots)
         return results
 
     @cached_property
@@ -130,13 +159,14 @@ class View:
 
     def _spread(self, metric: Metric, slot: int) -> list[Any]:
         """The resampled results, or differences between the models, that exist."""
-        models = [self._resamples[model, metric, slot] for model in range(1 + self.plan.compared)]
         if is_curve(self.value(metric, slot)):
             undefined(f"{metric.name} is a curve, which has no interval or difference")
             return []
         if slot < len(self._bags) and self._bags[slot] < 2:
             undefined("an interval needs at least two rows, or two units")
             return []
+        size = max(len(self.sheets[0, False].keys), 1)
+        models = [self._resamples[m, metric][slot::size] for m in range(1 + self.plan.compared)]
         rounds = [results for results in zip(*models, strict=True) if results[0] is not None]
         return [_difference(*results) if self.plan.compared else results[0] for results in rounds]
 
@@ -174,8 +204,22 @@ class View:
         )
 
 
+def keys_of(column: Any) -> Iterable[Any]:
+    """The keys of an axis of `View.ordered`."""
+    return zip(*column, strict=True) if isinstance(column, tuple) else column
+
+
+def _results(metric: Metric, state: State, slots: int) -> list[Any]:
+    """The result in each of the first slots, or None where it has no rows."""
+    filled = np.flatnonzero(state.ledgers[metric._settings].slot_rows[:slots])
+    results = metric._evaluate_each(state, filled)
+    if len(filled) == slots:
+        return results
+    return list(map(dict(zip(filled.tolist(), results, strict=True)).get, range(slots)))
+
+
 def _difference(model: Any, against: Any) -> Any:
-    return map_numbers(np.subtract, model, against)
+    return model - against if type(model) is float else map_numbers(np.subtract, model, against)
 
 
 def _standard_error(*values: Any) -> Any:

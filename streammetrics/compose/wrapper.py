@@ -1,7 +1,8 @@
 """What all wrappers share. However they nest, they keep one state and are read in one way."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from streammetrics.compose.collection import Collection
 from streammetrics.compose.routing import Plan
 from streammetrics.compose.sheet import GROUP, PANE
 from streammetrics.compose.slices import Slices
-from streammetrics.compose.view import View
+from streammetrics.compose.view import View, keys_of
 from streammetrics.core.accumulator import Accumulator, leaves
 from streammetrics.core.metric import Metric
 from streammetrics.core.results import NoInterval, key_fields, tidy_rows
@@ -72,26 +73,32 @@ class Wrapper(Accumulator):
             )
         return View(self._state, self._base)
 
-    def _by_slice(self, view: View, value: Callable[[Metric, int], Any]) -> Any:
-        """Nest a value for each metric under the keys of each slice."""
+    def _by_slice(self, view: View, value: Callable[[Metric, int], Any] | None = None) -> Any:
+        """Nest a value for each metric, by default its result, under the keys of each slice."""
+        slots, columns = view.ordered(self._axes)
 
-        def of(part: Any, slot: int) -> Any:
-            if isinstance(part, Collection):
-                found = {name: of(member, slot) for name, member in part.items()}
-                return {name: x for name, x in found.items() if x is not None}
-            return value(part, slot)
+        def of(part: Any) -> Iterable[Any]:
+            if not isinstance(part, Collection):
+                return map(partial(value, part) if value else view.values(part).__getitem__, slots)
+            found = {name: list(of(member)) for name, member in part.items()}
+            found = {name: x for name, x in found.items() if x[0] is not None}
+            rows = zip(*found.values(), strict=True) if found else [()] * len(slots)
+            return (dict(zip(found, row, strict=True)) for row in rows)
 
-        if not self._axes:
-            return of(self._base, 0)
-        results: dict[Any, Any] = {}
-        for slot, (*outer, last) in view.slices(self._axes):
-            level = results.setdefault(outer[0], {}) if outer else results
-            level[last] = of(self._base, slot)
-        return results
+        if not slots:
+            return {}
+        if not columns:
+            return next(iter(of(self._base)))
+        if len(columns) == 1:
+            return dict(zip(keys_of(columns[0]), of(self._base), strict=True))
+        nested: dict[Any, Any] = {}
+        for outer, inner, result in zip(*map(keys_of, columns), of(self._base), strict=True):
+            nested.setdefault(outer, {})[inner] = result
+        return nested
 
     def _evaluate(self, state: State, slot: int) -> Any:
         view = self._view()
-        return self._by_slice(view, view.comparison if view.plan.compared else view.value)
+        return self._by_slice(view, view.comparison if view.plan.compared else None)
 
     def _step(self, batch: tuple[Any, ...], columns: dict[str, Any]) -> Any:
         alone = self._empty().update(*batch, **columns)
@@ -100,7 +107,7 @@ class Wrapper(Accumulator):
 
     def _interval(self, state: State, slot: int, level: float) -> Any:
         view = self._view()
-        return self._by_slice(view, lambda metric, slot: view.interval(metric, slot, level))
+        return self._by_slice(view, partial(view.interval, level=level))
 
     def bounds(self) -> Any:
         """(low, high) that hold the exact value, for each slice and each metric that has bounds."""
@@ -112,25 +119,27 @@ class Wrapper(Accumulator):
         return self._read(evaluate)
 
     def _tidy(self, state: State, slot: int, level: float | None) -> list[dict[str, Any]]:
-        view, rows, metrics = self._view(), [], list(leaves(self._base))
+        view, rows = self._view(), []
         level = 0.95 if level is None and view.plan.resamples else level
-        for place, keys in view.slices(self._axes) if self._axes else [(0, ())]:
-            named = key_fields(dict(zip(self._axes, keys, strict=True)))
-            for name, metric in metrics:
+        slots, columns = view.ordered(self._axes)
+        fields = key_fields(dict(zip(self._axes, columns, strict=True)))
+        ledgers = view.sheets[0, False].ledgers
+        metrics = [(name, x, ledgers[x._settings]) for name, x in leaves(self._base)]
+        for place, *keys in zip(slots, *fields.values(), strict=True):
+            named = dict(zip(fields, keys, strict=True))
+            for name, metric, ledger in metrics:
                 interval, more = None, {}
-                if level is not None:
-                    with suppress(NoInterval):
-                        interval = view.interval(metric, place, level)
                 if view.plan.compared:
-                    compared = view.comparison(metric, place)
-                    value = compared.difference
+                    compared = view.comparison(metric, place, level or 0.95)
+                    value, interval = compared.difference, compared[1:3]
                     more = {f: getattr(compared, f) for f in ("p_value", "model", "against")}
                 else:
                     value = view.value(metric, place)
-                ledger = view.sheets[0, False].ledgers[metric._settings]
-                rows += [
-                    named | row for row in tidy_rows(name, value, interval, ledger, place, **more)
-                ]
+                    if level is not None:
+                        with suppress(NoInterval):
+                            interval = view.interval(metric, place, level)
+                for row in tidy_rows(name, value, interval, ledger, place, **more):
+                    rows.append(named | row)
         return rows
 
     def overall(self) -> Any:

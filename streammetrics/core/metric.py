@@ -5,8 +5,9 @@ import math
 import re
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from numbers import Integral, Real
-from typing import Any, ClassVar, Literal, dataclass_transform
+from typing import Any, ClassVar, Literal, TypeVar, dataclass_transform
 
 import numpy as np
 
@@ -17,11 +18,20 @@ from streammetrics.core.intervals import can_redraw, resampled_cells
 from streammetrics.core.results import NoInterval, is_curve
 from streammetrics.core.state import Need, State
 from streammetrics.core.undefined import undefined
-from streammetrics.statistics.base import Statistic
+from streammetrics.kernels.compile import Array
+from streammetrics.statistics.base import Statistic, plain
 from streammetrics.statistics.losses import SelfPairs
 
 SETTINGS = tuple(field.name for field in dataclasses.fields(Settings))
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+_CELLS_AT_ONCE = 1 << 16  # Slots times classes.
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def slotwise(formula: F) -> F:
+    """Mark a formula that also serves many slots at once, on the last axis of all its arrays."""
+    vars(formula)["slotwise"] = True
+    return formula
 
 
 def _is_saveable(value: Any) -> bool:
@@ -151,6 +161,25 @@ class Metric(_WithOptions):
         summaries = self._summaries(state, slot)
         return self.without_rows() if summaries is None else self.formula(*summaries)
 
+    @cached_property
+    def _slotwise(self) -> bool:
+        # A user's subclass may override a method that the formula calls, with one slot in mind.
+        ours = type(self).__module__.startswith("streammetrics.")
+        return ours and hasattr(self.formula, "slotwise")
+
+    def _evaluate_each(self, state: State, slots: Array) -> list[Any]:
+        """The results of ascending slots that have rows, and that skip only empty ones."""
+        if len(slots) < 2 or not self._slotwise:
+            return [self._evaluate(state, slot) for slot in slots.tolist()]
+        ledger = state.ledgers[self._settings]
+        results: list[Any] = []
+        step = 1 + _CELLS_AT_ONCE // (1 + len(ledger.context.labels))
+        for start in range(0, len(slots), step):
+            some: Any = slots[start : start + step]
+            values = self.formula(*(ledger.read(x, some) for x in self._need.statistics))
+            results += values.tolist() if values.ndim == 1 else list(values.T.copy())
+        return results
+
     def confidence(self, level: float, *summaries: Any) -> tuple[Any, Any]:
         """A confidence interval from unweighted rows. By default it resamples a table's cells."""
         # Of the sums that may come with a table, only these stay as they are when it is redrawn.
@@ -175,6 +204,12 @@ class Metric(_WithOptions):
         """For formulas: have `compute` warn with this reason, and return what stands for it."""
         instead = "" if math.isnan(stand_in) else f", so it is set to {stand_in:g}"
         return undefined(f"{self.name} is undefined{instead}: {reason}", stand_in)
+
+    def unless(self, bad: Any, reason: str, values: Any) -> Any:
+        """For formulas: these values, but undefined for this reason where `bad`."""
+        if np.count_nonzero(bad):
+            values = np.where(bad, self.undefined(reason), values)
+        return plain(values)
 
     def require(self, option: str, holds: object, expected: str) -> None:
         """For `check_options`: refuse an option's value unless a condition holds."""

@@ -111,9 +111,11 @@ def tidy_rows(
     name: str, result: Any, interval: tuple[Any, Any] | None, ledger: Ledger, slot: int, **more: Any
 ) -> list[dict[str, Any]]:
     """The rows of one metric's result. `more` are further fields with its structure."""
-    labels = () if isinstance(result, float) else ledger.context.labels
-    rows = int(ledger.slot_rows[slot]) if slot < len(ledger.slot_rows) else 0
+    rows = ledger.slot_rows.item(slot) if slot < len(ledger.slot_rows) else 0
     low, high = interval or (None, None)
+    if type(result) is float:  # The usual case, spelled out for the sake of many slices.
+        return [{"metric": name, "value": result, "rows": rows, "low": low, "high": high, **more}]
+    labels = ledger.context.labels
     fields = {
         field: {} if part is None else dict(numbers(name, part, labels))
         for field, part in {"low": low, "high": high, **more}.items()

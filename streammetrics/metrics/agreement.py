@@ -2,12 +2,13 @@
 
 import math
 from numbers import Real
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from streammetrics.core.metric import slotwise
 from streammetrics.metrics.labels import LabelMetric
-from streammetrics.statistics.base import Statistic
+from streammetrics.statistics.base import Statistic, plain
 from streammetrics.statistics.class_counts import Counts, others
 from streammetrics.statistics.contingency import GradePairs, Grades
 
@@ -30,12 +31,14 @@ class MCC(LabelMetric):
     sklearn = ("matthews_corrcoef",)
     torchmetrics = "MatthewsCorrCoef"
 
-    def formula(self, counts: Counts) -> float:
-        total, predicted = counts.support.sum(), counts.predicted
+    @slotwise
+    def formula(self, counts: Counts) -> Any:
+        total, predicted = counts.support.sum(axis=0), counts.predicted
         tp, fp, fn, tn = (x / total for x in (counts.tp, counts.fp, counts.fn, counts.tn))
-        true_spread = (counts.support / total) @ (counts.negatives / total)
-        scale = math.sqrt(true_spread * ((predicted / total) @ (others(predicted) / total)))
-        return float(np.clip((tp * tn - fp * fn).sum() / scale, -1, 1)) if scale else 0.0
+        true_spread = (counts.support / total * (counts.negatives / total)).sum(axis=0)
+        spread = (predicted / total * (others(predicted) / total)).sum(axis=0)
+        scale, agreement = np.sqrt(true_spread * spread), (tp * tn - fp * fn).sum(axis=0)
+        return plain(np.where(scale, np.clip(agreement / scale, -1, 1), 0))
 
 
 class WithStandIn(LabelMetric):

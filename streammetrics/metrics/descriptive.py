@@ -1,10 +1,12 @@
 """Summaries of one column."""
 
-import math
+from typing import Any
 
-from streammetrics.core.metric import Metric
+import numpy as np
+
+from streammetrics.core.metric import Metric, slotwise
 from streammetrics.metrics.regression import Dispersion
-from streammetrics.statistics.base import Statistic
+from streammetrics.statistics.base import Statistic, plain
 from streammetrics.statistics.losses import Total
 from streammetrics.statistics.moments import Spread, ValueMoments
 from streammetrics.statistics.sums import Sums
@@ -24,8 +26,9 @@ class Mean(Metric):
     def statistics(self) -> tuple[Statistic, ...]:
         return (Total(),)
 
-    def formula(self, values: Sums) -> float:
-        return float(values.mean[0])
+    @slotwise
+    def formula(self, values: Sums) -> Any:
+        return plain(values.mean[0])
 
 
 class Variance(Dispersion):
@@ -38,8 +41,9 @@ class Variance(Dispersion):
     def statistics(self) -> tuple[Statistic, ...]:
         return (ValueMoments(),)
 
-    def formula(self, spread: Spread) -> float:
-        return float(spread.truth.squares[0] / self.freedom(spread))
+    @slotwise
+    def formula(self, spread: Spread) -> Any:
+        return plain(spread.truth.squares[0] / self.freedom(spread))
 
 
 class Std(Variance):
@@ -49,5 +53,6 @@ class Std(Variance):
     2.0
     """
 
-    def formula(self, spread: Spread) -> float:
-        return math.sqrt(super().formula(spread))
+    @slotwise
+    def formula(self, spread: Spread) -> Any:
+        return plain(np.sqrt(super().formula(spread)))

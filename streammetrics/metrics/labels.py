@@ -7,9 +7,9 @@ from typing import Any, Literal
 import numpy as np
 
 from streammetrics.core.intervals import wilson
-from streammetrics.core.metric import Metric
+from streammetrics.core.metric import Metric, slotwise
 from streammetrics.kernels.compile import Array
-from streammetrics.statistics.base import Statistic
+from streammetrics.statistics.base import Statistic, plain
 from streammetrics.statistics.class_counts import ClassCounts, Counts
 from streammetrics.statistics.contingency import Confusions
 from streammetrics.statistics.label_counts import LabelCounts, RowMatches
@@ -120,8 +120,8 @@ class WholeRowMetric(LabelMetric):
         return (RowMatches(self.threshold),) if self.multilabel else super().statistics()
 
     def right_and_wrong(self, rows: Counts | Sums) -> Array:
-        both = rows.total if isinstance(rows, Sums) else np.array([rows.tp.sum(), rows.fn.sum()])
-        return both / both.sum() if self.normalize else both
+        both = rows.total if isinstance(rows, Sums) else np.array([rows.tp, rows.fn]).sum(axis=1)
+        return both / both.sum(axis=0) if self.normalize else both
 
     def confidence(self, level: float, *summaries: Any) -> tuple[Any, Any]:
         (rows,) = summaries
@@ -142,8 +142,9 @@ class Accuracy(WholeRowMetric):
     sklearn = ("accuracy_score",)
     torchmetrics = "Accuracy"
 
-    def formula(self, rows: Counts | Sums) -> float:
-        return float(self.right_and_wrong(rows)[0])
+    @slotwise
+    def formula(self, rows: Counts | Sums) -> Any:
+        return plain(self.right_and_wrong(rows)[0])
 
 
 class ErrorRate(WholeRowMetric):
@@ -156,8 +157,9 @@ class ErrorRate(WholeRowMetric):
     higher_is_better = False
     sklearn = ("zero_one_loss",)
 
-    def formula(self, rows: Counts | Sums) -> float:
-        return float(self.right_and_wrong(rows)[1])
+    @slotwise
+    def formula(self, rows: Counts | Sums) -> Any:
+        return plain(self.right_and_wrong(rows)[1])
 
 
 class HammingLoss(LabelMetric):
@@ -172,10 +174,12 @@ class HammingLoss(LabelMetric):
     torchmetrics = "HammingDistance"
     takes_multilabel = True
 
-    def formula(self, counts: Counts) -> float:
+    @slotwise
+    def formula(self, counts: Counts) -> Any:
+        wrong, total = counts.fn, counts.support
         if self.multilabel:
-            return float((counts.fn + counts.fp).sum() / (counts.support + counts.negatives).sum())
-        return float(counts.fn.sum() / counts.support.sum())
+            wrong, total = wrong + counts.fp, total + counts.negatives
+        return plain(wrong.sum(axis=0) / total.sum(axis=0))
 
 
 class BalancedAccuracy(LabelMetric):
@@ -189,11 +193,12 @@ class BalancedAccuracy(LabelMetric):
     higher_is_better = True
     sklearn = ("balanced_accuracy_score",)
 
-    def formula(self, counts: Counts) -> float:
-        recalls = (counts.tp / counts.support)[counts.support > 0]
+    @slotwise
+    def formula(self, counts: Counts) -> Any:
+        occurs = counts.support > 0
+        classes = occurs.sum(axis=0)
+        recall = np.where(occurs, counts.tp / counts.support, 0).sum(axis=0) / classes
         if not self.adjusted:
-            return float(recalls.mean())
-        if len(recalls) < 2:
-            return self.undefined("y_true has only one class")
-        chance = 1 / len(recalls)
-        return float((recalls.mean() - chance) / (1 - chance))
+            return plain(recall)
+        gain = (recall - 1 / classes) / (1 - 1 / classes)
+        return self.unless(classes < 2, "y_true has only one class", gain)

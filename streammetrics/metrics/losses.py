@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from streammetrics.core.metric import slotwise
 from streammetrics.kernels.compile import Array
 from streammetrics.metrics.regression import RegressionMetric
 from streammetrics.statistics import losses
@@ -36,6 +37,7 @@ __all__ = [
 class MeanOfRows(RegressionMetric):
     """The mean of a sum that the subclass names."""
 
+    @slotwise
     def formula(self, sums: Sums) -> Any:
         return self.combine(sums.mean)
 
@@ -82,6 +84,7 @@ class WAPE(RegressionMetric):
     def statistics(self) -> tuple[Statistic, ...]:
         return losses.AbsoluteError(), losses.AbsoluteTruth()
 
+    @slotwise
     def formula(self, errors: Sums, truth: Sums) -> Any:
         return self.combine(self.divide(errors.total, truth.total, "y_true is always 0"))
 
@@ -110,6 +113,7 @@ class RMSLE(MSLE):
 
     sklearn = ("root_mean_squared_log_error",)
 
+    @slotwise
     def formula(self, sums: Sums) -> Any:
         return self.combine(np.sqrt(sums.mean))
 
@@ -127,6 +131,7 @@ class MaxError(RegressionMetric):
     def statistics(self) -> tuple[Statistic, ...]:
         return (LargestError(),)
 
+    @slotwise
     def formula(self, largest: Array) -> Any:
         return self.combine(largest)
 
@@ -252,6 +257,7 @@ class D2Tweedie(TweedieMetric):
         power = float(self.power)
         return (Deviance(power), NullDeviance(power)) if power else (Moments(),)
 
+    @slotwise
     def formula(self, *summaries: Any) -> Any:
         if isinstance(spread := summaries[0], Spread):
             left, whole = spread.squared_error, spread.truth.squares

@@ -2,13 +2,13 @@
 
 import sys
 from dataclasses import field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from streammetrics.core.metric import Metric
+from streammetrics.core.metric import Metric, slotwise
 from streammetrics.kernels.compile import Array
-from streammetrics.statistics.base import Statistic
+from streammetrics.statistics.base import Statistic, plain
 from streammetrics.statistics.calibration import CalibrationBins, Reliability
 from streammetrics.statistics.class_counts import others
 from streammetrics.statistics.class_scores import Hinges, Priors, SquaredMisses, TopHits
@@ -53,8 +53,9 @@ class LogLoss(Metric):
     def statistics(self) -> tuple[Statistic, ...]:
         return (CrossEntropy(),)
 
-    def formula(self, losses: Sums) -> float:
-        return float((losses.mean if self.normalize else losses.total).mean())
+    @slotwise
+    def formula(self, losses: Sums) -> Any:
+        return plain((losses.mean if self.normalize else losses.total).mean(axis=0))
 
 
 class Perplexity(Metric):
@@ -70,8 +71,9 @@ class Perplexity(Metric):
     def statistics(self) -> tuple[Statistic, ...]:
         return (CrossEntropy(),)
 
-    def formula(self, losses: Sums) -> float:
-        return float(np.exp(losses.mean[0]))
+    @slotwise
+    def formula(self, losses: Sums) -> Any:
+        return plain(np.exp(losses.mean[0]))
 
 
 class D2LogLoss(Metric):
@@ -115,10 +117,11 @@ class BrierScore(Metric):
     def statistics(self) -> tuple[Statistic, ...]:
         return (SquaredMisses(),)
 
-    def formula(self, misses: tuple[Sums, int]) -> float:
+    @slotwise
+    def formula(self, misses: tuple[Sums, int]) -> Any:
         squares, classes = misses
         halved = classes == 2 if self.scale_by_half == "auto" else self.scale_by_half
-        return float(squares.mean.mean() / (2 if halved else 1))
+        return plain(squares.mean.mean(axis=0) / (2 if halved else 1))
 
 
 class D2Brier(Metric):
@@ -154,8 +157,9 @@ class HingeLoss(Metric):
     def statistics(self) -> tuple[Statistic, ...]:
         return (Hinges(),)
 
-    def formula(self, hinges: Sums) -> float:
-        return float(hinges.mean[0])
+    @slotwise
+    def formula(self, hinges: Sums) -> Any:
+        return plain(hinges.mean[0])
 
 
 class TopKAccuracy(Metric):
@@ -179,8 +183,9 @@ class TopKAccuracy(Metric):
     def statistics(self) -> tuple[Statistic, ...]:
         return (TopHits(self.k),)
 
-    def formula(self, hits: Sums) -> float:
-        return float((hits.mean if self.normalize else hits.total)[0])
+    @slotwise
+    def formula(self, hits: Sums) -> Any:
+        return plain((hits.mean if self.normalize else hits.total)[0])
 
 
 class CalibrationMetric(Metric):

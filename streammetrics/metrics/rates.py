@@ -8,9 +8,10 @@ from typing import Any, Literal
 import numpy as np
 
 from streammetrics.core.intervals import wilson
+from streammetrics.core.metric import slotwise
 from streammetrics.kernels.compile import Array
 from streammetrics.metrics.labels import LabelMetric
-from streammetrics.statistics.base import Statistic
+from streammetrics.statistics.base import Statistic, plain
 from streammetrics.statistics.class_counts import Counts
 from streammetrics.statistics.label_counts import RowRatios
 from streammetrics.statistics.sums import Sums
@@ -65,6 +66,7 @@ class AveragedMetric(LabelMetric):
         above, below = self.ratio(Counts(tp, fp, fn, fp + tn, None))
         return (RowRatios(self.threshold, tuple(above.tolist()), tuple(below.tolist())),)
 
+    @slotwise
     def formula(self, counts: Counts | Sums) -> Any:
         if isinstance(counts, Sums):
             return self._mean_of_rows(*counts.mean)
@@ -74,19 +76,17 @@ class AveragedMetric(LabelMetric):
         if self.average is None:
             return self._divide(above, below)
         if self.average == "binary":
-            return float(self._divide(above[1:], below[1:])[0])
+            return plain(self._divide(above[1:], below[1:])[0])
         present = (counts.support + counts.fp > 0) | self.multilabel
-        above, below = above[present], below[present]
         if self.average == "micro":
-            return float(self._divide(above.sum(keepdims=True), below.sum(keepdims=True))[0])
-        values = self._divide(above, below)
-        defined = ~np.isnan(values)
-        if not defined.any():
-            return math.nan
-        values = values[defined]
-        if self.average == "weighted" and (weights := counts.support[present][defined]).any():
-            return float(np.average(values, weights=weights))
-        return float(values.sum() / len(values))
+            pooled = ((x * present).sum(axis=0, keepdims=True) for x in (above, below))
+            return plain(self._divide(*pooled)[0])
+        values = self._divide(above, np.where(present, below, math.nan))
+        weights = defined = ~np.isnan(values)
+        if self.average == "weighted":
+            support = counts.support * defined
+            weights = np.where(support.any(axis=0), support, defined)
+        return plain(np.where(defined, values * weights, 0).sum(axis=0) / weights.sum(axis=0))
 
     def _divide(self, above: Array, below: Array) -> Array:
         values: Array = above / below
@@ -94,9 +94,9 @@ class AveragedMetric(LabelMetric):
             values[below == 0] = self._stand_in("class")
         return values
 
-    def _mean_of_rows(self, defined: float, undefined: float) -> float:
-        stand_in = self._stand_in("row") if undefined else 0.0
-        return float(
+    def _mean_of_rows(self, defined: Array, undefined: Array) -> Any:
+        stand_in = self._stand_in("row") if undefined.any() else 0.0
+        return plain(
             defined / (1 - undefined) if math.isnan(stand_in) else defined + undefined * stand_in
         )
 

@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from streammetrics.core.metric import Metric
+from streammetrics.core.metric import Metric, slotwise
 from streammetrics.kernels.compile import Array
-from streammetrics.statistics.base import Statistic
+from streammetrics.statistics.base import Statistic, plain
 from streammetrics.statistics.losses import AbsoluteError, SquaredError
 from streammetrics.statistics.moments import Moments, Spread
 from streammetrics.statistics.sums import Sums
@@ -54,14 +54,12 @@ class RegressionMetric(Metric):
         if self.multioutput == "raw_values":
             return values.copy()
         if isinstance(self.multioutput, str):
-            return float(values[0] if len(values) == 1 else values.mean())
-        return float(np.average(values, weights=self.multioutput))
+            return plain(values[0] if len(values) == 1 else values.mean(axis=0))
+        return plain(np.average(values, axis=0, weights=self.multioutput))
 
     def divide(self, above: Array, below: Array, reason: str) -> Array:
         """A ratio for each output, undefined for this reason where `below` is not positive."""
-        ratio: Array = above / below
-        if (below <= 0).any():
-            ratio[below <= 0] = self.undefined(reason)
+        ratio: Array = self.unless(below <= 0, reason, above / below)
         return ratio
 
 
@@ -79,6 +77,7 @@ class MSE(RegressionMetric):
     def statistics(self) -> tuple[Statistic, ...]:
         return (SquaredError(),)
 
+    @slotwise
     def formula(self, squares: Sums) -> Any:
         return self.combine(squares.mean)
 
@@ -93,6 +92,7 @@ class RMSE(MSE):
     sklearn = ("root_mean_squared_error",)
     torchmetrics = "MeanSquaredError"
 
+    @slotwise
     def formula(self, squares: Sums) -> Any:
         return self.combine(np.sqrt(squares.mean))
 
@@ -104,6 +104,7 @@ class SSE(MSE):
     4.0
     """
 
+    @slotwise
     def formula(self, squares: Sums) -> Any:
         return self.combine(squares.total)
 
@@ -122,6 +123,7 @@ class MAE(RegressionMetric):
     def statistics(self) -> tuple[Statistic, ...]:
         return (AbsoluteError(),)
 
+    @slotwise
     def formula(self, errors: Sums) -> Any:
         return self.combine(errors.mean)
 
@@ -149,10 +151,10 @@ class R2(MomentsMetric):
     sklearn = ("r2_score",)
     torchmetrics = "R2Score"
 
+    @slotwise
     def formula(self, spread: Spread) -> Any:
-        if spread.rows < 2:
-            return self.combine(spread.products * self.undefined("it needs at least two rows"))
-        return self.explained(spread.squared_error, spread.truth.squares)
+        result = self.explained(spread.squared_error, spread.truth.squares)
+        return self.unless(spread.rows < 2, "it needs at least two rows", result)
 
     def explained(self, unexplained: Array, total: Array) -> Any:
         """The result, from the two sums of squares of each output."""
@@ -161,8 +163,8 @@ class R2(MomentsMetric):
             scores = np.where(total == 0, unexplained == 0, scores)
         elif not total.all():
             self.undefined("y_true is constant")
-        if self.multioutput == "variance_weighted" and total.any():
-            return float(np.average(scores, weights=total))
+        if self.multioutput == "variance_weighted":
+            return plain(np.average(scores, axis=0, weights=np.where(total.any(axis=0), total, 1)))
         return self.combine(scores)
 
 
@@ -176,6 +178,7 @@ class ExplainedVariance(R2):
     sklearn = ("explained_variance_score",)
     torchmetrics = "ExplainedVariance"
 
+    @slotwise
     def formula(self, spread: Spread) -> Any:
         return self.explained(spread.residual.squares, spread.truth.squares)
 
@@ -195,12 +198,12 @@ class AdjustedR2(R2):
         whole = isinstance(self.n_features, Integral) and self.n_features >= 0
         self.require("n_features", whole, "a whole number, not negative")
 
+    @slotwise
     def formula(self, spread: Spread) -> Any:
         freedom = spread.weight - self.n_features - 1
-        if freedom <= 0:
-            reason = "it needs more rows, or total weight, than n_features + 1"
-            return self.combine(spread.products * self.undefined(reason))
-        return 1 - (1 - super().formula(spread)) * ((spread.weight - 1) / freedom)
+        reason = "it needs more rows, or total weight, than n_features + 1"
+        scale = (spread.weight - 1) / self.unless(freedom <= 0, reason, freedom)
+        return 1 - (1 - super().formula(spread)) * scale
 
 
 class Pearson(MomentsMetric):
@@ -213,11 +216,11 @@ class Pearson(MomentsMetric):
     higher_is_better = True
     torchmetrics = "PearsonCorrCoef"
 
+    @slotwise
     def formula(self, spread: Spread) -> Any:
         scale = np.sqrt(spread.truth.squares) * np.sqrt(spread.prediction.squares)
         correlation = self.divide(spread.products, scale, "y_true or y_pred is constant")
-        if not np.isfinite(scale).all():
-            correlation[~np.isfinite(scale)] = self.undefined("the squares overflow float64")
+        correlation = self.unless(~np.isfinite(scale), "the squares overflow float64", correlation)
         return self.combine(np.clip(correlation, -1, 1))
 
 
@@ -231,6 +234,7 @@ class Concordance(MomentsMetric):
     higher_is_better = True
     torchmetrics = "ConcordanceCorrCoef"
 
+    @slotwise
     def formula(self, spread: Spread) -> Any:
         scale = spread.truth.squares + spread.prediction.squares
         scale = scale + spread.weight * spread.residual.mean**2
@@ -247,10 +251,9 @@ class Dispersion(Metric):
         super().check_options()
         self.require("ddof", isinstance(self.ddof, Real) and self.ddof >= 0, "at least 0")
 
-    def freedom(self, spread: Spread) -> float:
-        if spread.weight > self.ddof:
-            return spread.weight - self.ddof
-        return self.undefined("it needs more rows, or total weight, than ddof")
+    def freedom(self, spread: Spread) -> Any:
+        reason = "it needs more rows, or total weight, than ddof"
+        return self.unless(spread.weight <= self.ddof, reason, spread.weight - self.ddof)
 
 
 class Covariance(Dispersion, MomentsMetric):
@@ -262,5 +265,6 @@ class Covariance(Dispersion, MomentsMetric):
 
     ddof: float = 0
 
+    @slotwise
     def formula(self, spread: Spread) -> Any:
         return self.combine(spread.products / self.freedom(spread))

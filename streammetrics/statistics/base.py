@@ -124,7 +124,17 @@ class Statistic(ABC):
 
     @abstractmethod
     def read(self, store: Any, slot: int, context: Context) -> Any:
-        """What formulas see of a slot that has rows."""
+        """What formulas see of a slot that has rows.
+
+        Those that `slotwise` formulas name also take an ascending array of such slots, which skips
+        only empty ones, and then give each number or array a last axis for them.
+        """
+
+
+def plain(value: Any) -> Any:
+    """A single number as Python's, and an array as it is."""
+    array = np.asarray(value)
+    return array if array.ndim else array.item()
 
 
 def require(condition: Any, what: str) -> None:

@@ -44,15 +44,20 @@ class Cells:
     def _all(self) -> Part:
         return self._index.keys, self._weights[: self._index.size]
 
-    def of_slot(self, slot: int) -> tuple[Array, Array, Array]:
-        """The a, b and weight of a slot's cells, in no stated order."""
+    def of_slots(self, first: int, last: int) -> Part:
+        """The cells of a run of slots, in no stated order."""
         keys, weights = self._all()
         if self._slots > 1:
             if self._by_slot is None:
                 self._by_slot = partition(keys[:, 0], self._slots)
             order, starts = self._by_slot
-            chosen = order[starts[slot] : starts[slot + 1]]
-            keys, weights = keys[chosen], weights[chosen]
+            chosen = order[starts[first] : starts[last + 1]]
+            keys, weights = keys.take(chosen, axis=0), weights[chosen]
+        return keys, weights
+
+    def of_slot(self, slot: int) -> tuple[Array, Array, Array]:
+        """The a, b and weight of a slot's cells."""
+        keys, weights = self.of_slots(slot, slot)
         return keys[:, 1], keys[:, 2], weights
 
     def dump(self) -> dict[str, Array]:

@@ -1,6 +1,5 @@
 """Hits, misses and false alarms for each class, in memory linear in the classes."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -24,9 +23,9 @@ _FEW_PAIRS = 1 << 15
 
 def others(weights: Array) -> Array:
     """For each class, the weight of the rest, summed so that a heavy class cannot swamp it."""
-    total = np.zeros(len(weights))
-    total[1:] = weights[:-1].cumsum()
-    total[:-1] += weights[:0:-1].cumsum()[::-1]
+    total = np.zeros(weights.shape)
+    total[1:] = weights[:-1].cumsum(axis=0)
+    total[:-1] += weights[:0:-1].cumsum(axis=0)[::-1]
     return total
 
 
@@ -43,7 +42,8 @@ class Counts(NamedTuple):
     def binary(self) -> "Counts":
         """The counts of the negative and the positive class, whether or not they occurred."""
         chosen = np.arange(len(self.tp)) == self.positive
-        tp, fp, fn = (np.bincount(chosen, count, 2) for count in self[:3])
+        sides = np.array([~chosen, chosen], np.float64)
+        tp, fp, fn = sides @ self.tp, sides @ self.fp, sides @ self.fn
         return Counts(tp, fp, fn, others(tp + fn), 1)
 
     @property
@@ -54,9 +54,9 @@ class Counts(NamedTuple):
     @property
     def predicted(self) -> Array:
         """The predicted weight of each class, and last that of the ignored label."""
-        missed, claimed = self.fn.sum(), self.fp.sum()
-        ignored = 0.0 if math.isclose(missed, claimed, rel_tol=1e-13) else missed - claimed
-        return np.append(self.tp + self.fp, ignored)
+        missed, claimed = self.fn.sum(axis=0), self.fp.sum(axis=0)
+        ignored = (missed - claimed) * (abs(missed - claimed) > 1e-13 * missed)
+        return np.concatenate([self.tp + self.fp, [ignored]])
 
     @property
     def tn(self) -> Array:
@@ -117,9 +117,12 @@ class ClassCounts(Statistic):
         require(np.isin(store.dump()["keys"][:, 2], (MISS, HIT, FALSE_ALARM)).all(), "an outcome")
 
     def read(self, store: Cells, slot: int, context: Context) -> Counts:
-        codes, outcomes, weights = store.of_slot(slot)
+        slots = np.array(slot, ndmin=1)
+        keys, weights = store.of_slots(slots[0], slots[-1])
         labels, positive = context.labels, context.settings.positive
-        cells = np.bincount(3 * context.positions(codes) + outcomes, weights, 3 * len(labels) + 3)
-        fn, tp, fp = cells[: 3 * len(labels)].reshape(-1, 3).T
+        size = len(labels) + 1
+        places = (keys[:, 2] * size + context.positions(keys[:, 1])) * len(slots)
+        cells = np.bincount(places + slots.searchsorted(keys[:, 0]), weights, 3 * size * len(slots))
+        fn, tp, fp = cells.reshape(3, size, *np.shape(slot))[:, :-1]
         place = labels.index(positive) if positive in labels else None
         return Counts(tp, fp, fn, others(tp + fn), place, labels)

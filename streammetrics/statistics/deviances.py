@@ -11,7 +11,7 @@ from streammetrics.batch.batch import Batch
 from streammetrics.batch.domains import FINITE, Domain
 from streammetrics.kernels.compile import Array, scalar
 from streammetrics.kernels.maths import exp, log
-from streammetrics.statistics.base import Context, Statistic
+from streammetrics.statistics.base import Context, Statistic, plain
 from streammetrics.statistics.sums import Sums, Term, all_finite, sum_by_slot, sum_terms
 from streammetrics.statistics.table import Table
 
@@ -91,7 +91,7 @@ class Deviance(Statistic):
         return tables
 
     def read(self, store: Table, slot: int, context: Context) -> Sums:
-        return Sums(float(store.data[slot, 0, 0]), store.data[slot, :, 1].copy())
+        return Sums(plain(store.data[slot, 0, 0]), store.data[slot, :, 1].T.copy())
 
 
 class NullDeviance(Deviance):

@@ -61,4 +61,4 @@ class LargestError(Statistic):
         return tables
 
     def read(self, store: Table, slot: int, context: Context) -> Array:
-        return store.data[slot, :, 0]
+        return store.data[slot, :, 0].T

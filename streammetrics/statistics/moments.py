@@ -10,7 +10,7 @@ from streammetrics.batch.domains import FINITE
 from streammetrics.kernels.compile import Array, helper, kernel, scalar, summing
 from streammetrics.kernels.rows import at, block_rows, output, part, spare
 from streammetrics.kernels.threads import chunks_for, threaded
-from streammetrics.statistics.base import Context, Statistic
+from streammetrics.statistics.base import Context, Statistic, plain
 from streammetrics.statistics.sums import all_finite
 from streammetrics.statistics.table import Table
 
@@ -194,7 +194,7 @@ class Moments(Statistic):
         truth, prediction, residual = (
             Series(cells[ORIGIN + k] + cells[OFFSET + k], cells[SQUARES + k]) for k in range(3)
         )
-        rows, weight = int(context.rows[slot]), float(cells[WEIGHT, 0])
+        rows, weight = plain(context.rows[slot]), plain(cells[WEIGHT, 0])
         return Spread(rows, weight, truth, prediction, residual, cells[PRODUCTS])
 
 

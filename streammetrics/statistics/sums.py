@@ -13,7 +13,7 @@ from streammetrics.batch.batch import Batch
 from streammetrics.kernels.compile import Array, scalar, summing
 from streammetrics.kernels.rows import at, block_rows, output, part, spare
 from streammetrics.kernels.threads import chunks_for, threaded
-from streammetrics.statistics.base import Context, Statistic
+from streammetrics.statistics.base import Context, Statistic, plain
 from streammetrics.statistics.table import Table
 
 _LANES = 512
@@ -152,5 +152,5 @@ class Sum(Statistic):
         return Table(2)
 
     def read(self, store: Table, slot: int, context: Context) -> Sums:
-        cells = store.data[slot]
-        return Sums(float(cells[0, 0]), cells[:, 1].copy())
+        cells = store.data[slot].T
+        return Sums(plain(cells[0, 0]), cells[1].copy())

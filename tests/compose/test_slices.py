@@ -47,6 +47,31 @@ def test_every_metric_in_a_nest_of_wrappers(subject):
         assert len(nest.interval()["a"][0]) == 2
 
 
+@pytest.mark.parametrize("subject", [x for x in SUBJECTS if x.metric._slotwise], ids=title)
+def test_a_formula_over_many_slots_treats_each_as_it_would_alone(subject, monkeypatch):
+    monkeypatch.setattr("streammetrics.core.metric._CELLS_AT_ONCE", 40)
+    group = np.log2(1 + np.arange(subject.size)).astype(int) * 9 + np.arange(subject.size) % 3
+    grouped = sm.Grouped(subject.metric).update(**subject.columns, group=group)
+    with warnings.catch_warnings(record=True, action="always") as together:
+        results = grouped.compute()
+    with warnings.catch_warnings(record=True, action="always") as apart:
+        expected = {key: grouped[key].compute() for key in np.unique(group).tolist()}
+    assert_close(results, expected, 1e-12)
+    assert list(map(type, results.values())) == list(map(type, expected.values()))
+    assert {reason for x in together for reason in str(x.message).split("; ")} == {
+        reason for x in apart for reason in str(x.message).split("; ")
+    }
+
+
+def test_a_users_ratio_sees_one_group_at_a_time():
+    class Prevalence(sm.Recall):
+        def ratio(self, counts):
+            return counts.support, np.full_like(counts.tp, counts.support.sum())
+
+    grouped = sm.Grouped(Prevalence()).update([0, 1, 1, 1], [0, 1, 1, 1], group=[0, 0, 1, 1])
+    assert grouped.compute() == {0: 0.5, 1: 1.0}
+
+
 @pytest.mark.parametrize(
     "keys",
     [
