@@ -88,12 +88,13 @@ def contests(*listed):
         if who == OURS:
             function(data)  # Compiles.
         result, seconds, peak = with_peak(function, data)
-        time.sleep(0.2)  # Lets the last contender's threads stop spinning.
+        time.sleep(0.05)  # Lets the last contender's threads stop spinning.
         rounds = max(1, min(50, round(contest.seconds / seconds)))
         benchmark.group = contest.name
         benchmark.pedantic(function, (data,), rounds=rounds)
         best = min(benchmark.stats["min"], seconds) / contest.per
-        record_property("contest", (contest.name, contest.target, who, best, peak))
+        label = who if getattr(function, "takes_batches", True) else f"{who}*"
+        record_property("contest", (contest.name, contest.target, label, best, peak))
         contest.results[who] = result
         if contest.rtol is not None and isinstance(result, float) and OURS in contest.results:
             assert result == pytest.approx(contest.results[OURS], rel=contest.rtol)

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 import torch
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 
 class Stream:
@@ -51,6 +51,38 @@ def logits(random, shape, classes):
     return y, z
 
 
+@stream
+def amounts(random, shape):
+    y = random.standard_gamma(2, shape, np.float32) + 0.1
+    return y, y * np.exp(random.standard_normal(shape, np.float32) / 4)
+
+
+@stream
+def outputs(random, shape, width):
+    y = random.standard_normal((*shape, width), np.float32)
+    return y, y + random.standard_normal(y.shape, np.float32) / 2
+
+
+@stream
+def probabilities(random, shape, classes):
+    y, z = random.integers(0, classes, shape), random.standard_normal((*shape, classes), np.float32)
+    np.put_along_axis(z, y[..., None], 2 + random.standard_normal((*shape, 1)), axis=-1)
+    return y, softmax(z, axis=-1)
+
+
+@stream
+def tags(random, shape, width):
+    p = expit(2 * random.standard_normal((*shape, width), np.float32) - 1)
+    return (random.random(p.shape, np.float32) < p).astype(np.int64), p
+
+
+@stream
+def points(random, shape, features=8):
+    y = random.integers(0, 10, shape)
+    centres = 10 * random.standard_normal((10, features), np.float32)
+    return random.standard_normal((*shape, features), np.float32) + centres[y], y
+
+
 def ours(make, role=None, kind="arrays"):
     """Update by batch, then compute. `role` names the second column."""
 
@@ -80,6 +112,18 @@ def torch_peer(make):
     return run
 
 
+def peer(kind, *args, **options):
+    """A class of torcheval or torchmetrics, with its checks off."""
+    if kind.__module__.startswith("torchmetrics.classification"):
+        options["validate_args"] = False
+    return torch_peer(functools.partial(kind, *args, **options))
+
+
+def mean_of(loss):
+    """A bare torch formula, averaged over the batches."""
+    return lambda data: float(np.mean([float(loss(p, y)) for y, p in data.tensors]))
+
+
 def whole(function, **options):
     """A peer that needs all rows at once, which it is given at no cost."""
 
@@ -87,4 +131,5 @@ def whole(function, **options):
         result = function(*data.whole, **options)
         return float(result) if np.isscalar(result) else result
 
+    run.takes_batches = False
     return run

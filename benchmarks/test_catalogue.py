@@ -7,54 +7,31 @@ import scors
 import torcheval.metrics as te
 import torchmetrics as tm
 import torchmetrics.classification as tc
-from scipy.special import expit, softmax
 from sklearn import metrics as sk
 from torch.nn import functional
 
 import streammetrics as sm
 from benchmarks.harness import Contest, contests
-from benchmarks.streams import labels, logits, ours, scores, stream, torch_peer, values, whole
+from benchmarks.streams import (
+    amounts,
+    labels,
+    logits,
+    mean_of,
+    ours,
+    outputs,
+    peer,
+    probabilities,
+    scores,
+    tags,
+    values,
+    whole,
+)
 
 LARGE, WIDE, TALL = (6, 10**6), (6, 4096, 1000), (6, 200_000, 10)
 
 
-@stream
-def amounts(random, shape):
-    y = random.standard_gamma(2, shape, np.float32) + 0.1
-    return y, y * np.exp(random.standard_normal(shape, np.float32) / 4)
-
-
-@stream
-def outputs(random, shape, width):
-    y = random.standard_normal((*shape, width), np.float32)
-    return y, y + random.standard_normal(y.shape, np.float32) / 2
-
-
-@stream
-def probabilities(random, shape, classes):
-    y, z = random.integers(0, classes, shape), random.standard_normal((*shape, classes), np.float32)
-    np.put_along_axis(z, y[..., None], 2 + random.standard_normal((*shape, 1)), axis=-1)
-    return y, softmax(z, axis=-1)
-
-
-@stream
-def tags(random, shape, width):
-    p = expit(2 * random.standard_normal((*shape, width), np.float32) - 1)
-    return (random.random(p.shape, np.float32) < p).astype(np.int64), p
-
-
 def race(name, data, metric, *, role=None, target=2, batches=6, rtol=1e-3, **peers):
     return Contest(name, target, data, ours(metric, role), peers, batches, rtol, seconds=0.3)
-
-
-def peer(kind, *args, **options):
-    unchecked = {"validate_args": False} if ".classification" in kind.__module__ else {}
-    ours_only = unchecked if kind.__module__.startswith("torchmetrics") else {}
-    return torch_peer(partial(kind, *args, **ours_only, **options))
-
-
-def mean_of(loss):
-    return lambda data: float(np.mean([float(loss(p, y)) for y, p in data.tensors]))
 
 
 def by_class(area):

@@ -1,0 +1,257 @@
+"""Every metric, with a stream that suits it and the peers that do its work."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import scors
+import torcheval.metrics as te
+import torchmetrics as tm
+import torchmetrics.classification as tc
+from fast_histogram import histogram1d, histogram2d
+from rapidstats import metrics as rapid
+from sklearn import metrics as sk
+from sklearn.calibration import calibration_curve
+from torch.nn import functional
+
+import streammetrics as sm
+from benchmarks import streams
+from benchmarks.streams import mean_of, peer, whole
+from benchmarks.test_geometry import chunked_dunn, numpy_inertia
+
+
+class Entrant(NamedTuple):
+    """`source(batches, rows)` gives the data. `shrink` divides the rows of large batches."""
+
+    make: Callable
+    source: Callable
+    peers: dict[str, Callable]
+    shrink: int = 1
+
+    @property
+    def name(self):
+        return type(self.make()).__name__
+
+
+def of(source, *args):
+    return lambda batches, rows: source(batches, rows, *args)
+
+
+@streams.stream
+def column(random, shape):
+    return (random.standard_normal(shape, np.float32),)
+
+
+def enter(source, kind, *, shrink=1, options=None, **peers):
+    """A metric races the given peers, or else its counterpart in scikit-learn."""
+    options = options or {}
+    if not peers:
+        function = getattr(sk, kind.sklearn[0], None) or getattr(sk.cluster, kind.sklearn[0])
+        peers["sklearn"] = whole(function, **options)
+    return Entrant(partial(kind, **options), source, peers, shrink)
+
+
+def of_column(kind):
+    def run(data):
+        metric = kind()
+        for (values,) in data.tensors:
+            metric.update(values)
+        return metric.compute()
+
+    return run
+
+
+def numpy(formula):
+    return {"NumPy": whole(formula)}
+
+
+def torches(torchmetrics, *args, torcheval=None, **options):
+    found = {"torchmetrics": peer(torchmetrics, *args, **options)}
+    return found | ({"torcheval": streams.torch_peer(torcheval)} if torcheval else {})
+
+
+def of_classes(kind, classes=10):
+    return partial(kind, num_classes=classes, average="macro")
+
+
+def residual_histogram(y, p):
+    residuals = y - p
+    return histogram1d(residuals, 4096, (residuals.min(), residuals.max()))
+
+
+def value_histogram(y, p):
+    return histogram2d(y, p, 128, [(y.min(), y.max()), (p.min(), p.max())])
+
+
+VALUES, AMOUNTS, SCORES = of(streams.values), of(streams.amounts), of(streams.scores)
+FLAGGED, COLUMN, POINTS = of(streams.scores, bool), of(column), of(streams.points)
+LABELS, BINARY = of(streams.labels, 10), of(streams.labels, 2)
+CHANCES, TAGS = of(streams.probabilities, 10), of(streams.tags, 10)
+MACRO = {"average": "macro"}
+CURVE = {"torcheval": peer(te.BinaryPrecisionRecallCurve)}
+MSE = torches(tm.MeanSquaredError, torcheval=te.MeanSquaredError)
+STATS = torches(tc.MulticlassStatScores, 10, average=None)
+
+ENTRANTS = [
+    *(enter(VALUES, kind, **MSE) for kind in (sm.MSE, sm.RMSE, sm.SSE)),
+    enter(VALUES, sm.MAE, **torches(tm.MeanAbsoluteError)),
+    enter(VALUES, sm.R2, **torches(tm.R2Score, torcheval=te.R2Score)),
+    enter(VALUES, sm.AdjustedR2, options={"n_features": 3}, **torches(tm.R2Score, adjusted=3)),
+    enter(VALUES, sm.ExplainedVariance, **torches(tm.ExplainedVariance)),
+    enter(VALUES, sm.Pearson, **torches(tm.PearsonCorrCoef)),
+    enter(VALUES, sm.Concordance, **torches(tm.ConcordanceCorrCoef)),
+    enter(VALUES, sm.Covariance, **numpy(lambda y, p: np.cov(y, p)[0, 1])),
+    enter(VALUES, sm.Bias, torch=mean_of(lambda p, y: (p - y).mean())),
+    enter(VALUES, sm.HuberLoss, torch=mean_of(functional.huber_loss)),
+    enter(VALUES, sm.MaxError, torch=mean_of(lambda p, y: (y - p).abs_().max())),
+    enter(VALUES, sm.SMAPE, **torches(tm.SymmetricMeanAbsolutePercentageError)),
+    enter(VALUES, sm.WAPE, **torches(tm.WeightedMeanAbsolutePercentageError)),
+    enter(VALUES, sm.MedianAbsoluteError, **numpy(lambda y, p: np.median(abs(y - p)))),
+    *(enter(VALUES, kind) for kind in (sm.PinballLoss, sm.D2AbsoluteError, sm.D2Pinball)),
+    enter(VALUES, sm.PredictionDensity, fast_histogram=whole(value_histogram)),
+    enter(VALUES, sm.ResidualDensity, fast_histogram=whole(residual_histogram)),
+    enter(AMOUNTS, sm.MAPE, **torches(tm.MeanAbsolutePercentageError)),
+    *(enter(AMOUNTS, kind, **torches(tm.MeanSquaredLogError)) for kind in (sm.MSLE, sm.RMSLE)),
+    enter(AMOUNTS, sm.PoissonDeviance, **torches(tm.TweedieDevianceScore, 1)),
+    enter(AMOUNTS, sm.GammaDeviance, **torches(tm.TweedieDevianceScore, 2)),
+    enter(
+        AMOUNTS, sm.TweedieDeviance, options={"power": 1.5}, **torches(tm.TweedieDevianceScore, 1.5)
+    ),
+    enter(AMOUNTS, sm.D2Tweedie, options={"power": 1}),
+    enter(
+        COLUMN,
+        sm.Mean,
+        torcheval=of_column(te.Mean),
+        torchmetrics=of_column(partial(tm.MeanMetric, "disable")),
+    ),
+    *(enter(COLUMN, kind, **numpy(np.var)) for kind in (sm.Variance, sm.Std)),
+    enter(COLUMN, sm.Quantile, options={"q": 0.9}, **numpy(partial(np.quantile, q=0.9))),
+    *(
+        enter(
+            LABELS,
+            kind,
+            **torches(tc.MulticlassAccuracy, 10, average="micro", torcheval=te.MulticlassAccuracy),
+        )
+        for kind in (sm.Accuracy, sm.ErrorRate, sm.HammingLoss)
+    ),
+    *(
+        enter(
+            LABELS,
+            kind,
+            options=MACRO,
+            **torches(theirs, 10, torcheval=other and of_classes(other)),
+        )
+        for kind, theirs, other in [
+            (sm.Precision, tc.MulticlassPrecision, te.MulticlassPrecision),
+            (sm.Recall, tc.MulticlassRecall, te.MulticlassRecall),
+            (sm.Sensitivity, tc.MulticlassRecall, te.MulticlassRecall),
+            (sm.F1, tc.MulticlassF1Score, te.MulticlassF1Score),
+            (sm.Specificity, tc.MulticlassSpecificity, None),
+            (sm.FalsePositiveRate, tc.MulticlassSpecificity, None),
+            (sm.NPV, tc.MulticlassNegativePredictiveValue, None),
+            (sm.Jaccard, tc.MulticlassJaccardIndex, None),
+        ]
+    ),
+    enter(
+        LABELS, sm.FBeta, options=MACRO | {"beta": 2}, **torches(tc.MulticlassFBetaScore, 2.0, 10)
+    ),
+    enter(
+        LABELS,
+        sm.BalancedAccuracy,
+        **torches(tc.MulticlassAccuracy, 10, torcheval=of_classes(te.MulticlassAccuracy)),
+    ),
+    enter(LABELS, sm.MCC, **torches(tc.MulticlassMatthewsCorrCoef, 10)),
+    enter(LABELS, sm.CohenKappa, **torches(tc.MulticlassCohenKappa, 10)),
+    enter(
+        LABELS,
+        sm.ConfusionMatrix,
+        **torches(
+            tc.MulticlassConfusionMatrix, 10, torcheval=partial(te.MulticlassConfusionMatrix, 10)
+        ),
+    ),
+    *(
+        enter(LABELS, kind, **STATS)
+        for kind in (
+            sm.MultilabelConfusionMatrix,
+            sm.PrecisionRecallFScore,
+            sm.ClassificationReport,
+        )
+    ),
+    enter(BINARY, sm.LikelihoodRatios, **torches(tc.BinaryStatScores)),
+    *(
+        enter(LABELS, kind, shrink=4)
+        for kind in (
+            sm.RandIndex,
+            sm.AdjustedRandIndex,
+            sm.MutualInfo,
+            sm.NormalizedMutualInfo,
+            sm.AdjustedMutualInfo,
+            sm.Homogeneity,
+            sm.Completeness,
+            sm.VMeasure,
+            sm.FowlkesMallows,
+            sm.PairConfusionMatrix,
+            sm.ContingencyMatrix,
+        )
+    ),
+    enter(
+        of(streams.scores, np.float32), sm.LogLoss, torch=mean_of(functional.binary_cross_entropy)
+    ),
+    enter(of(streams.scores, np.float32), sm.BrierScore, torch=mean_of(functional.mse_loss)),
+    *(enter(SCORES, kind, shrink=4) for kind in (sm.D2LogLoss, sm.D2Brier)),
+    enter(SCORES, sm.ExpectedCalibrationError, **torches(tc.BinaryCalibrationError, 10)),
+    enter(SCORES, sm.CalibrationCurve, sklearn=whole(calibration_curve)),
+    enter(
+        CHANCES,
+        sm.Perplexity,
+        shrink=10,
+        torch=mean_of(lambda p, y: -p.gather(1, y[:, None]).log().mean()),
+    ),
+    enter(CHANCES, sm.HingeLoss, shrink=10, **torches(tc.MulticlassHingeLoss, 10)),
+    enter(
+        CHANCES,
+        sm.TopKAccuracy,
+        shrink=10,
+        options={"k": 3},
+        torcheval=peer(te.MulticlassAccuracy, k=3),
+    ),
+    enter(FLAGGED, sm.ROCAUC, scors=whole(scors.roc_auc), **torches(tc.BinaryAUROC)),
+    enter(
+        FLAGGED,
+        sm.AveragePrecision,
+        scors=whole(scors.average_precision),
+        **torches(tc.BinaryAveragePrecision),
+    ),
+    *(
+        enter(SCORES, kind, shrink=4, **CURVE)
+        for kind in (
+            sm.ROCCurve,
+            sm.PRCurve,
+            sm.DETCurve,
+            sm.ConfusionAtThresholds,
+            sm.BestF1Threshold,
+            sm.YoudenThreshold,
+        )
+    ),
+    enter(SCORES, sm.MetricAtThresholds, shrink=4, options={"metric": sm.F1()}, **CURVE),
+    enter(SCORES, sm.ThresholdAtPrecision, shrink=4, options={"min_precision": 0.9}, **CURVE),
+    enter(SCORES, sm.ThresholdAtRecall, shrink=4, options={"min_recall": 0.9}, **CURVE),
+    enter(FLAGGED, sm.KSStatistic, shrink=4, rapidstats=whole(rapid.max_ks)),
+    *(
+        enter(TAGS, kind, shrink=50, sklearn=whole(getattr(sk, kind.sklearn[0]), ignore_ties=True))
+        for kind in (sm.NDCG, sm.DCG)
+    ),
+    enter(TAGS, sm.CoverageError, shrink=50, **torches(tc.MultilabelCoverageError, 10)),
+    enter(TAGS, sm.LabelRankingLoss, shrink=50, **torches(tc.MultilabelRankingLoss, 10)),
+    enter(
+        TAGS,
+        sm.LabelRankingAveragePrecision,
+        shrink=2000,
+        **torches(tc.MultilabelRankingAveragePrecision, 10),
+    ),
+    *(enter(POINTS, kind, shrink=10) for kind in (sm.CalinskiHarabasz, sm.DaviesBouldin)),
+    enter(POINTS, sm.Inertia, shrink=10, **numpy(lambda *data: numpy_inertia(data))),
+    enter(POINTS, sm.Silhouette, shrink=500),
+    enter(POINTS, sm.DunnIndex, shrink=500, sklearn=whole(lambda *data: chunked_dunn(data))),
+]
