@@ -4,7 +4,7 @@ import itertools
 import math
 import sys
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
@@ -12,10 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streammetrics.kernels.compile import Array
+from streammetrics.kernels.text import number_cells, number_spans, number_views
 
 _NATIVE = frozenset(map(np.dtype, "bBhHiIlLqQfd"))
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
 HALVES = (np.dtype(np.float16), BFLOAT16)  # Matrices of scores stay in these; see `widened`.
+FEW_TEXTS = 256  # Up to this many rows, Python numbers them sooner than a kernel.
 _SCORES = ("y_pred", "y_score", "y_logit", "against")
 # NumPy's own search for a way to convert a series takes ten times as long as these.
 _QUICK: dict[str, Callable[[Any], Any]] = {
@@ -33,9 +35,12 @@ class Column(NamedTuple):
     missing: Array | None = None
 
 
-def frozen(data: Array) -> Array:
-    """A contiguous, read-only view. One form for all inputs spares compiling a kernel for each."""
-    view = np.ascontiguousarray(data).view()
+def frozen(data: Array, *, strided: bool = False) -> Array:
+    """A contiguous, read-only view. One form for all inputs spares compiling a kernel for each.
+
+    With `strided`, a vector stays where it is.
+    """
+    view = (data if strided and data.ndim == 1 else np.ascontiguousarray(data)).view()
     view.setflags(write=False)
     return view
 
@@ -61,6 +66,14 @@ def quick_converter(value: object) -> Callable[[Any], Any] | None:
     return np.asarray if plain else _QUICK.get(library(value))
 
 
+def text_lister(value: object) -> Callable[[Any], Any] | None:
+    """A cheap way to a list of strings for this type."""
+    if isinstance(value, str):
+        return lambda text: [text]
+    methods = (getattr(type(value), name, None) for name in ("tolist", "to_list", "to_pylist"))
+    return list if isinstance(value, list | tuple) else next(filter(None, methods), None)
+
+
 def to_column(role: str, value: Any) -> Column:
     """Read what a user passed for a role."""
     if role in _SCORES and getattr(value, "ndim", 0) > 1 and (halves := _halves(value)) is not None:
@@ -77,6 +90,8 @@ def to_column(role: str, value: Any) -> Column:
         return _from_numpy(role, to_numpy(value))
     if isinstance(value, list | tuple) and value and is_tensor(value[0]):
         value = [to_numpy(item) if is_tensor(item) else item for item in value]
+    if isinstance(value, list | tuple) and value and isinstance(value[0], str):
+        return _from_items(role, value, (len(value),))
     if _is_arrow_column(value):
         return _from_arrow(role, value)
     try:
@@ -127,6 +142,9 @@ def _from_numpy(role: str, data: Array) -> Column:
         return Column(data if data.flags.aligned else data.copy())
     if dtype.kind == "b":
         return Column(data.view(np.uint8))
+    if dtype.kind in "US" and data.size > FEW_TEXTS:
+        ids, first = number_cells(data)
+        return _named(role, ids.reshape(data.shape), data.flat[first].tolist(), None)
     if dtype.kind in "OUST":
         return _from_objects(role, data)
     if dtype.kind in "iu":
@@ -140,12 +158,16 @@ def _from_objects(role: str, data: Array) -> Column:
     values = data.ravel().tolist()
     if data.ndim == 1 and values and isinstance(values[0], list | tuple | np.ndarray):
         return to_column(role, values)
+    return _from_items(role, values, data.shape)
+
+
+def _from_items(role: str, values: Sequence[Any], shape: tuple[int, ...]) -> Column:
     positions: defaultdict[Any, int] = defaultdict(itertools.count().__next__)
     try:
         codes = np.fromiter(map(positions.__getitem__, values), np.int32, len(values))
     except TypeError as error:
         raise ValueError(f"{role} holds {error}; pass real numbers, booleans or text") from error
-    return _named(role, codes.reshape(data.shape), list(positions), None)
+    return _named(role, codes.reshape(shape), list(positions), None)
 
 
 def _named(role: str, codes: Array, names: list[Any], missing: Array | None) -> Column:
@@ -191,8 +213,9 @@ def _is_arrow_column(value: Any) -> bool:
 def _from_arrow(role: str, value: Any) -> Column:
     import pyarrow as pa
 
-    array = value.to_arrow() if library(value) == "polars" else value
-    array = pa.array(array) if library(array) == "pandas" else array
+    array = pa.array(value) if library(value) == "pandas" else value
+    if library(value) == "polars":  # Its text stays in place only on the first way.
+        array = pa.chunked_array(value) if str(value.dtype) == "String" else value.to_arrow()
     if isinstance(array, pa.ChunkedArray):
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     missing = array.is_null().to_numpy(zero_copy_only=False) if array.null_count else None
@@ -201,6 +224,12 @@ def _from_arrow(role: str, value: Any) -> Column:
         return Column(np.zeros(len(array), np.int64), None, missing)
     if hasattr(kind, "value_field"):
         return _from_lists(role, array, missing)
+    if (
+        kind in (pa.string(), pa.large_string())
+        or (library(value) == "polars"
+        and kind == pa.string_view())
+    ):
+        return _from_strings(role, value, array, missing)
     if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
         array = array.fill_null(pa.scalar(0).cast(kind)) if array.null_count else array
     elif pa.types.is_decimal(kind) and kind.scale <= 0:
@@ -217,6 +246,21 @@ def _from_arrow(role: str, value: Any) -> Column:
             missing,
         )
     return _from_numpy(role, array.to_numpy(zero_copy_only=False))._replace(missing=missing)
+
+
+def _from_strings(role: str, value: Any, array: Any, missing: Array | None) -> Column:
+    if len(array) <= FEW_TEXTS:
+        return _from_items(role, array.to_pylist(), (len(array),))
+    layout, *data = (np.frombuffer(buffer or b"", np.uint8) for buffer in array.buffers()[1:])
+    start, stop = array.offset, array.offset + len(array)
+    if library(value) == "polars":
+        views = layout[16 * start : 16 * stop].view(np.int32).reshape(-1, 4)
+        ids, first = number_views(views, data, missing)
+        return _named(role, ids, value.gather(first).to_list(), missing)
+    width = 8 if str(array.type) == "large_string" else 4
+    offsets = layout[width * start : width * (stop + 1)].view(f"i{width}")
+    ids, first = number_spans(offsets, data[0], missing)
+    return _named(role, ids, array.take(first).to_pylist(), missing)
 
 
 def _from_lists(role: str, array: Any, missing: Array | None) -> Column:

@@ -14,6 +14,7 @@ from streammetrics.batch.labels import Vocabulary
 from streammetrics.batch.settings import Settings
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.tally import count
+from streammetrics.kernels.threads import CHUNK
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -77,6 +78,7 @@ class Batch:
     ) -> None:
         self.settings, self.seen, self.binary = settings, seen, binary
         self.domains: dict[str, Domain] = {}
+        self.labelled: set[tuple[str, bool]] = set()  # Roles, and whether they hold clusters.
         self.cache: dict[Hashable, Any] = {}
         self.index: Array | None = None
         self.all_slots = Slots()
@@ -233,9 +235,12 @@ class Batch:
         assert flags is not None
         return frozen(flags)
 
-    def pair(self, truth: Domain = FINITE, prediction: Domain = FINITE) -> tuple[Array, Array]:
-        """True and predicted values, with the same outputs."""
-        y_true, y_pred = self.numbers("y_true", truth), self.numbers("y_pred", prediction)
+    def pair(
+        self, truth: Domain = FINITE, prediction: Domain = FINITE, *, strided: bool = False
+    ) -> tuple[Array, Array]:
+        """True and predicted values, with the same outputs. `strided` spares copying long ones."""
+        read = _in_place if strided and self.size > CHUNK else _numbers
+        y_true, y_pred = read(self, "y_true", truth), read(self, "y_pred", prediction)
         if len(self.shape) > 1:
             raise ValueError("y_pred has one axis more than y_true; make their shapes alike")
         if y_true.shape != y_pred.shape:
@@ -279,11 +284,16 @@ class Batch:
 
 @derived
 def _numbers(batch: Batch, role: str, domain: Domain) -> Array:
+    return frozen(_in_place(batch, role, domain))
+
+
+@derived
+def _in_place(batch: Batch, role: str, domain: Domain) -> Array:
     data = batch.numeric(role)
     if data.ndim > 2:
         raise ValueError(f"{role} has one axis more than {batch.lead}; make their shapes alike")
     batch.expect(role, domain)
-    return frozen(batch.take(data))
+    return frozen(batch.take(data), strided=True)
 
 
 @derived

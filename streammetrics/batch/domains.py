@@ -1,5 +1,6 @@
 """Which values a column may hold, and the error for rows that hold others."""
 
+import functools
 import math
 import sys
 from typing import Any, NamedTuple
@@ -40,7 +41,7 @@ class BadRows(ValueError):  # noqa: N818
 class Domain(NamedTuple):
     """The values from `low` to `high`, only whole ones if `whole`, and the value `also`.
 
-    Each row of a matrix must sum to within `slack` of 1.
+    Each row of a matrix must sum to within `slack` of 1. Text must be among `texts`, if given.
     """
 
     low: float
@@ -49,16 +50,19 @@ class Domain(NamedTuple):
     whole: bool = False
     also: float = math.nan
     slack: float = math.inf
+    texts: frozenset[str] | None = None
 
     def __and__(self, other: "Domain") -> "Domain":
         """Values that lie in both."""
         extras = [x for x in (self.also, other.also) if self.holds(x) and other.holds(x)]
+        texts = [x for x in {self.texts, other.texts} if x is not None]
         return Domain(
             max(self.low, other.low),
             min(self.high, other.high),
             whole=self.whole or other.whole,
             also=extras[0] if extras else math.nan,
             slack=min(self.slack, other.slack),
+            texts=functools.reduce(frozenset.intersection, texts) if texts else None,
         )
 
     def holds(self, values: Any) -> Any:

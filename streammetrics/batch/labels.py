@@ -13,6 +13,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from streammetrics.kernels.compile import Array
+from streammetrics.kernels.index import Index
+from streammetrics.kernels.tally import Window
 
 Label: TypeAlias = int | str
 
@@ -59,29 +61,53 @@ class Coded(NamedTuple):
         return values if self.codes is None else self.codes[values]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Vocabulary:
-    """A set of labels, all numbers or all text."""
+    """A set of labels, all numbers or all text. A union that adds nothing is the same object."""
 
-    codes: frozenset[int] = frozenset()
+    index: Index = field(default_factory=lambda: Index(1))
     names: Mapping[int, Label] = field(default_factory=dict)
 
-    def union(self, codes: Iterable[int], names: Mapping[int, Label]) -> "Vocabulary":
-        codes = set(codes)
-        named = {code: names[code] for code in codes & names.keys()}
-        if any(self.names.get(code, name) != name for code, name in named.items()):
+    @property
+    def codes(self) -> Array:
+        return self.index.keys[:, 0]
+
+    def union(self, codes: Array, names: Mapping[int, Label]) -> "Vocabulary":
+        """With these codes too. `names` may speak of others as well."""
+        if not names.items() <= self.names.items() and any(
+            self.names.get(code, name) != name for code, name in names.items()
+        ):
             raise ValueError("two labels have the same 64-bit hash; rename one of them")
-        if codes <= self.codes:
+        new = codes[self.index.find(codes) < 0] if self.index.size else codes
+        if not len(new):
             return self
-        return Vocabulary(self.codes | codes, {**self.names, **named})
+        index = self.index.copy()
+        index.ids(new)
+        added = names.keys() & index.keys[self.index.size :, 0].tolist() if names else ()
+        return Vocabulary(index, {**self.names, **{code: names[code] for code in added}})
 
     def labels(self) -> list[Label]:
         """The labels, in no stated order."""
-        codes = list(self.codes - {NEGATIVE})
-        return list(map(self.names.get, codes, codes))
+        codes = self.codes[self.codes != NEGATIVE].tolist()
+        return list(map(self.names.get, codes, codes)) if self.names else codes
 
     @functools.cached_property
-    def run(self) -> range:
-        """The labels as a range, if they are consecutive integers; else an empty one."""
-        run = range(min(self.codes, default=0), max(self.codes, default=-1) + 1)
-        return run if run.stop - run.start == len(self.codes) else range(0)
+    def window(self) -> Window:
+        """The least code, and how many integers reach from it to the greatest."""
+        if not self.index.size:
+            return 0, 0
+        low = int(self.codes.min())
+        return low, int(self.codes.max()) - low + 1
+
+    @functools.cached_property
+    def texts(self) -> frozenset[str]:
+        return frozenset(name for name in self.names.values() if isinstance(name, str))
+
+    @property
+    def has_negative(self) -> bool:
+        return self.window[0] == NEGATIVE
+
+    def is_run_over(self, low: int, span: int) -> bool:
+        """Whether the codes are consecutive, and include a window."""
+        start, size = self.window
+        return size == self.index.size and start <= low and low + span <= start + size

@@ -7,7 +7,7 @@ import numpy as np
 from streammetrics.batch.arrays import frozen
 from streammetrics.batch.batch import Batch, Seen, derived
 from streammetrics.batch.domains import FINITE, WHOLE, Domain
-from streammetrics.batch.labels import NEGATIVE, Coded, Label, as_label, code_of
+from streammetrics.batch.labels import NEGATIVE, Coded, Label, Vocabulary, as_label, code_of
 from streammetrics.batch.settings import Settings
 from streammetrics.kernels.compile import Array, kernel
 from streammetrics.kernels.index import Index
@@ -60,36 +60,43 @@ def coded(batch: Batch, role: str) -> Coded:
 
 
 def objection(
-    labels: list[Label], seen: Seen, settings: Settings, binary: bool
+    labels: Vocabulary | list[Label], seen: Seen, settings: Settings, binary: bool
 ) -> tuple[Label, str] | None:
     """Why these labels cannot be the classes of an accumulator, if they cannot."""
     scored = ONE_COLUMN in seen.form
+    if isinstance(labels, Vocabulary):
+        if not (binary or scored or settings.labels or labels.names):
+            return None
+        labels = labels.labels()
     return settings.objection(labels, binary=binary or scored, scored=scored)
 
 
 def note(batch: Batch, role: str, column: Coded, codes: Array, *, clusters: bool = False) -> None:
     """Admit the labels that a column was found to hold, as classes or as predicted clusters."""
     known = batch.seen.clusters if clusters else batch.seen.classes
-    if len(codes) > 64:
-        low, span = window(frozen(codes))
-        settled = ONE_COLUMN not in batch.seen.form
-        if settled and known.run.start <= low and low + span <= known.run.stop:
-            return
-    found = set((codes if len(codes) < 512 else distinct(frozen(codes))).tolist())
-    if column.codes is None and NEGATIVE in found:
+    batch.labelled.add((role, clusters))
+    if not len(codes):
+        return
+    codes, settled = frozen(codes), ONE_COLUMN not in batch.seen.form
+    low, span = window(codes)
+    if column.codes is None and low == NEGATIVE:
         problem = "that is what a missing value becomes as an int64"
         batch.refuse(role, column.values == NEGATIVE, NEGATIVE, problem, missing=True)
+    if settled and known.is_run_over(low, span):
+        return
+    codes = distinct(codes) if len(codes) > 8 * span else codes
     if batch.settings.ignore_index is not None and not clusters:
-        found.discard(code_of(batch.settings.ignore_index))
-    grown = known.union(found, column.names)
-    if grown is known and ONE_COLUMN not in batch.seen.form:
+        codes = codes[codes != np.int64(code_of(batch.settings.ignore_index))]
+    grown = known.union(codes, column.names)
+    if grown is known and settled:
         return
     settings, binary = (Settings(), False) if clusters else (batch.settings, batch.binary)
     seen = Seen() if clusters else batch.seen
-    if objection(grown.labels(), seen, settings, binary):
+    if objection(grown, seen, settings, binary):
         rows = column.decode(column.values).astype(np.int64)
-        arrivals = [c for c in dict.fromkeys(rows.tolist()) if c in found and c != NEGATIVE]
-        labels = known.labels() + [column.names.get(c, c) for c in arrivals if c not in known.codes]
+        new = {*grown.codes[known.index.size :].tolist()} - {NEGATIVE}
+        arrivals = [code for code in dict.fromkeys(rows.tolist()) if code in new]
+        labels = known.labels() + [column.names.get(code, code) for code in arrivals]
         label, problem = objection(labels, seen, settings, binary) or ("", "")
         if not (flags := rows == code_of(label)).any():
             raise ValueError(f"an earlier batch had the label {label!r}: {problem}")
@@ -98,15 +105,17 @@ def note(batch: Batch, role: str, column: Coded, codes: Array, *, clusters: bool
     batch.seen = seen._replace(clusters=grown) if clusters else seen._replace(classes=grown)
 
 
-def safe_labels(seen: Seen, settings: Settings, binary: bool) -> Domain:
-    """Integer labels that are sure to be admitted after those seen."""
-    codes = seen.classes.codes - {NEGATIVE}
+def safe_labels(seen: Seen, settings: Settings, binary: bool, clusters: bool) -> Domain:
+    """Classes, or predicted clusters, that are sure to be admitted after those seen."""
     ignored = settings.ignore_index if isinstance(settings.ignore_index, int) else np.nan
     allowed: Any = settings.labels
-    if seen.classes.names or seen.clusters.names or (allowed and isinstance(allowed[0], str)):
-        return Domain(1.0, 0.0)
+    known = seen.clusters if clusters else seen.classes
+    if known.names or (not clusters and allowed and isinstance(allowed[0], str)):
+        return Domain(1.0, 0.0, texts=known.texts)
+    if clusters:
+        return WHOLE if known.index.size else Domain(1.0, 0.0)
     if binary or ONE_COLUMN in seen.form:
-        allowed = codes
+        allowed = seen.classes.labels()
     elif allowed is None:
         if CLASSES not in seen.form:
             return WHOLE

@@ -110,8 +110,8 @@ class Ledger:
         return seen
 
     def _check_labels(self, seen: Seen) -> None:
-        found = objection(seen.classes.labels(), seen, self.settings, self.binary)
-        found = found or objection(seen.clusters.labels(), Seen(), Settings(), binary=False)
+        found = objection(seen.classes, seen, self.settings, self.binary)
+        found = found or objection(seen.clusters, Seen(), Settings(), binary=False)
         if found:
             raise ValueError(f"cannot take in the label {found[0]!r}: {found[1]}")
 
@@ -170,12 +170,12 @@ class Ledger:
 
 
 def _dump_vocabulary(vocabulary: Vocabulary) -> dict[str, Any]:
-    plain = np.sort(np.fromiter(vocabulary.codes - vocabulary.names.keys(), np.int64))
+    codes = vocabulary.codes
+    plain = np.sort(codes[~np.isin(codes, [*vocabulary.names])] if vocabulary.names else codes)
     return {"integers": plain, "others": sorted(vocabulary.names.values())}
 
 
 def _restore_vocabulary(tree: Mapping[str, Any]) -> Vocabulary:
     names = {code_of(label): label for label in tree["others"]}
-    return Vocabulary(
-        frozenset(np.asarray(tree["integers"], np.int64).tolist()).union(names), names
-    )
+    codes = np.append(np.asarray(tree["integers"], np.int64), np.fromiter(names, np.int64))
+    return Vocabulary().union(codes, names)

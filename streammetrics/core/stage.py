@@ -13,15 +13,33 @@ from typing import Any
 import numba
 import numpy as np
 
-from streammetrics.batch.arrays import is_tensor, quick_converter
+from streammetrics.batch.arrays import FEW_TEXTS, is_tensor, quick_converter, text_lister
 from streammetrics.batch.domains import NUMBERS, Domain
 from streammetrics.core.stage_kernels import FIELDS, HEADER, HELD, address_taker, taker
 from streammetrics.kernels.compile import Array
 
 _BYTES = 1 << 19
 MOST_CELLS = 1 << 15  # Larger batches repay the full path.
+_UNFIT = (TypeError, ValueError, OverflowError, KeyError)
 _DTYPES = frozenset(map(np.dtype, "?bBhHiIlLfd"))
 _SCALARS = (float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_, type(None))
+
+
+class _Texts(dict[str, int]):
+    """Numbers the strings of a column, and raises KeyError for those that are not allowed."""
+
+    def __init__(self, allowed: frozenset[str], lister: Callable[[Any], Any]) -> None:
+        self.allowed, self.lister = allowed, lister
+
+    def __missing__(self, text: str) -> int:
+        if text not in self.allowed:
+            raise KeyError(text)
+        return self.setdefault(text, len(self))
+
+    def __call__(self, column: Any) -> Array:
+        if len(column) > FEW_TEXTS:
+            raise KeyError
+        return np.fromiter(map(self.__getitem__, self.lister(column)), np.int32)
 
 
 class Stage:
@@ -34,6 +52,7 @@ class Stage:
         self.convert: Sequence[Callable[[Any], Any]] = ()
         self.buffer = np.zeros(HEADER)
         self.columns: dict[str, Array] = {}
+        self.texts: dict[str, _Texts] = {}
         self.kernel: Callable[..., bool] = bool
 
     @classmethod
@@ -49,13 +68,22 @@ class Stage:
         values = passed
         kinds = tuple(map(type, values))
         direct = list(map(id, given.values())) == [id(x) for x in values if x is not None]
-        if not direct or any(domain.low > domain.high for domain in domains.values()):
+        if not direct:
             return stage
-        if not all(kind is np.ndarray or kind in _SCALARS for kind in kinds):
-            converters = [convert for convert in map(quick_converter, values) if convert]
-            if len(converters) < len(values):
-                return stage
-            stage.convert, values = converters, tuple(map(call, converters, values))
+        converters, roles = [], iter(given)
+        for value in values:
+            domain = NUMBERS if value is None else domains.get(role := next(roles), NUMBERS)
+            convert = quick_converter(value) if domain.low <= domain.high else None
+            if domain.texts and (lister := text_lister(value)):
+                convert = stage.texts[role] = _Texts(domain.texts, lister)
+            if convert is None:
+                return cls()
+            converters.append(convert)
+        if stage.texts or not all(kind is np.ndarray or kind in _SCALARS for kind in kinds):
+            try:
+                stage.convert, values = converters, tuple(map(call, converters, values))
+            except _UNFIT:
+                return cls()
         arrays = [np.asarray(value) for value in values if value is not None]
         lengths = {len(array) if array.ndim else 1 for array in arrays}
         if len(lengths) > 1 or any(a.dtype not in _DTYPES or a.ndim > 2 for a in arrays):
@@ -68,7 +96,8 @@ class Stage:
         stage.buffer = np.empty(start + _BYTES // 8)
         header: list[float] = [0, capacity]
         for role, array in zip(given, arrays, strict=True):
-            width, domain = math.prod(array.shape[1:]), domains.get(role, NUMBERS)
+            width = math.prod(array.shape[1:])
+            domain = NUMBERS if role in stage.texts else domains.get(role, NUMBERS)
             header += [
                 start * 8 // array.itemsize,
                 width,
@@ -111,13 +140,16 @@ class Stage:
             return tuple(map(type, values)) == self.types and self.kernel(
                 self.buffer, *(map(call, self.convert, values) if self.convert else values)
             )
-        except (TypeError, ValueError, OverflowError):
+        except _UNFIT:
             return False
 
     def waiting(self) -> dict[str, Array] | None:
         """The rows held, which stay until `clear`."""
         held = int(self.buffer[HELD])
-        return {role: column[:held] for role, column in self.columns.items()} if held else None
+        if not held:
+            return None
+        rows = {role: column[:held] for role, column in self.columns.items()}
+        return rows | {role: np.array([*x], object)[rows[role]] for role, x in self.texts.items()}
 
     def clear(self) -> None:
         self.buffer[HELD] = 0

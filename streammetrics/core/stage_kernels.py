@@ -8,11 +8,11 @@ from typing import Any
 import numba
 import numpy as np
 from numba import literal_unroll, types
-from numba.extending import intrinsic, overload
+from numba.extending import overload
 
 from streammetrics.batch.domains import admits
 from streammetrics.kernels.compile import Array, kernel, scalar, summing
-from streammetrics.kernels.intrinsics import pointer
+from streammetrics.kernels.intrinsics import pointer, vector
 
 # The buffer starts with the rows held and their limit, and then these fields for each column.
 HELD, CAPACITY, HEADER = range(3)
@@ -57,7 +57,7 @@ def _typed_put(buffer, fields, column):  # type: ignore[no-untyped-def]
         if held + len(column) >= buffer[CAPACITY] or column.size != len(column) * width:
             return -1
         for i in range(column.size):
-            target[start + i] = value = column.flat[i]
+            target[start + i] = value = column[i] if ndim == 1 else column.flat[i]
             fine &= admits(np.float64(value), low, high, whole, also)
         if ndim == 2:  # noqa: SIM102 (numba prunes a branch only on a lone constant test)
             if slack < np.inf:
@@ -102,30 +102,13 @@ def taker(kinds: tuple[Any, ...]) -> Callable[..., bool]:
     return dispatcher  # type: ignore[no-any-return]
 
 
-@intrinsic
-def _vector(typing: Any, address: Any, size: Any, dtype: Any) -> Any:
-    """`size` values at an address, which the caller keeps alive."""
-    kind = types.Array(dtype.instance_type, 1, "C", readonly=True)
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        array = context.make_array(kind)(context, builder)
-        width = context.get_constant(types.intp, np.dtype(str(kind.dtype)).itemsize)
-        data = builder.inttoptr(args[0], array.data.type)
-        context.populate_array(
-            array, data=data, shape=[args[1]], strides=[width], itemsize=width, meminfo=None
-        )
-        return array._getvalue()
-
-    return kind(types.int64, types.int64, dtype), build
-
-
 @functools.cache
 def address_taker(first: np.dtype[Any], second: np.dtype[Any]) -> Callable[..., bool]:
     """The kernel for two vectors of these dtypes, given by their addresses and their length."""
     one, other = numba.from_dtype(first), numba.from_dtype(second)
 
     def take(buffer: Array, a: int, b: int, rows: int) -> bool:
-        return _take(buffer, _vector(a, rows, one), _vector(b, rows, other))
+        return _take(buffer, vector(a, rows, one), vector(b, rows, other))
 
     take.__qualname__ += f"_{first}_{second}"
     return kernel(take, sources=(inspect.unwrap(admits),), brief=True)

@@ -141,11 +141,12 @@ class State:
             cells = sum(column.data.size for column in entry.batch.columns.values())
             if not entry.parts or not entry.batch.stageable or cells > MOST_CELLS:
                 return {}
-            for role, domain in entry.batch.domains.items():
-                safe = domain
-                if domain.whole and role in ("y_true", "y_pred"):
-                    safe = domain & safe_labels(ledger.seen, ledger.settings, ledger.binary)
-                domains[role] = domains[role] & safe if role in domains else safe
+            safe = [*entry.batch.domains.items()] + [
+                (role, safe_labels(ledger.seen, ledger.settings, ledger.binary, clusters))
+                for role, clusters in entry.batch.labelled
+            ]
+            for role, domain in safe:
+                domains[role] = domains[role] & domain if role in domains else domain
         return domains
 
     def merge(self, other: Self) -> None:

@@ -4,21 +4,52 @@ numba picks each helper's form from the argument types, so an absent column cost
 run over slices from index 0, because numba's wraparound checks otherwise stop vectorisation.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numba import types
 from numba.extending import overload
 
-from streammetrics.kernels.compile import Array, helper
+from streammetrics.kernels.compile import Array
+from streammetrics.kernels.threads import threaded
 
 BLOCK = 2048
 
 
-@helper
 def block_rows(outputs: int) -> int:
     """Rows to take at a time, so that they stay cached while each output is gathered."""
     return max(64, min(BLOCK, 2 * BLOCK // outputs))
+
+
+def blockwise(reduce: Any, *sources: Callable[..., Any]) -> Callable[..., None]:
+    """The threaded kernel that fills tables of (chunk, slot, output, field) from two columns.
+
+    It calls `reduce(a, b, parameter, weights, slots, table, output)` on contiguous blocks.
+    """
+
+    def fill(
+        chunk: int,
+        start: int,
+        stop: int,
+        step: int,
+        a: Array,
+        b: Array | None,
+        parameter: float,
+        weights: Array | None,
+        slots: Array | None,
+        tables: Array,
+    ) -> None:
+        spare_a, spare_b = _spare(a, step), _spare(b, step)
+        for low in range(start, stop, step):
+            high = min(low + step, stop)
+            mass, own = part(weights, low, high), part(slots, low, high)
+            for which in range(tables.shape[2]):
+                x, y = _output(a, which, low, high, spare_a), _output(b, which, low, high, spare_b)
+                reduce(x, y, parameter, mass, own, tables[chunk], which)
+
+    fill.__qualname__ = f"{reduce.__module__}.{reduce.__qualname__}"
+    return threaded(fill, reduce.py_func, *sources)
 
 
 def part(column: Array | None, start: int, stop: int) -> Any:
@@ -31,13 +62,13 @@ def at(column: Array | None, row: int, default: float) -> Any:
     raise NotImplementedError("only kernels can call this")
 
 
-def spare(column: Array | None, rows: int) -> Any:
-    """Scratch space for `output`."""
+def _spare(column: Array | None, rows: int) -> Any:
+    """Scratch space for `_output`."""
     raise NotImplementedError("only kernels can call this")
 
 
-def output(column: Array | None, which: int, start: int, stop: int, scratch: Any) -> Any:
-    """Rows `start:stop` of one output, contiguous: gathered into `scratch` if there are several."""
+def _output(column: Array | None, which: int, start: int, stop: int, scratch: Any) -> Any:
+    """Rows `start:stop` of one output, contiguous: gathered into `scratch` if need be."""
     raise NotImplementedError("only kernels can call this")
 
 
@@ -55,20 +86,22 @@ def _at(column, row, default):  # type: ignore[no-untyped-def]
     return lambda column, row, default: column[row]
 
 
-@overload(spare)
-def _spare(column, rows):  # type: ignore[no-untyped-def]
-    if column == types.none or column.ndim == 1:
+@overload(_spare)
+def _typed_spare(column, rows):  # type: ignore[no-untyped-def]
+    if column == types.none or (column.ndim == 1 and column.layout == "C"):
         return lambda column, rows: None
     return lambda column, rows: np.empty(rows, column.dtype)
 
 
-@overload(output)
-def _output(column, which, start, stop, scratch):  # type: ignore[no-untyped-def]
+@overload(_output)
+def _typed_output(column, which, start, stop, scratch):  # type: ignore[no-untyped-def]
     if scratch == types.none:
         return lambda column, which, start, stop, scratch: part(column, start, stop)
 
+    several = column.ndim > 1
+
     def gather(column, which, start, stop, scratch):  # type: ignore[no-untyped-def]
-        source = column[start:stop, which]
+        source = column[start:stop, which] if several else column[start:stop]
         for i in range(len(source)):
             scratch[i] = source[i]
         return scratch[: len(source)]

@@ -15,6 +15,7 @@ Window = tuple[int, int]  # The least value of a column, and how many values fol
 _SAMPLE = 2048
 _BLOCK = 256  # Short, so that the next rows load while these are counted.
 _MOST_CELLS = 1 << 23
+_PADDING = 32  # Keeps threads off each other's cache lines. Its last entry flags an outside row.
 
 
 @kernel
@@ -35,12 +36,21 @@ def window(column: Array | None, *, guess: bool = False) -> Window:
 
 @helper
 def _locate(
-    a: Array, b: Array | None, c: Array | None, box: tuple[int, ...], lanes: int, cells: Array
+    a: Array,
+    b: Array | None,
+    c: Array | None,
+    box: tuple[int, ...],
+    lanes: int,
+    side: int | None,
+    cells: Array,
 ) -> bool:
     low_a, span_a, low_b, span_b, low_c, span_c = box
     outside: Any = False
     for i in range(len(a)):
-        x, y, z = np.int64(a[i]) - low_a, at(b, i, 0) - low_b, at(c, i, 0) - low_c
+        x, y = np.int64(a[i]), np.int64(at(b, i, 0))
+        if side is not None:
+            x, y = y if side else x, 2 * side + (x == y)
+        x, y, z = x - low_a, y - low_b, at(c, i, 0) - low_c
         outside |= np.uint64(x) >= np.uint64(span_a)
         outside |= np.uint64(y) >= np.uint64(span_b)
         outside |= np.uint64(z) >= np.uint64(span_c)
@@ -65,47 +75,72 @@ def _count(
     weights: Array | None,
     box: tuple[int, ...],
     lanes: int,
+    sides: tuple[Any, ...],
     tables: Array,
 ) -> None:
     cells = np.empty(_BLOCK, np.uint32)
     for low in range(start, stop, _BLOCK):
         high = min(low + _BLOCK, stop)
-        if not _locate(a[low:high], part(b, low, high), part(c, low, high), box, lanes, cells):
-            tables[chunk, -1] = 1
-            return
-        _scatter(cells[: high - low], part(weights, low, high), tables[chunk])
-
-
-def count(
-    a: Array, b: Array | None, c: Array | None, weights: Array | None, windows: list[Window]
-) -> Array | None:
-    """A flat table of totals indexed by (c, a, b), or None if a row lies outside the windows."""
-    cells = math.prod(span for _, span in windows)
-    # Neighbouring rows often share a cell; separate counters spare them waiting on each other.
-    lanes = 4 if cells <= 1024 <= len(a) else 1
-    chunks = chunks_for(len(a), cells)
-    narrow = weights is None and len(a) < chunks << 31
-    # The padding keeps threads off each other's cache lines; its last entry flags an outside row.
-    tables = np.zeros((chunks, cells * lanes + 32), np.uint32 if narrow else np.float64)
-    _count(len(a), chunks, a, b, c, weights, windows[0] + windows[1] + windows[2], lanes, tables)
-    totals: Array = np.add.reduce(tables, 0, np.float64)
-    if totals[-1]:
-        return None
-    return totals[:-32] if lanes == 1 else np.add.reduce(totals[:-32].reshape(cells, lanes), 1)
+        x, y, z = a[low:high], part(b, low, high), part(c, low, high)
+        for side in sides:
+            if not _locate(x, y, z, box, lanes, side, cells):
+                tables[chunk, -1] = 1
+                return
+            _scatter(cells[: high - low], part(weights, low, high), tables[chunk])
 
 
 @kernel
-def _occupied(totals: Array, box: tuple[int, ...], keys: Array, kept: Array) -> None:
+def _fold(tables: Array, lanes: int, totals: Array) -> bool:
+    for table in tables:
+        if table[-1]:
+            return False
+        for lane in range(lanes):
+            own = table[lane::lanes]
+            for cell in range(len(totals)):
+                totals[cell] += own[cell]
+    return True
+
+
+def count(
+    a: Array,
+    b: Array | None,
+    c: Array | None,
+    weights: Array | None,
+    windows: list[Window],
+    sides: tuple[Any, ...] = (None,),
+) -> Array | None:
+    """A flat table of totals indexed by (c, a, b), or None if a row lies outside the windows."""
+    box = windows[0] + windows[1] + windows[2]
+    cells = math.prod(box[1::2])
+    # Neighbouring rows often share a cell; separate counters spare them waiting on each other.
+    lanes = 4 if cells <= 1024 <= len(a) else 1
+    chunks = chunks_for(len(a), cells // len(sides) ** 2)
+    narrow = weights is None and len(a) < chunks << 31
+    tables = np.zeros((chunks, cells * lanes + _PADDING), np.uint32 if narrow else np.float64)
+    _count(len(a), chunks, a, b, c, weights, box, lanes, sides, tables)
+    totals = np.zeros(cells)
+    return totals if _fold(tables, lanes, totals) else None
+
+
+@kernel
+def _occupied(totals: Array, box: tuple[int, ...], kinds: int) -> tuple[Array, Array]:
+    """The cells that have weight, among the first `kinds` values of b."""
     low_a, span_a, low_b, span_b, low_c, span_c = box
-    cell = size = 0
+    size = 1
+    for cell in range(len(totals)):
+        size += totals[cell] != 0
+    keys, kept, size = np.empty((size, 3), np.int64), np.empty(size), 0
     for z in range(span_c):
         for x in range(span_a):
-            for y in range(span_b):
-                if totals[cell]:
-                    keys[size, 0], keys[size, 1], keys[size, 2] = low_c + z, low_a + x, low_b + y
-                    kept[size] = totals[cell]
-                    size += 1
-                cell += 1
+            for y in range(kinds):
+                keys[size, 0], keys[size, 1], keys[size, 2] = low_c + z, low_a + x, low_b + y
+                kept[size] = totals[(z * span_a + x) * span_b + y]
+                size += kept[size] != 0
+    return keys[:size], kept[:size]
+
+
+def _is_dense(rows: int, windows: list[Window]) -> bool:
+    return windows[0][1] * windows[1][1] * windows[2][1] <= min(8 * rows + 4096, _MOST_CELLS)
 
 
 def tally(
@@ -117,20 +152,39 @@ def tally(
     """
     for guess in (True, False):
         windows = [window(column, guess=guess) for column in (a, b, slots)]
-        if math.prod(span for _, span in windows) > min(8 * len(a) + 4096, _MOST_CELLS):
+        if not _is_dense(len(a), windows):
             break
         if (totals := count(a, b, slots, weights, windows)) is not None:
-            size = np.count_nonzero(totals)
-            keys, kept = np.empty((size, 3), np.int64), np.empty(size)
-            _occupied(totals, windows[0] + windows[1] + windows[2], keys, kept)
-            return keys, kept
-    rows = np.zeros((len(a), 3), np.int64)
-    for position, column in enumerate((slots, a, b)):
-        if column is not None:
-            rows[:, position] = column
-    index = Index(3)
-    ids = index.ids(rows)
-    return index.keys, np.bincount(ids, weights).astype(np.float64)
+            return _occupied(totals, windows[0] + windows[1] + windows[2], windows[1][1])
+    columns = {j: column for j, column in enumerate((slots, a, b)) if column is not None}
+    index = Index(len(columns))
+    ids = index.ids(np.stack([*columns.values()], axis=1))
+    keys = np.zeros((index.size, 3), np.int64)
+    keys[:, [*columns]] = index.keys
+    return keys, np.bincount(ids, weights).astype(np.float64)
+
+
+def tally_matches(
+    a: Array, b: Array, slots: Array | None, weights: Array | None, likely: Window
+) -> tuple[Array, Array] | None:
+    """Like `tally`, for rows (slot, value, kind), or None if the values lie too far apart.
+
+    The kind is 0 for a value of a that b misses, 1 for a match, and 2 for a value of b that is no
+    match. `likely` is where the values are looked for first.
+    """
+    for guess in (True, False):
+        values = likely if guess else spanning(window(a), window(b))
+        windows = [values, (0, 4), window(slots)]
+        if _is_dense(len(a), windows) and (
+            (totals := count(a, b, slots, weights, windows, (0, 1))) is not None
+        ):
+            return _occupied(totals, windows[0] + windows[1] + windows[2], 3)
+    return None
+
+
+def spanning(*windows: Window) -> Window:
+    low = min(low for low, _ in windows)
+    return low, max(start + span for start, span in windows) - low
 
 
 def distinct(column: Array) -> Array:

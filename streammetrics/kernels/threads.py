@@ -3,31 +3,104 @@
 Chunk boundaries depend on the input alone and each chunk has its own output, so results do not
 depend on the number of threads. numba's `parallel=True` is not used: by threading layer, it aborts
 under concurrent callers or kills forked children.
+
+The caller posts a job on a board, as the addresses of its code and its arguments. Helpers take
+chunks from there without the GIL, and watch the board a little longer before they sleep: waking a
+thread, or handing it the GIL, costs as much as a chunk.
 """
 
 import operator
 import os
 import threading
-import time
 from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
+from numba import types
 
 from streammetrics.kernels.compile import Array, helper, kernel
-from streammetrics.kernels.intrinsics import borrow, fetch_add
+from streammetrics.kernels.intrinsics import borrow, exchange, fetch_add, invoke, package, peek
 
 CHUNK = 1 << 16
 _MOST_CHUNKS = 64
-_NEXT, _DONE, _CHUNKS, _ROWS = range(4)
-_SPINS = 20_000  # Some 0.1 ms: waking a sleeping thread would cost as much as a chunk.
+_LEFT, _DONE, _FAILED, _CODE, _ARGUMENTS, _ROWS, _CHUNKS, _HELPERS, _OWNERS, _FIELDS = range(10)
+_LOOKS = 500_000  # Some 0.2 ms.
+_yield = types.ExternalFunction(
+    "SwitchToThread" if os.name == "nt" else "sched_yield", types.int32()
+)
+
+
+@helper
+def _take_chunks(board: Array, rank: int) -> bool:
+    """Work until no chunk is left. A job stays on the board until all taken chunks are done."""
+    worked = False
+    while peek(board, _LEFT) > 0 and rank <= board[_HELPERS]:
+        left = fetch_add(board, _LEFT, -1)
+        if left <= 0:
+            break
+        rows, chunks = board[_ROWS], board[_CHUNKS]
+        chunk, worked = chunks - left, True
+        start, stop = rows * chunk // chunks, rows * (chunk + 1) // chunks
+        if not invoke(board[_CODE], board[_ARGUMENTS], chunk, start, stop):
+            board[_FAILED] = chunk
+        fetch_add(board, _DONE, 1)
+    return worked
+
+
+@helper
+def _lead(board: Array, job: tuple[int, int], rows: int, chunks: int, helpers: int) -> int:
+    """Post a job and see it done. Returns a chunk that raised an exception, or -1."""
+    if not helpers or exchange(board, _OWNERS, 1):  # A concurrent caller has the helpers.
+        for chunk in range(chunks):
+            if not invoke(
+                job[0], job[1], chunk, rows * chunk // chunks, rows * (chunk + 1) // chunks
+            ):
+                return chunk
+        return -1
+    board[_CODE], board[_ARGUMENTS] = job
+    board[_ROWS], board[_CHUNKS], board[_HELPERS] = rows, chunks, helpers
+    board[_DONE], board[_FAILED] = 0, -1
+    exchange(board, _LEFT, chunks)
+    _take_chunks(board, 0)
+    looks = 0
+    while peek(board, _DONE) < chunks:
+        looks += 1
+        if looks > _LOOKS:  # A helper may be waiting for this core.
+            _yield()
+    failed: int = board[_FAILED]
+    exchange(board, _OWNERS, 0)
+    return failed
+
+
+@kernel
+def _watch(board: Array, rank: int, patience: int) -> None:
+    looks = patience
+    while looks:
+        looks = patience if peek(board, _LEFT) > 0 and _take_chunks(board, rank) else looks - 1
+        if not looks % 16384:  # The caller may be waiting for this core.
+            _yield()
 
 
 def _default_threads() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     limit = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     return max(1, min(cores or 1, int(limit) if limit.isdigit() else _MOST_CHUNKS))
+
+
+class _Helper(threading.Thread):
+    def __init__(self, board: Array, rank: int) -> None:
+        super().__init__(name="streammetrics", daemon=True)
+        self.board, self.rank, self.asleep = board, rank, True
+        self.bell: SimpleQueue[None] = SimpleQueue()
+        _watch(board, rank, 0)  # Compiles here, where a fork cannot catch it halfway.
+        self.start()
+
+    def run(self) -> None:
+        while True:
+            self.bell.get()
+            _watch(self.board, self.rank, _LOOKS)
+            self.asleep = True
 
 
 class _Pool:
@@ -38,19 +111,17 @@ class _Pool:
         self.forget_threads()
 
     def forget_threads(self) -> None:
-        self.jobs: SimpleQueue[list[Callable[[], object]]] = SimpleQueue()
-        self.started = 0
+        self.board = np.zeros(_FIELDS, np.int64)
+        self.helpers: dict[int, _Helper] = {}
 
-    def offer(self, job: list[Callable[[], object]], helpers: int) -> None:
-        while self.started < helpers:
-            self.started += 1
-            threading.Thread(target=self._serve, name="streammetrics", daemon=True).start()
-        for _ in range(helpers):
-            self.jobs.put(job)
-
-    def _serve(self) -> None:
-        while True:
-            any(work() for work in self.jobs.get()[:1])
+    def wake(self, count: int) -> None:
+        for rank in range(1, count + 1):
+            thread = self.helpers.get(rank) or self.helpers.setdefault(
+                rank, _Helper(self.board, rank)
+            )
+            if thread.asleep:
+                thread.asleep = False
+                thread.bell.put(None)
 
 
 _pool = _Pool()
@@ -62,7 +133,7 @@ def set_num_threads(threads: int) -> None:
     """Limit the threads that one large update uses, the calling thread included."""
     if operator.index(threads) < 1:
         raise ValueError(f"threads must be at least 1, not {threads}")
-    _pool.size = threads
+    _pool.size = operator.index(threads)
 
 
 def get_num_threads() -> int:
@@ -80,43 +151,19 @@ def threaded(body: Callable[..., None], *sources: Callable[..., Any]) -> Callabl
     """Turn `body(chunk, start, stop, *args)` into `run(rows, chunks, *args)`."""
     compiled = helper(body)
 
-    def drain(work: Array, spins: int, *args: Any) -> bool:
-        chunks, rows = work[_CHUNKS], work[_ROWS]
-        chunk = fetch_add(work, _NEXT, 1)
-        while chunk < chunks:
-            compiled(chunk, rows * chunk // chunks, rows * (chunk + 1) // chunks, *borrow(args))
-            fetch_add(work, _DONE, 1)
-            chunk = fetch_add(work, _NEXT, 1)
-        while spins and fetch_add(work, _DONE, 0) < chunks:
-            spins -= 1
-        return spins > 0
+    def lead(board: Array, rows: int, chunks: int, helpers: int, *args: Any) -> None:
+        failed = _lead(board, package(compiled, borrow(args)), rows, chunks, helpers)
+        if failed >= 0:  # Raises the same exception here, unless it was a passing lack of memory.
+            compiled(failed, rows * failed // chunks, rows * (failed + 1) // chunks, *args)
+            raise MemoryError
 
     # Cached code is linked by name, so each instance needs its own.
-    drain.__qualname__ = f"{body.__module__}.{body.__qualname__}"
-    drain = kernel(drain, sources=(body, *sources))
+    lead.__qualname__ = f"{body.__module__}.{body.__qualname__}"
+    lead = kernel(lead, sources=(body, *sources))
 
     def run(rows: int, chunks: int, *args: Any) -> None:
-        work = np.array((0, 0, chunks, rows), np.int64)
-        helpers = min(chunks, _pool.size) - 1
-        if not helpers:
-            drain(work, 0, *args)
-            return
-        errors: list[Exception] = []
-
-        def join_in() -> None:
-            try:
-                drain(work, 0, *args)
-            except Exception as error:
-                errors.append(error)
-
-        job: list[Callable[[], object]] = [join_in]
-        _pool.offer(job, helpers)
-        try:
-            while not drain(work, _SPINS, *args):
-                if errors:
-                    raise errors[0]
-                time.sleep(0)
-        finally:
-            job.clear()
+        if helpers := max(0, min(chunks, _pool.size) - 1):
+            _pool.wake(helpers)
+        lead(_pool.board, rows, chunks, helpers, *args)
 
     return run

@@ -14,7 +14,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 import numpy as np
 
 from streammetrics.batch.batch import Batch, Seen
-from streammetrics.batch.labels import NEGATIVE, Label, code_of
+from streammetrics.batch.labels import Label, code_of
 from streammetrics.batch.multilabel import LABEL_COLUMNS
 from streammetrics.batch.settings import Settings
 from streammetrics.kernels.compile import Array
@@ -58,10 +58,10 @@ class Context:
             return [label for label in self.settings.labels if label != self.settings.ignore_index]
         if self.settings.multilabel:
             return list(range(int(self.seen.form.get(LABEL_COLUMNS, 0))))
-        labels = set(self.seen.classes.labels())
-        if NEGATIVE in self.seen.classes.codes:
-            labels |= {self.negative} - {self.settings.ignore_index}
-        return sorted(labels)
+        classes = self.seen.classes
+        if classes.has_negative:
+            return sorted({*classes.labels(), *{self.negative} - {self.settings.ignore_index}})
+        return sorted(classes.labels()) if classes.names else np.sort(classes.codes).tolist()
 
     @cached_property
     def negative(self) -> Label:
@@ -72,26 +72,23 @@ class Context:
         return next((x for x in known if x not in (positive, self.settings.ignore_index)), stand_in)
 
     @cached_property
-    def _lookup(self) -> tuple[Array, Array]:
-        labels = self.labels
-        named = (
-            self.seen.classes.names or self.settings.labels or NEGATIVE in self.seen.classes.codes
-        )
-        codes = np.array(list(map(code_of, labels)) if named else labels, np.int64)
-        places = np.arange(len(labels))
-        if NEGATIVE in self.seen.classes.codes and self.negative in labels:
-            codes, places = (
-                np.append(codes, NEGATIVE),
-                np.append(places, labels.index(self.negative)),
-            )
-        order = np.argsort(codes)
-        return np.append(codes[order], 0), np.append(places[order], len(labels))
+    def _places(self) -> Array:
+        """The position in `labels` of each code that was seen, and last that of any other."""
+        labels, classes = self.labels, self.seen.classes
+        places = np.full(classes.index.size + 1, len(labels))
+        if not (classes.names or self.settings.labels or classes.has_negative):
+            places[np.argsort(classes.codes, kind="stable")] = np.arange(len(labels))
+            return places
+        codes = np.array([*map(code_of, labels)], np.int64)
+        places[classes.index.find(codes)] = np.arange(len(labels))
+        if classes.has_negative and self.negative in labels:
+            places[classes.codes.argmin()] = labels.index(self.negative)
+        places[-1] = len(labels)
+        return places
 
     def positions(self, codes: Array) -> Array:
         """Where these codes stand in `labels`; one past the end for the ignored label."""
-        known, places = self._lookup
-        found = np.searchsorted(known[:-1], codes)
-        return np.where(known[found] == codes, places[found], len(self.labels))
+        return self._places[self.seen.classes.index.find(codes)]
 
 
 @dataclass(frozen=True)

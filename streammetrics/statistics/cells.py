@@ -28,10 +28,12 @@ class Cells:
         self._slots = 0
 
     def add(self, part: Part, routes: Routes) -> None:
-        keys, weights = part[0].copy(), part[1]
-        keys[:, 0] = routes.targets[keys[:, 0]]
-        if routes.targets.min() < 0:
-            keys, weights = keys[keys[:, 0] >= 0], weights[keys[:, 0] >= 0]
+        keys, weights = part
+        if len(routes.targets) != 1 or routes.targets[0]:
+            keys = keys.copy()
+            keys[:, 0] = routes.targets[keys[:, 0]]
+            if routes.targets.min() < 0:
+                keys, weights = keys[keys[:, 0] >= 0], weights[keys[:, 0] >= 0]
         ids = self._index.ids(keys)
         if self._index.size > len(self._weights):
             self._weights = np.concatenate([self._weights, np.zeros(self._index.size)])

@@ -7,18 +7,17 @@ from typing import NamedTuple
 import numpy as np
 
 from streammetrics.batch import scores
-from streammetrics.batch.arrays import frozen
 from streammetrics.batch.batch import Batch
 from streammetrics.batch.labels import NEGATIVE, Coded, Label, code_of
 from streammetrics.batch.truth import coded, note
 from streammetrics.kernels.compile import Array, kernel
-from streammetrics.kernels.tally import tally, window
+from streammetrics.kernels.tally import spanning, tally_matches, window
 from streammetrics.statistics.base import Context, Statistic, require
 from streammetrics.statistics.cells import Cells, Part
 from streammetrics.statistics.contingency import confusions
 
-MISS, HIT, FALSE_ALARM = range(3)
-_FEW_PAIRS = 1 << 15
+MISS, HIT, FALSE_ALARM = range(3)  # The kinds of `tally_matches`.
+_FEW_PAIRS = 1024
 
 
 def others(weights: Array) -> Array:
@@ -77,16 +76,22 @@ def _outcomes(pairs: Array, weights: Array, positive: int, keys: Array, totals: 
     return size
 
 
-def _by_class(batch: Batch, truth: Coded, role: str, guess: Coded) -> Part:
-    hits = frozen((truth.decode(truth.values) == guess.decode(guess.values)).view(np.uint8))
-    actual, support = tally(truth.values, hits, batch.slots, batch.weights)
-    claimed, claims = tally(guess.values, hits, batch.slots, batch.weights)
-    for name, column, keys in (("y_true", truth, actual), (role, guess, claimed)):
-        keys[:, 1] = column.decode(keys[:, 1])
-        note(batch, name, column, keys[:, 1])
-    wrong = claimed[:, 2] == MISS
-    claimed[:, 2] = FALSE_ALARM
-    return np.concatenate([actual, claimed[wrong]]), np.append(support, claims[wrong])
+def _by_class(batch: Batch, truth: Coded, role: str, guess: Coded) -> Part | None:
+    """The outcomes of many classes, if they are integers that lie close together."""
+    if truth.codes is not None or guess.codes is not None:
+        return None
+    known = batch.seen.classes.window
+    low, span = spanning(
+        *(window(x.values, guess=True) for x in (truth, guess)), *[known][: known[1]]
+    )
+    if span * span <= max(_FEW_PAIRS, batch.size // 256):
+        return None  # Counting pairs takes one step a row, where this takes two.
+    part = tally_matches(truth.values, guess.values, batch.slots, batch.weights, (low, span))
+    if part is not None:
+        codes, guessed = part[0][:, 1], part[0][:, 2] == FALSE_ALARM
+        note(batch, "y_true", truth, codes[~guessed])
+        note(batch, role, guess, codes[guessed])
+    return part
 
 
 @dataclass(frozen=True)
@@ -103,11 +108,8 @@ class ClassCounts(Statistic):
 
     def summarise(self, batch: Batch) -> Part:
         role, guess = scores.predicted(batch, self.threshold)
-        truth = coded(batch, "y_true")
-        spans = window(truth.values, guess=True)[1], window(guess.values, guess=True)[1]
-        if spans[0] * spans[1] > _FEW_PAIRS and spans[1] > 2:
-            return _by_class(batch, truth, role, guess)
-        # Counting pairs takes one step a row, where counting by class takes two.
+        if (part := _by_class(batch, coded(batch, "y_true"), role, guess)) is not None:
+            return part
         pairs, weights = confusions(batch, self.threshold)
         keys, totals = np.empty((2 * len(pairs), 3), np.int64), np.empty(2 * len(pairs))
         size = _outcomes(pairs, weights, code_of(batch.settings.positive), keys, totals)

@@ -1,39 +1,35 @@
 """The largest absolute error."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from streammetrics.batch.batch import Batch
 from streammetrics.batch.domains import FINITE
-from streammetrics.kernels.compile import Array
+from streammetrics.kernels.compile import Array, helper
 from streammetrics.kernels.intrinsics import reinterpret
-from streammetrics.kernels.rows import at, block_rows, output, part, spare
-from streammetrics.kernels.threads import chunks_for, threaded
+from streammetrics.kernels.rows import block_rows, blockwise
+from streammetrics.kernels.threads import chunks_for
 from streammetrics.statistics.base import Context, Statistic
 from streammetrics.statistics.sums import all_finite
 from streammetrics.statistics.table import Table
 
 
-@threaded
+@blockwise
+@helper
 def _largest(
-    chunk: int, start: int, stop: int, y: Array, p: Array, slots: Array | None, tables: Array
+    y: Array, p: Array, unused: float, weights: None, slots: Any, table: Array, which: int
 ) -> None:
     """Maxima of the errors' bits, which vectorise, and in which NaN is above all numbers."""
-    table, step = tables[chunk], block_rows(tables.shape[2])
-    spare_y, spare_p = spare(y, step), spare(p, step)
-    for low in range(start, stop, step):
-        high = min(low + step, stop)
-        for which in range(tables.shape[2]):
-            a, b = output(y, which, low, high, spare_y), output(p, which, low, high, spare_p)
-            own, most = part(slots, low, high), 0
-            for i in range(len(a)):
-                bits = reinterpret(abs(np.float64(a[i]) - np.float64(b[i])))
-                if slots is None:
-                    most = max(most, bits)
-                else:
-                    table[at(own, i, 0), which, 0] = max(table[at(own, i, 0), which, 0], bits)
-            table[0, which, 0] = max(table[0, which, 0], most)
+    most = 0
+    for i in range(len(y)):
+        bits = reinterpret(abs(np.float64(y[i]) - np.float64(p[i])))
+        if slots is None:
+            most = max(most, bits)
+        else:
+            table[slots[i], which, 0] = max(table[slots[i], which, 0], bits)
+    table[0, which, 0] = max(table[0, which, 0], most)
 
 
 def _keep_largest(table: Array, parts: Array, targets: Array) -> None:
@@ -51,10 +47,11 @@ class LargestError(Statistic):
         return Table(1, _keep_largest)
 
     def summarise(self, batch: Batch) -> Array:
-        y, p = batch.pair()
+        y, p = batch.pair(strided=True)
         slots, outputs = batch.all_slots.size, y.size // len(y)
         tables = np.zeros((chunks_for(y.size, slots * outputs), slots, outputs, 1))
-        _largest(len(y), len(tables), y, p, batch.slots, tables.view(np.int64))
+        step, bits = block_rows(outputs), tables.view(np.int64)
+        _largest(len(y), len(tables), step, y, p, 0.0, None, batch.slots, bits)
         if not all_finite(tables):
             for role in self.roles:
                 batch.verify(role, FINITE)

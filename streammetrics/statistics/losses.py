@@ -35,7 +35,9 @@ class ValueLoss(Sum):
         raise NotImplementedError
 
     def summarise(self, batch: Batch) -> Array:
-        tables = sum_terms(batch, self.term, *batch.pair(*self.domains), self.parameter)
+        tables = sum_terms(
+            batch, self.term, *batch.pair(*self.domains, strided=True), self.parameter
+        )
         if not all_finite(tables):
             for role, domain in zip(self.roles, self.domains, strict=True):
                 batch.verify(role, domain)

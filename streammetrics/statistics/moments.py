@@ -8,8 +8,8 @@ import numpy as np
 from streammetrics.batch.batch import Batch
 from streammetrics.batch.domains import FINITE
 from streammetrics.kernels.compile import Array, helper, kernel, scalar, summing
-from streammetrics.kernels.rows import at, block_rows, output, part, spare
-from streammetrics.kernels.threads import chunks_for, threaded
+from streammetrics.kernels.rows import at, block_rows, blockwise
+from streammetrics.kernels.threads import chunks_for
 from streammetrics.statistics.base import Context, Statistic, plain
 from streammetrics.statistics.sums import all_finite
 from streammetrics.statistics.table import Table
@@ -134,27 +134,15 @@ def _pool(cell: Array, other: Array) -> None:
     cell[WEIGHT] = total
 
 
-@threaded
+@blockwise
+@helper
 def _moments(
-    chunk: int,
-    start: int,
-    stop: int,
-    y: Array,
-    p: Array | None,
-    weights: Array | None,
-    slots: Array | None,
-    tables: Array,
+    y: Array, p: Any, unused: float, weights: Any, slots: Any, table: Array, which: int
 ) -> None:
-    step = block_rows(tables.shape[2]) if slots is None else stop - start
-    cells = np.empty((tables.shape[1], FIELDS))
-    spare_y, spare_p = spare(y, step), spare(p, step)
-    for low in range(start, stop, step):
-        high = min(low + step, stop)
-        for which in range(tables.shape[2]):
-            a, b = output(y, which, low, high, spare_y), output(p, which, low, high, spare_p)
-            _measure(a, b, part(weights, low, high), part(slots, low, high), cells)
-            for slot in range(len(cells)):
-                _pool(tables[chunk, slot, which], cells[slot])
+    cells = np.empty((len(table), FIELDS))
+    _measure(y, p, weights, slots, cells)
+    for slot in range(len(cells)):
+        _pool(table[slot, which], cells[slot])
 
 
 @kernel
@@ -176,14 +164,16 @@ class Moments(Statistic):
         return Table(FIELDS, _combine)
 
     def columns(self, batch: Batch) -> tuple[Array, Array | None]:
-        return batch.pair()
+        return batch.pair(strided=True)
 
     def summarise(self, batch: Batch) -> Array:
         y, p = self.columns(batch)
         slots, outputs = batch.all_slots.size, y.shape[1] if y.ndim > 1 else 1
         chunks = min(len(y), chunks_for(y.size, 4 * slots * outputs))
         tables = np.zeros((chunks, slots, outputs, FIELDS))
-        _moments(len(y), chunks, y, p, batch.weights, batch.slots, tables)
+        # Each block costs a step for each slot, so with slots a chunk is one block.
+        step = block_rows(outputs) if batch.slots is None else len(y) // chunks + 1
+        _moments(len(y), chunks, step, y, p, 0.0, batch.weights, batch.slots, tables)
         if not all_finite(tables):
             for role in self.roles:
                 batch.verify(role, FINITE)

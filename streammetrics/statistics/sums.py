@@ -11,7 +11,7 @@ import numpy as np
 from streammetrics.batch.arrays import frozen
 from streammetrics.batch.batch import Batch
 from streammetrics.kernels.compile import Array, scalar, summing
-from streammetrics.kernels.rows import at, block_rows, output, part, spare
+from streammetrics.kernels.rows import at, block_rows, blockwise
 from streammetrics.kernels.threads import chunks_for, threaded
 from streammetrics.statistics.base import Context, Statistic, plain
 from streammetrics.statistics.table import Table
@@ -55,7 +55,6 @@ def _summer(term: Term) -> tuple[Callable[..., None], Callable[..., None]]:
         table[0, which, 1] += total
 
     add_block.__qualname__ += f"_{term.__qualname__}"
-    add = summing(add_block)
 
     def add_lanes(a: Array, b: Array, parameter: float, lanes: Array) -> None:
         for i in range(len(a)):
@@ -77,28 +76,8 @@ def _summer(term: Term) -> tuple[Callable[..., None], Callable[..., None]]:
     add_lanes.__qualname__ += f"_{term.__qualname__}"
     spread = summing(add_lanes)
 
-    def sum_chunk(
-        chunk: int,
-        start: int,
-        stop: int,
-        a: Array,
-        b: Array,
-        parameter: float,
-        weights: Array | None,
-        slots: Array | None,
-        tables: Array,
-    ) -> None:
-        table, step = tables[chunk], block_rows(tables.shape[2])
-        spare_a, spare_b = spare(a, step), spare(b, step)
-        for low in range(start, stop, step):
-            high = min(low + step, stop)
-            for which in range(tables.shape[2]):
-                x, y = output(a, which, low, high, spare_a), output(b, which, low, high, spare_b)
-                add(x, y, parameter, part(weights, low, high), part(slots, low, high), table, which)
-
-    sum_chunk.__qualname__ += f"_{term.__qualname__}"
     sum_plain.__qualname__ += f"_{term.__qualname__}"
-    return threaded(sum_chunk, term), threaded(sum_plain, term)
+    return blockwise(summing(add_block), term), threaded(sum_plain, term)
 
 
 def sum_terms(batch: Batch, term: Term, a: Array, b: Array, parameter: float = 0.0) -> Array:
@@ -122,7 +101,7 @@ def sum_by_slot(
     if outputs > 1 and weights is None and slots is None:
         plain(len(a), len(tables), a.reshape(-1), b.reshape(-1), parameter, tables)
     else:
-        general(len(a), len(tables), a, b, parameter, weights, slots, tables)
+        general(len(a), len(tables), block_rows(outputs), a, b, parameter, weights, slots, tables)
     return tables
 
 

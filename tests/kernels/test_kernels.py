@@ -7,8 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streammetrics.kernels import maths
+from streammetrics.kernels.index import Index
 from streammetrics.kernels.sort import sort
 from streammetrics.kernels.tally import tally
+from streammetrics.kernels.threads import threaded
 
 int64 = st.integers(-(2**63), 2**63 - 1) | st.integers(-3, 3)
 
@@ -52,3 +54,30 @@ def test_tally(rows):
     slots, a, b = np.array(rows).T.copy()
     keys, totals = tally(a, b, slots, None)
     assert dict(zip(map(tuple, keys.tolist()), totals, strict=True)) == Counter(rows)
+
+
+@pytest.mark.parametrize(("rows", "kinds"), [(100, 5), (200_000, 50), (200_000, 10**9)])
+@pytest.mark.parametrize("width", [1, 3])
+def test_an_index_numbers_rows_by_first_appearance(rows, kinds, width):
+    keys = np.random.default_rng(0).integers(0, kinds, (rows, width)) << 20
+    index, expected = Index(width), {}
+    ids = index.ids(keys)
+    assert ids.tolist() == [expected.setdefault(tuple(k), len(expected)) for k in keys.tolist()]
+    assert (index.find(keys) == ids).all()
+    assert (index.find(keys + 1) == -1).all()
+
+
+@threaded
+def _fail_in_one_chunk(chunk, start, stop, bad, out):
+    if chunk == bad:
+        raise IndexError("in a chunk")
+    out[start:stop] = chunk
+
+
+def test_an_exception_in_any_chunk_reaches_the_caller():
+    out = np.zeros(800_000, np.int64)
+    for bad in range(8):
+        with pytest.raises(IndexError, match="in a chunk"):
+            _fail_in_one_chunk(len(out), 8, bad, out)
+    _fail_in_one_chunk(len(out), 8, -1, out)
+    assert (out == np.arange(8).repeat(100_000)).all()
