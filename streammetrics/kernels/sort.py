@@ -8,6 +8,8 @@ from streammetrics.kernels.threads import chunks_for, threaded
 
 _FEW = 24
 _MOST_BITS = 11
+_ONE, _ROW_BITS = np.uint64(1), np.uint64(64 - 3 * _MOST_BITS)
+_ROW = (_ONE << _ROW_BITS) - _ONE
 
 
 @kernel
@@ -29,63 +31,92 @@ def partition(slots: Array, count: int) -> tuple[Array, Array]:
 
 
 @helper
-def _spread(keys: Array, order: Array, spare: Array, ends: Array) -> int:
-    """Bucket rows by the leading bits of their range. Returns the buckets left to sort."""
-    low = high = keys[0]
-    for i in range(len(keys)):
-        low, high = min(low, keys[i]), max(high, keys[i])
-    if low == high:
-        return 0
-    bits = min(bit_length(len(keys)), _MOST_BITS)
-    shift = np.uint64(max(0, bit_length(high - low) - bits))
-    for bucket in range(1 << bits):
-        ends[bucket] = 0
-    for i in range(len(keys)):
-        spare[i, 0], spare[i, 1] = keys[i], order[i]
-        ends[np.uint64(keys[i] - low) >> shift] += 1
-    start = 0
-    for bucket in range(1 << bits):
-        ends[bucket], start = start, start + ends[bucket]
-    for i in range(len(keys)):
-        chosen = np.uint64(spare[i, 0] - low) >> shift
-        place = np.uint64(ends[chosen])
-        keys[place], order[place] = spare[i, 0], spare[i, 1]
-        ends[chosen] += 1
-    return int(1 << bits)
+def _by_prefix(keys: Array, words: Array, spare: Array, counts: Array) -> bool:
+    """Order rows by three digits from the top of their keys' range. Says if that may not do."""
+    low = high = last = keys[words[0] & _ROW]
+    varying, ascending = 0, True
+    for i in range(len(words)):
+        key = keys[words[i] & _ROW]
+        low, high, varying = min(low, key), max(high, key), varying | (key ^ last)
+        ascending, last = ascending & (last <= key), key
+    if ascending:
+        return False
+    bits = np.uint64(min(bit_length(len(words)) // 3 + 5, _MOST_BITS))
+    shift = np.uint64(max(0, bit_length(high - low) - 3 * np.int64(bits)))
+    mask = (_ONE << bits) - _ONE
+    first, second, third = counts[0], counts[1], counts[2]
+    for digit in range(1 << np.int64(bits)):
+        first[digit] = second[digit] = third[digit] = 0
+    for i in range(len(words)):
+        row = words[i] & _ROW
+        prefix = np.uint64(keys[row] - low) >> shift
+        spare[i] = prefix << _ROW_BITS | row
+        first[prefix & mask] += 1
+        second[prefix >> bits & mask] += 1
+        third[prefix >> bits >> bits] += 1
+    source, target = spare[: len(words)], words
+    for level in range(3):
+        places, below, start = counts[level], _ROW_BITS + np.uint64(level) * bits, 0
+        for digit in range(1 << np.int64(bits)):
+            places[digit], start = start, start + places[digit]
+        for i in range(len(source)):
+            word = source[i]
+            place = places[word >> below & mask]
+            target[place], places[word >> below & mask] = word, place + 1
+        source, target = target, source
+    return bool(np.uint64(varying) & ((_ONE << shift) - _ONE))
 
 
 @helper
-def _finish(keys: Array, order: Array) -> None:
-    for i in range(1, len(keys)):
-        key, row, place = keys[i], order[i], i
-        while place and keys[place - 1] > key:
-            keys[place], order[place] = keys[place - 1], order[place - 1]
-            place -= 1
-        keys[place], order[place] = key, row
+def argsort(keys: Array, order: Array, spare: Array) -> None:
+    """Fill `order` with the rows of ascending keys. It and `spare` are uint64, and as long.
+
+    Each row's number travels in one word with the leading bits of its key. The few rows that share
+    those are sorted again.
+    """
+    for i in range(len(keys)):
+        order[i] = i
+    counts = np.empty((3, 1 << _MOST_BITS), np.uint32)
+    stack, waiting = np.empty((len(keys) // _FEW + 1, 2), np.int64), 1
+    stack[0, 0], stack[0, 1] = 0, len(keys)
+    while waiting:
+        waiting -= 1
+        base = stack[waiting, 0]
+        words, start = order[base : stack[waiting, 1]], 0
+        if len(words) > _FEW and not _by_prefix(keys, words, spare, counts):
+            continue
+        for stop in range(1, len(words) + 1):
+            if stop < len(words) and (words[stop] ^ words[stop - 1]) <= _ROW:
+                continue
+            if stop - start > _FEW:
+                stack[waiting, 0], stack[waiting, 1] = base + start, base + stop
+                waiting += 1
+            else:
+                for i in range(start + 1, stop):
+                    word, place = words[i], i
+                    while place > start and keys[words[place - 1] & _ROW] > keys[word & _ROW]:
+                        words[place] = words[place - 1]
+                        place -= 1
+                    words[place] = word
+            start = stop
+    for i in range(len(keys)):
+        order[i] &= _ROW
 
 
 @threaded
 def _sort(chunk: int, first: int, last: int, starts: Array, keys: Array, order: Array) -> None:
-    """Radix sort from the leading bits down to small buckets, then one insertion sort."""
     longest = 0
     for slot in range(first, last):
         longest = max(longest, starts[slot + 1] - starts[slot])
-    spare, ends = np.empty((longest, 2), np.int64), np.empty(1 << _MOST_BITS, np.int64)
-    stack = np.empty((longest // _FEW + 1, 2), np.int64)
+    places, spare = np.empty(longest, np.uint64), np.empty(longest, np.uint64)
     for slot in range(first, last):
-        begin, end = starts[slot], starts[slot + 1]
-        stack[0, 0], stack[0, 1] = begin, end
-        waiting = int(end - begin > _FEW)
-        while waiting:
-            waiting -= 1
-            base, stop = stack[waiting, 0], stack[waiting, 1]
-            start = base
-            for bucket in range(_spread(keys[base:stop], order[base:stop], spare, ends)):
-                if base + ends[bucket] - start > _FEW:
-                    stack[waiting, 0], stack[waiting, 1] = start, base + ends[bucket]
-                    waiting += 1
-                start = base + ends[bucket]
-        _finish(keys[begin:end], order[begin:end])
+        own = slice(starts[slot], starts[slot + 1])
+        argsort(keys[own], places, spare)
+        for column in (keys[own], order[own]):
+            for i in range(len(column)):
+                spare[i] = column[places[i]]
+            for i in range(len(column)):
+                column[i] = spare[i]
 
 
 def sort(keys: Array, slots: Array | None = None, count: int = 1) -> tuple[Array, Array, Array]:
