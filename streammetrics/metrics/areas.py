@@ -9,12 +9,12 @@ import numpy as np
 
 from streammetrics.core.intervals import delong
 from streammetrics.core.metric import BoundedMetric
-from streammetrics.core.undefined import undefined
 from streammetrics.kernels.compile import Array
 from streammetrics.metrics.curves import ROUNDING
 from streammetrics.statistics import queries
 from streammetrics.statistics.base import Statistic
 from streammetrics.statistics.histogram import Ranking, Rankings, ScoreHistogram
+from streammetrics.statistics.histogram.columns import MOST_PAIRED
 from streammetrics.statistics.sums import Sums
 
 __all__ = ["ROCAUC", "AveragePrecision"]
@@ -73,18 +73,19 @@ class AreaMetric(BoundedMetric):
         if self.average is None:
             labels = self._settings.labels or range(len(summary))
             kept = (k for k, x in enumerate(labels) if self.multilabel or x != self.ignore_index)
-            return np.array([measure(summary[k]) for k in kept])
+            return np.array([measure(summary.measured(k)) for k in kept])
         support = summary.positives
         every = (self.multilabel and self.average == "macro") or not support.any()
         counted = np.flatnonzero((support > 0) | every).tolist()
         weights = (
             support[counted] if self.average == "weighted" and not every else np.ones(len(counted))
         )
-        return _mean(np.array([measure(summary[k]) for k in counted]), weights)
+        return _mean(np.array([measure(summary.measured(k)) for k in counted]), weights)
 
 
 def _mean(values: Array, weights: Array) -> Array:
     """Along the first axis, with the same bits for an estimate as for its bounds."""
+    weights = weights / weights.max()
     sums = [math.fsum(column * weights) for column in values.reshape(len(values), -1).T]
     return np.reshape(np.divide(sums, math.fsum(weights)), values.shape[1:])
 
@@ -94,7 +95,7 @@ class ROCAUC(AreaMetric):
 
     max_fpr: the area up to this false positive rate, scaled so that chance scores 0.5 (McClish).
     multi_class: for more than two score columns, "ovr" sets each class against the rest, and "ovo"
-        averages all pairs of classes (Hand and Till).
+        averages all pairs of up to 128 classes (Hand and Till).
 
     >>> auc = ROCAUC().update([0, 1, 0, 1], [0.1, 0.35, 0.4, 0.8])
     >>> auc.compute(), auc.bounds()
@@ -134,22 +135,17 @@ class ROCAUC(AreaMetric):
         return super().confidence(level, *summaries)
 
     def area(self, ranking: Ranking) -> float:
-        if not (ranking.negatives and ranking.positives):
+        if math.isnan(whole := ranking.areas.roc):
             return self.undefined("y_true has only one class")
-        _, negative, positive, _ = ranking.steps
         if self.max_fpr is None or self.max_fpr == 1:
-            outscoring = (np.cumsum(positive) - positive / 2) / ranking.positives
-            return min(1.0, float((negative * outscoring).sum() / ranking.negatives))
-        inside = np.clip(
-            self.max_fpr * ranking.negatives - (np.cumsum(negative) - negative), 0, negative
-        )
+            return min(1.0, whole)
+        _, negative, positive, _ = ranking.steps
+        negative, positive = negative / ranking.negatives, positive / ranking.positives
+        inside = np.clip(self.max_fpr - (np.cumsum(negative) - negative), 0, negative)
         heights = np.cumsum(positive) - positive * (
             1 - inside / np.where(negative, 2 * negative, 1)
         )
-        area, chance = (
-            (inside * heights).sum() / ranking.negatives / ranking.positives,
-            self.max_fpr**2 / 2,
-        )
+        area, chance = (inside * heights).sum(), self.max_fpr**2 / 2
         return min(1.0, float(1 + (area - chance) / (self.max_fpr - chance)) / 2)
 
     def limits(self, ranking: Ranking) -> tuple[float, float]:
@@ -166,40 +162,24 @@ class ROCAUC(AreaMetric):
     def _averaged(self, summary: Ranking | Rankings, measure: Callable[[Ranking], Any]) -> Array:
         if isinstance(summary, Ranking) or not self._by_pairs:
             return super()._averaged(summary, measure)
-        # An area is linear in the negatives' weights, so all of a class's pairs make one ranking.
-        paired = summary.paired
-        support = (
-            summary.positives[:: math.isqrt(len(summary)) + 1] if paired else summary.positives
-        )
+        support = summary.positives
         present, values, weights = np.flatnonzero(support).tolist(), [], []
         if len(present) < 2:
             return np.array(measure(summary[0]))
-        if not paired and np.ptp(support[present]):
-            undefined(
-                f"with this many classes, {self.name} is that of each against the rest; "
-                "the exact one-against-one value lies within its bounds"
-            )
+        if not summary.paired:  # A state that was saved before so many classes were refused.
+            if not np.ptp(support[present]):
+                return super()._averaged(summary, measure)
+            self.undefined(f"this state has no pairs of classes, as it has over {MOST_PAIRED}")
+            return np.full(np.shape(measure(summary[0])), math.nan)
+        # An area is linear in the negatives' weights, so all of a class's pairs make one ranking.
         for own in present:
             shares = (support > 0) * (support + support[own] if self.average == "weighted" else 1.0)
             shares[own] = 0
-            scales = shares / np.where(support, support, 1)
             weights.append(shares.sum())
-            if paired:
-                values.append(measure(summary.against(own, scales)))
-            else:
-                ranking = summary[own]
-                factors = scales[shares > 0] * ranking.negatives / shares.sum()
-                values.append(_reweighted(measure(ranking), factors.min(), factors.max()))
+            values.append(
+                measure(summary.against(own, shares / shares.sum() / np.where(support, support, 1)))
+            )
         return _mean(np.array(values), np.array(weights))
-
-
-def _reweighted(area: Any, least: float, most: float) -> Any:
-    """Widen bounds for negatives whose weights change by unknown factors, of mean 1, in a range."""
-    if isinstance(area, float) or math.isclose(least, most, rel_tol=1e-15):
-        return area
-    low, high = area
-    low, high = max(least * low, 1 - most * (1 - low)), min(most * high, 1 - least * (1 - high))
-    return max(0.0, low - ROUNDING), min(1.0, high + ROUNDING)
 
 
 class AveragePrecision(AreaMetric):
@@ -213,16 +193,9 @@ class AveragePrecision(AreaMetric):
     torchmetrics = "AveragePrecision"
 
     def area(self, ranking: Ranking) -> float:
-        if not ranking.positives:
+        if not ranking.areas.positives:
             return self.undefined("y_true has no positive row", 0.0)
-        _, negative, positive, tied = ranking.steps
-        false, true = np.cumsum(negative), np.cumsum(positive)
-        if not ranking.exact:
-            # A row in a mixed step has half of the step's other rows above it, on average.
-            row = (ranking.negatives + ranking.positives) / ranking.rows
-            false -= ~tied * negative / 2
-            true -= ~tied * (positive - row) / 2
-        return min(1.0, float((positive * (true / (true + false))).sum() / ranking.positives))
+        return min(1.0, ranking.areas.precision)
 
     def limits(self, ranking: Ranking) -> tuple[float, float]:
         area = self.area(ranking)
@@ -236,11 +209,8 @@ class AveragePrecision(AreaMetric):
         # Precision is concave in them, so its mean is at least that of its two ends.
         last = (true + own) / (true + own + most_false)
         first = np.where(tied | (most_false == 0), last, true / (true + most_false))
-        low, high = (
-            (own * (first + last) / 2).sum(),
-            (own * (most_true / (most_true + false))).sum(),
-        )
-        return _around(area, low / ranking.positives, high / ranking.positives)
+        shares, best = own / ranking.positives, most_true / (most_true + false)
+        return _around(area, (shares * (first + last) / 2).sum(), (shares * best).sum())
 
     def within_rows(self, orders: Sums) -> float:
         if orders.total[queries.NO_POSITIVE]:

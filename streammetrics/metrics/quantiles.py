@@ -48,8 +48,11 @@ def _of_sorted(values: Array, weights: Array, rows: int, q: Any, method: Method)
 
 def _quantiles(column: Ranking, q: Any, method: Method) -> Array:
     """The least that a quantile may be, its estimate, and the greatest."""
+    if column.exact:
+        return np.array([_of_sorted(*column.spreads[0], column.rows, q, method)] * 3)
     low, estimate, high = (_of_sorted(*spread, column.rows, q, method) for spread in column.spreads)
-    return np.array([low, np.clip(estimate, low, high), high])
+    finer = column.between(np.asarray(q) * column.negatives)
+    return np.array([low, np.clip(np.where(np.isnan(finer), estimate, finer), low, high), high])
 
 
 class Estimated(BoundedMetric):

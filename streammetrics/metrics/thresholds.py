@@ -13,6 +13,7 @@ from streammetrics.metrics.curves import ROUNDING, RankingMetric, at_thresholds
 from streammetrics.metrics.labels import LabelMetric
 from streammetrics.statistics.class_counts import ClassCounts, Counts
 from streammetrics.statistics.histogram import Ranking
+from streammetrics.statistics.histogram.pieces import unit
 
 __all__ = [
     "BestF1Threshold",
@@ -41,6 +42,7 @@ _NOWHERE = OperatingPoint(math.nan, math.nan)
 
 def _gaps(ranking: Ranking) -> Array:
     false, true, _ = at_thresholds(ranking)
+    false, true = false * unit(false[-1]), true * unit(true[-1])  # Or tiny products underflow.
     # One division, so that thresholds with equal gaps tie exactly.
     gaps: Array = (true * false[-1] - false * true[-1]) / (true[-1] * false[-1])
     return gaps

@@ -10,7 +10,8 @@ from scipy.special import softmax
 from sklearn import metrics as sk
 
 import streammetrics as sm
-from streammetrics.statistics.histogram import columns, store
+from streammetrics.core import storage
+from streammetrics.statistics.histogram import store
 from streammetrics.testing import assert_close, assert_within
 from tests.oracles.scores import at_precision, at_recall, best_f1, ks, youden
 
@@ -76,14 +77,12 @@ def test_coarse_histograms(seed, batches, digits, skill):
             on_workers(sm.Quantile(q), batches, values=s, sample_weight=w),
             np.quantile(np.repeat(s, w), q),
         )
-        for most_paired, options in [
-            (128, {"multi_class": "ovr", "average": "micro"}),
-            (128, {"multi_class": "ovr", "average": None}),
-            (128, {"multi_class": "ovo", "average": "weighted"}),
-            (3, {"multi_class": "ovo", "average": "weighted"}),
-            (3, {"multi_class": "ovo"}),
+        for options in [
+            {"multi_class": "ovr", "average": "micro"},
+            {"multi_class": "ovr", "average": None},
+            {"multi_class": "ovo", "average": "weighted"},
+            {"multi_class": "ovo"},
         ]:
-            patch.setattr(columns, "MOST_PAIRED", most_paired)
             metric = on_workers(sm.ROCAUC(**options), batches, y_true=classes, y_score=z)
             holds(metric, sk.roc_auc_score(classes, z, **options))
         metric = on_workers(
@@ -126,7 +125,7 @@ def test_a_thousand_classes_fit_in_256_mb():
     y = random.permutation(np.arange(24_000) % 1000)
     s = random.standard_normal((len(y), 1000), np.float32)
     s[np.arange(len(y)), y] += 2
-    report = sm.Collection({"ovo": sm.ROCAUC(multi_class="ovo")})
+    report = sm.Collection({"ovr": sm.ROCAUC(multi_class="ovr")})
     report.copy().update(y[:2000], s[:2000]).update(y[:2000], s[:2000]).compute()  # Compiles.
     tracemalloc.start()
     try:
@@ -136,7 +135,110 @@ def test_a_thousand_classes_fit_in_256_mb():
         assert tracemalloc.get_traced_memory()[1] < 200e6
     finally:
         tracemalloc.stop()
-    # With equally frequent classes, one against one is one against the rest.
     exact = np.mean([(s[:, k, None] < s[y == k, k])[y != k].mean() for k in range(1000)])
-    holds(report["ovo"], exact, 5e-3)
-    assert_close(report["ovo"].compute(), exact, 1e-4)
+    holds(report["ovr"], exact, 5e-3)
+    assert_close(report["ovr"].compute(), exact, 1e-4)
+
+
+def uneven_classes(classes, extra):
+    random = np.random.default_rng(classes)
+    y = np.append(np.arange(2 * classes) % classes, random.integers(0, 5, extra))
+    return y, softmax(
+        random.normal(size=(len(y), classes)) + np.eye(classes)[y] * (y < 5)[:, None], 1
+    )
+
+
+def hand_and_till(y, s):
+    members = [s[y == k] for k in range(s.shape[1])]
+    return np.mean(
+        [
+            (own[:, i, None] > other[:, i]).mean()
+            for i, own in enumerate(members)
+            for other in members
+            if other is not own
+        ]
+    )
+
+
+def test_one_against_one_is_right_up_to_its_limit_and_refused_past_it():
+    y, s = uneven_classes(128, 300)
+    assert_close(sm.ROCAUC(multi_class="ovo").update(y, s).compute(), hand_and_till(y, s))
+    metric = sm.ROCAUC(multi_class="ovo")
+    with pytest.raises(ValueError, match=r'129 columns.*at most 128.*"ovr"'):
+        metric.update(*uneven_classes(129, 300))
+    assert metric.rows == 0
+
+
+@pytest.mark.parametrize("extra", [0, 300])
+def test_saved_states_without_pairs_open_and_give_no_wrong_value(extra):
+    y, s = uneven_classes(129, extra)
+    tree = storage.decode(sm.ROCAUC(multi_class="ovr").update(y, s).to_bytes())
+    tree["accumulator"]["options"]["multi_class"] = "ovo"
+    stores = tree["state"]["ledgers"][0]["statistics"]
+    stores["ScoreHistogram(pairs=True)"] = stores.pop("ScoreHistogram(pairs=False)")
+    loaded = sm.from_bytes(storage.encode(tree))
+    if not extra:
+        assert_close((loaded.compute(), *loaded.bounds()), (hand_and_till(y, s),) * 3)
+        return
+    with pytest.warns(UserWarning, match="no pairs of classes"):
+        assert np.isnan([loaded.compute(), *loaded.bounds()]).all()
+
+
+@pytest.mark.parametrize("bins", [32, store.MAX_BINS])
+@pytest.mark.parametrize("scale", [1e-300, 1e-170, 2.5e99])
+def test_the_scale_of_weights_changes_nothing(scale, bins, monkeypatch):
+    monkeypatch.setattr(store, "MAX_BINS", bins)
+    random = np.random.default_rng(3)
+    y, w, classes = random.integers(0, 2, 700), random.integers(1, 4, 700), np.arange(700) % 4
+    s = random.normal(size=700) + y
+    z = softmax(random.normal(size=(700, 4)) + np.eye(4)[classes], axis=1)
+    repeated = np.repeat(classes, w), np.repeat(z, w, axis=0)
+    binary = [
+        *binary_cases(y, s, w)[:4],
+        (sm.ThresholdAtRecall(0.8001), at_recall(y, s, w, min_recall=0.8001)),
+        (sm.ROCAUC(), sk.roc_auc_score(y, s, sample_weight=w)),
+        (sm.AveragePrecision(), sk.average_precision_score(y, s, sample_weight=w)),
+    ]
+    several = [
+        (sm.ROCAUC(**options), sk.roc_auc_score(*repeated, **options))
+        for options in ({"multi_class": x, "average": "weighted"} for x in ("ovr", "ovo"))
+    ]
+    for columns, cases in [
+        ((y, s), binary),
+        ((classes, z), several),
+        ((s, s[::-1]), value_cases(s, s[::-1], w)),
+    ]:
+        for metric, exact in cases:
+            metric.update(*columns, sample_weight=scale * w)
+            assert_within(exact, *metric.bounds(), 1e-12)
+            assert_close(
+                np.ravel(metric.compute())[-1], np.ravel(exact)[-1], 0.1 if bins == 32 else 1e-10
+            )
+
+
+def test_each_class_may_have_its_own_scale_of_weights():
+    random = np.random.default_rng(4)
+    y = random.integers(0, 2, 700)
+    s, ones = random.normal(size=700) + y, np.ones(700, int)
+    for scales in ([1e-300, 1e100], [1e100, 1e-300]):
+        w = np.take(scales, y)
+        for metric, exact in [
+            (sm.ROCAUC(), sk.roc_auc_score(y, s)),
+            *(binary_cases(y, s, ones)[k] for k in (0, 1, 3)),
+        ]:
+            assert_close(metric.update(y, s, sample_weight=w).compute(), exact)
+    classes = np.arange(700) % 3
+    z = softmax(random.normal(size=(700, 3)) + np.eye(3)[classes], axis=1)
+    w = np.take([1e-300, 1, 1e100], classes)
+    ovo = sm.ROCAUC(multi_class="ovo").update(classes, z, sample_weight=w)
+    assert_close(ovo.compute(), sk.roc_auc_score(classes, z, multi_class="ovo"))
+
+
+@pytest.mark.parametrize("scale", [1e-300, 1e300])
+def test_the_scale_of_values_carries_over(scale):
+    y, p = np.random.default_rng(5).normal(size=(2, 500))
+    q = [0, 0.3, 1]
+    assert_close(sm.Quantile(q).update(scale * y).compute() / scale, np.quantile(y, q))
+    median, d2 = value_cases(y, p, None)
+    assert_close(median[0].update(scale * y, scale * p).compute() / scale, median[1])
+    assert_close(d2[0].update(scale * y, scale * p).compute(), d2[1])

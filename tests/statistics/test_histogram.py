@@ -6,6 +6,7 @@ from scipy.special import expit
 from sklearn import metrics as sk
 
 import streammetrics as sm
+from streammetrics.core import storage
 from streammetrics.statistics.histogram import store
 from streammetrics.testing import assert_close
 
@@ -166,3 +167,61 @@ def test_bounds_hold_with_very_few_bins(pieces, order, weighted, batch, workers,
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(store, "MAX_BINS", bins)
         assert_bounded(merged(y, scores, batch, workers, weights), exact(y, scores, weights))
+
+
+def filled(kind):
+    random = np.random.default_rng(0)
+    y, scores = np.arange(30) % 3, random.random((30, 3))
+    return {
+        "binary": lambda: sm.ROCAUC().update(y > 0, scores[:, 0]),
+        "classes": lambda: sm.AveragePrecision(average=None).update(y, scores),
+        "pairs": lambda: sm.ROCAUC(multi_class="ovo").update(y, scores),
+        "labels": lambda: sm.ROCAUC(multilabel=True).update(np.eye(3)[y], scores),
+        "values": lambda: sm.Quantile().update(scores[:, 0]),
+        "outputs": lambda: sm.MedianAbsoluteError().update(scores, scores[::-1]),
+    }[kind]()
+
+
+def without_last_column(saved):
+    starts = saved["starts"].copy()
+    starts[-round(saved["width"][0] ** 0.5) - 1 :] = end = starts[
+        -round(saved["width"][0] ** 0.5) - 1
+    ]
+    return {"keys": saved["keys"][:end], "mass": saved["mass"][:end], "starts": starts}
+
+
+ALTERATIONS = {
+    "no bins": lambda x: {"keys": x["keys"][:0], "mass": x["mass"][:0], "starts": x["starts"][:1]},
+    "an empty column": without_last_column,
+    "another width": lambda x: {"width": x["width"] + 1, "starts": np.append(0, x["starts"])},
+    "infinite weights": lambda x: {"mass": x["mass"] + np.inf},
+    "weights whose sum overflows": lambda x: {"mass": x["mass"] * 1e307},
+    "no weights": lambda x: {"mass": x["mass"] * 0},
+    "keys of no number": lambda x: {"keys": x["keys"] | (2**63 - 1)},
+}
+
+
+@pytest.mark.parametrize("alteration", ALTERATIONS)
+@pytest.mark.parametrize("kind", ["binary", "classes", "pairs", "labels", "values", "outputs"])
+def test_altered_states_are_refused(kind, alteration):
+    tree = storage.decode(filled(kind).to_bytes())
+    assert sm.from_bytes(storage.encode(tree)).rows == 30
+    (saved,) = tree["state"]["ledgers"][0]["statistics"].values()
+    saved.update(ALTERATIONS[alteration](saved))
+    with pytest.raises(ValueError, match="inconsistent"):
+        sm.from_bytes(storage.encode(tree))
+
+
+@pytest.mark.parametrize("distinct", [300, 20_000, 10**6])
+def test_rows_of_mixed_forms_wait_together(distinct):
+    random = np.random.default_rng(distinct)
+    scores = random.integers(0, distinct, 400_000)
+    y, weights = random.random(len(scores)) * distinct < scores, random.integers(1, 4, len(scores))
+    report = areas()
+    for i, rows in enumerate(np.split(np.arange(len(y)), np.sort(random.integers(0, len(y), 20)))):
+        weights[rows] = weights[rows] if i % 2 else 1
+        batch = scores[rows].astype([np.float32, np.int32, np.float64][i % 3])
+        report.update(y[rows], batch, weights[rows] if i % 2 else None)
+        batch[:] = 0  # The store must have its own copy.
+    assert_bounded(report, exact(y, scores, weights))
+    assert (np.ptp(report["roc_auc"].bounds()) == 0) == (distinct < 65_536)

@@ -7,18 +7,19 @@ mixed bins, and coarsening keeps each below `SHARE / limit` of either class. Tha
 the share of pairs whose order is unknown, for any input, order and merge tree.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from streammetrics.kernels.compile import Array, kernel, scalar
+from streammetrics.kernels.compile import Array, helper, kernel, scalar
 from streammetrics.kernels.intrinsics import bit_length
 from streammetrics.kernels.sort import sort
 
 SHARE = 2.2
 # A bin also stays below this many `1 / limit` of the weight above it, since precision near the top
 # of a ranking turns on few rows.
-_TOP_SHARE = 64
+TOP_SHARE = 64
+_ONE = np.uint64(1)  # Unsigned positions spare numba's checks for negative ones.
 
 
 @scalar
@@ -40,13 +41,13 @@ def middles_of(keys: Array) -> Array:
 
 
 @scalar
-def _put(keys: Array, mass: Array, place: int, source: Array, weights: Array, i: int) -> None:
+def _put(keys: Array, mass: Array, place: Any, source: Array, weights: Array, i: Any) -> None:
     keys[place, 0], keys[place, 1] = source[i, 0], source[i, 1]
     mass[place, 0], mass[place, 1] = weights[i, 0], weights[i, 1]
 
 
 @scalar
-def _join(keys: Array, mass: Array, place: int, source: Array, weights: Array, i: int) -> None:
+def _join(keys: Array, mass: Array, place: Any, source: Array, weights: Array, i: Any) -> None:
     keys[place, 0], keys[place, 1] = (
         min(keys[place, 0], source[i, 0]),
         max(keys[place, 1], source[i, 1]),
@@ -89,98 +90,93 @@ def _collapse(
     starts[-1] = size
 
 
-@scalar
-def _rank(keys: Array, i: int) -> tuple[int, bool]:
-    return middle(keys[i, 0], keys[i, 1]), keys[i, 0] == keys[i, 1]
-
-
-@kernel
-def _interleave(a: tuple[Array, ...], b: tuple[Array, ...], out: tuple[Array, ...]) -> None:
-    (a_keys, a_mass, a_starts), (b_keys, b_mass, b_starts), (keys, mass, starts) = a, b, out
-    size = 0
-    for slot in range(len(starts) - 1):
-        starts[slot] = size
-        i, j, a_stop, b_stop = (
-            a_starts[slot],
-            b_starts[slot],
-            a_starts[slot + 1],
-            b_starts[slot + 1],
-        )
-        while i < a_stop or j < b_stop:
-            if j == b_stop or (i < a_stop and _rank(a_keys, i) <= _rank(b_keys, j)):
-                _put(keys, mass, size, a_keys, a_mass, i)
-                if j < b_stop and _rank(a_keys, i) == _rank(b_keys, j):
-                    _join(keys, mass, size, b_keys, b_mass, j)
-                    j += 1
-                i += 1
-            else:
-                _put(keys, mass, size, b_keys, b_mass, j)
-                j += 1
-            size += 1
-    starts[-1] = size
+@helper
+def interleave(
+    a_keys: Array, a_mass: Array, b_keys: Array, b_mass: Array, keys: Array, mass: Array
+) -> int:
+    """Put two runs of bins in one order, and count them. `b` may lie in the output, past `a`."""
+    i = j = size = np.uint64(0)
+    while i < len(a_keys) and j < len(b_keys):
+        ours, theirs = middle(a_keys[i, 0], a_keys[i, 1]), middle(b_keys[j, 0], b_keys[j, 1])
+        if ours == theirs:  # Mixed bins come first.
+            ours, theirs = a_keys[i, 0] == a_keys[i, 1], b_keys[j, 0] == b_keys[j, 1]
+        if ours < theirs:
+            _put(keys, mass, size, a_keys, a_mass, i)
+            i += _ONE
+        else:
+            _put(keys, mass, size, b_keys, b_mass, j)
+            j += _ONE
+            if ours == theirs:
+                _join(keys, mass, size, a_keys, a_mass, i)
+                i += _ONE
+        size += _ONE
+    for rest in range(i, np.uint64(len(a_keys))):
+        _put(keys, mass, size + rest - i, a_keys, a_mass, rest)
+    size += np.uint64(len(a_keys)) - i
+    for rest in range(j, np.uint64(len(b_keys))):
+        _put(keys, mass, size + rest - j, b_keys, b_mass, rest)
+    return int(np.int64(size - j) + len(b_keys))
 
 
 @scalar
-def _in_range_of(keys: Array, i: int, low: int, high: int) -> bool:
+def _in_range_of(keys: Array, i: Any, low: int, high: int) -> bool:
     """Whether a bin lies in the aligned range that holds two keys."""
     return bool(bit_length((keys[i, 0] ^ low) | (keys[i, 1] ^ low)) <= bit_length(low ^ high))
 
 
-@scalar
-def _group_end(
-    keys: Array,
-    mass: Array,
-    before: int,
-    first: int,
-    stop: int,
-    caps: tuple[float, ...],
-    whole: bool,
-) -> int:
-    """Where the longest light group from `first` ends; `before` is the previous bin, or -1.
+@helper
+def _join_light(keys: Array, mass: Array, share: float, whole: bool) -> int:
+    """Join the longest light groups of neighbours, in place, and count them.
 
     A `whole` group is all that an aligned range holds. Its rows are then evenly spread, which
     estimates assume, and groups from different times and workers nest.
     """
-    negative, positive, low, high = mass[first, 0], mass[first, 1], keys[first, 0], keys[first, 1]
-    end = first + 1
-    for i in range(first + 1, stop):
-        negative, positive = negative + mass[i, 0], positive + mass[i, 1]
-        low, high = min(low, keys[i, 0]), max(high, keys[i, 1])
-        if negative > caps[0] or positive > caps[1] or negative + positive > caps[2]:
-            break
-        if whole and before >= 0 and _in_range_of(keys, before, low, high):
-            break
-        if not whole or i + 1 == stop or not _in_range_of(keys, i + 1, low, high):
-            end = i + 1
-    return end
+    negatives = positives = 0.0
+    for row in range(len(mass)):
+        negatives, positives = negatives + mass[row, 0], positives + mass[row, 1]
+    above, least = negatives + positives, (negatives + positives) / 65536
+    most_negative, most_positive = share * negatives, share * positives
+    size, first, stop = np.uint64(0), np.uint64(0), np.uint64(len(keys))
+    while first < stop:
+        # Quantiles, whose histograms have no positives, need both tails.
+        tail = above if positives else min(above, negatives - above)
+        most = share * max(tail * (TOP_SHARE / SHARE), least)
+        low, high = keys[first, 0], keys[first, 1]
+        negative, positive = mass[first, 0], mass[first, 1]
+        group, first = (low, high, negative, positive), first + _ONE
+        for i in range(first, stop):
+            negative, positive = negative + mass[i, 0], positive + mass[i, 1]
+            low, high = min(low, keys[i, 0]), max(high, keys[i, 1])
+            if negative > most_negative or positive > most_positive or negative + positive > most:
+                break
+            if whole and size and _in_range_of(keys, size - _ONE, low, high):
+                break
+            if not whole or i + _ONE == stop or not _in_range_of(keys, i + _ONE, low, high):
+                group, first = (low, high, negative, positive), i + _ONE
+        keys[size, 0], keys[size, 1], mass[size, 0], mass[size, 1] = group
+        above -= group[2] + group[3]
+        size += _ONE
+    return int(np.int64(size))
+
+
+@helper
+def coarsen(keys: Array, mass: Array, limit: int, allowed: int) -> int:
+    """Bring well over `limit` bins to about that many, and at most `allowed`. Counts them."""
+    size, share, whole = len(keys), SHARE / limit, True
+    # Whole ranges are the most accurate, but only full groups are sure to be few.
+    while size > (limit * 3 // 2 if whole else allowed):
+        size = _join_light(keys[:size], mass[:size], share, whole)
+        share, whole = share * (0.25 if whole else 2), False
+    return size
 
 
 @kernel
-def _coarsen(keys: Array, mass: Array, starts: Array, limit: int, most: int, whole: bool) -> None:
-    """In each slot with more than `most` bins, join light neighbours, in place."""
-    size = 0
-    for slot in range(len(starts) - 1):
-        first, stop = starts[slot], starts[slot + 1]
-        starts[slot], crowded = size, stop - first > most
-        negative = positive = 0.0
-        for i in range(first, stop):
-            negative, positive = negative + mass[i, 0], positive + mass[i, 1]
-        above, share = negative + positive, SHARE / limit
-        least = above * share / 65536
-        while first < stop:
-            # Quantiles, whose histograms have no positives, need both tails.
-            tail = above if positive else min(above, negative - above)
-            caps = share * negative, share * positive, max(tail * _TOP_SHARE / limit, least)
-            end = first + 1
-            if crowded:
-                before = size - 1 if size > starts[slot] else -1
-                end = _group_end(keys, mass, before, first, stop, caps, whole)
-            _put(keys, mass, size, keys, mass, first)
-            for i in range(first + 1, end):
-                _join(keys, mass, size, keys, mass, i)
-            above -= mass[size, 0] + mass[size, 1]
-            first, size = end, size + 1
-    starts[-1] = size
+def _find_mixed(keys: Array, starts: Array, mixed: Array) -> None:
+    for slot in range(len(mixed)):
+        i = starts[slot]
+        while i < starts[slot + 1] and keys[i, 0] == keys[i, 1]:
+            i += 1
+        mixed[slot] = i < starts[slot + 1]
 
 
 class Bins(NamedTuple):
@@ -196,13 +192,16 @@ class Bins(NamedTuple):
         middles, order, starts = sort(middles_of(keys), slots if size > 1 else None, size)
         bins = cls(np.empty_like(keys), np.empty_like(mass), starts)
         _collapse(keys, mass, middles, order, starts, bins.keys, bins.mass)
-        return bins._trimmed()
+        return bins.trimmed()
 
-    def _trimmed(self) -> "Bins":
-        """Release the unused end of arrays that were just made."""
-        for array in (self.keys, self.mass):
-            array.resize((self.starts[-1], 2), refcheck=False)
-        return self
+    def trimmed(self) -> "Bins":
+        """Without the unused end of arrays that were just made."""
+        size = self.starts[-1]
+        # Giving memory back makes the next allocation fault it in again, so a little stays.
+        if len(self.keys) > size + min(2 * size, 1 << 17):
+            for array in (self.keys, self.mass):
+                array.resize((size, 2), refcheck=False)
+        return Bins(self.keys[:size], self.mass[:size], self.starts)
 
     def padded(self, size: int) -> "Bins":
         """With empty slots added, up to `size`."""
@@ -215,20 +214,8 @@ class Bins(NamedTuple):
         """The slot of each bin."""
         return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
 
-    def merged(self, other: "Bins", most: int, budget: int) -> "Bins":
-        """Both together, coarsened if a slot has over `most` bins, or all over `budget`."""
-        slots, size = max(len(self.starts), len(other.starts)) - 1, len(self.keys) + len(other.keys)
-        out = Bins(
-            np.empty((size, 2), np.int64), np.empty((size, 2)), np.empty(slots + 1, np.int64)
-        )
-        _interleave(tuple(self.padded(slots)), tuple(other.padded(slots)), tuple(out))
-        counts, limit = np.diff(out.starts), most
-        while limit > 64 and np.minimum(counts, limit).sum() > budget:
-            limit = limit * 7 // 8
-        # Whole ranges are the most accurate, but only full groups are sure to be few.
-        for fineness, whole in ((1, True), (4, False), (2, False), (1, False)):
-            allowed = limit if whole else limit * 31 // 16
-            if np.diff(out.starts).max(initial=0) <= allowed:
-                break
-            _coarsen(*out, fineness * limit, allowed, whole)
-        return out._trimmed()
+    def mixed(self) -> Array:
+        """For each slot, whether one of its bins holds several scores."""
+        mixed = np.empty(len(self.starts) - 1, np.bool_)
+        _find_mixed(self.keys, self.starts, mixed)
+        return mixed

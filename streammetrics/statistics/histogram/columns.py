@@ -1,137 +1,34 @@
 """Histograms as statistics: one in each slot, or one for each class, pair of classes or output."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from streammetrics.batch import multilabel, scores
 from streammetrics.batch.arrays import frozen
-from streammetrics.batch.batch import Batch
+from streammetrics.batch.batch import OUTPUTS, Batch
 from streammetrics.batch.domains import FINITE
 from streammetrics.batch.labels import Coded
 from streammetrics.batch.truth import CLASSES, note, true_class
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.threads import chunks_for, threaded
-from streammetrics.statistics.base import Context, Routes, Statistic, require
-from streammetrics.statistics.histogram.bins import Bins
+from streammetrics.statistics.base import Context, Statistic, require
 from streammetrics.statistics.histogram.ranking import Ranking, Rankings
-from streammetrics.statistics.histogram.resampling import Thinned
-from streammetrics.statistics.histogram.sheets import OpenBins, Sheet
-from streammetrics.statistics.histogram.sieve import Rows
-from streammetrics.statistics.histogram.store import Histogram
+from streammetrics.statistics.histogram.rows import Rows
+from streammetrics.statistics.histogram.store import Histograms
 
 MOST_PAIRED = 128  # Beyond this many classes, a histogram for each pair would be too coarse.
-_SHARED_BUDGET = 3 << 18
-_PIECE = 1 << 22
 
 
-class ColumnHistograms(Histogram):
-    """Each slot is `width` inner slots of one histogram, which share its budget of bins."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.width = 1
-        self._open: OpenBins | None = None
-        self._flowing = False  # Whether the open bins took most of the last rows.
-
-    @property
-    def limits(self) -> tuple[int, int]:
-        most, budget = super().limits
-        if self.width == 1:
-            return most, budget
-        # Once exactness is lost, fewer bins are nearly as accurate, and stay in the cache.
-        exact = (self._bins.keys[:, 0] == self._bins.keys[:, 1]).all()
-        return most if exact else most // 4, _SHARED_BUDGET
-
-    def add(self, part: Rows | Sheet, routes: Routes) -> None:
-        if isinstance(part, Rows):
-            super().add(part, routes)
-            return
-        self.width, (rows, columns) = part.width, part.scores.shape
-        if routes.size * self.width > self._slots:
-            self._close()
-            self._slots = routes.size * self.width
-        slots = np.broadcast_to(routes.targets[0 if part.slots is None else part.slots], rows)
-        bases = slots * self.width + (0 if part.lanes is None else part.lanes)
-        kept, start = np.flatnonzero(slots >= 0) if routes.targets.min() < 0 else None, 0
-        while start < (rows if kept is None else len(kept)):
-            cells = _PIECE if self._flowing else self.patience
-            stop = start + max(1, cells // columns)
-            chosen, start = slice(start, stop) if kept is None else kept[start:stop], stop
-            weights = None if part.weights is None else part.weights[chosen]
-            self._put(part.scores[chosen], part.positive[chosen], weights, bases[chosen])
-
-    def _put(self, values: Array, positive: Array, weights: Array | None, bases: Array) -> None:
-        columns = values.shape[1]
-        step = self.width // columns
-        if self._open is None and len(self._bins.keys):
-            usual = 1.0 if weights is None else float(np.median(weights[:1024]))
-            self._open = OpenBins(self._bins.padded(self._slots), usual)
-        if self._open is None:
-            left = np.ones((columns, len(values)), np.bool_)
-        else:
-            left = self._open.sift(values, positive, weights, bases, step)
-        refused = int(np.count_nonzero(left))
-        self._flowing = refused < left.size // 8
-        # A few rows at a time, so that the queue stays short and all columns settle alike.
-        stride = max(1, self.patience * len(values) // (2 * refused + 1))
-        for start in range(0, len(values), stride):
-            block = left[:, start : start + stride]
-            column, row = np.divmod(np.flatnonzero(block), block.shape[1])
-            row += start
-            cells, heavy = row * columns + column, None if weights is None else weights[row]
-            rest = Rows(values.take(cells), positive.take(cells), heavy, None)
-            self._queue.put_rows(rest, bases[row] + step * column)
-            if self._queue.size >= self.patience:
-                self.settled()
-
-    def _close(self) -> None:
-        if self._open is not None:
-            self._bins, self._open = self._open.closed(), None
-
-    def settled(self) -> Bins:
-        self._close()
-        return super().settled()
-
-    def merge(self, other: "ColumnHistograms", routes: Routes) -> None:  # type: ignore[override]
-        self.width = width = max(self.width, other.width)
-        targets = routes.targets[:, None]
-        inner = np.where(targets < 0, -1, targets * width + np.arange(width)).reshape(-1)
-        super().merge(other, Routes(inner, routes.size * width))
-
-    def resampler(self, homes: Array, rows: Array) -> Callable[[Array], "ColumnHistograms"]:
-        """A quick way to merge these slots into their homes, which have `rows`, many times over.
-
-        It takes a row of repeats of the slots for each copy of the homes that is wanted.
-        """
-        inner = (homes[:, None] * self.width + np.arange(self.width)).reshape(-1)
-        thinned = Thinned(self.settled(), inner, np.repeat(rows, self.width))
-
-        def resample(repeats: Array) -> ColumnHistograms:
-            store = ColumnHistograms()
-            store._bins = thinned.repeated(np.repeat(repeats, self.width, axis=1))
-            store.width, store._slots = self.width, len(store._bins.starts) - 1
-            return store
-
-        return resample
-
-    def dump(self) -> dict[str, Array]:
-        return super().dump() | {"width": np.array([self.width])}
-
-    def restore(self, arrays: Mapping[str, Array], slots: int) -> None:
-        self.width = int(np.asarray(arrays["width"]).item())
-        inner = np.size(arrays["starts"]) - 1
-        require(
-            self.width == 1 or (1 < self.width <= inner and not inner % self.width), "its columns"
-        )
-        super().restore(arrays, slots * self.width)
-
-    def of_slot(self, slot: int, rows: int) -> Rankings:
-        keys, mass, starts = self.settled()
-        starts = starts[slot * self.width : (slot + 1) * self.width + 1]
-        own = slice(starts[0], starts[-1])
-        return Rankings(Bins(keys[own], mass[own], starts - starts[0]), rows)
+def _require_filled(store: Histograms, context: Context, columns: int, lanes: int = 1) -> None:
+    """`require` bins in each column of the slots with rows, and in no others."""
+    bins, filled = store.settled(), np.flatnonzero(context.rows)
+    require(store.width == columns * lanes or (store.width == 1 and not len(filled)), "its columns")
+    require(len(filled) or not len(bins.keys), "bins without rows")
+    if len(filled):
+        used = np.diff(bins.starts[::lanes]).reshape(-1, columns) > 0
+        same = np.array_equal(np.flatnonzero(used.any(axis=1)), filled)
+        require(same and used[filled].all(), "its bins and its counts of rows")
 
 
 @dataclass(frozen=True)
@@ -145,29 +42,55 @@ class ScoreHistogram(Statistic):
     roles = ("y_true", "y_score", "y_logit")
     memory = "histogram"
 
-    def store(self) -> ColumnHistograms:
-        return ColumnHistograms()
+    def store(self) -> Histograms:
+        return Histograms()
 
-    def summarise(self, batch: Batch) -> Rows | Sheet:
+    def summarise(self, batch: Batch) -> Rows:
         if batch.settings.multilabel:
             flags = multilabel.true_flags(batch)
-            return Sheet(multilabel.ranking_scores(batch), flags, batch.weights, batch.slots)
+            return Rows(multilabel.ranking_scores(batch), flags, batch.weights, batch.slots)
         if (classes := scores.columns(batch)) <= 2:
             positive, column = scores.binary_scores(batch)
-            return Rows(column, positive, batch.weights, batch.slots)
+            return Rows(column[:, None], positive[:, None], batch.weights, batch.slots)
         if batch.binary:
             raise ValueError(
                 f"{scores.score_role(batch)} has {classes} columns, and a binary metric takes one "
                 'or two; for ROCAUC set multi_class="ovr" or "ovo"'
             )
+        if self.pairs and classes > MOST_PAIRED:
+            raise ValueError(
+                f'{scores.score_role(batch)} has {classes} columns, and multi_class="ovo" takes at '
+                f"most {MOST_PAIRED}, since it needs a histogram for each pair of classes; "
+                'use "ovr", which has the same value when the classes are equally frequent'
+            )
         truth, flags = true_class(batch, classes), np.zeros((batch.size, classes), np.uint8)
         flags[np.arange(batch.size), truth] = 1
         if batch.settings.labels is None:  # Each column has a result, and so is one of `labels`.
             note(batch, "y_true", Coded(truth), np.arange(classes))
-        lanes = truth if self.pairs and classes <= MOST_PAIRED else None
-        return Sheet(scores.ranking_scores(batch), flags, batch.weights, batch.slots, lanes)
+        lanes = truth if self.pairs else None
+        return Rows(scores.ranking_scores(batch), flags, batch.weights, batch.slots, lanes)
 
-    def read(self, store: ColumnHistograms, slot: int, context: Context) -> Ranking | Rankings:
+    def check(self, store: Histograms, context: Context) -> None:
+        tagged, declared = context.settings.multilabel, context.settings.labels
+        columns = int(context.seen.form.get(multilabel.LABEL_COLUMNS if tagged else CLASSES, 0))
+        if context.rows.any():
+            require(
+                columns >= 2 and (tagged or multilabel.LABEL_COLUMNS not in context.seen.form),
+                "its columns",
+            )
+        if columns <= 2 and not tagged:
+            _require_filled(store, context, 1)
+            return
+        require(not columns or declared is None or len(declared) == columns, "its columns")
+        # States from before the limit on pairs have a histogram for each class past it.
+        paired = self.pairs and not tagged and columns <= MOST_PAIRED
+        _require_filled(store, context, columns, columns if paired else 1)
+        if paired:
+            bins = store.settled()
+            own = bins.slots() % store.width % (columns + 1) == 0
+            require(not np.where(own, bins.mass[:, 0], bins.mass[:, 1]).any(), "a pair's classes")
+
+    def read(self, store: Histograms, slot: int, context: Context) -> Ranking | Rankings:
         rankings = store.of_slot(slot, int(context.rows[slot]))
         rankings.paired = len(rankings) != context.seen.form.get(CLASSES, len(rankings))
         return rankings[0] if len(rankings) == 1 else rankings
@@ -180,19 +103,23 @@ class ValueHistogram(Statistic):
     roles = ("values",)
     memory = "histogram"
 
-    def store(self) -> ColumnHistograms:
-        return ColumnHistograms()
+    def store(self) -> Histograms:
+        return Histograms()
 
     def column(self, batch: Batch) -> Array:
         batch.values()
         return batch.checked("values", FINITE)
 
-    def summarise(self, batch: Batch) -> Rows | Sheet:
-        values = self.column(batch)
-        kind = Rows if values.ndim == 1 else Sheet
-        return kind(values, np.zeros(values.shape, np.uint8), batch.weights, batch.slots)
+    def summarise(self, batch: Batch) -> Rows:
+        values = self.column(batch).reshape(batch.size, -1)
+        return Rows(values, np.zeros(values.shape, np.uint8), batch.weights, batch.slots)
 
-    def read(self, store: ColumnHistograms, slot: int, context: Context) -> Rankings:
+    def check(self, store: Histograms, context: Context) -> None:
+        outputs = 1 if "values" in self.roles else int(context.seen.form.get(OUTPUTS, 0))
+        _require_filled(store, context, outputs)
+        require(not store.settled().mass[:, 1].any(), "a bin's weight")
+
+    def read(self, store: Histograms, slot: int, context: Context) -> Rankings:
         return store.of_slot(slot, int(context.rows[slot]))
 
 

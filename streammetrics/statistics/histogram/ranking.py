@@ -1,14 +1,17 @@
 """What the bins of one slot say about the order of its rows."""
 
+import math
 from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from streammetrics.kernels.compile import Array, kernel
+from streammetrics.kernels.compile import Array
 from streammetrics.kernels.sort import sort
 from streammetrics.statistics.histogram.bins import Bins
+from streammetrics.statistics.histogram.pieces import Areas, areas_of, areas_of_one, cuts, pieces
+from streammetrics.statistics.histogram.settling import settled
 
 _MOST_POOLED = 1 << 18
 
@@ -39,66 +42,51 @@ class Overlaps(NamedTuple):
     certain: Array  # Without it.
 
 
-@kernel
-def _number_edges(edges: Array, order: Array, spans: Array) -> int:
-    """Keep each edge once, and note its position for the bins that it begins or ends."""
-    size = 0
-    for k in range(len(edges)):
-        if not size or edges[k] != edges[size - 1]:
-            edges[size] = edges[k]
-            size += 1
-        spans[order[k]] = size - 1
-    return size
-
-
-@kernel
-def _distribute(edges: Array, spans: Array, mass: Array, pieces: Array) -> None:
-    for i in range(len(spans)):
-        first, stop = spans[i, 0], spans[i, 1]
-        width = np.float64(np.uint64(edges[stop] - edges[first]))
-        for piece in range(first, stop):
-            share = np.float64(np.uint64(edges[piece + 1] - edges[piece])) / width
-            pieces[0, piece] += share * mass[i, 0]
-            pieces[1, piece] += share * mass[i, 1]
-
-
 class Ranking:
     """Bins in ascending order, with their `negative` and `positive` weights."""
 
-    def __init__(self, keys: Array, mass: Array, rows: int) -> None:
-        self.keys, self.mass, self.rows = keys, mass, rows
-        self.negative, self.positive = mass[:, 0], mass[:, 1]
-        self.negatives, self.positives = float(self.negative.sum()), float(self.positive.sum())
-        self.tied: Array = keys[:, 0] == keys[:, 1]
-        self.exact = bool(self.tied.all())
+    def __init__(self, keys: Array, mass: Array, rows: int, areas: Areas | None = None) -> None:
+        self.keys, self.mass, self.rows, self._areas = keys, mass, rows, areas
+
+    @property
+    def negative(self) -> Array:
+        return self.mass[:, 0]
+
+    @property
+    def positive(self) -> Array:
+        return self.mass[:, 1]
 
     @cached_property
-    def _cuts(self) -> tuple[Array, Array]:
-        """The keys at which bins begin or have ended, and each bin's two positions among them."""
-        ends = self.keys.copy()
-        ends[:, 1] += 1
-        edges, order, _ = sort(ends.reshape(-1))
-        size = _number_edges(edges, order, ends.reshape(-1))
-        return edges[:size], ends
+    def negatives(self) -> float:
+        return float(self.negative.sum())
+
+    @cached_property
+    def positives(self) -> float:
+        return float(self.positive.sum())
+
+    @cached_property
+    def tied(self) -> Array:
+        tied: Array = self.keys[:, 0] == self.keys[:, 1]
+        return tied
+
+    @cached_property
+    def exact(self) -> bool:
+        return bool(self.tied.all())
+
+    @property
+    def areas(self) -> Areas:
+        self._areas = self._areas or areas_of_one(self.keys, self.mass, self.rows)
+        return self._areas
+
+    @cached_property
+    def _pieces(self) -> tuple[Array, Array]:
+        """Like the bins, but with no overlaps."""
+        return (self.keys, self.mass) if self.exact else pieces(self.keys, self.mass)
 
     @cached_property
     def steps(self) -> Steps:
-        if self.exact:
-            down = slice(None, None, -1)
-            return Steps(
-                score_of(self.keys[down, 0]), self.negative[down], self.positive[down], self.tied
-            )
-        lows, highs, negative, positive = self._pieces
-        return Steps(score_of(lows), negative, positive, lows == highs)
-
-    @cached_property
-    def _pieces(self) -> tuple[Array, Array, Array, Array]:
-        """The least and greatest key of each step, and its two weights."""
-        edges, spans = self._cuts
-        pieces = np.zeros((2, len(edges)))
-        _distribute(edges, spans, self.mass, pieces)
-        kept = np.flatnonzero(pieces[0] + pieces[1] > 0)[::-1]
-        return edges[kept], edges[kept + 1] - 1, pieces[0][kept], pieces[1][kept]
+        keys, mass = (x[::-1] for x in self._pieces)
+        return Steps(score_of(keys[:, 0]), mass[:, 0], mass[:, 1], keys[:, 0] == keys[:, 1])
 
     @property
     def range(self) -> tuple[float, float]:
@@ -126,13 +114,22 @@ class Ranking:
         least, greatest = (
             (score_of(keys), weights[order]) for keys, order, _ in map(sort, self.keys.T)
         )
-        lows, highs, negative, positive = (x[::-1] for x in self._pieces)
+        (lows, highs), (negative, positive) = (x.T for x in self._pieces)
         middles = score_of((lows >> 1) + (highs >> 1) + (lows & highs & 1))
         return [least, (middles, negative + positive), greatest]
 
+    def between(self, ranks: Array) -> Array:
+        """The score with this much weight below it, or NaN where that is in a tie."""
+        keys, mass = self._pieces
+        ends = np.cumsum(weights := mass[:, 0] + mass[:, 1])
+        found = np.searchsorted(ends[:-1], ranks)
+        low, high = score_of(keys[found]).T
+        share = np.clip((ends[found] - ranks) / weights[found], 0, 1)
+        return np.where(low == high, np.nan, share * low + (1 - share) * high)
+
     @cached_property
     def overlaps(self) -> Overlaps:
-        edges, spans = self._cuts
+        edges, spans = cuts(self.keys)
         first, stop = spans.T
 
         def from_the_top(position: Array, start: Array) -> Array:
@@ -162,14 +159,27 @@ class Rankings:
     def __iter__(self) -> Iterator[Ranking]:
         return map(self.__getitem__, range(len(self)))
 
+    @cached_property
+    def areas(self) -> list[Areas]:
+        return areas_of(self.bins, self.rows)
+
+    def measured(self, column: int) -> Ranking:
+        """A column's ranking with its areas, which are found for all columns at once."""
+        own = slice(*self.bins.starts[column : column + 2])
+        return Ranking(self.bins.keys[own], self.bins.mass[own], self.rows, self.areas[column])
+
     @property
     def positives(self) -> Array:
-        return np.bincount(self.bins.slots(), self.bins.mass[:, 1], len(self))
+        """The weight of each class."""
+        if not self.paired:
+            return np.array([areas.positives for areas in self.areas])
+        own = range(0, len(self), math.isqrt(len(self)) + 1)
+        return np.array([self[pair].positives for pair in own])
 
     def pooled(self) -> Ranking:
         """All columns as one, in few enough bins that its area takes little memory."""
         pooled = Bins.of(self.bins.keys, self.bins.mass, None, 1)
-        keys, mass, _ = pooled.merged(Bins(), _MOST_POOLED, _MOST_POOLED)
+        keys, mass, _ = settled(pooled, Bins(), 1, _MOST_POOLED)
         return Ranking(keys, mass, self.rows * len(self))
 
     def against(self, own: int, scales: Array) -> Ranking:

@@ -1,207 +1,225 @@
-"""The store of a histogram: rows pass a sieve, wait to be sorted, and settle into bins."""
+"""The store of histograms: rows wait, pass a sieve if they are many, and settle into bins."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from streammetrics.kernels.compile import Array, kernel
-from streammetrics.kernels.maths import ordered
-from streammetrics.kernels.rows import at
+from streammetrics.kernels.compile import Array
 from streammetrics.statistics.base import Routes, require
 from streammetrics.statistics.histogram.bins import Bins
-from streammetrics.statistics.histogram.ranking import score_of
-from streammetrics.statistics.histogram.sieve import Grid, Rows, Sieve, Ties
-from streammetrics.statistics.histogram.slot_sieve import SlotSieve
+from streammetrics.statistics.histogram.ranking import Rankings, score_of
+from streammetrics.statistics.histogram.resampling import Thinned
+from streammetrics.statistics.histogram.rows import Rows
+from streammetrics.statistics.histogram.settling import limit_for, settled
+from streammetrics.statistics.histogram.sieve import CELLS, Grid, Sieve, Ties
 
-MAX_BINS = 1 << 16  # A slot is exact up to this many distinct scores,
-BUDGET = 1 << 21  # while all slots together have no more than this.
-_WAITING = 1 << 17
-_WORTH_SIFTING = 1 << 14
+MAX_BINS = 1 << 16  # A histogram is exact up to this many distinct scores,
+BUDGET = 1 << 21  # while all together have no more than this,
+_SHARED_BUDGET = 3 << 18  # or than this, if they are of classes or outputs.
+_WAITING = 1 << 17  # The scores that may wait for each histogram,
+_MOST_WAITING = 1 << 22  # and for all.
 _PIECE = 1 << 20
 _SAMPLE = 1 << 14
-
-
-@kernel
-def _as_bins(
-    scores: Array, positive: Array, weights: Array | None, keys: Array, mass: Array
-) -> None:
-    for i in range(len(scores)):
-        keys[i, 0] = keys[i, 1] = ordered(scores[i])
-        weight = np.float64(at(weights, i, 1.0))
-        mass[i, 0], mass[i, 1] = (0.0, weight) if positive[i] else (weight, 0.0)
+_HEAVIEST = 1e150  # Far above any sum of weights, and far below an overflow.
 
 
 class _Queue:
-    """Bins that wait to be sorted."""
+    """Rows that wait."""
 
     def __init__(self) -> None:
+        self.parts: list[Rows] = []
         self.size = 0
-        self.arrays: list[Array] = [np.empty((0, 2), np.int64), np.empty((0, 2)), np.empty(0, int)]
 
-    def _extend(self, rows: int) -> list[Array]:
-        used, self.size = self.size, self.size + rows
-        if self.size > len(self.arrays[0]):
-            for i, old in enumerate(self.arrays):
-                self.arrays[i] = np.empty((max(self.size, 2 * used), *old.shape[1:]), old.dtype)
-                self.arrays[i][:used] = old[:used]
-        return [array[used : self.size] for array in self.arrays]
+    def put(self, rows: Rows) -> None:
+        self.parts.append(rows)
+        self.size += rows.scores.size
+        if len(self.parts) > 256 + self.size // 1024:  # Tiny parts would outweigh their rows.
+            self.parts = [Rows.joined(self.parts)]
 
-    def put_bins(self, keys: Array, mass: Array, slots: Array | int) -> None:
-        for room, new in zip(self._extend(len(keys)), (keys, mass, slots), strict=True):
-            room[:] = new
+    def drain(self) -> Rows:
+        rows = Rows.joined(self.parts or [Rows()])
+        self.parts, self.size = [], 0
+        return rows
 
-    def put_rows(self, rows: Rows, slots: Array | int) -> "_Queue":
-        keys, mass, where = self._extend(len(rows.scores))
-        _as_bins(*rows.columns(), keys, mass)
-        where[:] = slots
-        return self
 
-    def rows(self) -> Rows | None:
-        """These bins as rows, if each is one."""
-        keys, mass, where = (array[: self.size] for array in self.arrays)
-        if (keys[:, 0] != keys[:, 1]).any() or ((mass[:, 0] > 0) & (mass[:, 1] > 0)).any():
-            return None
-        positive = (mass[:, 1] > 0).view(np.uint8)
-        return Rows(score_of(keys[:, 0]), positive, mass[:, 0] + mass[:, 1], where)
-
-    def sorted(self, slots: int) -> Bins:
-        keys, mass, where = (array[: self.size] for array in self.arrays)
-        return Bins.of(keys, mass, where, slots)
+def _evenly(size: int, most: int) -> Array:
+    return np.linspace(0, size - 1, min(size, most), dtype=np.int64)
 
 
 def _sample(rows: Rows) -> Bins:
-    size = len(rows.scores)
-    chosen = np.linspace(0, size - 1, min(size, _SAMPLE), dtype=np.int64)
-    return _Queue().put_rows(rows.take(chosen), 0).sorted(1)
+    """Of all histograms together. Among classes, positives are few and need cells of their own."""
+    chosen = _evenly(rows.scores.size, _SAMPLE)
+    if rows.width > 1:
+        positives = np.flatnonzero(rows.positive.view(np.bool_))
+        chosen = np.append(chosen, positives[_evenly(len(positives), _SAMPLE // 2)])
+    return settled(Bins(), rows.cells(chosen)._replace(slots=None), 1, 2 * _SAMPLE)
 
 
-class Histogram:
-    """The store of score bins."""
+class Histograms:
+    """Each slot has `width` histograms, and all share one budget of bins."""
 
     def __init__(self) -> None:
-        self._bins, self._queue, self._slots = Bins(), _Queue(), 0
+        self.width, self._size = 1, 0  # The second counts the histograms of all slots.
+        self._bins, self._waiting, self._refused = Bins(), _Queue(), _Queue()
         self._sieve: Sieve | None = None
-        self._slot_sieve: SlotSieve | None = None
-        self._sifted = False
-
-    @property
-    def limits(self) -> tuple[int, int]:
-        """The most bins in a slot, and in all slots."""
-        return MAX_BINS, BUDGET
-
-    @property
-    def patience(self) -> int:
-        """How many rows may wait to be sorted."""
-        return max(_WAITING, len(self._bins.keys) // 2)
 
     def add(self, part: Rows, routes: Routes) -> None:
-        self._slots = max(self._slots, routes.size)
-        if routes.targets.min() < 0:
-            kept = routes.targets[0 if part.slots is None else part.slots] >= 0
-            part = part.take(np.flatnonzero(np.broadcast_to(kept, len(part.scores))))
-        if self._slots > 1:
-            self._add_by_slot(part, routes.targets)
+        self.width = part.width
+        self._size = max(self._size, routes.size * self.width)
+        if part.slots is not None or routes.targets[0]:
+            own = np.zeros(len(part.scores), int) if part.slots is None else part.slots
+            slots = routes.targets.astype(np.int32).take(own)
+            part = part._replace(slots=slots)
+            if routes.targets.min() < 0:
+                part = part.take(np.flatnonzero(slots >= 0))
+        step = max(1, max(self._patience, _PIECE) // part.scores.shape[1])
+        for start in range(0, len(part.scores), step):
+            rows = part.take(slice(start, start + step))
+            if 2 * rows.scores.size > self._patience:
+                self._take_in(rows)
+                continue
+            self._waiting.put(rows.copy())
+            if self._waiting.size >= self._patience:
+                self._take_in(self._waiting.drain())
+
+    @property
+    def _patience(self) -> int:
+        """How many scores may wait."""
+        return min(_WAITING * self._size, _MOST_WAITING)
+
+    def _take_in(self, rows: Rows) -> None:
+        if self._sieve is None and rows.scores.size > _WAITING // 2:
+            self._sieve = self._grid(rows)
+            if self._sieve is None and self._size == 1:
+                self._bins = self._joined(self._bins, rows.take(slice(_WAITING // 4)))
+                self._sieve, rows = Ties(self._bins), rows.take(slice(_WAITING // 4, None))
+        if self._sieve is None or rows.scores.size < self._sieve.mass.size // 4:
+            self._bins = self._joined(self._bins, rows)
             return
-        start = 0
-        while start < len(part.scores):
-            patience = self.patience
-            sift = len(self._bins.keys) and len(part.scores) >= _WORTH_SIFTING
-            stop = start + (_PIECE if sift else patience)
-            rows, start = part.take(slice(start, stop)), stop
-            rows = self._sift(rows) if sift else rows
-            self._queue.put_rows(rows, 0)
-            if self._queue.size >= patience:
-                self.settled()
-                self._sieve = None
+        left = self._sieve.sift(rows, self._size)
+        if self._size == 1 and len(left.scores) >= _WAITING:
+            # The stream has moved, or is sorted: fit a sieve to these rows alone.
+            self._empty_sieve()
+            if self._limit(self._bins, left)[1].any():
+                self._sieve = Grid(_sample(left))
+                left = self._sieve.sift(left, 1)
+        self._refused.put(left)
+        if self._refused.size >= min(self._patience, _MOST_WAITING // 4):
+            self._empty_sieve()
+            self._sieve = None
 
-    def _add_by_slot(self, part: Rows, targets: Array) -> None:
-        """Rows wait until all slots cannot stay exact; most then need no sorting at all."""
-        most, budget = self.limits
-        room = min(budget, 2 * most * self._slots)
-        if self._slot_sieve and self._slot_sieve.slots < self._slots:
-            self._close_slot_sieve()
-        for start in range(0, len(part.scores), _PIECE):
-            rows = part.take(slice(start, start + _PIECE))
-            size = len(self._bins.keys) + self._queue.size + len(rows.scores)
-            if not self._slot_sieve and size > room and (size - len(self._bins.keys)) > room // 4:
-                self._open_slot_sieve(rows)
-            if self._slot_sieve:
-                rows = self._slot_sieve.sift(rows, targets)
-            self._queue.put_rows(rows, targets[0 if rows.slots is None else rows.slots])
-            if self._queue.size > room:
-                self.settled()
+    def _grid(self, rows: Rows) -> Grid | None:
+        """A sieve for the histograms that cannot stay exact with these rows, if it would pay."""
+        limit, inexact = self._limit(self._bins, rows)
+        if not len(chosen := np.flatnonzero(inexact)):
+            return None
+        if self._size == 1:
+            return Grid(self._bins if self._bins.mixed().any() else _sample(rows))
+        cells = min(CELLS, limit, _SHARED_BUDGET // len(chosen))
+        pays = cells >= 32 and rows.scores.size >= cells * len(chosen)
+        return Grid(_sample(rows), cells, chosen) if pays else None
 
-    def _open_slot_sieve(self, coming: Rows) -> None:
-        most, budget = self.limits
-        slots, waiting = self._slots + self._slots // 8, self._queue.rows()
-        cells = min(budget // 4 // slots, most // 2)
-        if cells < 32 or waiting is None:
-            return
-        sample = _sample(max(waiting, coming, key=lambda rows: len(rows.scores)))
-        if len(sample.keys) > 0.95 * _SAMPLE:  # Few distinct scores may well stay exact.
-            self._slot_sieve = SlotSieve(sample, slots, cells, min(most, budget // slots))
-            left, self._queue = self._slot_sieve.sift(waiting, np.arange(slots)), _Queue()
-            self._queue.put_rows(left, 0 if left.slots is None else left.slots)
+    def _empty_sieve(self) -> None:
+        if self._sieve and (self._refused.parts or self._sieve.totals.any()):
+            new = self._joined(self._sieve.drain(), self._refused.drain())
+            self._bins = self._joined(self._bins, new) if len(self._bins.keys) else new
 
-    def _close_slot_sieve(self) -> None:
-        if self._slot_sieve:
-            keys, mass, starts = self._slot_sieve.bins()
-            sifted, self._slot_sieve = Bins(keys, mass, starts[: self._slots + 1]), None
-            self._bins = self._bins.merged(sifted, *self.limits) if len(self._bins.keys) else sifted
+    @property
+    def _budget(self) -> int:
+        return BUDGET if self.width == 1 else _SHARED_BUDGET
 
-    def _sift(self, rows: Rows) -> Rows:
-        if self._sieve is None:
-            exact = (self._bins.keys[:, 0] == self._bins.keys[:, 1]).all()
-            self._sieve = Ties(self._bins) if exact else Grid(self._bins)
-        rows, self._sifted = self._sieve.sift(rows), True
-        if isinstance(self._sieve, Grid) and len(rows.scores) >= _WAITING:
-            # The stream has moved, or is sorted: fit a sieve to a sample of these rows alone.
-            sieve = Grid(_sample(rows))
-            rows = sieve.sift(rows)
-            self._queue.put_bins(*sieve.drain(), 0)
-        return rows
+    def _limit(self, bins: Bins, new: Bins | Rows) -> tuple[int, Array]:
+        """The most bins for each histogram of both together, and which are sure to be inexact."""
+        bins = bins.padded(self._size)
+        counts, mixed = np.diff(bins.starts), bins.mixed()
+        if isinstance(new, Bins):
+            new = new.padded(self._size)
+            more, mixed = np.diff(new.starts), mixed | new.mixed()
+        else:
+            more = new.distinct(self._size, 3 * min(self._budget, MAX_BINS * self._size) // 2)
+        # The scores of an exact histogram may all be ties with those that it has.
+        counts = np.where(mixed, counts + more, np.maximum(counts, more))
+        limit = limit_for(counts, MAX_BINS, self._budget)
+        inexact = mixed | (counts > limit)
+        # Once exactness is lost, fewer bins for each class are nearly as accurate, and quicker.
+        if self.width > 1 and inexact.any():
+            limit = min(limit, MAX_BINS // 4)
+        return limit, inexact
+
+    def _joined(self, bins: Bins, new: Bins | Rows) -> Bins:
+        """Some bins with more bins or rows, within the budget."""
+        most = len(bins.keys) + (len(new.keys) if isinstance(new, Bins) else new.scores.size)
+        roomy = self._size == 1 or (most <= self._budget and not len(bins.keys))
+        limit = MAX_BINS if roomy else self._limit(bins, new)[0]
+        joined = settled(bins, new, self._size, limit)
+        if len(joined.keys) > 3 * self._budget // 2:  # The limit went by too low a count.
+            return settled(joined, Bins(), self._size, self._limit(joined, Bins())[0])
+        return joined
 
     def settled(self) -> Bins:
         """All rows so far, as bins."""
-        if self._sieve is not None and self._sifted:
-            self._queue.put_bins(*self._sieve.drain(), 0)
-            self._sifted = False
-        self._close_slot_sieve()
-        if self._queue.size:
-            new, self._queue = self._queue.sorted(self._slots), _Queue()
-            self._bins = self._bins.merged(new, *self.limits)
-        self._bins = self._bins.padded(self._slots)
+        if self._waiting.parts:
+            self._take_in(self._waiting.drain())
+        self._empty_sieve()
+        self._bins = self._bins.padded(self._size)
         return self._bins
 
-    def merge(self, other: "Histogram", routes: Routes) -> None:
+    def merge(self, other: "Histograms", routes: Routes) -> None:
         theirs = other.settled()
         if not len(theirs.keys):
             return
-        self._slots = max(self._slots, routes.size)
-        if np.array_equal(routes.targets, np.arange(len(routes.targets))):
-            ours = self.settled()
-            self._bins = ours.merged(theirs, *self.limits) if len(ours.keys) else theirs
-        else:
-            slots = routes.targets[theirs.slots()]
-            kept = np.flatnonzero(slots >= 0)
-            self._queue.put_bins(
-                theirs.keys.take(kept, axis=0), theirs.mass.take(kept, axis=0), slots[kept]
-            )
-            self.settled()
-        self._sieve = None
+        self.width = other.width
+        self._size = max(self._size, routes.size * self.width)
+        ours, self._sieve = self.settled(), None
+        if routed := not np.array_equal(routes.targets, np.arange(len(routes.targets))):
+            homes = self._inner(routes.targets)[theirs.slots()]
+            kept = np.flatnonzero(homes >= 0)
+            keys, mass = (x.take(kept, axis=0) for x in theirs[:2])
+            theirs = Bins.of(keys, mass, homes[kept], self._size)
+        self._bins = self._joined(ours, theirs) if routed or len(ours.keys) else theirs
+
+    def _inner(self, slots: Array) -> Array:
+        """The histograms of these slots; negative ones for slot -1."""
+        return np.ravel(slots[:, None] * self.width + np.arange(self.width))
+
+    def of_slot(self, slot: int, rows: int) -> Rankings:
+        keys, mass, starts = self.settled()
+        starts = starts[slot * self.width : (slot + 1) * self.width + 1]
+        own = slice(starts[0], starts[-1])
+        return Rankings(Bins(keys[own], mass[own], starts - starts[0]), rows)
+
+    def resampler(self, homes: Array, rows: Array) -> Callable[[Array], "Histograms"]:
+        """A quick way to merge these slots into their homes, which have `rows`, many times over.
+
+        It takes a row of repeats of the slots for each copy of the homes that is wanted.
+        """
+        thinned = Thinned(self.settled(), self._inner(homes), np.repeat(rows, self.width))
+
+        def resample(repeats: Array) -> Histograms:
+            store = Histograms()
+            store._bins = thinned.repeated(np.repeat(repeats, self.width, axis=1))
+            store.width, store._size = self.width, len(store._bins.starts) - 1
+            return store
+
+        return resample
 
     def dump(self) -> dict[str, Array]:
-        return self.settled()._asdict()
+        return self.settled()._asdict() | {"width": np.array([self.width])}
 
     def restore(self, arrays: Mapping[str, Array], slots: int) -> None:
         keys, starts = np.array(arrays["keys"], np.int64), np.array(arrays["starts"], np.int64)
-        mass = np.array(arrays["mass"], np.float64)
+        mass, width = np.array(arrays["mass"], np.float64), int(np.asarray(arrays["width"]).item())
         require(keys.ndim == 2 and keys.shape == mass.shape == (len(keys), 2), "its bins' shape")
-        require(starts.ndim == 1 and 0 < len(starts) <= slots + 1, "its bins' slots")
+        require(starts.ndim == 1 and 0 < len(starts) <= slots * width + 1, "its bins' slots")
+        size = len(starts) - 1
+        require(width == 1 or (1 < width <= size and not size % width), "its columns")
         ascending = starts[0] == 0 and (starts[:-1] <= starts[1:]).all()
         require(ascending and starts[-1] == len(keys), "its bins' slots")
-        require((keys[:, 0] <= keys[:, 1]).all() and not np.isnan(score_of(keys)).any(), "a score")
-        require((mass >= 0).all() and (mass[:, 0] + mass[:, 1] > 0).all(), "a bin's weight")
-        self._slots = len(starts) - 1
+        self.width, self._size = width, size
         if len(keys):
-            self._bins = Bins.of(keys, mass, Bins(keys, mass, starts).slots(), self._slots)
+            ends = score_of(np.array([keys.min(), keys.max()]))
+            require((keys[:, 0] <= keys[:, 1]).all() and not np.isnan(ends).any(), "a score")
+            weighs = mass.min() >= 0 and mass.max() < _HEAVIEST
+            require(weighs and (mass[:, 0] + mass[:, 1]).all(), "a bin's weight")
+            slots_of = Bins(keys, mass, starts).slots() if size > 1 else None
+            self._bins = Bins.of(keys, mass, slots_of, size)

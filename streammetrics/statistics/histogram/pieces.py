@@ -1,0 +1,139 @@
+"""Cut overlapping bins into disjoint pieces, and sum the areas under the curves through them.
+
+A bin's weight is taken as spread evenly over its keys.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streammetrics.kernels.compile import Array, kernel
+from streammetrics.kernels.intrinsics import reinterpret
+from streammetrics.kernels.threads import chunks_for, threaded
+from streammetrics.statistics.histogram.bins import Bins
+
+_ONE = np.uint64(1)
+
+
+class Areas(NamedTuple):
+    """The areas under the ROC and the precision-recall curve, or NaN without a class they need."""
+
+    roc: float
+    precision: float
+    positives: float
+
+
+@kernel
+def _number_edges(keys: Array, edges: Array, spans: Array) -> int:
+    """List the keys at which bins begin or have ended, with each bin's two places among them.
+
+    Insertion is the quickest sort here: a bin is out of order only with the few that lie over it.
+    """
+    ends = np.empty(2 * len(keys), np.uint32)
+    for number in range(len(ends)):
+        end = np.uint64(number)
+        edge, place = keys[end >> _ONE, end & _ONE] + np.int64(end & _ONE), end
+        while place and edges[place - _ONE] > edge:
+            edges[place], ends[place] = edges[place - _ONE], ends[place - _ONE]
+            place -= _ONE
+        edges[place], ends[place] = edge, end
+    size, last = np.uint64(0), edges[0]
+    for i in range(len(ends)):
+        size += np.uint64(edges[i] != last)
+        edges[size] = last = edges[i]
+        spans[ends[i] >> _ONE, ends[i] & _ONE] = size
+    return int(np.int64(size) + 1)
+
+
+@kernel
+def _cut(keys: Array, mass: Array, out_keys: Array, out_mass: Array) -> int:
+    """Write the pieces that have weight, at most two for each bin, and count them."""
+    edges, spans = np.empty(2 * len(keys), np.int64), np.empty((len(keys), 2), np.uint32)
+    count = _number_edges(keys, edges, spans) - 1
+    for piece in range(count):
+        out_mass[piece, 0] = out_mass[piece, 1] = 0
+    for i in range(len(keys)):
+        width = np.float64(np.uint64(keys[i, 1] - keys[i, 0]) + _ONE)
+        for own in range(np.uint64(spans[i, 0]), np.uint64(spans[i, 1])):
+            share = np.float64(np.uint64(edges[own + _ONE] - edges[own])) / width
+            out_mass[own, 0] += share * mass[i, 0]
+            out_mass[own, 1] += share * mass[i, 1]
+    size = np.uint64(0)
+    for piece in range(count):
+        negative, positive = out_mass[piece, 0], out_mass[piece, 1]
+        out_keys[size, 0], out_keys[size, 1] = edges[piece], edges[piece + 1] - 1
+        out_mass[size, 0], out_mass[size, 1] = negative, positive
+        size += np.uint64(negative + positive > 0)
+    return int(np.int64(size))
+
+
+def cuts(keys: Array) -> tuple[Array, Array]:
+    """The keys at which bins begin or have ended, and each bin's two places among them."""
+    edges, spans = np.empty(keys.size, np.int64), np.empty(keys.shape, np.uint32)
+    return edges[: _number_edges(keys, edges, spans)], spans
+
+
+def pieces(keys: Array, mass: Array) -> tuple[Array, Array]:
+    """The keys and weights of disjoint bins that stand for these."""
+    out = np.empty((keys.size, 2), np.int64), np.empty((keys.size, 2))
+    size = _cut(keys, mass, *out)
+    return out[0][:size], out[1][:size]
+
+
+@kernel
+def _measure(keys: Array, mass: Array, rows: int) -> tuple[float, float, float]:
+    negatives = positives = heaviest = 0.0
+    mixed = 0
+    for k in range(len(keys)):
+        negatives, positives = negatives + mass[k, 0], positives + mass[k, 1]
+        heaviest, mixed = max(heaviest, mass[k, 1]), mixed | (keys[k, 0] ^ keys[k, 1])
+    if mixed:
+        out = np.empty((2 * len(keys), 2), np.int64), np.empty((2 * len(keys), 2))
+        size = _cut(keys, mass, out[0], out[1])
+        keys, mass = out[0][:size], out[1][:size]
+    # Products of tiny weights would underflow. Scaling by a power of two changes no digit.
+    scale, row = unit(positives), min((negatives + positives) / rows, heaviest)
+    false = true = pairs = precisions = 0.0
+    for k in range(len(keys)):
+        i = np.uint64(len(keys) - 1 - k)
+        negative, positive = mass[i, 0], mass[i, 1]
+        false, true = false + negative, true + positive
+        pairs += negative * (scale * true - scale * positive / 2)
+        # A row in a mixed piece has half of the piece's other rows above it, on average.
+        half = 0.5 * (keys[i, 0] != keys[i, 1])
+        hits = true - half * (positive - row)
+        precisions += scale * positive * (hits / (hits + (false - half * negative)))
+    return pairs / false / (scale * true), precisions / (scale * true), positives
+
+
+@kernel
+def unit(total: float) -> float:
+    """A power of two that brings a total to about 1."""
+    return float(reinterpret((2045 << 52) - (reinterpret(total) & (2047 << 52))))
+
+
+@threaded
+def _measure_all(
+    chunk: int,
+    first: int,
+    last: int,
+    keys: Array,
+    mass: Array,
+    starts: Array,
+    rows: int,
+    out: Array,
+) -> None:
+    for slot in range(first, last):
+        own = slice(starts[slot], starts[slot + 1])
+        out[slot, 0], out[slot, 1], out[slot, 2] = _measure(keys[own], mass[own], rows)
+
+
+def areas_of(bins: Bins, rows: int) -> list[Areas]:
+    """For each slot, all of which have these many rows."""
+    out = np.empty((len(bins.starts) - 1, 3))
+    _measure_all(len(out), min(len(out), chunks_for(8 * len(bins.keys))), *bins, rows, out)
+    return list(map(Areas._make, out.tolist()))
+
+
+def areas_of_one(keys: Array, mass: Array, rows: int) -> Areas:
+    return Areas(*_measure(keys, mass, rows))

@@ -1,0 +1,116 @@
+"""Add rows or bins to the bins of all slots, within a budget.
+
+One slot at a time is sorted, merged and coarsened, so that its bins stay in the cache.
+"""
+
+import inspect
+from bisect import bisect_right
+
+import numpy as np
+
+from streammetrics.kernels.compile import Array
+from streammetrics.kernels.threads import chunks_for, threaded
+from streammetrics.statistics.histogram.bins import Bins, coarsen, interleave
+from streammetrics.statistics.histogram.rows import Rows, gather, tally
+
+_PIECE = 1 << 16  # Rows that are sorted at once.
+_FEWEST = 64  # The budget leaves each slot this many bins.
+
+
+def _settle_slots(
+    chunk: int,
+    first: int,
+    last: int,
+    a_keys: Array,
+    a_mass: Array,
+    a_starts: Array,
+    b_keys: Array,
+    b_mass: Array,
+    b_starts: Array,
+    narrow: Array,
+    wide: Array,
+    positive: Array,
+    weights: Array,
+    order: Array,
+    spans: Array,
+    limits: tuple[int, int, int],
+    places: Array,
+    out_keys: Array,
+    out_mass: Array,
+    sizes: Array,
+) -> None:
+    """Add to `a` each slot's rows, or if it has none its bins in `b`, from the chunk's place on."""
+    (limit, allowed, piece), place = limits, places[chunk]
+    source, signed = np.empty(piece, np.int64), np.empty(piece)
+    ranks, spare = np.empty(piece, np.uint64), np.empty(piece, np.uint64)
+    for slot in range(first, last):
+        ours = slice(a_starts[slot], a_starts[slot + 1])
+        theirs = slice(b_starts[slot], b_starts[slot + 1])
+        old_keys, old_mass, keys, mass = (
+            a_keys[ours],
+            a_mass[ours],
+            out_keys[place:],
+            out_mass[place:],
+        )
+        start, stop, column = spans[slot, 0], spans[slot, 1], spans[slot, 2]
+        size = len(old_keys)
+        if start == stop:
+            size = interleave(old_keys, old_mass, b_keys[theirs], b_mass[theirs], keys, mass)
+            size = coarsen(keys[:size], mass[:size], limit, allowed)
+        for low in range(start, stop, max(piece, 1)):
+            if low > start:  # The bins so far lie where the next will go.
+                old_keys, old_mass = np.empty((size, 2), np.int64), np.empty((size, 2))
+                interleave(keys[:size], mass[:size], keys[:0], mass[:0], old_keys, old_mass)
+            read, new_keys, new_mass = source[: stop - low], keys[size:], mass[size:]
+            gather((narrow, wide, positive, weights, order), low, column, read, signed)
+            size = tally(read, signed, ranks, spare, new_keys, new_mass)
+            if len(old_keys):
+                size = interleave(old_keys, old_mass, new_keys[:size], new_mass[:size], keys, mass)
+            size = coarsen(keys[:size], mass[:size], limit, allowed)
+        sizes[slot] = size
+        place += size
+
+
+_settle = threaded(_settle_slots, inspect.unwrap(coarsen), inspect.unwrap(gather))
+
+
+def limit_for(counts: Array, most: int, budget: int) -> int:
+    """The most bins that a slot may keep, so that slots with these counts fit the budget."""
+
+    def kept(limit: int) -> int:
+        return int(np.minimum(counts, limit).sum())
+
+    if kept(most) <= budget or most <= _FEWEST:
+        return most
+    limits = np.geomspace(_FEWEST, most, 128).astype(int).tolist()
+    return int(limits[max(bisect_right(limits, budget, key=kept) - 1, 0)])
+
+
+def settled(bins: Bins, new: Bins | Rows, slots: int, limit: int) -> Bins:
+    """Some bins with more bins or rows, and with about `limit` at most in each slot."""
+    other, listed = (
+        (new, Rows().listed(slots)) if isinstance(new, Bins) else (Bins(), new.listed(slots))
+    )
+    bins, other = bins.padded(slots), other.padded(slots)
+    ends, rows = bins.starts + other.starts, listed[-1][:, 1] - listed[-1][:, 0]
+    held, allowed = ends[1:] - ends[:-1], limit * 31 // 16
+    piece = min(int(rows.max(initial=0)), max(_PIECE, 2 * limit))
+    # Each chunk of slots has room for its results, and for any one slot before it is coarsened.
+    room = np.minimum(held + rows, allowed)
+    slack = int((np.minimum(held + rows, np.maximum(held, allowed) + piece) - room).max(initial=0))
+    chunks = max(1, min(slots, chunks_for(8 * (int(ends[-1]) + listed[2].size)), 10))
+    firsts = [slots * chunk // chunks for chunk in range(chunks + 1)]
+    places = np.concatenate([[0], room.cumsum()])[firsts] + slack * np.arange(chunks + 1)
+    keys, mass = np.empty((places[-1], 2), np.int64), np.empty((places[-1], 2))
+    starts, limits = np.zeros(slots + 1, np.int64), (limit, allowed, piece)
+    _settle(slots, chunks, *bins, *other, *listed, limits, places, keys, mass, starts[1:])
+    starts = starts.cumsum()
+    for chunk in range(1, chunks):
+        start, stop, place = (
+            2 * starts[firsts[chunk]],
+            2 * starts[firsts[chunk + 1]],
+            2 * places[chunk],
+        )
+        for flat in (keys.reshape(-1), mass.reshape(-1)) if place > start else ():
+            flat[start:stop] = flat[place : place + stop - start]
+    return Bins(keys, mass, starts).trimmed()
