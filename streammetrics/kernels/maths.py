@@ -16,15 +16,21 @@ _ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
 _EXP_TERMS = tuple(1 / math.factorial(k) for k in range(12, -1, -1))
 _NODES = np.cos(np.pi * (np.arange(6) + 0.5) / 6) * _LN2 / 2  # Chebyshev's.
 _EXP_TERMS32 = tuple(np.linalg.solve(np.vander(_NODES), np.exp(_NODES)).astype(np.float32))
-_ATANH_TERMS = tuple(2 / k for k in range(17, 0, -2))
+_ATANH_TERMS = tuple(2 / k for k in range(19, 1, -2))
 
 
 @scalar
-def _twice_atanh(s: float) -> float:
+def atanh_tail(s: float) -> float:
+    """`2 * (atanh(s) - s)` for `abs(s) <= 0.21`."""
     square, total = s * s, _ATANH_TERMS[0]
     for term in _ATANH_TERMS[1:]:
         total = total * square + term
-    return total * s
+    return total * (square * s)
+
+
+@scalar
+def _as_float(whole: int) -> float:
+    return float(reinterpret(whole + _ROUNDER_BITS) - _ROUNDER)
 
 
 @scalar
@@ -33,8 +39,26 @@ def log(x: float) -> float:
     bits = reinterpret(x)
     exponent = (bits - _ROOT_HALF_BITS) >> 52
     mantissa = reinterpret(bits - (exponent << 52))
-    whole = reinterpret(exponent + _ROUNDER_BITS) - _ROUNDER
-    return float(whole * _LN2 + _twice_atanh((mantissa - 1) / (mantissa + 1)))
+    s = (mantissa - 1) / (mantissa + 1)
+    return _as_float(exponent) * _LN2 + (2 * s + atanh_tail(s))
+
+
+@scalar
+def _bits(x: float) -> int:
+    """The bits that a float64 would have if its exponent had no floor."""
+    return int(reinterpret(abs(x) * 2.0**128) - (128 << 52) if x < 1e-300 else reinterpret(x))
+
+
+@scalar
+def split_ratio(a: float, b: float) -> tuple[float, float, float]:
+    """For finite `a >= 0` and `b > 0`, (c, m, n) such that `log(a / b) = c + 2 * atanh(s)`, where
+    `s = (m - n) / (m + n)` suits `atanh_tail`. `c` is 0 for close values, and finite for `a = 0`.
+    """
+    above, below = _bits(a), _bits(b)
+    exponent = ((above >> 1) - (below >> 1) + (1 << 50)) >> 51
+    mantissa = (above & ((1 << 52) - 1)) | (1023 << 52)
+    other = mantissa + (below - above + (exponent << 52))
+    return _as_float(exponent) * _LN2, reinterpret(mantissa), reinterpret(other)
 
 
 @scalar

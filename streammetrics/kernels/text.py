@@ -24,7 +24,7 @@ def _word(address: int, count: int, end: int) -> int:
         return int(vector(address, 1, np.int64)[0] & ((1 << 4 * count << 4 * count) - 1))
     word = 0
     for i in range(count):
-        word |= np.int64(vector(address, count, np.uint8)[i]) << 8 * i
+        word |= np.int64(vector(address, count, np.uint8)[i]) << 8 * i  # type: ignore[assignment]
     return word
 
 
@@ -65,7 +65,7 @@ def _of_views(
 ) -> None:
     views, keys = views[first + start :], keys[start:stop]
     for i in range(len(keys)):
-        length, which, offset = views[i, 0], views[i, 2] + 1, np.int64(views[i, 3])
+        length, which, offset = views[i, 0], views[i, 2] + 1, views[i, 3]
         if length <= _INLINE or not 0 < which < len(buffers):
             which, offset = 0, 16 * (first + start + i) + 4
         keys[i, 0], keys[i, 1] = _key(buffers[which, 0], buffers[which, 1], offset, length)

@@ -10,9 +10,8 @@ from streammetrics.batch.arrays import frozen
 from streammetrics.batch.batch import Batch
 from streammetrics.batch.domains import FINITE, Domain
 from streammetrics.kernels.compile import Array, scalar
-from streammetrics.kernels.maths import exp, log
-from streammetrics.statistics.base import Context, Statistic, plain
-from streammetrics.statistics.sums import Sums, Term, all_finite, sum_by_slot, sum_terms
+from streammetrics.kernels.maths import atanh_tail, exp, log, split_ratio
+from streammetrics.statistics.sums import Sum, Term, sum_by_slot, sum_terms, verified
 from streammetrics.statistics.table import Table
 
 _POSITIVE = Domain(math.ulp(0), sys.float_info.max, "this deviance needs values above 0")
@@ -33,23 +32,25 @@ def _power(x: float, exponent: float) -> float:
     return exp(scaled) if scaled < 709 else math.inf
 
 
-@scalar
-def _when_close(y: float, p: float, power: float, scale: float, otherwise: float) -> float:
-    """Where the closed form cancels, its series in (y - p) / p. `scale` is p^(2 - power)."""
-    gap, series = (y - p) / p, 1.0
-    for k in (9, 8, 7, 6, 5, 4, 3, 2):
-        series = 1 + series * gap * ((2 - power - k) / (k + 1))
-    return scale * gap * gap * series if abs(gap) * (abs(power) + 2) < 0.1 else otherwise
-
-
 def _poisson(y: float, p: float, power: float) -> float:
-    deviance = _when_close(y, p, 1.0, p, 2 * (y * _log(y / p) - (y - p)))
-    return deviance if (y >= 0) & (p > 0) else math.nan
+    coarse, m, n = split_ratio(y, p)
+    s = (m - n) / (m + n)
+    # For close values the first terms cancel, which the second form has done by hand.
+    half = y * atanh_tail(s) + (y * (coarse + 2 * s) - (y - p) if coarse else s * (y - p))
+    return 2 * half if (y >= 0) & (p > 0) & (max(y, p) < math.inf) else math.nan
 
 
 def _gamma(y: float, p: float, power: float) -> float:
-    deviance = _when_close(y, p, 2.0, 1.0, 2 * ((y / p - 1) - _log(y / p)))
-    return deviance if (y > 0) & (p > 0) & (p < math.inf) else math.nan
+    coarse, m, n = split_ratio(y, p)
+    s, gap = (m - n) / (m + n), (y - p) / p
+    half = (gap - (coarse + 2 * s) if coarse else gap * s) - atanh_tail(s)
+    return 2 * half if (y > 0) & (p > 0) else math.nan
+
+
+def _halfway(y: float, p: float, power: float) -> float:
+    """Power 1.5, the default of boosted trees."""
+    gap = (y - p) / (math.sqrt(y) + math.sqrt(p))
+    return 4 * gap * (gap / math.sqrt(p)) if p > 0 else math.nan
 
 
 def _tweedie(y: float, p: float, power: float) -> float:
@@ -58,7 +59,11 @@ def _tweedie(y: float, p: float, power: float) -> float:
     half = own + scale * (p / (2 - power) - y / (1 - power))
     valid = ((y > 0) | (power < 0) | ((y == 0) & (power < 2))) & (p > 0)
     valid &= (abs(y) < math.inf) & (p < math.inf)
-    return _when_close(y, p, power, scale * p, 2 * half) if valid else math.nan
+    gap, series = (y - p) / p, 1.0  # Where the closed form cancels, its series in this.
+    for k in (9, 8, 7, 6, 5, 4, 3, 2):
+        series = 1 + series * gap * ((2 - power - k) / (k + 1))
+    close = abs(gap) * (abs(power) + 2) < 0.1
+    return (scale * p * gap * gap * series if close else 2 * half) if valid else math.nan
 
 
 def _difference(a: float, b: float, unused: float) -> float:
@@ -66,7 +71,7 @@ def _difference(a: float, b: float, unused: float) -> float:
 
 
 @dataclass(frozen=True)
-class Deviance(Statistic):
+class Deviance(Sum):
     """The sum of the deviances, for a `power` below 0 or from 1 up."""
 
     power: float
@@ -74,24 +79,16 @@ class Deviance(Statistic):
 
     @property
     def term(self) -> Term:
-        return _poisson if self.power == 1 else _gamma if self.power == 2 else _tweedie
+        return {1: _poisson, 1.5: _halfway, 2: _gamma}.get(self.power, _tweedie)
 
     @property
     def truth(self) -> Domain:
         return FINITE if self.power < 0 else _NOT_NEGATIVE if self.power < 2 else _POSITIVE
 
-    def store(self) -> Table:
-        return Table(2)
-
     def summarise(self, batch: Batch) -> Array:
-        tables = sum_terms(batch, self.term, *batch.pair(self.truth, _POSITIVE), self.power)
-        if not all_finite(tables):
-            batch.verify("y_true", self.truth)
-            batch.verify("y_pred", _POSITIVE)
-        return tables
-
-    def read(self, store: Table, slot: int, context: Context) -> Sums:
-        return Sums(plain(store.data[slot, 0, 0]), store.data[slot, :, 1].T.copy())
+        y, p = batch.pair(self.truth, _POSITIVE, strided=True)
+        tables = sum_terms(batch, self.term, y, p, self.power)
+        return verified(batch, tables, y_true=self.truth, y_pred=_POSITIVE)
 
 
 class NullDeviance(Deviance):
@@ -110,7 +107,9 @@ class NullDeviance(Deviance):
     def _centre(self, y: Array, weights: Array | None, slots: Array | None, size: int) -> Array:
         def total(term: Term, centres: Array) -> Array:
             by_row = np.broadcast_to(centres, y.shape) if slots is None else centres[slots]
-            tables = sum_by_slot(term, y, frozen(by_row), self.power, weights, slots, size)
+            tables = sum_by_slot(
+                term, y, frozen(by_row, strided=True), self.power, weights, slots, size
+            )
             sums: Array = tables.sum(axis=0).reshape(size, *y.shape[1:], 2)
             return sums
 

@@ -12,7 +12,7 @@ from streammetrics.kernels.intrinsics import reinterpret
 from streammetrics.kernels.rows import block_rows, blockwise
 from streammetrics.kernels.threads import chunks_for
 from streammetrics.statistics.base import Context, Statistic
-from streammetrics.statistics.sums import all_finite
+from streammetrics.statistics.sums import verified
 from streammetrics.statistics.table import Table
 
 
@@ -52,10 +52,7 @@ class LargestError(Statistic):
         tables = np.zeros((chunks_for(y.size, slots * outputs), slots, outputs, 1))
         step, bits = block_rows(outputs), tables.view(np.int64)
         _largest(len(y), len(tables), step, y, p, 0.0, None, batch.slots, bits)
-        if not all_finite(tables):
-            for role in self.roles:
-                batch.verify(role, FINITE)
-        return tables
+        return verified(batch, tables, **dict.fromkeys(self.roles, FINITE))
 
     def read(self, store: Table, slot: int, context: Context) -> Array:
         return store.data[slot, :, 0].T

@@ -12,10 +12,10 @@ from streammetrics.batch.batch import Batch
 from streammetrics.batch.domains import FINITE, PROBABILITIES, Domain
 from streammetrics.batch.truth import is_positive
 from streammetrics.kernels.compile import Array, scalar, summing
-from streammetrics.kernels.maths import exp, log, log1p
+from streammetrics.kernels.maths import atanh_tail, exp, log, log1p, split_ratio
 from streammetrics.kernels.threads import CHUNK, chunks_for, threaded
 from streammetrics.statistics.class_scores import sum_binary
-from streammetrics.statistics.sums import Sum, all_finite, sum_rows, sum_terms
+from streammetrics.statistics.sums import Sum, sum_rows, sum_terms, verified
 
 _EPSILON = sys.float_info.epsilon
 _LANES = 256
@@ -35,13 +35,9 @@ class ValueLoss(Sum):
         raise NotImplementedError
 
     def summarise(self, batch: Batch) -> Array:
-        tables = sum_terms(
-            batch, self.term, *batch.pair(*self.domains, strided=True), self.parameter
-        )
-        if not all_finite(tables):
-            for role, domain in zip(self.roles, self.domains, strict=True):
-                batch.verify(role, domain)
-        return tables
+        y, p = batch.pair(*self.domains, strided=True)
+        tables = sum_terms(batch, self.term, y, p, self.parameter)
+        return verified(batch, tables, y_true=self.domains[0], y_pred=self.domains[1])
 
 
 class SquaredError(ValueLoss):
@@ -86,8 +82,11 @@ class SquaredLogError(ValueLoss):
 
     @staticmethod
     def term(y: float, p: float, parameter: float) -> float:
-        gap = log1p(abs(y - p) / (1 + min(y, p)))
-        return gap * gap if (y > -1) & (p > -1) else math.nan
+        coarse, m, n = split_ratio(1 + y, 1 + p)
+        # Adding 1 has rounded away the digits in which close values differ.
+        s = (m - n if coarse else y / 2 - p / 2) / (m + n if coarse else 1 + y / 2 + p / 2)
+        gap = coarse + (2 * s + atanh_tail(s))
+        return gap * gap if (y > -1) & (p > -1) & (max(y, p) < math.inf) else math.nan
 
 
 class Pinball(ValueLoss):
@@ -109,10 +108,7 @@ class Total(Sum):
     roles = ("values",)
 
     def summarise(self, batch: Batch) -> Array:
-        tables = sum_rows(batch, batch.values())
-        if not all_finite(tables):
-            batch.verify("values", FINITE)
-        return tables
+        return verified(batch, sum_rows(batch, batch.values()), values=FINITE)
 
 
 def _at_most_one(weight: float, unused: float, parameter: float) -> float:

@@ -11,7 +11,7 @@ from streammetrics.kernels.compile import Array, helper, kernel, scalar, summing
 from streammetrics.kernels.rows import at, block_rows, blockwise
 from streammetrics.kernels.threads import chunks_for
 from streammetrics.statistics.base import Context, Statistic, plain
-from streammetrics.statistics.sums import all_finite
+from streammetrics.statistics.sums import verified
 from streammetrics.statistics.table import Table
 
 # A cell's fields. Three follow each of the middle names: truth, prediction and residual. A mean is
@@ -174,10 +174,7 @@ class Moments(Statistic):
         # Each block costs a step for each slot, so with slots a chunk is one block.
         step = block_rows(outputs) if batch.slots is None else len(y) // chunks + 1
         _moments(len(y), chunks, step, y, p, 0.0, batch.weights, batch.slots, tables)
-        if not all_finite(tables):
-            for role in self.roles:
-                batch.verify(role, FINITE)
-        return tables
+        return verified(batch, tables, **dict.fromkeys(self.roles, FINITE))
 
     def read(self, store: Table, slot: int, context: Context) -> Spread:
         cells = store.data[slot].T.copy()

@@ -10,6 +10,7 @@ import numpy as np
 
 from streammetrics.batch.arrays import frozen
 from streammetrics.batch.batch import Batch
+from streammetrics.batch.domains import Domain
 from streammetrics.kernels.compile import Array, scalar, summing
 from streammetrics.kernels.rows import at, block_rows, blockwise
 from streammetrics.kernels.threads import chunks_for, threaded
@@ -118,6 +119,14 @@ def sum_rows(batch: Batch, *columns: Array) -> Array:
 
 def all_finite(tables: Array) -> bool:
     return bool(np.isfinite(tables).all())
+
+
+def verified(batch: Batch, tables: Array, **domains: Domain) -> Array:
+    """These tables, unless a value outside its column's domain has made them not finite."""
+    if not all_finite(tables):
+        for role, domain in domains.items():
+            batch.verify(role, domain)
+    return tables
 
 
 @dataclass(frozen=True)
