@@ -224,10 +224,8 @@ def _from_arrow(role: str, value: Any) -> Column:
         return Column(np.zeros(len(array), np.int64), None, missing)
     if hasattr(kind, "value_field"):
         return _from_lists(role, array, missing)
-    if (
-        kind in (pa.string(), pa.large_string())
-        or (library(value) == "polars"
-        and kind == pa.string_view())
+    if kind in (pa.string(), pa.large_string()) or (
+        library(value) == "polars" and kind == pa.string_view()
     ):
         return _from_strings(role, value, array, missing)
     if pa.types.is_integer(kind) or pa.types.is_boolean(kind):

@@ -38,26 +38,17 @@ class Signature(NamedTuple):
 
     def bind(self, values: tuple[Any, ...], named: Mapping[str, Any]) -> dict[str, Any]:
         """The columns by role, from arguments or from one tuple, mapping or data frame."""
-        given = dict(zip((*self.positional, self.last), values, strict=False))
+        given: dict[str, Any] = {}
         if len(values) == 1:
             (batch,) = values
-            one_column = len(self.positional) == 1
-            if (
-                isinstance(batch, tuple)
-                and hasattr(batch, "_fields")
-                and self.roles & {*batch._fields}
-            ):
+            if isinstance(batch, tuple) and self.roles.intersection(getattr(batch, "_fields", ())):
                 batch = batch._asdict()  # type: ignore[attr-defined]
             if isinstance(batch, tuple):
-                if not named.keys() & _DATA and not (
-                    one_column and np.ndim(batch[0] if batch else 0) == 0
-                ):
-                    values, given = (
-                        batch,
-                        dict(zip((*self.positional, self.last), batch, strict=False)),
-                    )
-            elif (names := column_names(batch)) is not None and self.roles.intersection(names):
-                given = {role: batch[role] for role in names if role in self.roles}
+                is_column = len(self.positional) == 1 and np.ndim(batch[0] if batch else 0) == 0
+                values = values if is_column or named.keys() & _DATA else batch
+            else:
+                given = {x: batch[x] for x in column_names(batch) or () if x in self.roles}
+        given = given or dict(zip((*self.positional, self.last), values, strict=False))
         if len(values) > len(self.positional) + 1:
             raise ValueError(
                 f"got {len(values)} columns in order; pass {', '.join(self.positional)} and "

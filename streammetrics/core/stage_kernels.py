@@ -57,8 +57,9 @@ def _typed_put(buffer, fields, column):  # type: ignore[no-untyped-def]
         if held + len(column) >= buffer[CAPACITY] or column.size != len(column) * width:
             return -1
         for i in range(column.size):
-            target[start + i] = value = column[i] if ndim == 1 else column.flat[i]
-            fine &= admits(np.float64(value), low, high, whole, also)
+            target[start + i] = column[i] if ndim == 1 else column.flat[i]
+        for i in range(column.size):  # Contiguous now, so this vectorises for any column.
+            fine &= admits(np.float64(target[start + i]), low, high, whole, also)
         if ndim == 2:  # noqa: SIM102 (numba prunes a branch only on a lone constant test)
             if slack < np.inf:
                 fine &= _rows_sum_to_one(column, slack)

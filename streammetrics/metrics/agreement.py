@@ -102,7 +102,7 @@ class CohenKappa(WithStandIn):
         if self.weights == "linear":
             below = np.cumsum([true, guess], axis=1)[:, :-1]
             above = np.cumsum([true[::-1], guess[::-1]], axis=1)[:, -2::-1]
-            return observed, np.diff(grades) @ (below * above[::-1]).sum(axis=0) / total
+            return observed, np.diff(grades) @ (below / total * above[::-1]).sum(axis=0)
         a, b = true @ grades / total, guess @ grades / total
         return observed, true @ (grades - a) ** 2 + guess @ (grades - b) ** 2 + total * (a - b) ** 2
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from fractions import Fraction
 from numbers import Real
-from typing import ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -31,6 +31,7 @@ __all__ = [
     "VMeasure",
 ]
 
+_LEAST_WEIGHT = 1e-140
 _MEANS: dict[str, Callable[[float, float], float]] = {
     "min": min,
     "geometric": lambda a, b: math.sqrt(a * b),
@@ -57,7 +58,7 @@ def _sum_of_squares(weights: Array) -> Fraction:
     return Fraction(sum(weight * weight for weight in whole.tolist()))
 
 
-def count_pairs(table: Crossing, selves: Sums) -> Pairs:
+def _count_pairs(table: Crossing, selves: Sums) -> Pairs:
     cells, rows, columns = map(
         _sum_of_squares, (table.cells, table.row_totals, table.column_totals)
     )
@@ -77,6 +78,15 @@ class PairMetric(Metric):
     def statistics(self) -> tuple[Statistic, ...]:
         return Contingency(), SelfPairs()
 
+    def formula(self, table: Crossing, selves: Sums) -> Any:
+        result = self.of_pairs(_count_pairs(table, selves))
+        if selves.weight < _LEAST_WEIGHT:
+            return result * self.undefined("the weights are too small to square; scale them up")
+        return result
+
+    def of_pairs(self, pairs: Pairs) -> Any:
+        raise NotImplementedError
+
 
 class RandIndex(PairMetric):
     """Share of the pairs of rows that both partitions keep together, or both keep apart.
@@ -88,8 +98,7 @@ class RandIndex(PairMetric):
     sklearn = ("rand_score",)
     torchmetrics = "RandScore"
 
-    def formula(self, table: Crossing, selves: Sums) -> float:
-        pairs = count_pairs(table, selves)
+    def of_pairs(self, pairs: Pairs) -> float:
         if not pairs.only_true and not pairs.only_predicted:
             return 1.0
         return float((pairs.both + pairs.neither) / sum(pairs))
@@ -105,8 +114,8 @@ class AdjustedRandIndex(PairMetric):
     sklearn = ("adjusted_rand_score",)
     torchmetrics = "AdjustedRandScore"
 
-    def formula(self, table: Crossing, selves: Sums) -> float:
-        both, true, predicted, neither = count_pairs(table, selves)
+    def of_pairs(self, pairs: Pairs) -> float:
+        both, true, predicted, neither = pairs
         scale = (both + true) * (true + neither) + (both + predicted) * (predicted + neither)
         if not scale or not (true or predicted):
             return 1.0
@@ -123,8 +132,8 @@ class FowlkesMallows(PairMetric):
     sklearn = ("fowlkes_mallows_score",)
     torchmetrics = "FowlkesMallowsIndex"
 
-    def formula(self, table: Crossing, selves: Sums) -> float:
-        both, true, predicted, _ = count_pairs(table, selves)
+    def of_pairs(self, pairs: Pairs) -> float:
+        both, true, predicted, _ = pairs
         return math.sqrt(both * both / ((both + true) * (both + predicted))) if both else 0.0
 
 
@@ -138,10 +147,9 @@ class PairConfusionMatrix(PairMetric):
     higher_is_better = None
     sklearn = ("pair_confusion_matrix",)
 
-    def formula(self, table: Crossing, selves: Sums) -> Array:
-        pairs = count_pairs(table, selves)[::-1]
+    def of_pairs(self, pairs: Pairs) -> Array:
         whole = all(count.denominator == 1 and count < 2**63 for count in pairs)
-        return np.array([int(count) if whole else float(count) for count in pairs]).reshape(2, 2)
+        return np.array([(int if whole else float)(x) for x in reversed(pairs)]).reshape(2, 2)
 
     def without_rows(self) -> Array:
         return np.zeros((2, 2), np.int64)

@@ -80,13 +80,12 @@ def _by_class(batch: Batch, truth: Coded, role: str, guess: Coded) -> Part | Non
     """The outcomes of many classes, if they are integers that lie close together."""
     if truth.codes is not None or guess.codes is not None:
         return None
-    known = batch.seen.classes.window
-    low, span = spanning(
-        *(window(x.values, guess=True) for x in (truth, guess)), *[known][: known[1]]
-    )
-    if span * span <= max(_FEW_PAIRS, batch.size // 256):
+    likely = batch.seen.classes.window
+    if not likely[1]:
+        likely = spanning(window(truth.values), window(guess.values))
+    if likely[1] ** 2 <= max(_FEW_PAIRS, batch.size // 256):
         return None  # Counting pairs takes one step a row, where this takes two.
-    part = tally_matches(truth.values, guess.values, batch.slots, batch.weights, (low, span))
+    part = tally_matches(truth.values, guess.values, batch.slots, batch.weights, likely)
     if part is not None:
         codes, guessed = part[0][:, 1], part[0][:, 2] == FALSE_ALARM
         note(batch, "y_true", truth, codes[~guessed])

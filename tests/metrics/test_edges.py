@@ -246,3 +246,44 @@ TAGS = [[0, 1], [1, 1]]
 def test_refusals_name_their_cause(make, batch, message):
     with pytest.raises(ValueError, match=message):
         make().update(*batch)
+
+
+def test_tiny_weights_give_the_right_value_or_none():
+    y, p, weights = [0, 1, 2, 2, 1], [0, 2, 2, 1, 1], np.array([1, 2, 3, 1, 2])
+    kappa = sm.CohenKappa(weights="linear").update(y, p, weights * 1e-250).compute()
+    expected = sk.cohen_kappa_score(y, p, weights="linear", sample_weight=weights)
+    assert kappa == pytest.approx(expected, rel=1e-12)
+    for kind in (sm.RandIndex, sm.AdjustedRandIndex, sm.FowlkesMallows):
+        with pytest.warns(sm.UndefinedMetricWarning, match="too small"):
+            assert math.isnan(kind().update(y, p, weights * 1e-250).compute())
+
+
+@pytest.mark.parametrize("classes", [40, 3000])
+@pytest.mark.parametrize("dtype", [np.int16, np.int64])
+def test_many_classes_that_keep_arriving(classes, dtype):
+    random = np.random.default_rng(0)
+    y = np.sort(random.integers(-5, classes, 200_000)).astype(dtype)
+    p = np.where(random.random(len(y)) < 0.6, y, random.permutation(y))
+    weights, group = random.random(len(y)), random.integers(0, 2, len(y))
+    grouped = sm.Grouped(sm.F1(average=None, ignore_index=7))
+    for rows in np.split(np.arange(len(y)), [50, 100, 20_000, 40_000]):
+        grouped.update(y[rows], p[rows], sample_weight=weights[rows], group=group[rows])
+    kept, labels = (y != 7) & (group == 1), np.setdiff1d(np.r_[y, p], 7)
+    expected = sk.f1_score(
+        y[kept], p[kept], labels=labels, average=None, sample_weight=weights[kept]
+    )
+    np.testing.assert_allclose(grouped.compute()[1], expected, 1e-10)
+
+
+def test_long_strided_columns():
+    table = np.random.default_rng(0).random((300_000, 3))[::-1]
+    y, p, weights = table.T
+    report = sm.Collection([sm.MSE(), sm.R2(), sm.MaxError()]).update(y, p, sample_weight=weights)
+    assert report.compute() == pytest.approx(
+        {
+            "mse": sk.mean_squared_error(y, p, sample_weight=weights),
+            "r2": sk.r2_score(y, p, sample_weight=weights),
+            "max_error": sk.max_error(y, p),
+        },
+        rel=1e-10,
+    )
