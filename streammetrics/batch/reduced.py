@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streammetrics.batch import matrix, tiles
-from streammetrics.batch.arrays import to_column
+from streammetrics.batch import matrix
+from streammetrics.batch.arrays import frozen, to_column
 from streammetrics.batch.labels import as_label
 from streammetrics.batch.settings import Settings
 from streammetrics.kernels.compile import Array
@@ -111,68 +111,71 @@ class StandIn(np.ndarray[Any, Any]):
         self.rows = getattr(source, "rows", {})
 
 
-class ReducedMatrix(matrix.Matrix):
-    """Answers for the kernels of `matrix` from the features of each row."""
+class ReducedMatrix:
+    """Answers for the reductions of `matrix` from the features of each row."""
 
-    features: dict[str, Array]
+    def __init__(self, data: StandIn, rows: Array | None) -> None:
+        self.classes, self.features = data.shape[-1], {}
+        for name, column in data.rows.items():
+            kept = column.reshape(-1) if rows is None else column.reshape(-1)[rows]
+            self.features[name] = kept.astype(np.float64)
 
-    @classmethod
-    def behind(cls, data: StandIn, rows: Array | None) -> "ReducedMatrix":
-        features = {name: column.reshape(-1) for name, column in data.rows.items()}
-        for name, column in features.items():
-            column = column if rows is None else column[rows]
-            features[name] = column if name in ("top", "rank") else column.astype(np.float64)
-        reduced = cls(np.zeros(0), (data.shape[-1], 0, 0, 0, 1), rows, len(features["top"]))
-        reduced.features = features
-        return reduced
-
-    def reduce(self, kernel: Any, dtype: Any, *args: Any) -> Array:
+    def reduce(
+        self, reduction: Any, chosen: Any = None, parameter: float = 0.0, dtype: Any = float
+    ) -> tuple[Array, Array]:
         with np.errstate(all="ignore"):
-            return np.asarray(_ANSWERS[kernel](self.features, *args), dtype)
+            values, fine = _ANSWERS[reduction](self.features, chosen, parameter)
+            return frozen(values.astype(dtype)), ~fine | np.isnan(values)
 
 
-def _top_class(rows: Mapping[str, Array], most: float) -> Array:
-    return np.where(rows["largest"] <= most, rows["top"], -1)
+Rows = Mapping[str, Array]
+Answer = tuple[Array, Array]  # Values, and which of them stand.
 
 
-def _class_column(rows: Mapping[str, Array], chosen: Array) -> Array:
-    return np.where(chosen == rows["top"], rows["largest"], rows["own"])
+def _top_class(rows: Rows, unused: None, most: float) -> Answer:
+    return rows["top"], rows["largest"] <= most
 
 
-def _cross_entropy(rows: Mapping[str, Array], chosen: Array) -> Array:
-    losses = np.log1p(rows["others"]) + (rows["largest"] - _class_column(rows, chosen))
-    return np.where(np.isfinite(rows["largest"]), losses, math.nan)
+def _true_rank(rows: Rows, truth: Array, most: float) -> Answer:
+    return rows["rank"], rows["largest"] <= most
 
 
-def _true_probability(rows: Mapping[str, Array], truth: Array, slack: float) -> Array:
-    fine = (rows["smallest"] >= 0) & (rows["largest"] <= 1) & (abs(rows["total"] - 1) <= slack)
-    return np.where(fine, rows["own"], math.nan)
-
-
-def _true_rank(rows: Mapping[str, Array], truth: Array, most: float) -> Array:
-    return np.where(rows["largest"] <= most, rows["rank"], -1)
-
-
-def _hinge(rows: Mapping[str, Array], truth: Array) -> Array:
+def _hinge(rows: Rows, truth: Array, unused: float) -> Answer:
     finite = np.isfinite(rows["largest"]) & np.isfinite(rows["smallest"])
-    return np.where(finite, np.maximum(1 - (rows["own"] - rows["rival"]), 0), math.nan)
+    return np.maximum(1 - (rows["own"] - rows["rival"]), 0), finite
 
 
-def _squared_misses(rows: Mapping[str, Array], truth: Array, logits: bool) -> Any:
-    if not logits:
-        return rows["squares"] + (1 - rows["own"]) ** 2
-    return rows["squares"] / (1 + rows["others"]) ** 2 + np.expm1(-_cross_entropy(rows, truth)) ** 2
+def _true_probability(rows: Rows, chosen: Array, slack: float) -> Answer:
+    fine = (rows["smallest"] >= 0) & (rows["largest"] <= 1) & (abs(rows["total"] - 1) <= slack)
+    return np.where(chosen == rows["top"], rows["largest"], rows["own"]), fine
+
+
+def _misses_of_probabilities(rows: Rows, truth: Array, slack: float) -> Answer:
+    own, fine = _true_probability(rows, truth, slack)
+    return rows["squares"] + (1 - own) ** 2, fine
+
+
+def _odds_against(rows: Rows, top: Array, unused: float) -> Answer:
+    return rows["others"], np.isfinite(rows["largest"])
+
+
+def _cross_entropy(rows: Rows, truth: Array, unused: float) -> Answer:
+    losses = np.log1p(rows["others"]) + (rows["largest"] - rows["own"])
+    return losses, np.isfinite(rows["largest"])
+
+
+def _misses_of_logits(rows: Rows, truth: Array, unused: float) -> Answer:
+    losses, fine = _cross_entropy(rows, truth, unused)
+    return rows["squares"] / (1 + rows["others"]) ** 2 + np.expm1(-losses) ** 2, fine
 
 
 _ANSWERS: dict[Any, Any] = {
     matrix.top_class: _top_class,
-    tiles.top_class: _top_class,
-    matrix.cross_entropy: _cross_entropy,
-    tiles.cross_entropy: _cross_entropy,
-    matrix.true_probability: _true_probability,
-    tiles.true_probability: _true_probability,
-    matrix.class_column: _class_column,
     matrix.true_rank: _true_rank,
     matrix.hinge: _hinge,
-    matrix.squared_misses: _squared_misses,
+    matrix.true_probability: _true_probability,
+    matrix.misses_of_probabilities: _misses_of_probabilities,
+    matrix.odds_against: _odds_against,
+    matrix.cross_entropy: _cross_entropy,
+    matrix.misses_of_logits: _misses_of_logits,
 }

@@ -1,20 +1,20 @@
 """Read a batch's scores or logits as what a statistic needs of them."""
 
 import math
-from types import ModuleType
 
 import numpy as np
 
-from streammetrics.batch import matrix, tiles
+from streammetrics.batch import matrix
 from streammetrics.batch.arrays import HALVES, frozen
 from streammetrics.batch.batch import Batch, derived
 from streammetrics.batch.domains import FINITE, LOGITS, NUMBERS, PROBABILITIES, Domain, scan
 from streammetrics.batch.labels import NEGATIVE, Coded, code_of
-from streammetrics.batch.matrix import Matrix
 from streammetrics.batch.reduced import ReducedMatrix, StandIn
 from streammetrics.batch.settings import Settings
+from streammetrics.batch.tiles import NONE, Matrix, Reduction
 from streammetrics.batch.truth import CLASSES, coded, is_positive, true_class
 from streammetrics.kernels.compile import Array
+from streammetrics.kernels.threads import chunks_for, threaded
 
 _UNIT = PROBABILITIES._replace(
     problem="scores outside [0, 1] need an explicit threshold=; pass logits as y_logit="
@@ -39,16 +39,12 @@ def has_classes(batch: Batch, role: str) -> bool:
 
 
 @derived
-def class_scores(batch: Batch, role: str) -> Matrix:
+def class_scores(batch: Batch, role: str) -> Matrix | ReducedMatrix:
     batch.expect(role, FINITE)
     data = batch.column(role).data
     if isinstance(data, StandIn):
-        return ReducedMatrix.behind(data, batch.index)
-    return Matrix.of(data if data.dtype in HALVES else batch.numeric(role), batch.index)
-
-
-def _kernels(scores: Matrix) -> ModuleType:
-    return tiles if scores.classes <= 48 or scores.layout[4] != 1 else matrix
+        return ReducedMatrix(data, batch.index)
+    return Matrix(data if data.dtype in HALVES else batch.numeric(role), batch.index)
 
 
 def columns(batch: Batch) -> int:
@@ -64,111 +60,121 @@ def single_column(batch: Batch, role: str, domain: Domain) -> Array:
     return batch.numbers(role, domain)
 
 
+def _truth(batch: Batch) -> Array:
+    return true_class(batch, class_scores(batch, score_role(batch)).classes)
+
+
+def _reduce(
+    batch: Batch,
+    role: str,
+    domain: Domain,
+    reduction: Reduction,
+    chosen: Array,
+    dtype: type = float,
+) -> Array:
+    """Reduce class scores, and refuse the rows that leave the domain or have no finite logit."""
+    values, bad = class_scores(batch, role).reduce(reduction, chosen, domain.high, dtype)
+    _refuse(batch, role, domain, bad)
+    return values
+
+
+def _refuse(batch: Batch, role: str, domain: Domain, bad: Array) -> None:
+    if bad.any():
+        batch.verify(role, domain, bad)
+        batch.refuse(role, bad, -math.inf, "some logit must be finite", missing=True)
+
+
+def _reduce_probabilities(batch: Batch, reduction: Reduction, chosen: Array) -> Array:
+    """Reduce `y_score`, and refuse the rows that are no distributions."""
+    scores = class_scores(batch, "y_score")
+    slack = min(0.01 + 0.005 * scores.classes, 0.1)  # Room for rounding to two decimals.
+    batch.expect("y_score", PROBABILITIES._replace(slack=0.99 * slack))
+    values, bad = scores.reduce(reduction, chosen, slack)
+    if bad.any():
+        batch.verify("y_score", PROBABILITIES, bad)
+        problem = "a row's probabilities must sum to 1; pass logits as y_logit="
+        batch.refuse("y_score", bad, _rows(batch, "y_score")[bad.argmax()].tolist(), problem)
+    return values
+
+
+def _rows(batch: Batch, role: str) -> Array:
+    return frozen(batch.take(batch.numeric(role).reshape(-1, class_scores(batch, role).classes)))
+
+
 @derived
 def top_class(batch: Batch, role: str) -> Array:
     """The column of each row's largest score, the first if several tie."""
-    domain = RANKED[role]
-    scores = class_scores(batch, role)
-    top = scores.reduce(_kernels(scores).top_class, np.int32, domain.high)
-    if top.min() < 0:
-        batch.verify(role, domain, top < 0)
-    return frozen(top)
+    return _reduce(batch, role, RANKED[role], matrix.top_class, NONE, np.int32)
 
 
 @derived
 def true_probability(batch: Batch) -> Array:
     """The probability that each row of `y_score` gives to its true class."""
-    scores = class_scores(batch, "y_score")
-    slack = min(0.01 + 0.005 * scores.classes, 0.1)  # Room for rounding to two decimals.
-    batch.expect("y_score", PROBABILITIES._replace(slack=0.99 * slack))
-    truth = true_class(batch, scores.classes)
-    chosen = scores.reduce(_kernels(scores).true_probability, np.float64, truth, slack)
-    if (wrong := np.isnan(chosen)).any():
-        batch.verify("y_score", PROBABILITIES, wrong)
-        problem = "a row's probabilities must sum to 1; pass logits as y_logit="
-        row = batch.take(batch.numeric("y_score").reshape(-1, scores.classes))[wrong.argmax()]
-        batch.refuse("y_score", wrong, row.tolist(), problem)
-    return frozen(chosen)
+    return _reduce_probabilities(batch, matrix.true_probability, _truth(batch))
 
 
 @derived
 def cross_entropy(batch: Batch) -> Array:
     """Minus the log of the probability that each row of `y_logit` gives to its true class."""
-    scores = class_scores(batch, "y_logit")
-    losses = scores.reduce(
-        _kernels(scores).cross_entropy, np.float64, true_class(batch, scores.classes)
-    )
-    _refuse_undefined_logits(batch, losses)
-    return frozen(losses)
-
-
-def _refuse_undefined_logits(batch: Batch, results: Array) -> None:
-    if (wrong := np.isnan(results)).any():
-        batch.verify("y_logit", LOGITS, wrong)
-        batch.refuse("y_logit", wrong, -math.inf, "some logit must be finite", missing=True)
+    return _reduce(batch, "y_logit", LOGITS, matrix.cross_entropy, _truth(batch))
 
 
 @derived
 def true_rank(batch: Batch) -> Array:
     """How many classes outscore each row's true class."""
     role = score_role(batch)
-    scores = class_scores(batch, role)
-    most = np.finfo(scores.precision).max if role == "y_logit" else scores.precision("inf")
-    ranks = scores.reduce(matrix.true_rank, np.int32, true_class(batch, scores.classes), most)
-    if ranks.min() < 0:
-        batch.verify(role, RANKED[role], ranks < 0)
-    return ranks
+    return _reduce(batch, role, RANKED[role], matrix.true_rank, _truth(batch), np.int32)
 
 
 def hinges(batch: Batch) -> Array:
     """Each row's hinge loss."""
-    role = score_role(batch)
-    scores = class_scores(batch, role)
-    losses = scores.reduce(matrix.hinge, np.float64, true_class(batch, scores.classes))
-    if (wrong := np.isnan(losses)).any():
-        batch.verify(role, FINITE, wrong)
-    return losses
+    return _reduce(batch, score_role(batch), FINITE, matrix.hinge, _truth(batch))
 
 
 def squared_misses(batch: Batch) -> Array:
     """The squared distance of each row's probabilities from its true class."""
-    role = score_role(batch)
-    scores = class_scores(batch, role)
-    if role == "y_score":
-        true_probability(batch)  # Checks the rows.
-    truth = true_class(batch, scores.classes)
-    misses = scores.reduce(matrix.squared_misses, np.float64, truth, role == "y_logit")
-    _refuse_undefined_logits(batch, misses)
-    return misses
+    if score_role(batch) == "y_score":
+        return _reduce_probabilities(batch, matrix.misses_of_probabilities, _truth(batch))
+    return _reduce(batch, "y_logit", LOGITS, matrix.misses_of_logits, _truth(batch))
 
 
 @derived
 def confidence(batch: Batch) -> tuple[Array, Array]:
     """Whether each row's top class is the true one, and its probability."""
     role = score_role(batch)
-    scores = class_scores(batch, role)
-    truth, top = true_class(batch, scores.classes), frozen(top_class(batch, role).astype(np.int64))
+    truth, top = _truth(batch), frozen(top_class(batch, role).astype(np.int64))
     if role == "y_score":
-        true_probability(batch)  # Checks the rows.
-        chances = scores.reduce(matrix.class_column, np.float64, top)
+        chances = _reduce_probabilities(batch, matrix.true_probability, top)
     else:
-        chances = np.exp(-scores.reduce(_kernels(scores).cross_entropy, np.float64, top))
-        _refuse_undefined_logits(batch, chances)
-    return frozen((top == truth).view(np.uint8)), frozen(chances)
+        chances = frozen(1 / (1 + _reduce(batch, role, LOGITS, matrix.odds_against, top)))
+    return frozen((top == truth).view(np.uint8)), chances
+
+
+@threaded
+def _log_softmax(
+    chunk: int, start: int, stop: int, logits: Array, top: Array, odds: Array, out: Array
+) -> None:
+    for i in range(start, stop):
+        row, logs = logits[i], out[i]
+        largest, surprise = np.float64(row[top[i]]), math.log1p(odds[i])
+        for j in range(len(row)):
+            logs[j] = (row[j] - largest) - surprise
 
 
 @derived
 def ranking_scores(batch: Batch) -> Array:
     """A checked array of (rows, classes) that orders the rows for each class."""
     role = score_role(batch)
-    scores = class_scores(batch, role)
+    data = _rows(batch, role)
     if role == "y_score":
-        data = frozen(batch.take(batch.numeric(role).reshape(-1, scores.classes)))
         if scan(data, NUMBERS)[0]:
             batch.verify(role, NUMBERS)
         return data
-    logs = scores.reduce(matrix.log_softmax, (np.float64, scores.classes))
-    _refuse_undefined_logits(batch, logs[:, 0])
+    # One layout gives one order of summation, so equal rows tie however they arrive.
+    top, logs = frozen(top_class(batch, role).astype(np.int64)), np.empty(data.shape)
+    odds, bad = Matrix(data, None).reduce(matrix.odds_against, top)
+    _refuse(batch, role, LOGITS, bad)
+    _log_softmax(len(data), min(len(data), chunks_for(data.size)), data, top, odds, logs)
     return logs
 
 
@@ -192,15 +198,9 @@ def binary_scores(batch: Batch) -> tuple[Array, Array]:
     truth, positive = true_class(batch, 2), batch.settings.positive
     if chosen is None:
         raise ValueError(f"pos_label={positive!r} is no column of {role}; name them with labels=")
-    top_class(batch, role)  # Checks both columns.
-    column = scores.reduce(matrix.class_column, np.float64, np.broadcast_to(chosen, batch.size))
-    if role == "y_logit":
-        with np.errstate(invalid="ignore", over="ignore"):
-            column -= scores.reduce(
-                matrix.class_column, np.float64, np.broadcast_to(1 - chosen, batch.size)
-            )
-        _refuse_undefined_logits(batch, column)
-    return frozen((truth == chosen).view(np.uint8)), frozen(column)
+    reduction = matrix.lead if role == "y_logit" else matrix.chosen_score
+    column = _reduce(batch, role, domain, reduction, frozen(np.full(batch.size, chosen)))
+    return frozen((truth == chosen).view(np.uint8)), column
 
 
 def prediction_role(batch: Batch, threshold: float | None) -> str:

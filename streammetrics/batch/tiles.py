@@ -1,128 +1,297 @@
-"""The commonest reductions of `matrix`, for classes that are few or lie apart in memory.
+"""Walk a matrix of class scores in tiles, so that one reduction serves every layout in memory.
 
-Loops over such classes do not vectorise, so these turn a block of rows round and loop over rows.
+A tile is read in steps of one vector. If a row's classes are many and adjacent, a tile is that row
+as it lies, and the lanes run *along* it. Otherwise rows are turned round so that each has a lane,
+and a step is a class. Either way a reduction keeps a result in each lane, and ends in a `fold`.
 """
 
+import functools
 import inspect
 import math
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba import types
+from numba.extending import overload
+from numpy.lib.stride_tricks import as_strided
 
-from streammetrics.batch.matrix import Layout, first_cell, number
+from streammetrics.batch.arrays import BFLOAT16, HALVES, frozen
+from streammetrics.kernels import vectors
 from streammetrics.kernels.compile import Array, helper, scalar
-from streammetrics.kernels.maths import exp, log1p
-from streammetrics.kernels.rows import at
-from streammetrics.kernels.threads import threaded
+from streammetrics.kernels.threads import chunks_for, threaded
+from streammetrics.kernels.vectors import (
+    LANES,
+    Vector,
+    cast,
+    count,
+    gather,
+    lanes,
+    load,
+    store,
+    view,
+    where,
+)
+
+_WIDE = 128  # From here on, folding a row's lanes costs less than turning it round.
+_PANEL_ROWS = 1024
+# Rows are turned round a panel at a time. Classes that lie apart need long runs of each.
+_PANEL_BYTES, _STRIDED_PANEL_BYTES = 1 << 13, 1 << 19
+NONE = frozen(np.zeros(0, np.int64))
+
+# Inner rows and classes, then the strides in cells of outer rows, inner rows and classes.
+Layout = tuple[int, ...]
 
 
-def _over_tiles(body: Callable[..., None]) -> Callable[..., None]:
-    return threaded(body, inspect.unwrap(first_cell))
+class Tile(NamedTuple):
+    cells: Array
+    start: int
+    classes: int
+    steps: int
+    along: bool
+    ahead: int  # Where a later tile's cells are, and how many bytes lie between its steps.
+    pitch: int
+
+
+Reduction = Callable[[Tile, Vector, float], Vector]
+"""From a tile, a class chosen for each row, and a parameter: a float64 a row, NaN if it is bad."""
+
+
+class Matrix:
+    """Scores by (rows, classes) or (outer rows, inner rows, classes), and which rows count."""
+
+    def __init__(self, data: Array, rows: Array | None) -> None:
+        if data.dtype in HALVES:  # See `_number`.
+            data = data.view(np.uint16 if data.dtype == BFLOAT16 else np.int16)
+        elif data.dtype.kind != "f":
+            data = data.astype(np.float32 if data.itemsize <= 2 else np.float64)
+        self.classes, self.rows = data.shape[-1], NONE if rows is None else frozen(rows)
+        self.size = data.size // self.classes if rows is None else len(rows)
+        if (
+            data.flags.c_contiguous
+            or data.size < LANES * self.classes
+            or any(stride < 0 or stride % data.itemsize for stride in data.strides)
+        ):
+            self.cells = frozen(data).reshape(-1)
+            self.layout: Layout = data.size // self.classes, self.classes, 0, self.classes, 1
+            return
+        data = data[None] if data.ndim == 2 else data
+        strides = [stride // data.itemsize for stride in data.strides]
+        extent = 1 + sum((n - 1) * stride for n, stride in zip(data.shape, strides, strict=True))
+        self.cells = as_strided(data, (extent,), (data.itemsize,), writeable=False)
+        self.layout = (*data.shape[1:], *strides)
+
+    def reduce(
+        self, reduction: Reduction, chosen: Array = NONE, parameter: float = 0.0, dtype: Any = float
+    ) -> tuple[Array, Array]:
+        """A value for each row, and flags for the rows that are bad."""
+        out, bad = np.empty(self.size, dtype), np.empty(self.size, np.bool_)
+        adjacent = self.layout[4] == 1
+        if along := adjacent and self.classes >= _WIDE:
+            height, panel = 1, _PANEL_ROWS
+        else:
+            room = (_PANEL_BYTES if adjacent else _STRIDED_PANEL_BYTES) // self.cells.itemsize
+            height, panel = LANES, min(max(1, room // LANES // self.classes) * LANES, _PANEL_ROWS)
+        tiles = -(-self.size // height)
+        chunks = min(chunks_for(self.size * (self.classes + 8) // 2), tiles)
+        chunks = chunks if adjacent else min(chunks, -(-self.size // panel))
+        given = self.cells, self.layout, self.rows, panel, chosen, parameter
+        _walker(reduction, along)(tiles, chunks, *given, out, bad)
+        return frozen(out), bad
+
+
+def _number(cells: Vector) -> Vector:
+    """The floats in cells, of which uint16 stands for bfloat16 and int16 for float16."""
+    raise NotImplementedError("only kernels can call this")
+
+
+@overload(_number, jit_options={"forceinline": True})
+def _typed_number(cells):  # type: ignore[no-untyped-def]
+    def of_float16(cells):  # type: ignore[no-untyped-def]
+        bits = cast(cells, np.int32)
+        size = (bits & 0x7FFF) << 13
+        finite = view(view(size, np.float32) * 2.0**112, bits)
+        return view(
+            where(size < 0x7C00 << 13, finite, size | 255 << 23) | bits >> 31 << 31, np.float32
+        )
+
+    if cells.dtype == types.uint16:
+        return lambda cells: view(cast(cells, np.int32) << 16, np.float32)
+    return of_float16 if cells.dtype == types.int16 else lambda cells: cells
+
+
+@scalar
+def filled(tile: Tile, value: float) -> Vector:
+    """A value in each lane, in the precision of the scores."""
+    return cast(value, _number(cast(0, tile.cells)))
+
+
+@scalar
+def scores_at(tile: Tile, step: int, filler: float) -> Vector:
+    """The scores of a step, with `filler` in the lanes past the end of a row."""
+    if tile.along and step == tile.steps - 1:
+        last = _number(load(tile.cells, tile.start + tile.classes - LANES))
+        return where(lanes() < tile.steps * LANES - tile.classes, filler, last)
+    return _number(load(tile.cells, tile.start + step * LANES))
+
+
+@scalar
+def classes_at(tile: Tile, step: int) -> Vector:
+    """The class of each score of a step. That of a filler has been seen before."""
+    if tile.along:
+        return lanes() + min(step * LANES, tile.classes - LANES)
+    return cast(step, np.int32)
+
+
+@scalar
+def others_at(tile: Tile, step: int, chosen: Vector, filler: float) -> Vector:
+    """As `scores_at`, with `filler` for the chosen class too."""
+    if tile.along and (step != vectors.first(chosen) // LANES) & (step != tile.steps - 1):
+        return _number(load(tile.cells, tile.start + step * LANES))
+    return where(classes_at(tile, step) == chosen, filler, scores_at(tile, step, filler))
+
+
+@scalar
+def look_ahead(tile: Tile, step: int) -> None:
+    """For a reduction's slowest loop, so that memory is not idle meanwhile."""
+    vectors.prefetch(tile.ahead + step * tile.pitch)
+    if tile.cells.dtype.type(0.1) == 0.1:  # A vector of float64 spans two cache lines.
+        vectors.prefetch(tile.ahead + step * tile.pitch + 64)
+
+
+@scalar
+def fold_sum(tile: Tile, values: Vector) -> Vector:
+    if tile.along:
+        for _ in range(4):
+            even, odd = vectors.pairs(values)
+            values = even + odd
+    return values
+
+
+@scalar
+def fold_max(tile: Tile, values: Vector) -> Vector:
+    if tile.along:
+        for _ in range(4):
+            even, odd = vectors.pairs(values)
+            values = vectors.larger(even, odd)
+    return values
+
+
+@scalar
+def score_of(tile: Tile, chosen: Vector) -> Vector:
+    """Each row's score for its chosen class."""
+    if tile.along:
+        return _number(cast(tile.cells[np.uint64(tile.start + vectors.first(chosen))], tile.cells))
+    own = filled(tile, 0)
+    for step in range(tile.steps):
+        own = where(chosen == step, scores_at(tile, step, 0), own)
+    return own
 
 
 @helper
-def _new_tile(cells: Array, layout: Layout) -> Array:
-    return np.empty((layout[0], max(32, 2048 // layout[0] // 32 * 32)), type(number(cells[0])))
-
-
-@scalar
-def _load(
-    cells: Array, layout: Layout, rows: Array | None, low: int, size: int, tile: Array
-) -> None:
-    """Put the scores of `size` rows in the tile's columns."""
-    classes, inner, _, step, stride = layout
-    if rows is None and low % inner + size <= inner:
-        first = first_cell(layout, low)
-        for j in range(classes):
-            for i in range(size):
-                tile[j, i] = number(cells[np.uint64(first + i * step + j * stride)])
+def _locate(layout: Layout, rows: Array, low: int, size: int, starts: Array) -> None:
+    """Where rows start among the cells. The last one is repeated to fill a tile."""
+    inner, _, outer_stride, row_stride, _ = layout
+    if not len(rows) and low % inner + size <= inner:
+        first = low // inner * outer_stride + low % inner * row_stride
+        for i in range(size):
+            starts[i] = first + i * row_stride
     else:
+        outer = 0
         for i in range(size):
-            first = first_cell(layout, at(rows, low + i, low + i))
-            for j in range(classes):
-                tile[j, i] = number(cells[np.uint64(first + j * stride)])
+            row = rows[low + i] if len(rows) else low + i
+            if not 0 <= row - outer * inner < inner:
+                outer = row // inner
+            starts[i] = outer * outer_stride + (row - outer * inner) * row_stride
+    for i in range(size, size + LANES):
+        starts[i] = starts[size - 1]
 
 
-@scalar
-def _largest(tile: Array, size: int, largest: Array, best: Array) -> None:
-    """Each row's first largest score, or a NaN that it has."""
-    for i in range(size):
-        largest[i], best[i] = tile[0, i], 0
-    for j in range(1, len(tile)):
-        for i in range(size):
-            score, leader, place = tile[j, i], largest[i], best[i]
-            ahead = (score > leader) | (score != score)
-            largest[i], best[i] = score if ahead else leader, np.int32(j) if ahead else place
+@helper
+def _turn(cells: Array, classes: int, starts: Array, size: int, panel: Array) -> None:
+    """Fill a panel with tiles of (classes, lanes), from rows whose classes are adjacent."""
+    for low in range(0, size, LANES):
+        rows, tile = starts[low:], low * classes
+        # Four classes at a time read and write past a row's last, which the last rows cannot.
+        quick = 0 if count(load(rows, 0) > len(cells) - classes - 3) else classes
+        for j in range(0, quick, 4):
+            for k, scores in enumerate(gather(cells, rows, j, 4)):
+                store(panel, tile + (j + k) * LANES, scores)
+        for j in range(quick, classes):
+            store(panel, tile + j * LANES, gather(cells, rows, j, 1)[0])
 
 
-@_over_tiles
-def top_class(
-    chunk: int,
-    start: int,
-    stop: int,
-    cells: Array,
-    layout: Layout,
-    rows: Array | None,
-    most: float,
-    out: Array,
-) -> None:
-    tile = _new_tile(cells, layout)
-    largest = np.empty_like(tile[0])
-    for low in range(start, stop, len(largest)):
-        best = out[low : min(low + len(largest), stop)]
-        _load(cells, layout, rows, low, len(best), tile)
-        _largest(tile, len(best), largest, best)
-        for i in range(len(best)):
-            best[i] = best[i] if largest[i] <= most else -1
+@helper
+def _collect(cells: Array, layout: Layout, starts: Array, size: int, panel: Array) -> None:
+    """The same from rows whose classes lie apart."""
+    classes, stride, run = layout[1], layout[4], 0
+    while (
+        run < size and count(load(starts, run) - cast(lanes(), starts) == starts[0] + run) == LANES
+    ):
+        run += LANES
+    for j in range(classes):
+        first = starts[0] + j * stride
+        for low in range(0, run, LANES):
+            store(panel, low * classes + j * LANES, load(cells, first + low))
+        for low in range(run, size, LANES):
+            store(panel, low * classes + j * LANES, gather(cells, starts[low:], j * stride, 1)[0])
 
 
-@_over_tiles
-def cross_entropy(
-    chunk: int,
-    start: int,
-    stop: int,
-    cells: Array,
-    layout: Layout,
-    rows: Array | None,
-    truth: Array,
-    out: Array,
-) -> None:
-    tile = _new_tile(cells, layout)
-    largest, best = np.empty_like(tile[0]), np.empty(tile.shape[1], np.int32)
-    for low in range(start, stop, len(largest)):
-        losses, own = out[low : min(low + len(largest), stop)], truth[low:]
-        _load(cells, layout, rows, low, len(losses), tile)
-        _largest(tile, len(losses), largest, best)
-        losses[:] = 0
-        for j in range(len(tile)):
-            for i in range(len(losses)):
-                term = exp(np.float64(tile[j, i]) - np.float64(largest[i]))
-                losses[i] += 0.0 if best[i] == j else term
-        for i in range(len(losses)):
-            losses[i] = log1p(losses[i]) if abs(largest[i]) < math.inf else math.nan
-        for i in range(len(losses)):
-            losses[i] += np.float64(largest[i]) - np.float64(tile[np.uint64(own[i]), i])
+@functools.cache
+def _walker(reduce: Reduction, along: bool) -> Callable[..., None]:
+    """The kernel that applies a reduction to one kind of tile."""
+    height = 1 if along else LANES
 
+    def walk(
+        chunk: int,
+        first: int,
+        last: int,
+        cells: Array,
+        layout: Layout,
+        rows: Array,
+        most: int,
+        chosen: Array,
+        parameter: float,
+        out: Array,
+        bad: Array,
+    ) -> None:
+        _, classes, _, row_stride, class_stride = layout
+        stop, width = min(last * height, len(out)), cells.itemsize
+        starts, found = np.empty(most + LANES, np.int64), np.empty(most + LANES)
+        picks = np.zeros(most + LANES, np.int32)
+        if along:
+            source, steps, lead = cells, (classes + LANES - 1) // LANES, row_stride
+        else:
+            source, steps, lead = (
+                np.empty(most * classes + 5 * LANES, cells.dtype),
+                classes,
+                most * row_stride,
+            )
+            source = source[-np.int64(source.ctypes.data) % 64 // width :]  # From a cache line on.
+        pitch = (LANES if class_stride == 1 else class_stride) * width
+        for low in range(first * height, stop, most):
+            size = min(most, stop - low)
+            _locate(layout, rows, low, size, starts)
+            given = chosen[low : low + size]
+            for i in range(len(given)):
+                picks[i] = given[i]
+            if not along:
+                if class_stride == 1:
+                    _turn(cells, classes, starts, size, source)
+                else:
+                    _collect(cells, layout, starts, size, source)
+            for i in range(0, size, height):
+                start = starts[np.uint64(i)]
+                ahead = np.int64(cells.ctypes.data) + (start + lead) * width
+                tile = Tile(
+                    source, start if along else i * classes, classes, steps, along, ahead, pitch
+                )
+                pick = cast(picks[i], picks) if along else load(picks, i)
+                store(found, i, reduce(tile, pick, parameter))
+            values, flags = out[low : low + size], bad[low : low + size]
+            for i in range(size):
+                flags[i] = math.isnan(found[i])
+                values[i] = 0 if math.isnan(found[i]) else found[i]
 
-@_over_tiles
-def true_probability(
-    chunk: int,
-    start: int,
-    stop: int,
-    cells: Array,
-    layout: Layout,
-    rows: Array | None,
-    truth: Array,
-    slack: float,
-    out: Array,
-) -> None:
-    tile = _new_tile(cells, layout)
-    for low in range(start, stop, tile.shape[1]):
-        sums, own = out[low : min(low + tile.shape[1], stop)], truth[low:]
-        _load(cells, layout, rows, low, len(sums), tile)
-        sums[:] = 0
-        for j in range(len(tile)):
-            for i in range(len(sums)):
-                sums[i] += tile[j, i] if (tile[j, i] >= 0) & (tile[j, i] <= 1) else math.nan
-        for i in range(len(sums)):
-            sums[i] = tile[np.uint64(own[i]), i] if abs(sums[i] - 1) <= slack else math.nan
+    walk.__qualname__ += f"_{reduce.__name__}_{height}"
+    return threaded(walk, inspect.unwrap(reduce))
