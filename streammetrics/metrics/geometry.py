@@ -8,11 +8,12 @@ from typing import Literal
 
 import numpy as np
 
+from streammetrics.batch.labels import Label
 from streammetrics.core.metric import BoundedMetric, Metric
 from streammetrics.core.state import State
 from streammetrics.kernels.compile import Array
 from streammetrics.statistics.base import Statistic
-from streammetrics.statistics.clusters import ClusterMoments, Clusters
+from streammetrics.statistics.clusters import LEAST_DISTANCE, ClusterMoments, Clusters, is_precise
 from streammetrics.statistics.points import MAX_POINTS, Cloud, Drawn, Points
 from streammetrics.statistics.points.distances import (
     cluster_means,
@@ -26,13 +27,27 @@ __all__ = ["CalinskiHarabasz", "DaviesBouldin", "DunnIndex", "Inertia", "Silhoue
 
 _ONE_CLUSTER = "y_pred has only one cluster"
 _SINGLETONS = "each row is a cluster of its own"
+_NO_SPREAD = "no cluster has two distinct points"
+_TOO_NEAR = f"it rests on distances below {LEAST_DISTANCE:g}, whose squares underflow; scale X"
+_OUT_OF_RANGE = "weights times squared distances leave the range of float64; scale X or the weights"
+_BOOST = 2.0**500  # Keeps a tiny share of a tiny distance from underflow.
 _AGREEMENT = 0.01
 _ROUNDING = 1e-12
 
 Estimate = tuple[float, Callable[[], float]]
 
 
-class Inertia(Metric):
+class GeometryMetric(Metric):
+    """A metric of points and their clusters, whose ids are its `labels`."""
+
+    def statistics(self) -> tuple[Statistic, ...]:
+        return (ClusterMoments(),)
+
+    def _seen_labels(self) -> list[Label]:
+        return self._inspect(lambda ledger: sorted(ledger.seen.clusters.labels()))
+
+
+class Inertia(GeometryMetric):
     """Sum of the squared distances from each point to the centroid of its cluster.
 
     >>> Inertia().update([0, 2, 7, 11], [0, 0, 1, 1]).compute()
@@ -41,14 +56,14 @@ class Inertia(Metric):
 
     higher_is_better = False
 
-    def statistics(self) -> tuple[Statistic, ...]:
-        return (ClusterMoments(),)
-
     def formula(self, clusters: Clusters) -> float:
-        return float(clusters.squares.sum())
+        within = float(clusters.squares.sum())
+        if within and not is_precise(within, clusters.weights.sum()):
+            return self.undefined(_OUT_OF_RANGE)
+        return within
 
 
-class CalinskiHarabasz(Metric):
+class CalinskiHarabasz(GeometryMetric):
     """Variance between the clusters over the variance within them.
 
     >>> CalinskiHarabasz().update([0, 2, 7, 11], [0, 0, 1, 1]).compute()
@@ -59,9 +74,6 @@ class CalinskiHarabasz(Metric):
     sklearn = ("calinski_harabasz_score",)
     torchmetrics = "CalinskiHarabaszScore"
 
-    def statistics(self) -> tuple[Statistic, ...]:
-        return (ClusterMoments(),)
-
     def formula(self, clusters: Clusters) -> float:
         weights, centroids, within = clusters.weights, clusters.centroids, clusters.squares.sum()
         count, total = len(weights), weights.sum()
@@ -70,12 +82,14 @@ class CalinskiHarabasz(Metric):
         if total <= count:
             return self.undefined("the rows, counted by weight, must outnumber the clusters")
         if not within:
-            return self.undefined("no cluster has two distinct points", 1.0)
-        between = weights @ ((centroids - weights @ centroids / total) ** 2).sum(axis=1)
-        return float(between * (total - count) / (within * (count - 1)))
+            return self.undefined(_NO_SPREAD, 1.0)
+        between = weights @ ((centroids - weights / total @ centroids) ** 2).sum(axis=1)
+        if not is_precise(within, total) or between == math.inf:
+            return self.undefined(_OUT_OF_RANGE)
+        return float(between / within * ((total - count) / (count - 1)))
 
 
-class PointMetric(Metric):
+class PointMetric(GeometryMetric):
     """A formula over the points themselves.
 
     max_points: how many distinct points are kept, and so up to where the result is exact.
@@ -134,7 +148,7 @@ class DunnIndex(PointMetric, BoundedMetric):
         if count == 1:
             return self.undefined(_ONE_CLUSTER), math.nan
         if not clusters.squares.any():
-            return self.undefined("no cluster has two distinct points"), math.nan
+            return self.undefined(_NO_SPREAD), math.nan
         gaps, spreads = [], []
         if cloud is not None:
             centres, owners, radii, nearest = cloud.balls(clusters)
@@ -144,7 +158,14 @@ class DunnIndex(PointMetric, BoundedMetric):
                 if self.spread == "diameter":
                     spreads.append(diameter(centres, owners, pads, clusters.origins))
         gaps = gaps or [separation(clusters.centroids, np.arange(count), np.zeros(count))]
-        spreads = spreads or [2 * math.sqrt((clusters.squares / clusters.weights).max())]
+        if not spreads:
+            # Any cluster's lost digits could hide the widest, so each must be sure to be narrower.
+            variance = float((clusters.squares / clusters.weights).max())
+            if not is_precise(variance * clusters.weights[clusters.squares > 0].min(), 0):
+                return self.undefined(_OUT_OF_RANGE), math.nan
+            spreads = [2 * math.sqrt(variance)]
+        if spreads[0] < LEAST_DISTANCE:
+            return self.undefined(_TOO_NEAR), math.nan
         low, high = gaps[0] / spreads[0], gaps[-1] / spreads[-1] if spreads[-1] else math.inf
         return (low, high) if low == high else (low * (1 - _ROUNDING), high * (1 + _ROUNDING))
 
@@ -168,8 +189,11 @@ class SampledMetric(PointMetric):
         if (summaries := self._summaries(state, slot)) is None:
             return math.nan
         clusters, drawn = summaries[0], summaries[1].sample(summaries[0])
-        if (undefined := self._objection(clusters, drawn)) or not drawn.variances.any():
+        cutoffs = summaries[1].cutoffs
+        if (undefined := self._objection(clusters, drawn)) or not cutoffs.any():
             return undefined
+        if cutoffs[cutoffs > 0].min() < 1e-150:
+            return self.undefined("its standard error needs the squares of the weights; scale them")
         return self.estimate(clusters, drawn)[1]()
 
     def _objection(self, clusters: Clusters, drawn: Drawn) -> float:
@@ -191,7 +215,7 @@ def _error_of_means(drawn: Drawn, values: Array) -> float:
     """The standard error of the sum over clusters of the weighted mean of these values."""
     shares = _shares(drawn)
     slopes = shares * (values - np.bincount(drawn.clusters, shares * values)[drawn.clusters])
-    return math.sqrt(drawn.variances / drawn.weights**2 @ slopes**2)
+    return math.sqrt(drawn.variances / drawn.weights / drawn.weights @ slopes**2)
 
 
 class DaviesBouldin(SampledMetric):
@@ -208,8 +232,10 @@ class DaviesBouldin(SampledMetric):
     def estimate(self, clusters: Clusters, drawn: Drawn) -> Estimate:
         homes, weights, count = drawn.clusters, drawn.weights, len(clusters.weights)
         distances = to_centroids(drawn.points, homes, clusters.origins, clusters.offsets)
-        radii = cluster_means(distances, homes, weights, count)
+        radii = cluster_means(distances, homes, weights, clusters.weights.copy())
         rival, apart = rivals(clusters.origins, clusters.offsets, radii)
+        if apart.min() < LEAST_DISTANCE:
+            return self.undefined(_TOO_NEAR), lambda: math.nan
         pulls = (1 / apart + np.bincount(rival, 1 / apart, count)) / count
         return float(pulls @ radii), lambda: _error_of_means(drawn, pulls[homes] * distances)
 
@@ -228,10 +254,16 @@ class Silhouette(SampledMetric):
     def estimate(self, clusters: Clusters, drawn: Drawn) -> Estimate:
         points, homes, weights, variances = drawn = drawn.distinct()
         shares, starts = _shares(drawn), np.append(0, np.cumsum(np.bincount(homes)))
-        own, b, neighbours = mean_distances(points, homes, points, shares, starts)
+        own, b, neighbours = mean_distances(points, homes, points, shares * _BOOST, starts)
         # A point's mean leaves out one row of its own, and the rows that it stands in for.
-        others = 1 - shares * np.minimum(1, (1 + variances / weights) / weights)
-        a = own / others
+        lesser = np.bincount(homes, np.where(shares > 0.75, 0, shares))[homes]
+        others = np.where(shares > 0.75, lesser, 1 - shares)
+        others += shares * np.maximum(0, 1 - (1 + variances / weights) / weights)
+        a, b = own / (others * _BOOST), b / _BOOST
+        near = np.flatnonzero(np.maximum(a, b) < LEAST_DISTANCE)
+        pairs = np.stack([homes[near], neighbours[near]])
+        if clusters.squares[pairs].any() or np.diff(clusters.origins[pairs], axis=0).any():
+            return self.undefined(_TOO_NEAR), lambda: math.nan
         larger = np.where((others > 0) & (np.maximum(a, b) > 0), np.maximum(a, b), np.inf)
         a = np.where(others > 0, a, 0)
         scores, portions = (b - a) / larger, (clusters.weights / clusters.weights.sum())[homes]

@@ -140,7 +140,8 @@ class D2Brier(Metric):
     def formula(self, misses: tuple[Sums, int], priors: Array) -> float:
         if np.count_nonzero(priors) < 2:
             return self.undefined("y_true has only one class")
-        return float(1 - misses[0].total[0] / (priors / priors.sum() @ others(priors)))
+        lesser, greater = np.sort([priors, others(priors)], axis=0)
+        return float(1 - misses[0].total[0] / (lesser @ (greater / priors.sum())))
 
 
 class HingeLoss(Metric):
@@ -226,7 +227,7 @@ class ExpectedCalibrationError(CalibrationMetric):
         gaps, power = np.abs(bins.frequency - bins.confidence), 2 if self.norm == "l2" else 1
         if self.norm == "max":
             return float(gaps.max())
-        return float(np.average(gaps**power, weights=bins.weight) ** (1 / power))
+        return float((gaps**power @ (bins.weight / bins.weight.sum())) ** (1 / power))
 
 
 class CalibrationCurve(CalibrationMetric):

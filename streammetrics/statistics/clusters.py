@@ -1,5 +1,6 @@
 """The weight, centroid and sum of squares of each cluster of points."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ import numpy as np
 from streammetrics.batch.batch import Batch, derived
 from streammetrics.batch.domains import Domain
 from streammetrics.batch.truth import coded, note
-from streammetrics.kernels.compile import Array, helper, kernel, summing
+from streammetrics.kernels.compile import Array, helper, kernel, scalar, summing
 from streammetrics.kernels.index import Index
 from streammetrics.kernels.rows import at, part
 from streammetrics.kernels.sort import sort
@@ -20,6 +21,8 @@ from streammetrics.statistics.table import Table
 
 FEATURES = "number of features"
 COORDINATES = Domain(-1e140, 1e140, "squared distances overflow beyond 1e140; scale the features")
+LEAST_DISTANCE = 1e-140  # Below it, squares lose their digits.
+_TINIEST = math.ulp(0.0)
 
 # A cluster's fields. An origin and an offset follow, each with one value a feature: the centroid is
 # their sum, because one float64 rounds too coarsely to merge data far from 0.
@@ -101,7 +104,6 @@ class Roster:
 
     def of_slot(self, slot: int) -> Array:
         order, starts = self.by_slot()
-        require(slot + 1 < len(starts) and starts[slot] < starts[slot + 1], "a slot's clusters")
         return order[starts[slot] : starts[slot + 1]]
 
     def restore(self, saved: Array, slots: int) -> None:
@@ -111,33 +113,53 @@ class Roster:
         self._index.ids(keys)
         require(self._index.size == len(keys), "a repeated cluster")
 
+    def check(self, features: int, context: Context) -> None:
+        """`require` that restored clusters, of points with so many features, fit their rows."""
+        slots, codes = self.keys.T
+        counts = np.bincount(slots, minlength=len(context.rows))
+        require(np.array_equal(counts > 0, context.rows > 0), "a slot's clusters")
+        require(np.isin(codes, [*context.seen.clusters.codes]).all(), "a cluster's label")
+        fits = features == context.seen.form.get(FEATURES)
+        require(fits or not len(codes), "its number of features")
+
+
+@scalar
+def above_zero(squares: float, size: float, least: float = 1e-300) -> float:
+    """A sum of squares that is 0 only if `size` is, which tells underflow from no spread."""
+    return max(squares, min(size, least))
+
 
 @summing
-def _sum_about_origins(points: Array, weights: Array | None, ids: Array, table: Array) -> None:
+def _sum_about_origins(
+    points: Array, weights: Array | None, ids: Array, boosts: Array, table: Array
+) -> None:
     width = points.shape[1]
     for i in range(len(points)):
-        point, cell, weight = points[i], table[np.uint64(ids[i])], np.float64(at(weights, i, 1.0))
-        origin, offset, squares = cell[_ORIGIN:], cell[_ORIGIN + width :], 0.0
+        point, cell = points[i], table[np.uint64(ids[i])]
+        weight = 1.0 if weights is None else weights[i] * boosts[np.uint64(ids[i])]
+        origin, offset, squares, size = cell[_ORIGIN:], cell[_ORIGIN + width :], 0.0, 0.0
         for j in range(width):
             gap = point[j] - origin[j]
             offset[j] += weight * gap
-            squares += gap * gap
+            squares, size = squares + gap * gap, size + abs(gap)
         cell[_WEIGHT] += weight
-        cell[_SQUARES] += weight * squares
+        cell[_SQUARES] += above_zero(weight * squares, size)
 
 
 @helper
-def _centre(table: Array, width: int) -> bool:
+def _centre(table: Array, boosts: Array, width: int) -> bool:
     """Turn sums about origins into centred ones, and say whether they kept their digits."""
     accurate = True
-    for cell in table:
+    for k, cell in enumerate(table):
         if cell[_WEIGHT] > 0:
-            excess = 0.0
+            squares, excess = cell[_SQUARES], 0.0
             for j in range(_ORIGIN + width, len(cell)):
                 excess += cell[j] / cell[_WEIGHT] * cell[j]
                 cell[j] /= cell[_WEIGHT]
-            accurate &= not excess > 0.99 * cell[_SQUARES]
-            cell[_SQUARES] = max(cell[_SQUARES] - excess, 0.0)
+            accurate &= not excess > 0.99 * squares
+            centred = (squares - excess) / boosts[k] if squares < math.inf else squares
+            cell[_SQUARES] = above_zero(centred, squares, _TINIEST)
+            cell[_WEIGHT] /= boosts[k]
     return accurate
 
 
@@ -145,20 +167,25 @@ def _centre(table: Array, width: int) -> bool:
 def _moments(
     chunk: int, start: int, stop: int, points: Array, weights: Array | None, ids: Array, out: Array
 ) -> None:
-    """Moments about a point of each cluster or, if that is far out, about the centroid."""
+    """Moments about each cluster's heaviest point or, if that is far out, about the centroid."""
     table, width = out[chunk], points.shape[1]
     for i in range(start, stop):
-        if not table[ids[i], _WEIGHT]:
-            table[ids[i], _WEIGHT] = 1
+        if at(weights, i, 1.0) > table[ids[i], _WEIGHT]:
+            table[ids[i], _WEIGHT] = at(weights, i, 1.0)
             for j in range(width):
                 table[ids[i], _ORIGIN + j] = points[i, j]
+    boosts = np.ones(len(table))  # Powers of two that keep tiny weights from underflow.
+    for k, cell in enumerate(table):
+        if 0 < cell[_WEIGHT] < 1e-6:
+            boosts[k] = 2.0 ** min(-np.floor(np.log2(cell[_WEIGHT])), 1000.0)
     for _ in range(3):
         for cell in table:
             cell[_WEIGHT] = cell[_SQUARES] = 0
             for j in range(_ORIGIN, _ORIGIN + width):
                 cell[j], cell[j + width] = cell[j] + cell[j + width], 0
-        _sum_about_origins(points[start:stop], part(weights, start, stop), ids[start:stop], table)
-        if _centre(table, width):
+        heavy = part(weights, start, stop)
+        _sum_about_origins(points[start:stop], heavy, ids[start:stop], boosts, table)
+        if _centre(table, boosts, width):
             return
 
 
@@ -172,15 +199,17 @@ def _combine(table: Array, parts: Array, targets: Array) -> None:
                 continue
             cell, other = table[targets[source], :, 0], parts[chunk, source, :, 0]
             heavy, light = (cell, other) if cell[_WEIGHT] >= other[_WEIGHT] else (other, cell)
-            total, squares = cell[_WEIGHT] + other[_WEIGHT], 0.0
+            total, squares, size = cell[_WEIGHT] + other[_WEIGHT], 0.0, 0.0
             share = light[_WEIGHT] / total
             for j in range(_ORIGIN, _ORIGIN + width):
                 gap = (light[j] - heavy[j]) + (light[j + width] - heavy[j + width])
                 origin, offset = heavy[j], heavy[j + width] + gap * share
                 cell[j] = origin + offset
                 cell[j + width] = offset - (cell[j] - origin)
-                squares += gap * gap
-            cell[_SQUARES] += other[_SQUARES] + squares * (share * heavy[_WEIGHT])
+                squares, size = squares + gap * gap, size + abs(gap)
+            squares *= light[_WEIGHT] * (heavy[_WEIGHT] / total)
+            size = size if light[_WEIGHT] else 0.0
+            cell[_SQUARES] += other[_SQUARES] + above_zero(squares, size, _TINIEST)
             cell[_WEIGHT] = total
 
 
@@ -209,7 +238,10 @@ class ClusterTable:
         require(size == len(self.roster.keys), "its number of clusters")
         if size:
             require(fields > _ORIGIN and fields % 2 == 0, "its number of features")
-            require((self.table.data[:, _WEIGHT] > 0).all(), "a cluster's weight")
+            cells = self.table.data
+            require(((cells[:, _WEIGHT] > 0) & (cells[:, _WEIGHT] < 1e150)).all(), "a weight")
+            require((cells[:, _SQUARES] >= 0).all(), "a sum of squares")
+            require((np.abs(cells[:, _ORIGIN:]) < 1e150).all(), "a centroid")
 
 
 class Clusters(NamedTuple):
@@ -225,6 +257,11 @@ class Clusters(NamedTuple):
         """Relative to the heaviest cluster, which keeps their digits far from 0."""
         shifted: Array = (self.origins - self.origins[self.weights.argmax()]) + self.offsets
         return shifted
+
+
+def is_precise(squares: float, weight: float) -> bool:
+    """Whether a sum of squared distances, with this weight in all, has kept its digits."""
+    return max(1e-310, LEAST_DISTANCE**2 * weight) <= squares < math.inf
 
 
 @dataclass(frozen=True)
@@ -244,6 +281,9 @@ class ClusterMoments(Statistic):
         tables = np.zeros((chunks, len(keys), fields))
         _moments(len(points), chunks, points, weights, ids, tables)
         return keys, tables[..., None]
+
+    def check(self, store: ClusterTable, context: Context) -> None:
+        store.roster.check((store.table.data.shape[1] - _ORIGIN) // 2, context)
 
     def read(self, store: ClusterTable, slot: int, context: Context) -> Clusters:
         cells = store.table.data[store.roster.of_slot(slot), :, 0]

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial import ConvexHull, KDTree
-from scipy.spatial.distance import pdist
+from scipy.spatial.distance import cdist, pdist
 from sklearn import metrics as sk
 
 import streammetrics as sm
@@ -88,6 +88,74 @@ def test_a_light_outlier_costs_no_digits():
     X[0], weights = 1e9, np.append(1e-20, np.ones(499))
     expected = oracle.inertia(X, y, weights)
     assert sm.Inertia().update(X, y, weights).compute() == pytest.approx(expected, 1e-11)
+
+
+FORMS = [(kind, {}) for kind in ORACLES] + [
+    (sm.DunnIndex, {"separation": "centroid"}),
+    (sm.DunnIndex, {"separation": "centroid", "spread": "rms"}),
+]
+
+
+@pytest.mark.parametrize(("kind", "options"), FORMS)
+@pytest.mark.parametrize("scale", [1e-300, 1e-160, 1e-135, 1e-20, 1, 1e135])
+@pytest.mark.parametrize("weight", [1e-300, 1, 1e100])
+def test_extreme_scales_are_right_or_refused(kind, options, scale, weight):
+    X, y = blobs(90)
+    metric = sharded(kind(**options), X * scale, y, weights=np.full(90, weight))
+    exponent = math.log10(weight) + 2 * math.log10(scale)
+    squared = kind in (sm.Inertia, sm.CalinskiHarabasz) or "spread" in options
+    if kind is sm.CalinskiHarabasz and weight < 1:
+        refusal = "outnumber"
+    else:
+        refusal = "scale X" if scale < 1e-140 or (squared and abs(exponent) > 308) else None
+    if refusal:
+        with pytest.warns(sm.UndefinedMetricWarning, match=refusal):
+            assert math.isnan(metric.compute())
+        return
+    expected = ORACLES[kind](X, y, **options)
+    if kind is sm.Inertia:
+        expected *= 10**exponent
+    elif kind is sm.CalinskiHarabasz:
+        expected *= (90 * weight - 3) / (90 - 3)
+    elif kind is sm.Silhouette and weight > 1:  # A point is then one of countless copies.
+        means = np.stack([cdist(X, X[y == k]).mean(axis=1) for k in range(3)], axis=1)
+        inside = y[:, None] == np.arange(3)
+        a, b = means[inside], np.where(inside, np.inf, means).min(axis=1)
+        expected = np.mean((b - a) / np.maximum(a, b))
+    assert metric.compute() == pytest.approx(expected, rel=1e-10, abs=0)
+
+
+@pytest.mark.parametrize("kind", SAMPLED)
+def test_tiny_distances_count_only_where_the_result_rests_on_them(kind):
+    X, y = np.array([[0], [1e-200], [3], [4], [7], [9]]), np.array([0, 0, 1, 1, 2, 2])
+    assert kind().update(X, y).compute() == pytest.approx(ORACLES[kind](X, y), 1e-10)
+    X[2:4] *= 1e-200
+    with pytest.warns(sm.UndefinedMetricWarning, match="scale X"):
+        assert math.isnan(kind().update(X, y).compute())
+
+
+def test_silhouette_measures_a_heavy_point_against_a_light_one():
+    metric = sm.Silhouette().update([0, 1, 10, 12], [0, 0, 1, 1], [1, 1e-200, 1, 1e-20])
+    assert metric.compute() == pytest.approx((0.9 + 0.8) / 2, 1e-12)
+
+
+@pytest.mark.parametrize("kind", SAMPLED)
+@pytest.mark.parametrize("weight", [1e-300, 1e-140, 1e100])
+def test_samples_under_extreme_weights(kind, weight):
+    X, y = blobs(3000)
+    plain = sharded(kind(max_points=500), X, y)
+    metric = sharded(kind(max_points=500), X, y, weights=np.full(3000, weight))
+    assert abs(metric.compute() - ORACLES[kind](X, y)) < 4 * plain.standard_error()
+    if weight > 1e-150:
+        assert metric.standard_error() == pytest.approx(plain.standard_error(), 0.2)
+    else:
+        with pytest.warns(sm.UndefinedMetricWarning, match="squares of the weights"):
+            assert math.isnan(metric.standard_error())
+
+
+@pytest.mark.parametrize("kind", ORACLES)
+def test_labels_are_the_clusters(kind):
+    assert kind().update([0, 1, 2], ["b", "c", "a"]).labels == ["a", "b", "c"]
 
 
 def test_silhouette_takes_weights_that_sum_to_one():

@@ -95,6 +95,9 @@ class Cover:
         require(np.array_equal(np.unique(owners), np.arange(clusters)), "a ball's cluster")
         heads, steps = cover._heads, cover._steps
         require(heads.ndim == 1 and ((heads >= 0) & (heads <= len(balls))).all(), "its first balls")
-        require(steps.ndim == 1 and ((steps == 0) | (steps >= 1e-150)).all(), "its grids")
+        firsts = np.flatnonzero(heads)
+        require(np.array_equal(owners[heads[firsts] - 1], firsts), "its first balls")
+        usable = (steps == 0) | (steps >= 1e-150) & (steps < 1e150)
+        require(steps.ndim == 1 and usable.all(), "its grids")
         cover._extend(owners)[:] = balls
         return cover

@@ -1,11 +1,13 @@
 """Euclidean distances, always from differences: dot products lose digits far from the origin."""
 
+import inspect
 from typing import Any
 
 import numpy as np
 
 from streammetrics.kernels.compile import Array, kernel, scalar, summing
 from streammetrics.kernels.threads import chunks_for, threaded
+from streammetrics.statistics.clusters import LEAST_DISTANCE, above_zero
 
 AT_ONCE, RUN = 4, 256  # `squares_to` fills a table of this shape.
 _QUERIES = 64
@@ -152,22 +154,23 @@ def to_centroids(points: Array, homes: Array, origins: Array, offsets: Array) ->
 
 
 @kernel
-def cluster_means(values: Array, homes: Array, weights: Array, count: int) -> Array:
-    sums, totals = np.zeros(count), np.zeros(count)
+def cluster_means(values: Array, homes: Array, weights: Array, totals: Array) -> Array:
+    """Weighted means. `totals` are roughly the clusters' weights, and keep products in range."""
+    sums, shares = np.zeros(len(totals)), np.zeros(len(totals))
     for i in range(len(values)):
         home = np.uint64(homes[i])
-        sums[home] += weights[i] * values[i]
-        totals[home] += weights[i]
-    for cluster in range(count):
-        sums[cluster] /= totals[cluster]
+        sums[home] += weights[i] / totals[home] * values[i]
+        shares[home] += weights[i] / totals[home]
+    for cluster in range(len(totals)):
+        sums[cluster] /= shares[cluster]
     return sums
 
 
-@kernel
-def rivals(origins: Array, offsets: Array, radii: Array) -> tuple[Array, Array]:
+def _rivals(origins: Array, offsets: Array, radii: Array) -> tuple[Array, Array]:
     """For each cluster: the one with the greatest sum of radii over distance, and that distance.
 
-    Clusters with one centroid are no rivals; without any, the distance is infinite.
+    Clusters with one centroid are no rivals; without any, the distance is infinite. One that is
+    too near to measure comes first.
     """
     size = len(radii)
     found, apart = np.zeros(size, np.int64), np.full(size, np.inf)
@@ -178,10 +181,15 @@ def rivals(origins: Array, offsets: Array, radii: Array) -> tuple[Array, Array]:
         for j in range(origins.shape[1]):
             base, shift = bases[j], shifts[j]
             for k in range(size):
-                squares[k] += ((base[k] - origins[i, j]) + (shift[k] - offsets[i, j])) ** 2
+                gap = (base[k] - origins[i, j]) + (shift[k] - offsets[i, j])
+                squares[k] += above_zero(gap * gap, abs(gap))
         worst = 0.0
         for k in range(size):
-            if squares[k] and (radii[i] + radii[k]) ** 2 > worst * squares[k]:
-                worst = (radii[i] + radii[k]) ** 2 / squares[k]
+            too_near = squares[k] < LEAST_DISTANCE**2
+            if squares[k] and (too_near or (radii[i] + radii[k]) ** 2 > worst * squares[k] * worst):
                 found[i], apart[i] = k, np.sqrt(squares[k])
+                worst = np.inf if too_near else (radii[i] + radii[k]) / apart[i]
     return found, apart
+
+
+rivals = kernel(_rivals, sources=(inspect.unwrap(above_zero),))

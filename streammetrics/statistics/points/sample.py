@@ -208,9 +208,10 @@ class Sample:
         require(COORDINATES.holds(points).all(), "a point")
         require(masses.shape == (*homes.shape, 2) == (len(points), 2), "its weights' shape")
         require((masses[:, WEIGHT] > 0).all() and (masses >= 0).all(), "a point's weight")
+        require((masses < (1e150, 1e300)).all() and (cutoffs < 1e150).all(), "a point's weight")
         require(np.array_equal(np.unique(homes), np.arange(clusters)), "a point's cluster")
         require(cutoffs.shape == (clusters,) and (cutoffs >= 0).all(), "its sampling rates")
-        require(turn.shape == (1,), "its count of draws")
+        require(turn.shape == (1,) and 0 <= turn[0] < 2**62, "its count of draws")
         sample = cls(points.shape[1])
         sample.cutoffs, sample._turn = cutoffs, turn
         sample.append(homes, points, *masses.T)

@@ -85,7 +85,6 @@ class PointStore:
     def _admit(self, keys: Array, routes: Routes, points: Array) -> Array:
         if not len(self.sample):
             self.sample, self.cover = Sample(points.shape[1]), None
-        require(points.shape[1] == self.sample.points.shape[1], "its number of features")
         targets, count = self.roster.admit(keys, routes)
         self.sample.cutoffs = extended(self.sample.cutoffs, count)
         self._by_slot = {}
@@ -133,6 +132,7 @@ class PointStore:
             self.sample = Sample.restored(arrays, count)
             if "balls" in arrays:
                 self.cover = Cover.restored(arrays, count, self.sample.points.shape[1])
+            require(self.cover is not None or not self.sample.cutoffs.any(), "its lack of balls")
 
 
 class Cloud(NamedTuple):
@@ -140,6 +140,11 @@ class Cloud(NamedTuple):
 
     store: PointStore
     slot: int
+
+    @property
+    def cutoffs(self) -> Array:
+        """For each cluster, the weight that is sure to be drawn; 0 if no point was left out."""
+        return self.store.sample.cutoffs[self.store.roster.of_slot(self.slot)]
 
     def sample(self, like: Clusters) -> Drawn:
         sample = self.store.sample
@@ -151,8 +156,7 @@ class Cloud(NamedTuple):
 
     def balls(self, like: Clusters) -> Balls:
         drawn, cover = self.sample(like), self.store.cover
-        thinned = self.store.sample.cutoffs[self.store.roster.of_slot(self.slot)].any()
-        if cover is None or not thinned:
+        if cover is None or not self.cutoffs.any():
             zeros = np.zeros(len(drawn.points))
             return Balls(drawn.points, drawn.clusters, zeros, zeros)
         rows, clusters = self.store.of_slot(self.slot, cover)
@@ -174,6 +178,9 @@ class Points(Statistic):
 
     def summarise(self, batch: Batch) -> Members:
         return members(batch)
+
+    def check(self, store: PointStore, context: Context) -> None:
+        store.roster.check(store.sample.points.shape[1], context)
 
     def read(self, store: PointStore, slot: int, context: Context) -> Cloud:
         return Cloud(store, slot)
