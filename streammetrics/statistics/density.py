@@ -27,7 +27,8 @@ LEAST_CELLS = 64  # The coarsest grid covers all floats with so many.
 _SHARED_CELLS = 1 << 18
 _FINEST, _COARSEST = -1074, 1022
 _LARGEST = sys.float_info.max
-_SIDE, _BLOCK, _PIECE = 256, 512, 1 << 15
+_SIDE, _BLOCK, _CROWD, _PIECE = 256, 512, 1 << 11, 1 << 15
+_TABLES = 4  # Of a window, for as many threads.
 
 
 class Points(NamedTuple):
@@ -48,6 +49,20 @@ class Grid(NamedTuple):
     corners: Array
     weights: Array
     width: float  # 0 while each cell is a single point.
+
+
+class _Window(NamedTuple):
+    """Weights in a square of one slot's cells, or in a line of as many, that are yet to be hashed.
+
+    `left` and `bottom` count cells from 0.
+    """
+
+    slot: int
+    width: float
+    side: int
+    left: float
+    bottom: float
+    tables: Array
 
 
 @scalar
@@ -116,39 +131,58 @@ class Grids:
         self._most, self._cells = most, Cells()
         self._powers: Array = np.zeros(0, np.int32)  # Of each slot's width.
         self._settled, self._due = True, 2 * most
+        self._window: _Window | None = None
 
     def add(self, part: Points, routes: Routes) -> None:
         self._grow(routes.size)
-        if part.slots is None and len(part.x) > _PIECE and routes.targets[0] >= 0:
+        self._limit()
+        if part.slots is None and len(part.x) > _CROWD and routes.targets[0] >= 0:
             part = self._add_crowd(part, routes.targets[0])
         for start in range(0, len(part.x), _PIECE):
             self._add_points(part.take(slice(start, start + _PIECE)), routes.targets)
 
     def _add_crowd(self, points: Points, slot: int) -> Points:
         """Add the rows near the middle of a slot without hashing each, and return the others."""
-        targets, line = np.array([slot]), points.y is None
-        if self._powers[slot] == _FINEST:
-            self._add_points(points.take(slice(_PIECE)), targets)
+        if self._powers[slot] == _FINEST and len(points.x) > 2 * _PIECE:
+            self._add_points(points.take(slice(_PIECE)), np.array([slot]))
             self._settle()
             points = points.take(slice(_PIECE, None))
-        if abs(self._powers[slot]) > 900:
+        if (window := self._window_for(points, slot)) is None:
             return points
-        width, side = 2.0 ** int(self._powers[slot]), _SIDE * _SIDE if line else _SIDE
+        rows, outside = len(points.x), np.empty(len(points.x), np.bool_)
+        place = 1 / window.width, window.left, window.bottom
+        chunks = min(chunks_for(rows), _TABLES)
+        _fill_window(rows, chunks, *points[:3], place, window.tables, outside)
+        self._settled = False
+        return points.take(np.flatnonzero(outside))
+
+    def _window_for(self, points: Points, slot: int) -> _Window | None:
+        """A window about the middle of these points: the open one, if that is near enough."""
+        if abs(self._powers[slot]) > 900:
+            return None
+        width, side = 2.0 ** int(self._powers[slot]), _SIDE * _SIDE if points.y is None else _SIDE
         left, bottom = (
             0.0 if sample is None else float(np.sort(sample)[len(sample) // 2]) // width - side // 2
             for sample in points.take(slice(None, None, len(points.x) // 256 + 1))[:2]
         )
         if not max(abs(left), abs(bottom)) < 2.0**52:
-            return points
-        rows = len(points.x)
-        tables = np.zeros((chunks_for(rows, _SIDE * _SIDE), _SIDE * _SIDE + 1))
-        outside = np.empty(rows, np.bool_)
-        _fill_window(rows, len(tables), *points[:3], (1 / width, left, bottom), tables, outside)
-        totals = tables[:, :-1].sum(axis=0)
-        up, across = np.divmod(occupied := np.flatnonzero(totals > 0), side)
-        crowd = Points((left + across) * width, (bottom + up) * width, totals[occupied], None)
-        self._add_points(crowd, targets)
-        return points.take(np.flatnonzero(outside))
+            return None
+        old = self._window
+        same = old is not None and (old.slot, old.width) == (slot, width)
+        if not (old and same and max(abs(old.left - left), abs(old.bottom - bottom)) < side / 8):
+            self._close_window()
+            tables = np.zeros((_TABLES, _SIDE * _SIDE + 1))
+            self._window = _Window(slot, width, side, left, bottom, tables)
+        return self._window
+
+    def _close_window(self) -> None:
+        if self._window is not None:
+            (slot, width, side, left, bottom, tables), self._window = self._window, None
+            totals = tables[:, :-1].sum(axis=0)
+            up, across = np.divmod(occupied := np.flatnonzero(totals > 0), side)
+            places = np.column_stack([left + across, bottom + up]) * width
+            keys = np.column_stack([np.full(len(places), slot), places.view(np.int64)])
+            self._fill(keys, totals[occupied])
 
     def _add_points(self, points: Points, targets: Array) -> None:
         keys = np.empty((len(points.x), 3), np.int64)
@@ -162,6 +196,9 @@ class Grids:
             keys, weights = keys.compress(kept, axis=0), weights[kept]
         self._fill(keys, weights)
         self._settled = False
+        self._limit()
+
+    def _limit(self) -> None:
         if len(self._cells._all()[1]) > self._due:
             self._settle()
 
@@ -180,14 +217,20 @@ class Grids:
         """Give each slot the finest grid that fits its budget."""
         if self._settled:
             return
+        self._close_window()
         slots, (keys, weights) = len(self._powers), self._cells._all()
         budget = min(self._most, max(LEAST_CELLS, _SHARED_CELLS // slots))
         low = self._powers
-        high = np.where(np.bincount(keys[:, 0], minlength=slots) > budget, _COARSEST, low)
+        # Cells as wide as the largest value hold all in four. Most grids are a little finer.
+        largest = np.zeros(slots)
+        np.maximum.at(largest, keys[:, 0], np.maximum(*np.abs(keys[:, 1:].view(np.float64).T)))
+        widest, leap = np.clip(np.frexp(largest)[1], low, _COARSEST), 8
+        high = np.where(np.bincount(keys[:, 0], minlength=slots) > budget, widest, low)
         while (open_ := low < high).any():
             # A grid that has been chosen before seldom needs more than one step.
             near = (self._powers > _FINEST) & (low < self._powers + 3)
-            trial = np.where(near, low, (low + high) // 2)
+            leap = min(2 * leap, _COARSEST)
+            trial = np.where(near, low, np.maximum((low + high) // 2, high - leap))
             tried = keys if open_.all() else keys.compress(open_[keys[:, 0]], axis=0)
             index = Index(3, len(tried))
             index.ids(_snapped(tried, trial))
@@ -198,6 +241,7 @@ class Grids:
         self._settled, self._due = True, 2 * max(self._most, len(self._cells._all()[1]))
 
     def merge(self, other: "Grids", routes: Routes) -> None:
+        other._close_window()
         self._grow(routes.size)
         targets = routes.targets[: len(other._powers)]
         kept = np.flatnonzero(targets >= 0)
@@ -222,7 +266,13 @@ class Grids:
         require(((powers >= _FINEST) & (powers <= _COARSEST)).all(), "the width of a grid")
         self._powers = powers.astype(np.int32)
         self._cells.restore(arrays, len(powers))
-        require(np.isfinite(self._cells._all()[0].view(np.float64)).all(), "a cell's place")
+        keys, weights = self._cells._all()
+        require(np.isfinite(keys.view(np.float64)).all(), "a cell's place")
+        require(np.isfinite(weights).all(), "a cell's weight")
+
+    def slots(self) -> Array:
+        """The slots that have cells."""
+        return np.unique(self._cells._all()[0][:, 0])
 
 
 @dataclass(frozen=True)
@@ -245,6 +295,9 @@ class PairGrid(Statistic):
             for column in (batch.weights, batch.slots)
         )
         return Points(y, p, weights, slots)
+
+    def check(self, store: Grids, context: Context) -> None:
+        require(np.array_equal(store.slots(), np.flatnonzero(context.rows)), "a slot's cells")
 
     def read(self, store: Grids, slot: int, context: Context) -> Grid:
         return store.of_slot(slot)

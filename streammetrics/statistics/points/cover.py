@@ -16,13 +16,20 @@ from streammetrics.statistics.points.shrinking import OUTWARDS, RADIUS, shrink
 
 
 def _flag_outside(
-    chunk: int, start: int, stop: int, points: Array, balls: Array, heads: Array, out: Array
+    chunk: int,
+    start: int,
+    stop: int,
+    points: Array,
+    clusters: Array,
+    balls: Array,
+    heads: Array,
+    out: Array,
 ) -> None:
     """Which points do not lie in the first ball of their cluster."""
     for i in range(start, stop):
-        ball = balls[heads[i]]
-        apart = distance(points[i], ball, points.shape[1]) * OUTWARDS
-        out[i] = heads[i] < 0 or apart > ball[RADIUS]
+        head = heads[clusters[i]]
+        ball = balls[max(head - 1, 0)]
+        out[i] = not head or distance(points[i], ball, points.shape[1]) * OUTWARDS > ball[RADIUS]
 
 
 _outside = threaded(_flag_outside, inspect.unwrap(distance), shrink)
@@ -51,9 +58,9 @@ class Cover:
     def add_points(self, clusters: Array, points: Array) -> None:
         self._heads = extended(self._heads, clusters.max(initial=0) + 1)
         if self._size:
-            heads, outside = (self._heads - 1).take(clusters), np.empty(len(points), np.bool_)
-            chunks = chunks_for(points.size)
-            _outside(len(points), chunks, frozen(points), self.balls, heads, outside)
+            outside, chunks = np.empty(len(points), np.bool_), chunks_for(points.size)
+            given = frozen(points), frozen(clusters), self.balls, self._heads
+            _outside(len(points), chunks, *given, outside)
             rows = np.flatnonzero(outside)
             clusters, points = clusters[rows], points.take(rows, axis=0)
         added = self._extend(clusters)

@@ -13,6 +13,7 @@ from streammetrics.batch.arrays import frozen
 from streammetrics.kernels.compile import Array, kernel, scalar
 from streammetrics.kernels.index import Index, scramble
 from streammetrics.kernels.intrinsics import reinterpret
+from streammetrics.kernels.rows import at
 from streammetrics.kernels.sort import sort
 from streammetrics.kernels.threads import chunks_for, threaded
 from streammetrics.statistics.base import require
@@ -38,10 +39,11 @@ def extended(values: Array, size: int) -> Array:
     return grown
 
 
-def routed(clusters: Array, *columns: Array) -> tuple[Array, ...]:
+def routed(clusters: Array, *columns: Any) -> tuple[Any, ...]:
     """The rows whose slots were not dropped."""
-    kept = clusters >= 0
-    return tuple(column if kept.all() else column[kept] for column in (clusters, *columns))
+    if clusters.min(initial=0) >= 0:
+        return clusters, *columns
+    return tuple(x if x is None else x[clusters >= 0] for x in (clusters, *columns))
 
 
 @scalar
@@ -62,13 +64,37 @@ def _fingerprints(
         out[i, 0], out[i, 1] = _fingerprint(points[i], scramble(_STRIDE, clusters[i]))
 
 
+@scalar
+def _chance(point: Array, turn: int, row: int) -> float:
+    """A number in (0, 1]. The point's values take part, so that workers share no draws."""
+    mixed = np.uint64(0)
+    for j in range(len(point)):
+        bits = np.uint64(reinterpret(np.float64(point[j]) + 0.0))
+        mixed += (bits ^ (bits >> np.uint64(32))) * (_STRIDE + np.uint64(2 * j))
+    bits = scramble(scramble(scramble(_STRIDE, turn), row), mixed)  # type: ignore[arg-type]
+    return float((np.int64(bits >> np.uint64(11)) + 1) * 2.0**-53)
+
+
 @threaded
 def _draw(chunk: int, start: int, stop: int, points: Array, turn: int, out: Array) -> None:
-    """A number in (0, 1] for each point. Its values take part, so workers share no draws."""
-    seed = scramble(_STRIDE, turn)
     for i in range(start, stop):
-        bits = scramble(_fingerprint(points[i], scramble(seed, i))[0], 1)
-        out[i] = (np.int64(bits >> np.uint64(11)) + 1) * 2.0**-53
+        out[i] = _chance(points[i], turn, i)
+
+
+@threaded
+def _admit(
+    chunk: int,
+    start: int,
+    stop: int,
+    points: Array,
+    turn: int,
+    weights: Array | None,
+    clusters: Array,
+    cutoffs: Array,
+    out: Array,
+) -> None:
+    for i in range(start, stop):
+        out[i] = at(weights, i, 1.0) >= _chance(points[i], turn, i) * cutoffs[clusters[i]]
 
 
 @kernel
@@ -146,21 +172,23 @@ class Sample:
         first = self._united.size
         points, prints = self.points[first:], np.empty((self._size - first, 2), np.int64)
         _fingerprints(len(points), chunks_for(points.size), points, self.clusters[first:], prints)
+        if not first and len(points) > 64:  # Spares the index growing step by step.
+            self._united = Index(2, 2 * len(points))
         ids = self._united.ids(prints)
         _unite(self._points, self._clusters, self._masses, first, ids, correlated)
         self._size = self._united.size
 
-    def _draws(self, points: Array) -> Array:
+    def _draws(self, draw: Any, points: Array, dtype: type, *args: Any) -> Array:
         self._turn += 1
-        draws = np.empty(len(points))
-        _draw(len(points), chunks_for(points.size), frozen(points), self._turn.item(), draws)
-        return draws
+        out: Array = np.empty(len(points), dtype)
+        draw(len(points), chunks_for(points.size), frozen(points), self._turn.item(), *args, out)
+        return out
 
-    def offer(self, clusters: Array, points: Array, weights: Array) -> None:
+    def offer(self, clusters: Array, points: Array, weights: Array | None) -> None:
         """Add new rows at the rate to which their clusters have been thinned."""
-        cutoffs = self.cutoffs.take(clusters)
-        kept = np.flatnonzero(weights >= self._draws(points) * cutoffs)
-        masses = _raised(weights[kept].astype(np.float64), 0.0, cutoffs[kept])
+        kept = np.flatnonzero(self._draws(_admit, points, bool, weights, clusters, self.cutoffs))
+        given = np.ones(len(kept)) if weights is None else weights[kept].astype(np.float64)
+        masses = _raised(given, 0.0, self.cutoffs[clusters[kept]])
         self.append(clusters[kept], points.take(kept, axis=0), *masses)
         self.unite()
 
@@ -175,7 +203,7 @@ class Sample:
 
     def thin(self, size: int) -> None:
         """Priority sampling down to `size` points, which leaves the smaller clusters whole."""
-        priorities = self.masses[:, WEIGHT] / self._draws(self.points)
+        priorities = self.masses[:, WEIGHT] / self._draws(_draw, self.points, float)
         _, order, starts = sort(-priorities.view(np.int64), self.clusters, len(self.cutoffs))
         counts = np.diff(starts)
         cap, cutoffs = fair_share(counts, size), np.zeros(len(counts))
@@ -184,7 +212,7 @@ class Sample:
         clusters, points, masses = (
             column.take(kept, axis=0) for column in (self.clusters, self.points, self.masses)
         )
-        self._size, self._united = 0, Index(2, self._size)
+        self._size, self._united = 0, Index(2)
         raised = _raised(masses[:, WEIGHT], masses[:, VARIANCE], cutoffs[clusters])
         self.append(clusters, points, *raised)
         self.cutoffs = np.maximum(self.cutoffs, cutoffs)

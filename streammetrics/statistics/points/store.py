@@ -56,16 +56,16 @@ class PointStore:
 
     def add(self, part: Members, routes: Routes) -> None:
         points, weights, ids, keys = part
-        weights = np.broadcast_to(1.0, len(points)) if weights is None else weights
         piece, targets = max(self.budget, _LEAST_PIECE), np.zeros(0, np.int64)
         for start in range(0, len(points), piece):
             rows = slice(start, start + piece)
             # Ids rise in order of appearance, and no cluster may be admitted ahead of its points.
             arrivals = keys[len(targets) : ids[rows].max() + 1]
             targets = np.append(targets, self._admit(arrivals, routes, points))
-            clusters, chosen, masses = routed(targets.take(ids[rows]), points[rows], weights[rows])
+            given = points[rows], None if weights is None else weights[rows]
+            clusters, chosen, masses = routed(targets.take(ids[rows]), *given)
             if self.cover is None:
-                self.sample.append(clusters, chosen, masses)
+                self.sample.append(clusters, chosen, 1.0 if masses is None else masses)
             else:
                 self.sample.offer(clusters, chosen, masses)
                 self.cover.add_points(clusters, chosen)
