@@ -11,11 +11,20 @@ _PREDICTED = FLAGS._replace(problem="it must hold 0 and 1; pass probabilities as
 
 def entries(batch: Batch, role: str, domain: Domain) -> Array:
     """A column of shape (rows, entries) like `y_true`, which the caller checks."""
-    data, shape = batch.numbers(role, domain), batch.column("y_true").data.shape
-    if len(shape) != 2 or data.shape[1:] != shape[1:]:
+    shape = batch.column("y_true").data.shape
+    if len(shape) != 2:
         raise ValueError(
-            f"{role} has shape {batch.column(role).data.shape} and y_true {shape}; each needs "
-            "the shape (rows, labels), with the same two or more labels or items in a row"
+            "y_true has one column, and needs one for each of two or more labels or items; "
+            "a single label is a binary problem, which needs no multilabel=True"
+            if batch.settings.multilabel
+            else "y_true has one column; pass a row for each query, with two or more items in it"
+        )
+    data = batch.numbers(role, domain)
+    if data.shape[1:] != shape[1:]:
+        columns = data.shape[1] if data.ndim > 1 else 1
+        raise ValueError(
+            f"y_true has {shape[1]} columns and {role} has {columns}; "
+            "each needs one for each label or item"
         )
     return data
 

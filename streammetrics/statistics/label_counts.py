@@ -15,6 +15,8 @@ from streammetrics.statistics.class_counts import Counts
 from streammetrics.statistics.sums import Sum, sum_rows
 from streammetrics.statistics.table import Table
 
+_LANES = 1024
+
 
 @threaded
 def _by_label(
@@ -32,6 +34,31 @@ def _by_label(
         true, guessed = truth[i], guess[i]
         for j in range(len(true)):
             table[j, np.uint8(2 * true[j] + guessed[j])] += weight
+
+
+@threaded
+def _count_by_label(
+    chunk: int, start: int, stop: int, truth: Array, guess: Array, tables: Array
+) -> None:
+    """The same without weights or slots: cells are read as they lie, into lanes of whole rows."""
+    table, labels = tables[chunk, 0], tables.shape[2]
+    lanes = labels * max(1, _LANES // labels)
+    both, actual, claimed = (
+        np.zeros(lanes, np.int32),
+        np.zeros(lanes, np.int32),
+        np.zeros(lanes, np.int32),
+    )
+    for low in range(start * labels, stop * labels, lanes):
+        true, guessed = truth[low : min(low + lanes, stop * labels)], guess[low:]
+        for j in range(len(true)):
+            both[j] += true[j] & guessed[j]
+            actual[j] += true[j]
+            claimed[j] += guessed[j]
+    for j in range(labels):
+        tp = fn = fp = 0
+        for k in range(j, lanes, labels):
+            tp, fn, fp = tp + both[k], fn + actual[k] - both[k], fp + claimed[k] - both[k]
+        table[j, 0], table[j, 1], table[j, 2], table[j, 3] = stop - start - tp - fn - fp, fp, fn, tp
 
 
 @threaded
@@ -72,7 +99,10 @@ class LabelCounts(Statistic):
         truth, guess = true_flags(batch), predicted_flags(batch, self.threshold)
         slots, labels = batch.all_slots.size, truth.shape[1]
         tables = np.zeros((chunks_for(truth.size, 4 * slots * labels), slots, labels, 4))
-        _by_label(batch.size, len(tables), truth, guess, batch.weights, batch.slots, tables)
+        if batch.weights is None and batch.slots is None and batch.size < 2**31:
+            _count_by_label(batch.size, len(tables), truth.ravel(), guess.ravel(), tables)
+        else:
+            _by_label(batch.size, len(tables), truth, guess, batch.weights, batch.slots, tables)
         return tables
 
     def read(self, store: Table, slot: int, context: Context) -> Counts:

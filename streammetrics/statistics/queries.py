@@ -8,36 +8,83 @@ from streammetrics.batch import multilabel
 from streammetrics.batch.arrays import frozen
 from streammetrics.batch.batch import Batch
 from streammetrics.batch.domains import FINITE, Domain
-from streammetrics.kernels.compile import Array, scalar
+from streammetrics.kernels.compile import Array, helper, scalar
 from streammetrics.kernels.threads import chunks_for, threaded
+from streammetrics.kernels.vectors import LANES, cast, count, load, store
 from streammetrics.statistics.sums import Sum, sum_rows
 
 COVERAGE, PRECISION, MISORDERED, AREA, NO_POSITIVE, ONE_CLASS = range(6)
-_WIDE = 256  # Up to here, comparing with every entry is quicker than sorting.
+_MANY = 100  # From so many relevant entries a row, sorting beats comparing each with all.
 _GAINS = Domain(0.0, FINITE.high, "relevance must not be negative")
 
 
-def _pool(scores: Array) -> Array:
-    return frozen(np.sort(scores, axis=1)) if scores.shape[1] > _WIDE else scores
+def _floats(values: Array) -> Array:
+    return values if values.dtype.kind == "f" else frozen(values.astype(np.float64))
+
+
+def _needs_sorting(relevance: Array) -> bool:
+    rows, items = relevance.shape
+    return bool(items > 2 * _MANY and np.count_nonzero(relevance) > _MANY * rows)
+
+
+def _sorted(values: Array, ordered: bool) -> Array:
+    return frozen(np.sort(values, axis=1)) if ordered else values
+
+
+@helper
+def _new_pool(scores: Array) -> Array:
+    return np.empty(scores.shape[1] + LANES, scores.dtype)
 
 
 @scalar
-def _standing(pool: Array, score: float) -> tuple[int, int]:
-    """How many of a row of `_pool` are above a score, and how many are at least that."""
-    size = len(pool)
-    if size <= _WIDE:
-        above = level = np.int32(0)
-        for j in range(size):
-            above = np.int32(above + (pool[j] > score))
-            level = np.int32(level + (pool[j] >= score))
-        return int(above), int(level)
-    first = last = 0
-    while size > 1:
-        half = size >> 1
-        first += half * (pool[first + half] < score)
-        last += half * (pool[last + half] <= score)
-        size -= half
-    return len(pool) - last - (pool[last] <= score), len(pool) - first - (pool[first] < score)
+def _fill(pool: Array, values: Array) -> None:
+    """Copy a row, and NaN after it, so that it can be read in whole vectors."""
+    for j in range(len(values)):
+        pool[j] = values[j]
+    store(pool, len(values), cast(np.nan, pool))
+
+
+@scalar
+def _relevant(relevance: Array, places: Array) -> int:
+    """List where the entries other than 0 are, without a branch that depends on them."""
+    size = np.uint64(0)
+    for j in range(len(relevance)):
+        places[size] = j
+        size += np.uint64(relevance[j] != 0)
+    return np.int64(size)  # type: ignore[return-value]
+
+
+@scalar
+def _standing(pool: Array, size: int, ordered: bool, score: float) -> tuple[int, int]:
+    """How many of a pool are above a score, and how many are at least that."""
+    above = level = 0
+    if ordered:
+        step = size
+        while step > 1:
+            half = step >> 1
+            level += half * (pool[np.uint64(level + half)] < score)
+            above += half * (pool[np.uint64(above + half)] <= score)
+            step -= half
+        above, level = size - above - (pool[above] <= score), size - level - (pool[level] < score)
+    else:
+        for j in range(0, size, LANES):
+            above, level = (
+                above + count(load(pool, j) > score),
+                level + count(load(pool, j) >= score),
+            )
+    return above, level
+
+
+@scalar
+def _discounted(
+    gains: Array, scores: Array, places: Array, pool: Array, size: int, ordered: bool, sums: Array
+) -> float:
+    """`sums[r]` adds the discounts of the first r ranks. Tied entries share those they span."""
+    total = 0.0
+    for j in places:
+        above, level = _standing(pool, size, ordered, scores[j])
+        total += gains[j] * ((sums[np.uint64(level)] - sums[np.uint64(above)]) / (level - above))
+    return total
 
 
 @threaded
@@ -47,17 +94,25 @@ def _gains(
     stop: int,
     gains: Array,
     scores: Array,
-    pool: Array,
+    pools: Array,
+    ideals: Array | None,
+    ordered: bool,
     sums: Array,
     out: Array,
 ) -> None:
-    """`sums[r]` adds the discounts of the first r ranks. Tied entries share those they span."""
+    """Discounted gains, or with `ideals`, which are the pools of the gains, shares of the ideal."""
+    items = gains.shape[1]
+    pool, best, places = _new_pool(scores), np.empty(items + LANES), np.empty(items, np.uint32)
     for i in range(start, stop):
-        total = 0.0
-        for j in range(gains.shape[1]):
-            if gains[i, j]:
-                above, level = _standing(pool[i], scores[i, j])
-                total += gains[i, j] * (sums[level] - sums[above]) / (level - above)
+        own, size = gains[i], _relevant(gains[i], places)
+        _fill(pool, pools[i])
+        total = _discounted(own, scores[i], places[:size], pool, items, ordered, sums)
+        if ideals is not None and size:
+            # The entries that are not relevant come last, and change no other's standing.
+            for j in range(size):
+                best[j] = ideals[i, items - size + j] if ordered else own[places[j]]
+            store(best, size, cast(np.nan, best))
+            total = min(total / _discounted(own, own, places[:size], best, size, ordered, sums), 1)
         out[i] = total
 
 
@@ -68,28 +123,38 @@ def _orders(
     stop: int,
     flags: Array,
     scores: Array,
-    pool: Array,
-    hits: Array,
+    pools: Array,
+    ordered: bool,
     out: Array,
 ) -> None:
-    """`hits` is the pool with -inf for each entry that is not relevant."""
+    items = flags.shape[1]
+    pool, places = _new_pool(scores), np.empty(items, np.uint32)
+    aboves, levels, hits = (
+        np.empty_like(places),
+        np.empty_like(places),
+        np.zeros(items + 1, np.int32),
+    )
     for i in range(start, stop):
-        relevant = coverage = wrong = beaten = 0
-        precision = 0.0
-        for j in range(flags.shape[1]):
-            relevant += flags[i, j]
-        for j in range(flags.shape[1]):
-            if flags[i, j]:
-                above, level = _standing(pool[i], scores[i, j])
-                hits_above, hits_level = _standing(hits[i], scores[i, j])
-                hits_level = min(hits_level, relevant)
-                coverage, precision = max(coverage, level), precision + hits_level / level
-                wrong, beaten = wrong + level - hits_level, beaten + above - hits_above
-        pairs = relevant * (flags.shape[1] - relevant)
-        out[COVERAGE, i], out[PRECISION, i] = coverage, precision / max(relevant, 1)
-        out[MISORDERED, i] = wrong / max(pairs, 1)
-        out[AREA, i] = (pairs - (wrong + beaten) / 2) / max(pairs, 1)
-        out[NO_POSITIVE, i], out[ONE_CLASS, i] = relevant == 0, pairs == 0
+        relevant, coverage, wrong, beaten, precision = _relevant(flags[i], places), 0, 0, 0, 0.0
+        _fill(pool, pools[i])
+        for j in range(relevant):
+            aboves[j], levels[j] = _standing(pool, items, ordered, scores[i, places[j]])
+            hits[levels[j]] += 1
+            coverage = max(coverage, levels[j])
+        ahead = np.int32(0)
+        for rank in range(items + 1):  # Now `hits[r]` counts the relevant among the first r.
+            hits[rank] = ahead = np.int32(ahead + hits[rank])
+        for j in range(relevant):
+            above, level = aboves[j], levels[j]
+            precision += hits[level] / level
+            wrong, beaten = wrong + level - hits[level], beaten + above - hits[above]
+        for rank in range(items + 1):
+            hits[rank] = 0
+        pairs, row = relevant * (items - relevant), out[i]
+        row[COVERAGE], row[PRECISION] = coverage, precision / max(relevant, 1)
+        row[MISORDERED] = wrong / max(pairs, 1)
+        row[AREA] = (pairs - (wrong + beaten) / 2) / max(pairs, 1)
+        row[NO_POSITIVE], row[ONE_CLASS] = relevant == 0, pairs == 0
 
 
 @dataclass(frozen=True)
@@ -101,19 +166,17 @@ class Gains(Sum):
     roles = ("y_true", "y_score", "y_logit")
 
     def summarise(self, batch: Batch) -> Array:
-        scores, domain = multilabel.ranking_scores(batch), _GAINS if self.normalized else FINITE
+        scores, domain = (
+            _floats(multilabel.ranking_scores(batch)),
+            _GAINS if self.normalized else FINITE,
+        )
         gains = batch.checked("y_true", domain)
         discounts = 1 / np.log2(np.arange(gains.shape[1]) + 2)
         discounts[self.k or len(discounts) :] = 0
-        sums, chunks = (
-            np.append(0, np.cumsum(discounts)),
-            min(batch.size, chunks_for(16 * gains.size)),
-        )
-        found, ideal = np.empty((2, batch.size))
-        _gains(batch.size, chunks, gains, scores, _pool(scores), sums, found)
-        if self.normalized:
-            _gains(batch.size, chunks, gains, gains, _pool(gains), sums, ideal)
-            found = np.minimum(found / np.where(ideal, ideal, 1), 1)
+        sums, ordered = np.append(0, np.cumsum(discounts)), _needs_sorting(gains)
+        pools = _sorted(scores, ordered), _sorted(gains, ordered) if self.normalized else None
+        found, chunks = np.empty(batch.size), min(batch.size, chunks_for(8 * gains.size))
+        _gains(batch.size, chunks, gains, scores, *pools, ordered, sums, found)
         return sum_rows(batch, found)
 
 
@@ -123,8 +186,8 @@ class LabelOrders(Sum):
     roles = Gains.roles
 
     def summarise(self, batch: Batch) -> Array:
-        scores, flags = multilabel.ranking_scores(batch), multilabel.true_flags(batch)
-        hits = _pool(frozen(np.where(flags, scores, -np.inf)))
-        out, chunks = np.empty((6, batch.size)), min(batch.size, chunks_for(16 * flags.size))
-        _orders(batch.size, chunks, flags, scores, _pool(scores), hits, out)
-        return sum_rows(batch, *out)
+        scores, flags = _floats(multilabel.ranking_scores(batch)), multilabel.true_flags(batch)
+        ordered, out = _needs_sorting(flags), np.empty((batch.size, 6))
+        chunks = min(batch.size, chunks_for(8 * flags.size))
+        _orders(batch.size, chunks, flags, scores, _sorted(scores, ordered), ordered, out)
+        return sum_rows(batch, out)
