@@ -13,7 +13,8 @@ from streammetrics.kernels.compile import Array
 from streammetrics.kernels.maths import exp
 from streammetrics.kernels.rows import at, part
 from streammetrics.kernels.threads import chunks_for, threaded
-from streammetrics.statistics.base import Context, Statistic
+from streammetrics.statistics.base import Context, Statistic, require
+from streammetrics.statistics.restored import require_table
 from streammetrics.statistics.table import Table
 
 _BLOCK = 512
@@ -96,6 +97,11 @@ class CalibrationBins(Statistic):
         if np.isnan(tables[:, 0, 0, 0]).any():
             batch.verify(role, PROBABILITIES)
         return tables
+
+    def check(self, store: Table, context: Context) -> None:
+        require_table(store, context, self.bins)
+        # Each weight is followed by a sum of probabilities, which rounding alone can lift above it.
+        require((store.data[..., 1::2] <= 2 * store.data[..., ::2]).all(), "a bin's probability")
 
     def read(self, store: Table, slot: int, context: Context) -> Reliability:
         cells = store.data[slot]

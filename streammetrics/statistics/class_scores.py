@@ -12,7 +12,8 @@ from streammetrics.batch.truth import CLASSES, is_positive, true_class
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.maths import exp
 from streammetrics.kernels.tally import count
-from streammetrics.statistics.base import Context, Statistic
+from streammetrics.statistics.base import Context, Statistic, require
+from streammetrics.statistics.restored import require_table
 from streammetrics.statistics.sums import Sum, Sums, Term, all_finite, sum_rows, sum_terms
 from streammetrics.statistics.table import Table
 
@@ -54,6 +55,10 @@ class SquaredMisses(Sum):
             return sum_rows(batch, scores.squared_misses(batch))
         return sum_binary(batch, _squares_of_score, _squares_of_logit)
 
+    def check(self, store: Table, context: Context) -> None:
+        require_table(store, context, len(context.labels) if context.settings.multilabel else 1)
+        require(isinstance(context.seen.form.get(CLASSES, 2), int), "its number of classes")
+
     def read(self, store: Table, slot: int, context: Context) -> tuple[Sums, int]:  # type: ignore[override]
         """With the number of classes."""
         return super().read(store, slot, context), int(context.seen.form.get(CLASSES, 2))
@@ -79,6 +84,9 @@ class Hinges(Sum):
             batch.verify(role, FINITE)
         return tables
 
+    def check(self, store: Table, context: Context) -> None:
+        require_table(store, context, 1)
+
 
 @dataclass(frozen=True)
 class TopHits(Sum):
@@ -98,6 +106,9 @@ class TopHits(Sum):
         if role == "y_score":
             batch.checked(role, PROBABILITIES)
         return sum_rows(batch, (column > scores.cut_for(role, None)) == positive)
+
+    def check(self, store: Table, context: Context) -> None:
+        require_table(store, context, 1)
 
 
 @dataclass(frozen=True)
@@ -123,6 +134,9 @@ class Priors(Statistic):
         totals = count(truth, None, batch.slots, batch.weights, [(0, classes), (0, 1), (0, slots)])
         assert totals is not None
         return totals.reshape(1, slots, classes, 1)
+
+    def check(self, store: Table, context: Context) -> None:
+        require_table(store, context, context.seen.form.get(CLASSES))
 
     def read(self, store: Table, slot: int, context: Context) -> Array:
         return store.data[slot, :, 0].copy()

@@ -118,7 +118,7 @@ class Roster:
         slots, codes = self.keys.T
         counts = np.bincount(slots, minlength=len(context.rows))
         require(np.array_equal(counts > 0, context.rows > 0), "a slot's clusters")
-        require(np.isin(codes, [*context.seen.clusters.codes]).all(), "a cluster's label")
+        require(np.isin(codes, context.seen.clusters.codes).all(), "a cluster's label")
         fits = features == context.seen.form.get(FEATURES)
         require(fits or not len(codes), "its number of features")
 

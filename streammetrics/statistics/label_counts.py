@@ -12,6 +12,7 @@ from streammetrics.kernels.rows import at
 from streammetrics.kernels.threads import chunks_for, threaded
 from streammetrics.statistics.base import Context, Statistic
 from streammetrics.statistics.class_counts import Counts
+from streammetrics.statistics.restored import require_table
 from streammetrics.statistics.sums import Sum, sum_rows
 from streammetrics.statistics.table import Table
 
@@ -105,6 +106,9 @@ class LabelCounts(Statistic):
             _by_label(batch.size, len(tables), truth, guess, batch.weights, batch.slots, tables)
         return tables
 
+    def check(self, store: Table, context: Context) -> None:
+        require_table(store, context, len(context.labels))
+
     def read(self, store: Table, slot: int, context: Context) -> Counts:
         tn, fp, fn, tp = store.data[slot].T.copy()
         return Counts(tp, fp, fn, tn + fp, None, context.labels)
@@ -122,6 +126,9 @@ class RowMatches(Sum):
         wrong = fp + fn > 0
         return sum_rows(batch, ~wrong, wrong)
 
+    def check(self, store: Table, context: Context) -> None:
+        require_table(store, context, 2)
+
 
 @dataclass(frozen=True)
 class RowRatios(Sum):
@@ -138,3 +145,6 @@ class RowRatios(Sum):
     def summarise(self, batch: Batch) -> Array:
         above, below = np.array([self.above, self.below]) @ _row_outcomes(batch, self.threshold)
         return sum_rows(batch, frozen(above / np.where(below, below, 1)), below == 0)
+
+    def check(self, store: Table, context: Context) -> None:
+        require_table(store, context, 2, signed=True)

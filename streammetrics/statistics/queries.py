@@ -11,7 +11,10 @@ from streammetrics.batch.domains import FINITE, Domain
 from streammetrics.kernels.compile import Array, helper, scalar
 from streammetrics.kernels.threads import chunks_for, threaded
 from streammetrics.kernels.vectors import LANES, cast, count, load, store
+from streammetrics.statistics.base import Context
+from streammetrics.statistics.restored import require_table
 from streammetrics.statistics.sums import Sum, sum_rows
+from streammetrics.statistics.table import Table
 
 COVERAGE, PRECISION, MISORDERED, AREA, NO_POSITIVE, ONE_CLASS = range(6)
 _MANY = 100  # From so many relevant entries a row, sorting beats comparing each with all.
@@ -22,9 +25,9 @@ def _floats(values: Array) -> Array:
     return values if values.dtype.kind == "f" else frozen(values.astype(np.float64))
 
 
-def _needs_sorting(relevance: Array) -> bool:
-    rows, items = relevance.shape
-    return bool(items > 2 * _MANY and np.count_nonzero(relevance) > _MANY * rows)
+def _crowding(relevance: Array) -> float:
+    """The mean number of relevant entries in a row, where that can be many."""
+    return np.count_nonzero(relevance) / len(relevance) if relevance.shape[1] > 2 * _MANY else 0
 
 
 def _sorted(values: Array, ordered: bool) -> Array:
@@ -96,7 +99,7 @@ def _gains(
     scores: Array,
     pools: Array,
     ideals: Array | None,
-    ordered: bool,
+    ordered: tuple[bool, bool],
     sums: Array,
     out: Array,
 ) -> None:
@@ -106,13 +109,14 @@ def _gains(
     for i in range(start, stop):
         own, size = gains[i], _relevant(gains[i], places)
         _fill(pool, pools[i])
-        total = _discounted(own, scores[i], places[:size], pool, items, ordered, sums)
+        total = _discounted(own, scores[i], places[:size], pool, items, ordered[0], sums)
         if ideals is not None and size:
             # The entries that are not relevant come last, and change no other's standing.
             for j in range(size):
-                best[j] = ideals[i, items - size + j] if ordered else own[places[j]]
+                best[j] = ideals[i, items - size + j] if ordered[1] else own[places[j]]
             store(best, size, cast(np.nan, best))
-            total = min(total / _discounted(own, own, places[:size], best, size, ordered, sums), 1)
+            ideal = _discounted(own, own, places[:size], best, size, ordered[1], sums)
+            total = min(total / ideal, 1)
         out[i] = total
 
 
@@ -173,11 +177,15 @@ class Gains(Sum):
         gains = batch.checked("y_true", domain)
         discounts = 1 / np.log2(np.arange(gains.shape[1]) + 2)
         discounts[self.k or len(discounts) :] = 0
-        sums, ordered = np.append(0, np.cumsum(discounts)), _needs_sorting(gains)
-        pools = _sorted(scores, ordered), _sorted(gains, ordered) if self.normalized else None
+        sums, relevant = np.append(0, np.cumsum(discounts)), _crowding(gains)
+        ordered = bool(relevant > _MANY), bool(relevant**2 > _MANY * gains.shape[1])
+        pools = _sorted(scores, ordered[0]), _sorted(gains, ordered[1]) if self.normalized else None
         found, chunks = np.empty(batch.size), min(batch.size, chunks_for(8 * gains.size))
         _gains(batch.size, chunks, gains, scores, *pools, ordered, sums, found)
         return sum_rows(batch, found)
+
+    def check(self, store: Table, context: Context) -> None:
+        require_table(store, context, 1, signed=not self.normalized)
 
 
 class LabelOrders(Sum):
@@ -187,7 +195,10 @@ class LabelOrders(Sum):
 
     def summarise(self, batch: Batch) -> Array:
         scores, flags = _floats(multilabel.ranking_scores(batch)), multilabel.true_flags(batch)
-        ordered, out = _needs_sorting(flags), np.empty((batch.size, 6))
+        ordered, out = bool(_crowding(flags) > _MANY), np.empty((batch.size, 6))
         chunks = min(batch.size, chunks_for(8 * flags.size))
         _orders(batch.size, chunks, flags, scores, _sorted(scores, ordered), ordered, out)
         return sum_rows(batch, out)
+
+    def check(self, store: Table, context: Context) -> None:
+        require_table(store, context, 6)
