@@ -43,11 +43,14 @@ class Sample:
     chunks: Sequence[Chunk]
 
     def values(self, *roles: str) -> list[Any]:
+        """Of many columns, fewer rows are enough."""
+        names = [name for role in roles for name in self.roles.get(role, ())]
         found: list[Value] = []
-        for name in (name for role in roles for name in self.roles.get(role, ())):
-            left = SAMPLE_ROWS
+        for name in names:
+            left = min(SAMPLE_ROWS, 1 + 10 * SAMPLE_ROWS // len(names))
             for chunk in self.chunks:
-                found += chunk.cells[name].values(max(left, 0))
+                if left > 0:
+                    found += chunk.cells[name].values(left)
                 left -= chunk.size
         return [value for value in found if value is not None and value == value]
 
@@ -172,7 +175,7 @@ def _classes(sample: Sample, scores: int, named: bool, ignored: Any) -> dict[str
         for start, end in cuts:
             labels = [value_of(name[start : len(name) - end]) for name in columns]
             alike = len({isinstance(x, str) for x in labels}) == 1 and None not in labels
-            if alike and values and 10 * sum(x in labels for x in values) > 9 * len(values):
+            if alike and 10 * sum(map(set(labels).__contains__, values)) > 9 * len(values):
                 return {} if labels == list(range(scores)) else {"labels": labels}
     usual = 10 * sum(x in (-1, 0, 1) for x in values) >= 9 * len(values)
     if scores > 1 or named or usual or any(isinstance(x, float) and x % 1 for x in truths):

@@ -2,9 +2,9 @@
 
 import csv
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from streammetrics.batch.domains import AMBIGUOUS_DATE
 from streammetrics.batch.labels import as_label
 from streammetrics.cli import states
 from streammetrics.cli.catalogue import Spec, kinds, parse_options, parse_specs, parse_value
@@ -15,6 +15,7 @@ from streammetrics.cli.planning import SAMPLE_ROWS, Plan, Sample, plan
 from streammetrics.cli.results import check_report, conclude
 from streammetrics.cli.wrapping import check_wrapping, wrapped
 from streammetrics.report.page import write_report
+from streammetrics.report.readings import members_of
 from streammetrics.report.slices import Sliced, summarise_slices
 from streammetrics.sources.cells import Spelling, value_of
 from streammetrics.sources.replay import BadRowError, Replay
@@ -38,7 +39,7 @@ def run(
     specs, tests = parse_specs(options["metrics"]), [Check.parse(text) for text in checks]
     request = Request.of(roles, options["encoding"])
     declared = [shared.get("pos_label"), shared.get("ignore_index"), *shared.get("labels", ())]
-    request = request._replace(missing=request.missing - set(map(str, declared)))
+    request = replace(request, missing=request.missing - set(map(str, declared)))
     keeper = states.Checkpoint(checkpoint, _described(options)) if checkpoint else None
     replay = Replay(
         options["files"],
@@ -52,27 +53,31 @@ def run(
     check_report(report, [*(file.path for file in replay.files), *filter(None, [save, checkpoint])])
     level = options["interval"]
     if keeper:
-        keeper.restore(replay)
+        keeper.restore(replay, drawn=bool(report))
     if keeper and keeper.plan:
         chosen = keeper.plan
     else:
         sample = Sample(request.roles, replay.peek(SAMPLE_ROWS))
         chosen = plan(sample, specs, options["task"], shared, _checked(tests))
         chosen = chosen._replace(metric=wrapped(chosen.metric, sample, options, drawn=bool(report)))
-    names = list(getattr(chosen.metric, "_base", chosen.metric))
+    names = list(members_of(chosen.metric))
     for test in tests:
         if test.name not in (*COUNTS, *names):
             raise UsageError(f"--check {test.text}: the metrics are {', '.join(names)}")
 
-    if scheduler:
-        _spread(replay, chosen, scheduler)
-    complete = bool(scheduler) or _replay(replay, chosen, keeper, style, level)
+    try:
+        if scheduler:
+            _spread(replay, chosen, scheduler)
+        complete = bool(scheduler) or _replay(replay, chosen, keeper, style, level)
+    except BadRowError as error:
+        raise UsageError(f"{explain(error)} (--skip-bad-rows skips such rows)") from error
     chosen = chosen._replace(metric=replay.metric)
+    if complete and replay.examples and not replay.metric.rows:
+        first = explain(ValueError(replay.examples[0]))
+        raise UsageError(f"every row is bad; the first is {first}")
     if complete and not replay.metric.rows:
-        first = (
-            f"; the first is {explain(ValueError(replay.examples[0]))}" if replay.examples else ""
-        )
-        raise UsageError(f"every row is bad{first}" if first else "there are no rows in the input")
+        others = " or the other files" * (len(replay.files) > 1)
+        raise UsageError(f"there are no rows in {replay.files[0].name}{others}")
     if save and (complete or follow):
         states.save(save, chosen)
     _report_skipped(replay)
@@ -86,11 +91,6 @@ def run(
     return INTERRUPTED
 
 
-def _with_hint(error: BadRowError) -> UsageError:
-    hint = "" if AMBIGUOUS_DATE in str(error) else " (--skip-bad-rows skips such rows)"
-    return UsageError(explain(error) + hint)
-
-
 def _spread(replay: Replay, chosen: Plan, address: str) -> None:
     from streammetrics.sources.engines.logs import spread
 
@@ -98,8 +98,6 @@ def _spread(replay: Replay, chosen: Plan, address: str) -> None:
         spread(replay, chosen.metric, address)
     except ModuleNotFoundError as error:
         raise UsageError(str(error)) from error
-    except BadRowError as error:
-        raise _with_hint(error) from error
 
 
 def _replay(
@@ -113,20 +111,17 @@ def _replay(
 
     replay.metric, complete = chosen.metric, True
     try:
-        try:
-            with Display(replay, style, so_far) as display:
-                for _ in replay.steps(chosen.metric._empty(), chosen.metric):
-                    if keeper:
-                        keeper.write(replay, chosen)
-                    display.refresh()
-        except KeyboardInterrupt:
-            complete = False
-        if keeper:
-            keeper.write(replay, chosen, now=True)
-        if complete:
-            replay.finish()
-    except BadRowError as error:
-        raise _with_hint(error) from error
+        with Display(replay, style, so_far) as display:
+            for _ in replay.steps(chosen.metric._empty(), chosen.metric):
+                if keeper:
+                    keeper.write(replay, chosen)
+                display.refresh()
+    except KeyboardInterrupt:
+        complete = False
+    if keeper:
+        keeper.write(replay, chosen, now=True)
+    if complete:
+        replay.finish()
     return complete
 
 

@@ -8,6 +8,7 @@ from streammetrics.cli import states
 from streammetrics.cli.checks import Check
 from streammetrics.cli.messages import FAILED_CHECK, UsageError, in_flags, say
 from streammetrics.cli.terminal import print_rich, print_text
+from streammetrics.report.companions import sharing_companions
 from streammetrics.report.formats import to_csv, to_json
 from streammetrics.report.page import write_report
 from streammetrics.report.slices import (
@@ -17,6 +18,7 @@ from streammetrics.report.slices import (
     sliced_table,
     summarise_slices,
 )
+from streammetrics.sources.mixing import merge_logs
 
 
 def table_of(result: Sliced, width: int) -> Any:
@@ -72,7 +74,9 @@ def merge_states(
         try:
             if plan.open_averages != total.open_averages:
                 total, plan = (type(x)(states.settled(x)) for x in (total, plan))
-            total.metric.merge(plan.metric)
+            total = total._replace(
+                metric=merge_logs(*sharing_companions(total.metric, plan.metric))
+            )
         except ValueError as error:
             raise UsageError(f"{paths[0]} and {path}: {error}") from error
     if save:

@@ -1,17 +1,19 @@
 """Saved states and checkpoints. `streammetrics.load` reads both, and ignores what they add."""
 
+import operator
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from streammetrics.cli.messages import UsageError
 from streammetrics.cli.planning import Plan
-from streammetrics.compose import Collection
-from streammetrics.compose.wrapper import Wrapper
 from streammetrics.core import storage
 from streammetrics.core.accumulator import from_bytes
+from streammetrics.report.companions import lacks_companions
+from streammetrics.report.readings import members_of, narrowed
 from streammetrics.sources.chunk import UNREAD, Mark
 from streammetrics.sources.replay import Replay
 
@@ -22,13 +24,11 @@ def averaged(plan: Plan, average: str) -> Any:
     """The plan's metric with its open averages set, which changes no statistic."""
     if not plan.open_averages:
         return plan.metric
-    members, wrapped = {}, isinstance(plan.metric, Wrapper)
-    for name, member in (plan.metric._base if wrapped else plan.metric).items():
-        changed = {"average": average} if name in plan.open_averages else {}
+    members = {}
+    for name, member in members_of(plan.metric).items():
+        changed: dict[str, Any] = {"average": average} if name in plan.open_averages else {}
         members[name] = type(member)(**member._options() | changed)
-    twin = plan.metric._around(Collection(members)) if wrapped else Collection(members)
-    twin._state.merge(plan.metric._state)
-    return twin
+    return narrowed(plan.metric, members)
 
 
 def settled(plan: Plan) -> Any:
@@ -42,15 +42,23 @@ def save(path: str, plan: Plan, **more: Any) -> None:
     storage.write(path, storage.encode(tree | more | {"open_averages": list(plan.open_averages)}))
 
 
-def load(path: str) -> tuple[Plan, Mapping[str, Any]]:
-    """The plan, with its averages open again, and all that the file holds."""
+@contextmanager
+def _reading(path: str) -> Iterator[None]:
     try:
-        data = storage.read(path)
-        tree = storage.decode(data)
-        plan = Plan(from_bytes(data), tree.get("open_averages", ()))
+        yield
     except ValueError as error:
         raise UsageError(f"{path}: {error}") from error
-    return plan._replace(metric=averaged(plan, "macro")), tree
+    except (LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+        raise UsageError(f"{path}: the saved state is inconsistent: {error!r}") from error
+
+
+def load(path: str) -> tuple[Plan, Mapping[str, Any]]:
+    """The plan, with its averages open again, and all that the file holds."""
+    with _reading(path):
+        data = storage.read(path)
+        tree = storage.decode(data)
+        plan = Plan(from_bytes(data), list(tree.get("open_averages", ())))
+        return plan._replace(metric=averaged(plan, "macro")), tree
 
 
 def check_target(flag: str, path: str, others: Iterable[str] = (), *, state: bool = True) -> None:
@@ -73,6 +81,20 @@ def check_target(flag: str, path: str, others: Iterable[str] = (), *, state: boo
             ) from None
 
 
+def _count(value: Any) -> int:
+    if operator.index(value) < 0:
+        raise ValueError("the saved state is inconsistent: a count is negative")
+    return int(value)
+
+
+def _mark(stat: Any, offset: Any, lines: Any, crc: Any, first: Any, last: Any, end: Any) -> Mark:
+    inode, size, modified = map(operator.index, stat)
+    first, last = ((_count(length), _count(checksum)) for length, checksum in (first, last))
+    return Mark(
+        (inode, size, modified), _count(offset), _count(lines), _count(crc), first, last, end
+    )
+
+
 class Checkpoint:
     """One file with a state and the positions that it has reached, so that the two always agree.
 
@@ -84,15 +106,21 @@ class Checkpoint:
         self.plan: Plan | None = None
         self.marks: dict[str, Mark] = {}
         self._written: dict[str, Mark] = {}
-        self._kept: Mapping[str, Any] = {"text": [], "widths": {}, "examples": []}
+        self._text: list[str] = []
+        self._widths: dict[str, int] = {}
+        self._examples: list[str] = []
         self._due = time.monotonic() + _LEAST_SECONDS
         if Path(path).exists() and Path(path).stat().st_size:
             self.plan, tree = load(path)
             if "replay" not in tree:
                 raise UsageError(f"{path} is a saved state, and no checkpoint; give another path")
-            self._kept = tree["replay"]
-            self._check_options(self._kept["options"])
-            self.marks = {key: Mark(*mark) for key, mark in self._kept["marks"]}
+            with _reading(path):
+                kept = tree["replay"]
+                before = {str(flag): str(value) for flag, value in kept["options"].items()}
+                self.marks = {str(key): _mark(*fields) for key, fields in kept["marks"]}
+                self._widths = {name: _count(width) for name, width in kept["widths"]}
+                self._text, self._examples = ([*map(str, kept[x])] for x in ("text", "examples"))
+            self._check_options(before)
 
     def _check_options(self, before: Mapping[str, str]) -> None:
         for flag in before.keys() | self.options.keys():
@@ -103,8 +131,15 @@ class Checkpoint:
                     f"{now}; delete {self.path} to start again"
                 )
 
-    def restore(self, replay: Replay) -> None:
-        """Give a replay what it knew before, if it is still about the same files."""
+    def restore(self, replay: Replay, *, drawn: bool) -> None:
+        """Give a replay what it knew before, if it is about the same files and can be `drawn`."""
+        roles = replay.request.roles
+        scores = sum(self._widths.get(x, 1) for x in roles.get("y_score", roles.get("y_logit", ())))
+        if drawn and self.plan and lacks_companions(self.plan.metric, roles, scores):
+            raise UsageError(
+                f"{self.path} was begun without --report, and lacks what some plots need; delete "
+                f"it to start again, or leave out --report and then run `show {self.path} --report`"
+            )
         keys = {file.key for file in replay.files}
         if gone := self.marks.keys() - keys:
             raise UsageError(
@@ -116,9 +151,9 @@ class Checkpoint:
                 raise UsageError(f"{key} looks like a rotated log that was counted; leave it out")
         self.marks.update(dict.fromkeys(keys - self.marks.keys(), UNREAD))
         self._written = dict(self.marks)
-        replay.text.update(self._kept["text"])
-        replay.widths.update(self._kept["widths"])
-        replay.examples += self._kept["examples"]
+        replay.text.update(self._text)
+        replay.widths.update(self._widths)
+        replay.examples += self._examples
 
     def write(self, replay: Replay, plan: Plan, *, now: bool = False) -> None:
         """Save if it is time to. Saving gets at most a twentieth of the time."""

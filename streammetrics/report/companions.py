@@ -4,13 +4,12 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from streammetrics import metrics
-from streammetrics.compose.wrapper import Wrapper
-from streammetrics.core.accumulator import Accumulator, leaves
+from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.metric import SETTINGS, Metric
 from streammetrics.metrics.density import PredictionDensity, ResidualDensity
 from streammetrics.metrics.probabilities import CalibrationMetric
 from streammetrics.metrics.regression import RegressionMetric
-from streammetrics.report.readings import COMPANION
+from streammetrics.report.readings import COMPANION, members_of, narrowed
 from streammetrics.statistics.class_counts import ClassCounts
 from streammetrics.statistics.moments import Moments, ValueMoments
 
@@ -28,7 +27,7 @@ def companions(
     nor skip a further row. Their names begin with `COMPANION`, which keeps them out of the page's
     tables.
     """
-    members = [x for _, x in leaves(metric._base if isinstance(metric, Wrapper) else metric)]
+    members = members_of(metric).values()
     held = {type(statistic) for member in members for statistic in member.statistics()}
     added: dict[str, Metric] = {}
     for member in members:
@@ -39,6 +38,27 @@ def companions(
                 held.add(statistic)
                 added[COMPANION + companion.name] = companion
     return added
+
+
+def lacks_companions(metric: Accumulator, roles: Collection[str], score_columns: int) -> bool:
+    """Whether an accumulator was made without the companions that its page would draw."""
+    return not _names(metric) and bool(companions(metric, roles, score_columns))
+
+
+def without_companions(metric: Accumulator, kept: Collection[str] = ()) -> Any:
+    """The accumulator itself, or a snapshot of it if it has companions other than those `kept`."""
+    if not (dropped := _names(metric).difference(kept)):
+        return metric
+    return narrowed(metric, {k: x for k, x in members_of(metric).items() if k not in dropped})
+
+
+def sharing_companions(one: Accumulator, other: Accumulator) -> tuple[Any, Any]:
+    """Two accumulators with only the companions that both have, so that they can merge."""
+    return without_companions(one, _names(other)), without_companions(other, _names(one))
+
+
+def _names(metric: Accumulator) -> set[str]:
+    return {name for name in members_of(metric) if name.startswith(COMPANION)}
 
 
 def _wanted(

@@ -53,6 +53,11 @@ def unwrapped(accumulator: Accumulator) -> Any:
     return accumulator.unwrapped() if isinstance(accumulator, Wrapper) else accumulator.copy()
 
 
+def members_of(accumulator: Accumulator) -> dict[str, Metric]:
+    """The metrics within any wrappers and collections, by name."""
+    return dict(leaves(accumulator._base if isinstance(accumulator, Wrapper) else accumulator))
+
+
 def narrowed(accumulator: Accumulator, members: Mapping[str, Metric]) -> Any:
     """A snapshot with only some members, whose resamples then cost nothing for the others."""
     part: Accumulator = Collection({name: metric._empty() for name, metric in members.items()})
@@ -74,10 +79,9 @@ class Reader:
         only: str | None = None,
         level: float = LEVEL,
     ) -> None:
-        base = accumulator._base if isinstance(accumulator, Wrapper) else accumulator
         wanted = {
             name: metric
-            for name, metric in leaves(base)
+            for name, metric in members_of(accumulator).items()
             if only in (None, name)
             and not (name.startswith(COMPANION) or isinstance(metric, _PICTURES))
         }

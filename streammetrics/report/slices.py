@@ -13,9 +13,9 @@ from streammetrics.core.accumulator import Accumulator, leaves
 from streammetrics.core.metric import BoundedMetric
 from streammetrics.core.results import NoInterval, is_curve, key_fields, numbers
 from streammetrics.core.undefined import quietly, undefined
+from streammetrics.report.companions import without_companions
 from streammetrics.report.escaping import printable
 from streammetrics.report.formats import csv_cell, json_ready, to_json
-from streammetrics.report.readings import COMPANION, narrowed
 from streammetrics.report.summary import Summary, plain, summarise
 
 _MOST_SHOWN = 60
@@ -56,9 +56,7 @@ class Sliced:
 
 def summarise_slices(metric: Accumulator, level: float | None, *, partial: bool = False) -> Sliced:
     """With a `level`, intervals are added; those of a comparison are of its difference."""
-    members = dict(leaves(getattr(metric, "_base", metric)))
-    if any(name.startswith(COMPANION) for name in members):
-        metric = narrowed(metric, {k: x for k, x in members.items() if not k.startswith(COMPANION)})
+    metric = without_companions(metric)
     base = metric.unwrapped() if isinstance(metric, Wrapper) else metric
     result = Sliced(summarise(base, partial=partial), level)
     result.expired = metric.rows - result.overall.rows

@@ -4,7 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from streammetrics.sources.cells import Cells
+from streammetrics.sources.columns import Cells
+
+MOST_EXAMPLES = 5
 
 
 class Mark(NamedTuple):
@@ -30,20 +32,25 @@ UNREAD = Mark((0, 0, 0))
 class Chunk:
     """`locate` gives a row's line and its cells as they were written.
 
-    `broken` lists the lines that gave no row, with the reason. `unfinished` is for a last line
-    without its line end, to which a writer may yet add.
+    `lost` counts the lines that gave no row, and `broken` lists the first of them, with the reason.
+    `unfinished` is for a last line without its line end, to which a writer may yet add.
     """
 
     size: int = 0
     cells: Mapping[str, Cells] = field(default_factory=dict)
     locate: Callable[[int], tuple[int, Mapping[str, Any]]] = lambda row: (row + 1, {})
     broken: Sequence[tuple[int, str]] = ()
+    lost: int = 0
     unit: str = "line"
     file: str = ""
     key: str = ""
     mark: Mark | None = None
     unfinished: bool = False
     progress: int = 0  # How many bytes of the file on disk have been read.
+    weight: int = 0  # About how many bytes it keeps in memory.
+
+
+Task = Callable[[], Chunk]
 
 
 class Block(NamedTuple):

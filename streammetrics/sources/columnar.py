@@ -1,115 +1,190 @@
 """Parquet and Arrow files."""
 
+import itertools
+import mmap
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import IO, Any
 
 import pyarrow as pa
 
-from streammetrics.sources.cells import Spelling, nested_column, read_column
-from streammetrics.sources.chunk import Chunk, Mark
+from streammetrics.sources.cells import Spelling
+from streammetrics.sources.chunk import Chunk, Mark, Task
+from streammetrics.sources.columns import nested_column, read_column
 from streammetrics.sources.files import Stream
-from streammetrics.sources.request import Request, find_columns
+from streammetrics.sources.request import FieldPath, Request, find_fields
 
 _PARQUET, _ARROW_FILE, _ARROW_STREAM = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
 MAGIC = (_PARQUET, _ARROW_FILE, _ARROW_STREAM)
-_CELLS = 1 << 20
+MOST_VALUES = 1 << 24  # In a row.
+MOST_UNPACKED, MOST_RATIO = 1 << 30, 200  # Compressed files are refused past both.
+_CELLS, _BYTES = 1 << 20, 1 << 25  # Of a batch.
+_JOINED = "it is several files joined into one; pass them one by one"
 
-Path = tuple[str, ...]
 
-
-def field_paths(fields: Iterable[Any], parents: Path = ()) -> Iterator[Path]:
+def _fields(fields: Iterable[Any], parents: FieldPath = ()) -> Iterator[FieldPath]:
     """The columns of an Arrow schema, with each struct as its fields."""
     for field in fields:
         if pa.types.is_struct(field.type):
-            yield from field_paths(field.type, (*parents, field.name))
+            yield from _fields(field.type, (*parents, field.name))
         else:
             yield (*parents, field.name)
 
 
-def _find(schema: Any, request: Request) -> dict[str, Path]:
-    paths = list(field_paths(schema))
-    positions = find_columns(request.names, [".".join(path) for path in paths])
-    return {name: paths[i] for name, i in zip(request.names, positions, strict=True)}
-
-
-def read_columnar(stream: Stream, path: str, request: Request, mark: Mark) -> Iterator[Chunk]:
+def read_columnar(stream: Stream, path: str, request: Request, mark: Mark) -> Iterator[Task]:
     """The rows after `mark`."""
     with ExitStack() as stack:
         if stream.compressed or not stream.regular or path == "-":
-            spool = stack.enter_context(tempfile.NamedTemporaryFile())  # The index comes last.
-            while (data := stream.read_bytes()) != b"":
-                spool.write(data or b"")
-            spool.flush()
-            path = spool.name
+            path = _spool(stream, stack.enter_context(tempfile.NamedTemporaryFile()))
         file = stack.enter_context(pa.OSFile(path))
         read = _parquet if stream.start.startswith(_PARQUET) else _arrow
         try:
-            for start, share, batch, paths in read(file, request, mark.offset):
-                done = max(0, mark.offset - start)
-                if done < len(batch):
-                    chunk = _chunk(batch.slice(done), paths, request, start + done)
-                    chunk.mark = mark._replace(offset=start + len(batch))
-                    chunk.progress = int(share * stream.stat[1])
-                    yield chunk
-        except (pa.ArrowException, OSError) as error:
-            raise ValueError(f"it is cut off or damaged ({error})") from error
+            for start, share, batch, paths in read(file, path, request, mark.offset):
+                if (done := max(0, mark.offset - start)) < len(batch):
+                    rest = batch.slice(done)
+                    columns = {name: nested_column(rest, paths[name]) for name in paths}
+                    end = mark._replace(offset=start + len(batch))
+                    yield partial(_chunk, columns, request, end, int(share * stream.stat[1]))
+        except MemoryError:
+            raise
+        except (pa.ArrowException, UnicodeError) as error:
+            raise OSError(error) from error
 
 
-def _chunk(batch: Any, paths: dict[str, Path], request: Request, before: int) -> Chunk:
-    columns = {name: nested_column(batch, path) for name, path in paths.items()}
+def _spool(stream: Stream, spool: IO[bytes]) -> str:
+    """A path to the unpacked bytes, which are needed whole since their index comes last."""
+    most = max(MOST_UNPACKED, MOST_RATIO * stream.stat[1])
+    while (data := stream.read_bytes()) != b"":
+        spool.write(data or b"")
+        if stream.compressed and spool.tell() > most:
+            raise ValueError(f"it unpacks to over {most >> 20:,} MiB; unpack it first")
+    spool.flush()
+    return spool.name
+
+
+def _chunk(columns: dict[str, Any], request: Request, end: Mark, progress: int) -> Chunk:
+    size, spelling = len(next(iter(columns.values()))), Spelling(request.missing)
+
+    def locate(row: int) -> tuple[int, dict[str, Any]]:
+        return end.offset - size + row + 1, {x: _shown(columns[x][row]) for x in columns}
+
     cells = {
-        name: read_column(column, Spelling(request.missing), request, name)
-        for name, column in columns.items()
+        name: read_column(x, spelling, request.holds[name], name) for name, x in columns.items()
     }
-    return Chunk(len(batch), cells, partial(_locate, columns, before), unit="row")
+    weight = sum(column.get_total_buffer_size() for column in columns.values())
+    return Chunk(size, cells, locate, unit="row", mark=end, progress=progress, weight=weight)
 
 
-def _locate(columns: dict[str, Any], before: int, row: int) -> tuple[int, dict[str, Any]]:
-    return before + row + 1, {name: column[row].as_py() for name, column in columns.items()}
+def _shown(cell: Any) -> Any:
+    try:
+        return cell.as_py()
+    except (OverflowError, ValueError):  # A time that Python's types cannot hold.
+        return cell.type
 
 
-Batches = Iterator[tuple[int, float, Any, dict[str, Path]]]
+def _refuse_joined(path: str, magic: bytes, start: int) -> None:
+    """The last file's index fits the first one's data well enough to be read without an error."""
+    with (
+        Path(path).open("rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
+    ):
+        if data.find(2 * magic, min(start, len(data))) >= 0:
+            raise ValueError(_JOINED)
+
+
+Batches = Iterator[tuple[int, float, Any, dict[str, FieldPath]]]
 """For each batch: the rows before it, the share of the file read, itself, and its columns."""
 
 
-def _parquet(file: Any, request: Request, skipped: int) -> Batches:
+def _parquet(file: Any, path: str, request: Request, skipped: int) -> Batches:
     import pyarrow.parquet as pq
 
-    reader = pq.ParquetFile(
-        file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+    open_file = partial(
+        pq.ParquetFile, file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
     )
-    paths, metadata = _find(reader.schema_arrow, request), reader.metadata
-    names = list(dict.fromkeys(".".join(path) for path in paths.values()))
-    first = start = 0
-    while first < metadata.num_row_groups and start + metadata.row_group(first).num_rows <= skipped:
-        first, start = first + 1, start + metadata.row_group(first).num_rows
-    if first == metadata.num_row_groups:
-        return
-    group, prefixes = metadata.row_group(first), tuple(f"{name}." for name in names)
-    leaves = map(group.column, range(group.num_columns))
-    cells = sum(x.num_values for x in leaves if f"{x.path_in_schema}.".startswith(prefixes))
-    rows = max(1, _CELLS * group.num_rows // max(1, cells))
-    for batch in reader.iter_batches(rows, range(first, metadata.num_row_groups), names):
-        yield start, (start + len(batch)) / metadata.num_rows, batch, paths
-        start += len(batch)
+    reader = open_file()
+    paths, metadata = find_fields(request.names, _fields(reader.schema_arrow)), reader.metadata
+    wanted = set(paths.values())
+    leaves = [
+        i
+        for i, leaf in enumerate(reader.reader.column_paths)
+        if any(tuple(leaf[:depth]) in wanted for depth in range(1, len(leaf) + 1))
+    ]
+    groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
+    starts = [0, *itertools.accumulate(group.num_rows for group in groups)]
+    if starts[-1] != metadata.num_rows or starts != sorted(starts):
+        raise OSError("its counts of rows disagree")
+    if groups:
+        last = groups[-1].column(groups[-1].num_columns - 1)
+        _refuse_joined(path, _PARQUET, max(0, last.data_page_offset))
+    left = [i for i, group in enumerate(groups) if group.num_rows and starts[i + 1] > skipped]
+    for (rows, coded), run in itertools.groupby(left, lambda i: _batching(groups[i], leaves)):
+        run_groups = list(run)
+        start = starts[run_groups[0]]
+        reader = open_file(metadata=metadata, read_dictionary=coded)
+        for batch in reader.reader.iter_batches(rows, run_groups, leaves):
+            batch.validate(full=True)
+            yield start, (start + len(batch)) / metadata.num_rows, batch, paths
+            start += len(batch)
+        if start != starts[run_groups[-1] + 1]:
+            raise OSError("it holds other rows than its index counts")
 
 
-def _arrow(file: Any, request: Request, skipped: int) -> Batches:
+def _batching(group: Any, leaves: list[int]) -> tuple[int, list[int]]:
+    """The rows of a batch, and the columns of text that can stay as codes into a dictionary."""
+    columns = list(map(group.column, leaves))
+    cells = sum(column.num_values for column in columns)
+    if cells > MOST_VALUES * group.num_rows:
+        raise ValueError(f"it has over {MOST_VALUES:,} values in a row")
+    size = sum(column.total_uncompressed_size for column in columns)
+    rows = int(group.num_rows / max(cells / _CELLS, size / _BYTES, group.num_rows / _CELLS))
+    coded = [
+        i
+        for i, column in zip(leaves, columns, strict=True)
+        if column.physical_type == "BYTE_ARRAY"
+        and column.has_dictionary_page
+        and column.total_uncompressed_size < _BYTES
+    ]
+    return 1 << max(1, rows).bit_length() - 1, coded
+
+
+def _arrow(file: Any, path: str, request: Request, skipped: int) -> Batches:
     indexed = file.read(len(_ARROW_FILE)) == _ARROW_FILE
     file.seek(0)
     open_file = pa.ipc.open_file if indexed else pa.ipc.open_stream
     schema = open_file(file).schema
-    paths = _find(schema, request)
-    fields = sorted({schema.get_field_index(path[0]) for path in paths.values()})
+    paths = find_fields(request.names, _fields(schema))
+    tops = {path[0] for path in paths.values()}
+    fields = [i for i, name in enumerate(schema.names) if name in tops]
+    if len(fields) > len(tops):
+        raise ValueError("two of its columns have the same name; rename one")
     file.seek(0)
     reader = open_file(file, options=pa.ipc.IpcReadOptions(included_fields=fields))
     start, count = 0, reader.num_record_batches if indexed else 0
+    if indexed:
+        _check_index(path, count)
     for i, batch in enumerate(map(reader.get_batch, range(count)) if indexed else reader):
         batch.validate(full=True)
-        for first in range(0, len(batch), _CELLS):
+        rows = max(1, min(_CELLS, _BYTES * len(batch) // max(1, batch.get_total_buffer_size())))
+        for first in range(0, len(batch), rows):
             share = (i + 1) / count if indexed else file.tell() / file.size()
-            yield start + first, share, batch.slice(first, _CELLS), paths
+            yield start + first, share, batch.slice(first, rows), paths
         start += len(batch)
+    if not indexed and file.tell() < file.size():
+        raise ValueError(_JOINED)
+    if not indexed and file.read_at(8, file.size() - 8) != _ARROW_STREAM + bytes(4):
+        raise OSError("the mark that ends a stream is missing")
+
+
+def _check_index(path: str, listed: int) -> None:
+    """Walk the stream within an Arrow file, where it has one, for batches that are not listed."""
+    with pa.memory_map(path) as file, suppress(pa.ArrowException, OSError):
+        file.seek(max(0, file.read(1 << 20).find(_ARROW_STREAM)))
+        messages = pa.ipc.MessageReader.open_stream(file)
+        held = sum(message.type == "record batch" for message in messages)
+        _refuse_joined(path, _ARROW_FILE, file.tell())
+        if held > listed:
+            raise ValueError(f"it is damaged: it holds {held} batches, and lists {listed}")

@@ -1,6 +1,7 @@
 """Update an accumulator with the good rows of a batch, and find out which are bad."""
 
-from collections.abc import Callable, Iterable, Mapping
+import math
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,17 +14,17 @@ _RETRIES = 8
 
 
 def first_bad_row(
-    metric: Accumulator, columns: Mapping[str, Any], size: int, known: Iterable[BadRows] = ()
+    metric: Accumulator, columns: Mapping[str, Any], shape: tuple[int, ...]
 ) -> BadRows | None:
-    """Take in the rows up to the first bad one, if there is one."""
-    first = min(known, key=lambda bad: bad.rows[0], default=None)
+    """Take in the rows up to the first bad one, if there is one. `shape` is that of the rows."""
+    first, keep = None, None
     while True:
         try:
-            _update(metric, columns, None if first is None else np.arange(size) < first.rows[0])
+            _update(metric, columns, keep)
         except BadRows as error:
             if first is not None and error.rows[0] >= first.rows[0]:
                 return first
-            first = error
+            first, keep = error, np.arange(math.prod(shape)).reshape(shape) < error.rows[0]
         else:
             return first
 
@@ -31,40 +32,33 @@ def first_bad_row(
 def skipping_bad_rows(
     metric: Accumulator,
     columns: Mapping[str, Any],
-    size: int,
-    report: Callable[[BadRows], None],
-    known: Iterable[BadRows] = (),
+    shape: tuple[int, ...],
+    report: Callable[[BadRows], None] = lambda bad: None,
 ) -> None:
     """Take in all rows but the bad ones. `report` sees those first, and may raise."""
-    keep, skipped = np.ones(size, np.bool_), 0
-
-    def drop(bad: BadRows) -> None:
-        nonlocal skipped
-        bad.rows = bad.rows[keep[bad.rows]]
-        if len(bad.rows):
-            report(bad)
-            if not bad.skippable:
-                raise ValueError(f"{bad.role} has {bad.value!r}: {bad.problem}")
-            keep[bad.rows], skipped = False, skipped + len(bad.rows)
-
-    for bad in known:
-        drop(bad)
+    keep, skipped, inner = np.ones(shape, np.bool_), 0, math.prod(shape[1:])
+    flat = keep.reshape(-1)
     # Each refusal names one reason, so halving keeps many reasons from costing many passes.
-    parts = [(0, size)]
+    parts = [(0, len(keep))]
     while parts:
         start, stop = parts.pop()
-        part = columns if stop - start == size else _slice(columns, start, stop)
+        part = columns if stop - start == len(keep) else _slice(columns, start, stop)
         for _ in range(_RETRIES):
             try:
                 _update(metric, part, keep[start:stop] if skipped else None)
                 break
-            except BadRows as error:
-                error.rows = error.rows + start
-                if error.rows.max() >= stop or not keep[error.rows].any():
+            except BadRows as bad:
+                rows = bad.rows + start * inner
+                if rows.max() >= stop * inner or not flat[rows].any():
                     raise
-                drop(error)
+                bad.rows = rows[flat[rows]]
+                report(bad)
+                if not bad.skippable:
+                    raise
+                flat[bad.rows], skipped = False, skipped + len(bad.rows)
         else:
-            parts += [((start + stop) // 2, stop), (start, (start + stop) // 2)]
+            middle = (start + stop) // 2
+            parts += [(middle, stop), (start, middle)]
     count_skipped(metric, skipped)
 
 
@@ -78,8 +72,9 @@ def _update(metric: Accumulator, columns: Mapping[str, Any], keep: Array | None)
     if keep is None:
         metric.update(**columns)
     elif keep.any():
-        mask = keep if "mask" not in columns else np.where(keep, columns["mask"], False)
-        metric.update(**{**columns, "mask": mask})
+        if "mask" in columns:
+            keep = np.where(keep, np.reshape(columns["mask"], keep.shape), False)
+        metric.update(**{**columns, "mask": keep})
 
 
 def _slice(columns: Mapping[str, Any], start: int, stop: int) -> dict[str, Any]:

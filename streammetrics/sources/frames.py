@@ -1,11 +1,13 @@
 """Data frames, lazy frames and iterables of batches."""
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
 
-from streammetrics.batch.arrays import library
+from streammetrics.batch.arrays import is_tensor, library, to_numpy
+from streammetrics.batch.batch import PREDICTIONS
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.arguments import column_names
 from streammetrics.sources.feeding import first_bad_row, skipping_bad_rows
@@ -22,15 +24,31 @@ def fill(metric: A, source: Any, request: Request, skip_bad_rows: bool) -> A:
             metric.update(batch)
             continue
         columns = _columns(batch, request) or metric._state.signature.bind((batch,), {})
-        size = len(next(x for role, x in columns.items() if role not in KEY_ROLES))
+        shape = _row_shape(columns)
         if skip_bad_rows:
-            skipping_bad_rows(metric, columns, size, lambda bad: None)
-        elif bad := first_bad_row(metric, columns, size):
+            skipping_bad_rows(metric, {role: _on_host(x) for role, x in columns.items()}, shape)
+        elif bad := first_bad_row(metric, columns, shape):
             names = ", ".join(map(repr, request.roles.get(bad.role, ())))
             bad.role, bad.rows = f"column {names} ({bad.role})", bad.rows + before
             raise bad
-        before += size
+        before += math.prod(shape)
+    metric._state.flush()  # Batches that wait on a device may yet be refused.
     return metric
+
+
+def _row_shape(columns: dict[str, Any]) -> tuple[int, ...]:
+    """Rows have several axes where scores have one more than their labels, as tokens' do."""
+    shape = tuple(getattr(columns.get("y_true"), "shape", ()))
+    if shape and any(getattr(columns.get(x), "ndim", 0) == len(shape) + 1 for x in PREDICTIONS):
+        return shape
+    return (len(next(x for role, x in columns.items() if role not in KEY_ROLES)),)
+
+
+def _on_host(column: Any) -> Any:
+    """A batch on a device would be checked later, when its bad rows could no longer be skipped."""
+    if isinstance(column, list | tuple) and column and is_tensor(column[0]):
+        return list(map(_on_host, column))
+    return to_numpy(column) if is_tensor(column) else column
 
 
 def _batches(source: Any, request: Request) -> Iterator[Any]:

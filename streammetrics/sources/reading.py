@@ -9,12 +9,13 @@ from functools import partial
 from pathlib import Path
 
 from streammetrics.kernels.threads import get_num_threads
-from streammetrics.sources.chunk import UNREAD, Chunk, Mark
+from streammetrics.sources.chunk import UNREAD, Chunk, Mark, Task
 from streammetrics.sources.columnar import MAGIC, read_columnar
 from streammetrics.sources.files import STDIN, LogFile, Stream
 from streammetrics.sources.request import Request
-from streammetrics.sources.text import ChangedError, Layout, Task, TextReader, is_intact
+from streammetrics.sources.text import ChangedError, Layout, TextReader, is_intact
 
+NO_MEMORY = "a row or batch of it needs more memory than there is"
 _MOST_THREADS = 8  # Each holds a block and its columns, so this bounds the memory.
 _POLL_SECONDS = 0.1
 
@@ -119,8 +120,7 @@ class _Log:
         if stream.start.startswith(MAGIC):
             if resume and not unchanged:
                 raise ChangedError
-            for chunk in read_columnar(stream, path, self.request, resume or Mark(stream.stat)):
-                yield partial(_parsed, chunk)
+            yield from read_columnar(stream, path, self.request, resume or Mark(stream.stat))
         elif resume and resume.finished and unchanged and not growing:
             yield partial(Chunk, progress=stream.stat[1])
         else:
@@ -150,6 +150,10 @@ class _Log:
     def _naming_errors(self) -> Iterator[None]:
         try:
             yield
+        except MemoryError as error:
+            raise ValueError(f"{self.file.name}: {NO_MEMORY}") from error
+        except UnicodeEncodeError as error:
+            raise ValueError(f"{self.file.name}: a value has half of a surrogate pair") from error
         except UnicodeError as error:
             problem = f'it is not {self.request.encoding} text; set encoding="cp1252" or the like'
             raise ValueError(f"{self.file.name}: {problem}") from error
@@ -159,7 +163,3 @@ class _Log:
             if error.errno is not None:
                 raise OSError(error.errno, error.strerror, self.file.name) from error
             raise ValueError(f"{self.file.name}: it is cut off or damaged ({error})") from error
-
-
-def _parsed(chunk: Chunk) -> Chunk:
-    return chunk

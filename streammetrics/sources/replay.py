@@ -2,30 +2,29 @@
 
 import itertools
 import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
+
 from streammetrics.batch.domains import BadRows
-from streammetrics.batch.truth import CLASSES
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.guards import Uninterrupted
 from streammetrics.sources.arguments import Arguments
 from streammetrics.sources.cells import THOUSANDS, value_of
-from streammetrics.sources.chunk import UNREAD, Chunk, Mark
+from streammetrics.sources.chunk import MOST_EXAMPLES, UNREAD, Chunk, Mark
 from streammetrics.sources.feeding import count_skipped, first_bad_row, skipping_bad_rows
 from streammetrics.sources.files import LogFile, find_files
-from streammetrics.sources.reading import read_chunks
+from streammetrics.sources.mixing import LABEL_ROLES, mixed_keys, takes_any_labels
+from streammetrics.sources.reading import NO_MEMORY, read_chunks
 from streammetrics.sources.request import KEY_ROLES, Request, text_labels_of
 
 A = TypeVar("A", bound=Accumulator)
 
-MOST_EXAMPLES = 5
-_MIXED_KEYS = re.compile(r"group column \d+ was (numbers|text)")
-_MIXED_LABELS = "all numbers or all text"
-_LABEL_ROLES = ("y_true", "y_pred", "against")
+_MOST_PEEKED = 64 << 20  # Bytes.
 
 
 class _PlacedError(ValueError):
@@ -62,13 +61,14 @@ class Replay:
         self.files, self.request, self.marks = find_files(paths), request, marks
         self.skip_bad_rows, self.follow = skip_bad_rows, follow
         self._rereadable = not follow and all(file.size is not None for file in self.files)
-        self.text = {*_LABEL_ROLES, *KEY_ROLES} if text_labels else set()
+        self.text = {*LABEL_ROLES, *KEY_ROLES} if text_labels else set()
         self.in_step = True
         self.widths: dict[str, int] = {}
         self.examples: list[str] = []
         self.progress: dict[str, int] = {}
         self._unfinished: list[Chunk] = []
         self._peeked: list[Chunk] = []
+        self._any_labels: bool | None = None
         self._chunks = self._read()
 
     def _read(self) -> Any:
@@ -77,12 +77,13 @@ class Replay:
 
     def peek(self, rows: int) -> list[Chunk]:
         """Chunks with the first rows, or with all that a live log has so far. They still count."""
-        seen = 0
+        seen = weight = 0
         for chunk in self._chunks:
             if chunk:
                 self._peeked.append(chunk)
-                seen += chunk.size
-            if seen >= rows or len(self._peeked) > rows or (seen and not chunk and self.follow):
+                seen, weight = seen + chunk.size, weight + chunk.weight
+            full = max(seen, len(self._peeked)) >= rows or weight >= _MOST_PEEKED
+            if full or (seen and not chunk and self.follow):
                 break
         return [chunk for chunk in self._peeked if chunk.size]
 
@@ -101,7 +102,7 @@ class Replay:
         """Fill `metric`, pausing wherever it agrees with `marks`."""
         self.metric = template.copy() if resumed is None else resumed
         declared = text_labels_of(need.settings for need in template._needs())
-        self.text.update(_LABEL_ROLES if declared else ())
+        self.text.update(LABEL_ROLES if declared else ())
         while True:
             self._arguments = Arguments(declared, self.text, self.widths)
             peeked, self._peeked = self._peeked, []
@@ -135,76 +136,103 @@ class Replay:
             self.progress[chunk.key], self.in_step = chunk.progress, True
 
     def _take(self, chunk: Chunk, *, may_restart: bool) -> None:
-        found = [(line, f"{chunk.file}, line {line}: {why}") for line, why in chunk.broken[:9]]
-        if chunk.size:
-            columns, misfits = self._arguments.of(self.request.roles, chunk.cells)
-            report = partial(self._report, chunk, found, may_restart)
-            try:
-                if self.skip_bad_rows:
-                    skipping_bad_rows(self.metric, columns, chunk.size, report, misfits)
-                elif bad := first_bad_row(self.metric, columns, chunk.size, misfits):
-                    report(bad)
-            except _PlacedError:
-                raise
-            except ValueError as error:
-                if may_restart and "group" not in self.text and _MIXED_KEYS.match(str(error)):
-                    raise _MixedLabelsError("group") from error
-                raise ValueError(f"{chunk.file}: {error}") from error
+        found = [(line, f"{chunk.file}, line {line}: {why}") for line, why in chunk.broken]
+        try:
+            chunk = self._without_misfits(chunk, found)
+            if chunk.size:
+                self._update(chunk, found, may_restart)
+        except _PlacedError:
+            raise
+        except MemoryError as error:
+            raise ValueError(f"{chunk.file}: {NO_MEMORY}") from error
+        except ValueError as error:
+            keys = (chunk.cells[name] for name in self.request.roles.get("group", ()))
+            if may_restart and (mixed := mixed_keys(self.metric, keys) - self.text):
+                raise _MixedLabelsError(*mixed) from error
+            raise ValueError(f"{chunk.file}: {_cut(str(error), 500)}") from error
         if found and not self.skip_bad_rows:
             raise BadRowError(min(found)[1])
-        count_skipped(self.metric, len(chunk.broken))
+        count_skipped(self.metric, chunk.lost)
         self.examples += [text for _, text in sorted(found)][: MOST_EXAMPLES - len(self.examples)]
+
+    def _without_misfits(self, chunk: Chunk, found: list[tuple[int, str]]) -> Chunk:
+        """Lists of another length cannot stand in their column's matrix, even under a mask."""
+        keep = np.ones(chunk.size, np.bool_)
+        for name, cells in chunk.cells.items() if chunk.size else ():
+            if (misfits := self._arguments.misfits(name, cells)) is not None:
+                width = self.widths.get(name, 1)
+                problem = f"other rows have {width} value{'s' * (width > 1)} here"
+                bad = BadRows(name, np.flatnonzero(misfits & keep), None, problem)
+                self._note(chunk, found, (name,), bad)
+                keep &= ~misfits
+        if keep.all():
+            return chunk
+        rows = np.flatnonzero(keep)
+        return replace(
+            chunk,
+            size=len(rows),
+            cells={name: cells.take(rows) for name, cells in chunk.cells.items()},
+            locate=lambda row: chunk.locate(int(rows[row])),
+            lost=chunk.lost + chunk.size - len(rows),
+        )
+
+    def _update(self, chunk: Chunk, found: list[tuple[int, str]], may_restart: bool) -> None:
+        columns = self._arguments.of(self.request.roles, chunk.cells)
+        report = partial(self._report, chunk, found, may_restart)
+        if self.skip_bad_rows:
+            skipping_bad_rows(self.metric, columns, (chunk.size,), report)
+        elif bad := first_bad_row(self.metric, columns, (chunk.size,)):
+            report(bad)
 
     def _report(
         self, chunk: Chunk, found: list[tuple[int, str]], may_restart: bool, bad: BadRows
     ) -> None:
-        if self._mixes_labels(bad):
-            if may_restart:
-                raise _MixedLabelsError(*([bad.role] if bad.role in KEY_ROLES else _LABEL_ROLES))
-            bad.problem += "; set text_labels=True to read them all as text"
-            raise _PlacedError(self._describe(chunk, bad, bad.rows[0])[1])
+        names, mixed = self.request.roles.get(bad.role, ()), self._mixes_labels(bad)
+        if mixed and may_restart:
+            raise _MixedLabelsError(*LABEL_ROLES)
+        if mixed or not bad.skippable:
+            hint = "; set text_labels=True to read them all as text" * mixed
+            raise _PlacedError(_describe(chunk, names, bad, bad.rows[0])[1] + hint)
+        self._note(chunk, found, names, bad)
+
+    def _note(
+        self, chunk: Chunk, found: list[tuple[int, str]], names: tuple[str, ...], bad: BadRows
+    ) -> None:
+        """Describe as many of the rows as may be shown."""
         wanted = MOST_EXAMPLES - len(self.examples) if self.skip_bad_rows else 1
-        if len(found) < len(chunk.broken[:9]) + 2 * wanted:
-            found += [self._describe(chunk, bad, row) for row in bad.rows[:wanted]]
+        if len(found) < len(chunk.broken) + 2 * wanted or not self.skip_bad_rows:
+            found += [_describe(chunk, names, bad, row) for row in bad.rows[:wanted]]
 
     def _mixes_labels(self, bad: BadRows) -> bool:
         """Whether a row is bad only in that its label is text and others are numbers, or so."""
-        if _MIXED_LABELS not in bad.problem or bad.role in self.text:
+        if bad.role not in LABEL_ROLES or bad.role in self.text or bad.missing:
             return False
-        return bad.role in KEY_ROLES or _takes_any_labels(self.metric, self.request)
-
-    def _describe(self, chunk: Chunk, bad: BadRows, row: int) -> tuple[int, str]:
-        line, written = chunk.locate(int(row))
-        names = self.request.roles.get(bad.role, ())
-        names = _culprits(names, written, bad) or names
-        cells = [written.get(name) for name in names]
-        cell = cells[0] if len(cells) == 1 else cells
-        problem = bad.problem
-        if isinstance(cell, str) and (bad.missing or isinstance(bad.value, str)):
-            if THOUSANDS.fullmatch(cell.strip()):
-                problem = "it may be a fraction or thousands; write it without a thousands mark"
-            elif bad.missing and value_of(cell) is None:
-                problem = "values must be present"
-            elif bad.missing and isinstance(value_of(cell), str):
-                problem = "it must hold numbers"
-        shown = "no value" if cell is None else repr(cell)
-        shown = shown if len(shown) <= 80 else f"{shown[:77]}..."
-        column = f"column{'s' * (len(names) > 1)} {', '.join(map(repr, names[:8]))}"
-        return line, f"{chunk.file}, {chunk.unit} {line}, {column} has {shown}: {problem}"
+        if self._any_labels is None and isinstance(bad.value, str | int):
+            self._any_labels = takes_any_labels(self.metric, self.request.roles)
+        return isinstance(bad.value, str | int) and bool(self._any_labels)
 
 
-def roles_in_text(refusal: ValueError, metric: Accumulator, request: Request) -> Sequence[str]:
-    """The roles to read as text, if a merge was refused only for mixing numbers with text."""
-    if _MIXED_KEYS.match(str(refusal)):
-        return ["group"]
-    mixed = _MIXED_LABELS in str(refusal) and _takes_any_labels(metric, request)
-    return _LABEL_ROLES if mixed else ()
+def _cut(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 3]}..."
 
 
-def _takes_any_labels(metric: Accumulator, request: Request) -> bool:
-    ledgers = metric._state.ledgers.values()
-    fixed = any(x.binary or x.settings.labels or CLASSES in x.seen.form for x in ledgers)
-    return not fixed and request.roles.keys().isdisjoint(("y_score", "y_logit"))
+def _describe(chunk: Chunk, names: tuple[str, ...], bad: BadRows, row: int) -> tuple[int, str]:
+    """A row's line, and the message about it. `names` are the columns that may be at fault."""
+    line, written = chunk.locate(int(row))
+    names = _culprits(names, written, bad) or names
+    cells = [written.get(name, bad.value) for name in names]
+    cell = cells[0] if len(cells) == 1 else cells
+    problem = bad.problem
+    if isinstance(cell, str) and (bad.missing or isinstance(bad.value, str)):
+        if THOUSANDS.fullmatch(cell.strip()):
+            problem = "it may be a fraction or thousands; write it without a thousands mark"
+        elif bad.missing and value_of(cell) is None:
+            problem = "values must be present"
+        elif bad.missing and isinstance(value_of(cell), str):
+            problem = "it must hold numbers"
+    shown = "no value" if cell is None else _cut(repr(cell), 80)
+    column = f"column{'s' * (len(names) > 1)} {', '.join(map(repr, names[:8]))}"
+    return line, f"{chunk.file}, {chunk.unit} {line}, {column} has {shown}: {_cut(problem, 500)}"
 
 
 def _culprits(names: tuple[str, ...], written: Mapping[str, Any], bad: BadRows) -> tuple[str, ...]:

@@ -2,9 +2,12 @@
 
 import codecs
 import difflib
+import itertools
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
 
 from streammetrics.batch.settings import Settings
 
@@ -13,9 +16,20 @@ KEY_ROLES = frozenset({"group", "unit"})
 MISSING = frozenset(
     {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "null", "NULL", "\\N"}
 )
+MOST_COLUMNS = 1 << 18
+
+FieldPath = tuple[str, ...]
+Holds = Literal["labels", "numbers", "keys", "times"]
+"""Labels may be numbers too. Keys are told apart as they are written."""
+_HOLDS: dict[str, Holds] = {
+    **dict.fromkeys(NUMERIC_ROLES, "numbers"),
+    **dict.fromkeys(KEY_ROLES, "keys"),
+    "time": "times",
+}
 
 
-class Request(NamedTuple):
+@dataclass(frozen=True)
+class Request:
     """The columns of each role, the encoding of text, and the words for a missing value."""
 
     roles: Mapping[str, tuple[str, ...]]
@@ -38,18 +52,19 @@ class Request(NamedTuple):
             raise ValueError(f"{encoding!r} is not a known text encoding") from None
         return cls(named, codecs.lookup(encoding).name, MISSING - set(text_labels_of(settings)))
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         """Each column once."""
         return list(dict.fromkeys(name for names in self.roles.values() for name in names))
 
-    def is_numeric(self, name: str) -> bool:
-        """Whether a column can only hold numbers, and never labels."""
-        return all(role in NUMERIC_ROLES for role, names in self.roles.items() if name in names)
-
-    def is_key(self, name: str) -> bool:
-        """Whether a column only holds keys, which are told apart as they are written."""
-        return all(role in KEY_ROLES for role, names in self.roles.items() if name in names)
+    @cached_property
+    def holds(self) -> dict[str, Holds]:
+        """What each column is read as. That is labels if its roles disagree."""
+        found: dict[str, Holds] = {}
+        for role, names in self.roles.items():
+            kind = _HOLDS.get(role, "labels")
+            found |= {name: kind if found.get(name, kind) == kind else "labels" for name in names}
+        return found
 
 
 def text_labels_of(settings: Iterable[Settings]) -> list[str]:
@@ -64,12 +79,26 @@ def folded(name: object) -> str:
     return " ".join(words.strip("\ufeff#\"' \t").casefold().split())
 
 
-def find_columns(names: Iterable[str], available: Sequence[Any]) -> list[int]:
+def check_width(columns: int) -> None:
+    if columns > MOST_COLUMNS:
+        raise ValueError(f"it has more than the limit of {MOST_COLUMNS:,} columns")
+
+
+def find_fields(names: Sequence[str], paths: Iterable[FieldPath]) -> dict[str, FieldPath]:
+    """The path that each name stands for, whose parts it joins with dots."""
+    listed = list(itertools.islice(paths, MOST_COLUMNS + 1))
+    check_width(len(listed))
+    positions = find_columns(names, [".".join(path) for path in listed])
+    return {name: listed[i] for name, i in zip(names, positions, strict=True)}
+
+
+def find_columns(names: Sequence[str], available: Sequence[Any]) -> list[int]:
     """Where each name is: as it is spelt, or else in another case or spacing."""
     exact: dict[Any, list[int]] = {}
     alike: dict[str, list[int]] = {}
     for position, candidate in enumerate(available):
         exact.setdefault(candidate, []).append(position)
+    for position, candidate in enumerate(() if exact.keys() >= set(names) else available):
         alike.setdefault(folded(candidate), []).append(position)
     positions = []
     for name in names:

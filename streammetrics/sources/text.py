@@ -2,10 +2,10 @@
 
 import re
 import zlib
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from functools import partial
 
-from streammetrics.sources.chunk import Block, Chunk, Mark
+from streammetrics.sources.chunk import Block, Chunk, Mark, Task
 from streammetrics.sources.delimited import Delimited
 from streammetrics.sources.files import BLOCK, Stream
 from streammetrics.sources.jsonlines import JsonLines
@@ -13,7 +13,6 @@ from streammetrics.sources.records import LONGEST_LINE, count_lines
 from streammetrics.sources.request import Request
 
 Layout = Delimited | JsonLines
-Task = Callable[[], Chunk]
 
 CHECKED_WHOLE = 256 << 20
 _EDGE = 1 << 16
@@ -31,10 +30,10 @@ class ChangedError(ValueError):
 
 
 def _layout(head: bytes, request: Request) -> Layout:
-    if head.startswith((b"\xff\xfe", b"\xfe\xff")):
-        raise ValueError('it is not UTF-8 text; set encoding="utf-16"')
     if _BINARY.search(head[:256].partition(b"\n")[0]) or b"\0" in head[:16]:
-        raise ValueError("it is binary, and not CSV, JSON Lines, Parquet or Arrow")
+        raise ValueError(
+            'it is binary, and not Parquet or Arrow; for text, set encoding="utf-16" or the like'
+        )
     if (found := _JSON.match(head)) and found[2]:
         raise ValueError("it holds one JSON array; write one object on each line (jq -c '.[]')")
     return JsonLines(head, request) if found else Delimited(head, request)
@@ -53,13 +52,15 @@ def is_intact(stream: Stream, mark: Mark) -> bool:
     """
     if tuple(mark.stat) == stream.stat:
         return True
+    if mark.offset > stream.stat[1]:
+        return False
     if mark.offset > CHECKED_WHOLE and stream.stat[1] > max(mark.stat[1], mark.offset):
         ends = ((0, *mark.first), (mark.offset - mark.last[0], *mark.last))
         return all(zlib.crc32(stream.read_at(at, size)) == crc for at, size, crc in ends)
     checksum = 0
     for start in range(0, mark.offset, BLOCK):
         checksum = zlib.crc32(stream.read_at(start, min(BLOCK, mark.offset - start)), checksum)
-    return checksum == mark.checksum and mark.offset <= stream.stat[1]
+    return checksum == mark.checksum
 
 
 class TextReader:
@@ -114,12 +115,10 @@ class TextReader:
                 continue
             data += piece
             _check_length(data, 0)
-            if (
-                len(data) > LONGEST_LINE
-                or b"\0" in data[:16]
-                or re.search(rb"\n|\r.", data.lstrip())
-            ):
+            if b"\0" in data[:16] or re.search(rb"\n|\r.", data.lstrip()):
                 break
+            if len(data) > 2 * LONGEST_LINE:
+                raise ValueError(f"it starts with over {LONGEST_LINE >> 20} MiB of blank lines")
         return data
 
     def _skip_to(
@@ -175,4 +174,5 @@ class TextReader:
     def _parse(layout: Layout, block: Block, mark: Mark | None, progress: int) -> Chunk:
         chunk = layout.parse(block)
         chunk.mark, chunk.unfinished, chunk.progress = mark, mark is None, progress
+        chunk.weight = len(block.data)
         return chunk

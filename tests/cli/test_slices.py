@@ -133,6 +133,45 @@ def test_a_report_changes_no_result(cli, log):
     assert "overwrite" in cli(f"{REPLAY} --report log.csv").error
 
 
+@pytest.mark.parametrize("flags", ["", "--by shop"])
+def test_states_with_and_without_a_report_merge(cli, log, flags):
+    log[:200].to_csv("a.csv")
+    log[200:].to_csv("b.csv")
+    for name, page in (("a", "--report a.html"), ("b", "")):
+        command = REPLAY.replace("log", name) + ",log_loss"
+        assert not cli(f"{command} {flags} {page} --save {name}.sm").status
+    for states in ("a.sm b.sm", "b.sm a.sm"):
+        result = cli(f"merge {states} --format json").json
+        assert result["metrics"].pop("log_loss") == approx(sk.log_loss(log.y, log.p))
+        assert (result["rows"], result["metrics"]) == expected(log)
+    assert not cli("merge a.sm a.sm --save twice.sm").status
+    assert b"plot:expected_calibration_error" in Path("twice.sm").read_bytes()
+
+
+def test_a_checkpoint_without_a_report_cannot_give_one(cli, log):
+    command = "replay log.csv --true p --pred old --format json --checkpoint"
+    assert cli(f"{command} at").json["rows"] == 600
+    assert "at was begun without --report" in cli(f"{command} at --report a.html").error
+    for page in ("--report a.html", "", "--report a.html"):
+        assert cli(f"{command} drawn {page}").json["rows"] == 600
+
+
+@pytest.mark.parametrize("flags", ["", "--interval 0.9", "--time x --window 2"])
+def test_keys_that_are_numbers_in_one_log_and_text_in_another(cli, flags):
+    Path("a.csv").write_text("x,shop,tier\n1,7,1\n2,-8,1\n3,,7\n")
+    Path("b.csv").write_text("x,shop,tier\n5,7,1\n6,web,2\n")
+    options = f"--values x --metrics mean --by shop,tier {flags} --format json"
+    for name in "ab":
+        assert not cli(f"replay {name}.csv {options} --save {name}.sm").status
+    for command in (
+        "merge a.sm b.sm --format json",
+        "merge b.sm a.sm --format json",
+        f"replay a.csv b.csv {options}",
+    ):
+        groups = {tuple(x["key"]): x["metrics"]["mean"] for x in cli(command).json["groups"]}
+        assert groups == {("7", 1): 3, ("-8", 1): 2, (None, 7): 3, ("web", 2): 6}
+
+
 def test_the_published_areas_of_each_fold(cli, shared):
     command = f"replay {shared}/data/yardstick_hpc_cv.csv --true obs --score VF,F,M,L --by Resample"
     groups = cli(f"{command} --metrics 'roc_auc(multi_class=ovo)' --format json").json["groups"]

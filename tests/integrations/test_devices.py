@@ -46,6 +46,17 @@ def test_update_never_waits_and_keeps_no_matrix():
 
 
 @pytest.mark.usefixtures("device")
+def test_accumulate_skips_only_the_bad_rows():
+    labels, logits = torch.zeros(2, 3, dtype=torch.int64), torch.zeros(2, 3, 4)
+    labels[0, 1], logits[1, 2, 0] = 9, np.nan
+    batches = [{"y_true": labels, "y_logit": logits}] * 2
+    loss = sm.accumulate(sm.LogLoss(), batches, skip_bad_rows=True)
+    assert (loss.rows, loss.skipped, loss.compute()) == (8, 4, pytest.approx(np.log(4)))
+    with pytest.raises(ValueError, match="batch 1 from the device"):
+        sm.accumulate(sm.LogLoss(), batches)
+
+
+@pytest.mark.usefixtures("device")
 def test_a_bad_batch_is_dropped_alone():
     loss = sm.LogLoss()
     for number in range(1, 6):

@@ -68,6 +68,14 @@ def test_cut_off_files_are_refused(write, kind):
         sm.accumulate(sm.ROCAUC(), write(data[:-500]), **COLUMNS)
 
 
+@pytest.mark.parametrize("write_file", [pl.DataFrame.write_ipc, pl.DataFrame.write_parquet])
+def test_joined_files_are_refused(write, tmp_path, write_file):
+    write_file(pl.from_arrow(TABLE), tmp_path / "one")
+    assert sm.accumulate(sm.ROCAUC(), tmp_path / "one", **COLUMNS).compute() == approx(AUC)
+    with pytest.raises(ValueError, match="log: it is several files joined"):
+        sm.accumulate(sm.ROCAUC(), write(2 * (tmp_path / "one").read_bytes()), **COLUMNS)
+
+
 def test_folders_and_globs_mix_formats(write, tmp_path):
     for name in ("a/1.csv", "a/2.jsonl", "a/day=2/3.parquet"):
         write(FORMATS[name.split(".")[1]], name)
@@ -106,6 +114,14 @@ def test_batches_need_no_names():
     assert sm.accumulate(sm.MAE(), batches).compute() == 2
     mae = sm.accumulate(sm.MAE(), [*batches, ([1, None], [3, 0])], skip_bad_rows=True)
     assert (mae.compute(), mae.skipped) == (2, 1)
+
+
+def test_bad_rows_are_skipped_among_several_axes():
+    labels, scores = np.zeros((3, 20), int), np.tile([0.5, 0.25, 0.25], (3, 20, 1))
+    labels[1], labels[2, 3] = np.arange(3, 23), 1
+    scores[2, 5, 1] = np.nan
+    loss = sm.accumulate(sm.LogLoss(), [(labels, scores)], skip_bad_rows=True)
+    assert (loss.rows, loss.skipped, loss.compute()) == (39, 21, approx(np.log(2) * 40 / 39))
 
 
 def test_a_bad_row_in_memory_is_numbered_across_batches():

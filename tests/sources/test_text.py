@@ -35,6 +35,8 @@ with_fixtures = settings(suppress_health_check=[HealthCheck.function_scoped_fixt
         "y,p\n1,1.5,\n2,3.5,\n",
         "y,p,\n1,1.5\n2,3.5\n",
         'y,p,note\n"1","+1.5",5" disk\n2,35e-1,"a\n1,9,b"\n',
+        'y,p\n"1,001.0","1,001.5"\n2 001.0,2 002.5\n',
+        "y;p\n1.001,0;1.001,5\n2\xa0001,0;2\xa0002,5\n",
         "y,p\nTRUE,1.5\n\N{MINUS SIGN}2,\xa0-.5\n",
         '\ufeff{"y": 1, "p": 1.5}\r\n\r\n{"p": "3.5", "y": 2.0, "more": [{}]}',
         '{"Y": true, "P": 1.5}\n{"Y": 2, "P": 3.5}\n',
@@ -66,6 +68,9 @@ def test_other_encodings_are_named(write, small_blocks, encoding):
         ("y,p\n1,2\np,y\n3,4\n", "line 3 starts a table with other columns"),
         ('y,p\n1,2.5\n1,"1,234"\n', "line 3, column 'p' has '1,234': it may be a fraction or thou"),
         ("y;p\n1;2,5\n1;1.234\n", "line 3, column 'p' has '1.234': it may be a fraction or thou"),
+        ("y;p\n1;1.400\n1;1.300,5\n", "line 2, column 'p' has '1.400': it may be a fraction or"),
+        ("y,p\n1,2\n1,\r2\n", "line 3: it holds a line ending of another kind"),
+        ('{"y": "\\ud800", "p": 2}\n', "half of a surrogate pair"),
         ('y,p,n\n1,2,"a\nb"\n\n1,x,c\n', "line 5, column 'p' has 'x': it must hold numbers"),
         ('y,p,n\n1,2,"a\n1,2,b\n', "line 2: a quote is never closed"),
         ("y,p\n1,\nx,1\n1\n", "line 2, column 'p' has ''"),
@@ -122,6 +127,23 @@ def test_lists_of_another_length_are_bad_rows(write, small_blocks):
         sm.accumulate(sm.Accuracy(), path, y_true="y", y_score="p")
     found = sm.accumulate(sm.Accuracy(), path, y_true="y", y_score="p", skip_bad_rows=True)
     assert (found.rows, found.skipped, found.compute()) == (120, 120, 1)
+
+
+@pytest.mark.parametrize("odd", [None, "NA", "True", " w7", "007", "7"])
+@pytest.mark.parametrize("pattern", ["w{}", "{}"])
+def test_many_distinct_cells_mean_what_few_do(write, pattern, odd):
+    words = [pattern.format(i) for i in range(300)] + [odd] * bool(odd)
+    path = write("y,p\n" + "".join(f"{word},1\n" for word in words))
+    keys = sm.accumulate(sm.Grouped(sm.Mean()), path, values="p", group="y").compute()
+    numbers = pattern == "{}" and odd in (None, "7")
+    assert set(keys) == {int(word) if numbers else word.strip() for word in words}
+    accuracy = sm.Accuracy()
+    labels = sm.accumulate(accuracy, path, y_true="y", y_pred="y", skip_bad_rows=True).labels
+    if pattern == "w{}":
+        meant = {"True": ["true"], "007": ["7"], "7": ["7"]}.get(odd, [])
+        assert set(labels) == {*words[:300], *meant}
+    else:
+        assert labels[0] == ("0" if odd == " w7" else 0) and len(labels) == 300 + (odd == " w7")
 
 
 def test_many_different_bad_labels_are_skipped(write):

@@ -37,7 +37,7 @@ class Job:
         signature = self.template._state.signature
         roles = self.request.roles or {x: (x,) for x in available if x in signature.roles}
         signature.bind((), roles)  # Refuses missing roles before any task has run.
-        return replace(self, request=self.request._replace(roles=roles))
+        return replace(self, request=replace(self.request, roles=roles))
 
     def paths(self, available: list[Any]) -> dict[Any, list[Any]]:
         """Each column to read: by the name asked for, its own and those of the fields within it."""

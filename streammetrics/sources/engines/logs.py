@@ -7,9 +7,16 @@ from typing import Any, NamedTuple, TypeVar
 
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.extras import needs_extra
+from streammetrics.sources.chunk import MOST_EXAMPLES
 from streammetrics.sources.engines.job import Job, one_thread, tree
 from streammetrics.sources.files import LogFile
-from streammetrics.sources.replay import MOST_EXAMPLES, Replay, roles_in_text
+from streammetrics.sources.mixing import (
+    LABEL_ROLES,
+    have_mixed_labels,
+    merge_logs,
+    takes_any_labels,
+)
+from streammetrics.sources.replay import Replay
 
 A = TypeVar("A", bound=Accumulator)
 
@@ -49,12 +56,14 @@ class _Round:
         if len(states) < len(parts):
             return _Part(None, text, {}, [])
         total = self.job.template._decode(states[0])
-        try:
-            with one_thread:
-                for state in states[1:]:
-                    total.merge(self.job.template._decode(state))
-        except ValueError as error:
-            return _Part(None, text.union(roles_in_text(error, total, self.job.request)), {}, [])
+        with one_thread:
+            for other in map(self.job.template._decode, states[1:]):
+                try:
+                    merge_logs(total, other)
+                except ValueError:
+                    roles = self.job.request.roles
+                    mixed = have_mixed_labels(total, other) and takes_any_labels(total, roles)
+                    return _Part(None, text.union(LABEL_ROLES if mixed else ()), {}, [])
         return _Part(total.to_bytes(), text, widths, examples)
 
     def run(self, client: Any, shares: Sequence[Sequence[LogFile]]) -> _Part:

@@ -1,0 +1,83 @@
+"""Labels and keys that look like numbers in some logs, and turn out to be text in others."""
+
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from streammetrics.batch.labels import code_of
+from streammetrics.batch.truth import CLASSES
+from streammetrics.compose.keys import MISSING
+from streammetrics.compose.routing import MOST_COLUMNS
+from streammetrics.compose.sheet import GROUP
+from streammetrics.compose.slices import Slices
+from streammetrics.core.accumulator import Accumulator
+from streammetrics.sources.columns import Cells
+
+A = TypeVar("A", bound=Accumulator)
+
+LABEL_ROLES = ("y_true", "y_pred", "against")
+_BOTH = {"numbers", "text"}
+
+
+def takes_any_labels(metric: Accumulator, roles: Iterable[str]) -> bool:
+    """Whether a metric that is given these roles would take text as well as numbers for labels."""
+    if any(CLASSES in ledger.seen.form for ledger in metric._state.ledgers.values()):
+        return False
+    row = {"y_true": ["a", "b", "c"], "y_pred": ["a", "b", "c"], "X": [[0.0], [1.0], [2.0]]}
+    given = {role: row.get(role, [1.0] * 3) for role in roles}
+    base = getattr(metric, "_base", metric)._empty()
+    try:
+        base.update(**{role: given[role] for role in given.keys() & base._state.signature.roles})
+    except ValueError:
+        return False
+    return True
+
+
+def have_mixed_labels(*metrics: Accumulator) -> bool:
+    """Whether the classes, or the clusters, of these are numbers and text."""
+    seen = [ledger.seen for metric in metrics for ledger in metric._state.ledgers.values()]
+    return any(
+        len({type(label) for vocabulary in side for label in vocabulary.labels()}) > 1
+        for side in ([x.classes for x in seen], [x.clusters for x in seen])
+    )
+
+
+def _key_kinds(metric: Accumulator) -> list[str | None]:
+    """What each column of keys has held so far."""
+    kinds = metric._state.facts.kinds if isinstance(metric._state, Slices) else {}
+    return [kinds.get(f"group column {position}") for position in range(MOST_COLUMNS)]
+
+
+def mixed_keys(metric: Accumulator, columns: Iterable[Cells]) -> set[str]:
+    """Which of these columns of keys would give `metric` numbers and text, as in "group 0"."""
+    kinds: dict[type, str] = {int: "numbers", str: "text"}
+    return {
+        f"group {position}"
+        for position, (known, cells) in enumerate(zip(_key_kinds(metric), columns, strict=False))
+        if {known, *map(kinds.get, map(type, cells.values()))} >= _BOTH
+    }
+
+
+def merge_logs(total: A, other: A) -> A:
+    """Merge as if the logs were one: a column of keys that is text in either becomes so in both."""
+    for position, kinds in enumerate(zip(_key_kinds(total), _key_kinds(other), strict=True)):
+        if set(kinds) == _BOTH:
+            _spell_keys((total, other)[kinds.index("numbers")]._state, position)
+    return total.merge(other)
+
+
+def _spell_keys(state: Any, position: int) -> None:
+    """Nothing is lost, since a key is read as a number only where that gives its text back."""
+    state.flush()
+    sheets, names = {}, state.facts.names
+    for lane, sheet in state.sheets.items():
+        keys = sheet.keys.copy()
+        found, places = np.unique(keys[:, GROUP + position], return_inverse=True)
+        spelt = {code: str(names.get(code, code)) for code in found.tolist() if code != MISSING}
+        names |= {code_of(text): text for text in spelt.values()}
+        codes = [code_of(spelt[code]) if code in spelt else code for code in found.tolist()]
+        keys[:, GROUP + position] = np.array(codes, np.int64)[places]
+        sheets[lane] = sheet.rekeyed((keys, None))
+    state.install(sheets)
+    state.facts.kinds[f"group column {position}"] = "text"
