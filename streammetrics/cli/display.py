@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable
 from typing import Any, Self
 
-from streammetrics.cli.results import print_summary, table_of
+from streammetrics.cli.results import print_summary
 from streammetrics.cli.terminal import print_text
-from streammetrics.report.slices import Sliced
+from streammetrics.report.slices import Sliced, sliced_table
 from streammetrics.sources.replay import Replay
 
 _FIRST_SECONDS, _BAR_SECONDS, _RESULT_SECONDS = 0.3, 0.1, 1.0
@@ -52,7 +52,7 @@ class Display:
             return
         summary, self._shown = self.summarise(), counts
         if self._in_place:
-            self._table = table_of(summary, self._start().console.width)
+            self._table = sliced_table(summary, self._start().console.width)
         else:
             print_summary(summary, self.style)
             print_text("" if self.style == "json" else "\n")

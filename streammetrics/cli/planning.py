@@ -108,10 +108,12 @@ def plan(
 
 def _check_against(sample: Sample) -> None:
     """Refuse columns of a second model whose names say that they are about other classes."""
+    if "against" not in sample.roles:
+        return
     ours = sample.roles.get("y_score") or sample.roles.get("y_logit") or ()
     classes = {x.casefold() for x in sample.values("y_true") if isinstance(x, str)}
     classes |= set(map(str, range(len(ours)))) if len(ours) > 1 and not classes else set()
-    for names in zip(ours, sample.roles.get("against", ()), strict=False):
+    for names in zip(ours, sample.roles["against"], strict=False):
         one, other = (classes & {x.casefold(), re.split(r"[_. ]", x.casefold())[-1]} for x in names)
         if one and other and not one & other:
             raise UsageError(

@@ -1,15 +1,14 @@
 """Print results, and those of saved states."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from importlib.util import find_spec
-from typing import Any
 
 from streammetrics.cli import states
 from streammetrics.cli.checks import Check
 from streammetrics.cli.messages import FAILED_CHECK, UsageError, in_flags, say
 from streammetrics.cli.terminal import print_rich, print_text
 from streammetrics.report.companions import sharing_companions
-from streammetrics.report.formats import to_csv, to_json
 from streammetrics.report.page import write_report
 from streammetrics.report.slices import (
     Sliced,
@@ -21,19 +20,11 @@ from streammetrics.report.slices import (
 from streammetrics.sources.mixing import merge_logs
 
 
-def table_of(result: Sliced, width: int) -> Any:
-    from streammetrics.report.table import to_table
-
-    return sliced_table(result, width) if result.slices else to_table(result.overall, width)
-
-
 def print_summary(result: Sliced, style: str) -> None:
     if style == "table":
-        print_rich(lambda width: table_of(result, width))
-    elif style == "json":
-        print_text(sliced_json(result) if result.slices else to_json(result.overall))
+        print_rich(partial(sliced_table, result))
     else:
-        print_text(sliced_csv(result) if result.slices else to_csv(result.overall))
+        print_text(sliced_json(result) if style == "json" else sliced_csv(result))
 
 
 def conclude(result: Sliced, style: str, checks: Sequence[Check]) -> int:

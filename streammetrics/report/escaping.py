@@ -1,9 +1,19 @@
 """Keep users' text from acting on whatever shows it."""
 
+_MOST_LETTERS = 200
+
 
 def printable(text: object) -> str:
     """Text in which whatever could control a terminal is spelt out."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+    if (text := str(text)).isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def shortened(text: object) -> str:
+    """Printable text, without the middle of what is too long for a table."""
+    shown, half = printable(text), _MOST_LETTERS // 2
+    return shown if len(shown) <= _MOST_LETTERS else f"{shown[:half]}…{shown[-half:]}"
 
 
 def inert(text: str) -> str:

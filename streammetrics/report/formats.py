@@ -4,14 +4,15 @@ import csv
 import io
 import json
 import math
+from collections.abc import Iterable
 from typing import Any
 
 from streammetrics.report.escaping import inert
 from streammetrics.report.summary import Summary
 
 
-def to_json(summary: Summary) -> str:
-    """One line. JSON has no NaN or infinity, so those are null."""
+def to_tree(summary: Summary) -> dict[str, Any]:
+    """What `json_line` prints of a summary."""
     tree = {
         "rows": summary.rows,
         "skipped": summary.skipped,
@@ -22,15 +23,20 @@ def to_json(summary: Summary) -> str:
         tree["labels"] = summary.labels
     if summary.partial:
         tree["partial"] = True
-    return json.dumps(json_ready(tree), allow_nan=False) + "\n"
+    return tree
 
 
-def json_ready(value: Any) -> Any:
+def json_line(tree: Any) -> str:
+    """JSON has no NaN or infinity, so those are null."""
+    return json.dumps(_finite(tree), allow_nan=False) + "\n"
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
     if isinstance(value, dict):
-        return {key: json_ready(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [json_ready(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+        return {key: _finite(item) for key, item in value.items()}
+    return list(map(_finite, value)) if isinstance(value, list | tuple) else value
 
 
 def to_csv(summary: Summary) -> str:
@@ -42,17 +48,18 @@ def to_csv(summary: Summary) -> str:
     for name in summary.values:
         for key, *numbers in summary.entries(name):
             first, *rest = key or (None,)
-            rows.append((name, *numbers, first, rest[0] if len(rest) == 1 else _joined(rest)))
+            rows.append(
+                (name, *numbers, first, rest[0] if len(rest) == 1 else "/".join(map(str, rest)))
+            )
+    return csv_lines(rows)
+
+
+def csv_lines(rows: Iterable[Iterable[Any]]) -> str:
+    """Rows in which no text is a formula, and undefined values are empty."""
+
+    def cell(value: Any) -> Any:
+        return inert(value) if isinstance(value, str) else None if value != value else value
+
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(csv_cell, row) for row in rows)
+    csv.writer(text, lineterminator="\n").writerows(map(cell, row) for row in rows)
     return text.getvalue()
-
-
-def _joined(parts: list[Any]) -> str:
-    return "/".join(map(str, parts))
-
-
-def csv_cell(value: Any) -> Any:
-    if isinstance(value, str):
-        return inert(value)
-    return None if value != value else value

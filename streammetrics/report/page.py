@@ -16,7 +16,7 @@ from streammetrics.core.extras import needs_extra
 from streammetrics.core.results import check_level
 from streammetrics.report.companions import companions
 from streammetrics.report.crossings import confusions_of
-from streammetrics.report.escaping import printable
+from streammetrics.report.escaping import shortened
 from streammetrics.report.evidence import Evidence
 from streammetrics.report.plotting import KINDS, allows, draw, figures
 from streammetrics.report.readings import COMPANION, LEVEL, Reader, Series, key_text, number_text
@@ -24,7 +24,7 @@ from streammetrics.report.summary import summarise
 
 __all__ = ["companions", "write_report"]
 
-_MOST_HEADLINES, _MOST_DETAILS, _MOST_LISTED, _MOST_MISTAKES, _MOST_LETTERS = 12, 300, 20, 10, 200
+_MOST_HEADLINES, _MOST_DETAILS, _MOST_LISTED, _MOST_MISTAKES = 12, 300, 20, 10
 _STYLE = {"svg.fonttype": "none", "font.size": 9.5, "savefig.dpi": 160}
 
 
@@ -77,9 +77,7 @@ def write_report(
 
 
 def _text(value: Any) -> str:
-    text = printable(key_text(value))
-    half = _MOST_LETTERS // 2
-    return text if len(text) <= _MOST_LETTERS else f"{text[:half]}…{text[-half:]}"
+    return shortened(key_text(value))
 
 
 def _values(model: Evidence, level: float) -> dict[str, Any]:

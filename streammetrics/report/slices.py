@@ -1,8 +1,5 @@
 """Results with groups, windows, intervals or a comparison, as JSON, CSV and tables."""
 
-import csv
-import io
-import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,8 +11,8 @@ from streammetrics.core.metric import BoundedMetric
 from streammetrics.core.results import NoInterval, is_curve, key_fields, numbers
 from streammetrics.core.undefined import quietly, undefined
 from streammetrics.report.companions import without_companions
-from streammetrics.report.escaping import printable
-from streammetrics.report.formats import csv_cell, json_ready, to_json
+from streammetrics.report.escaping import shortened
+from streammetrics.report.formats import csv_lines, json_line, to_csv, to_tree
 from streammetrics.report.summary import Summary, plain, summarise
 
 _MOST_SHOWN = 60
@@ -95,10 +92,10 @@ def _interval(compute: Any, *args: Any) -> Any:
 def _slices(metric: Any, overall: Summary, level: float | None) -> Iterator[Slice]:
     view, axes = View.of(metric), getattr(metric, "_axes", [])
     members = [(name, x) for name, x in leaves(view.base) if name in overall.values]
+    bounded = [(name, x) for name, x in members if isinstance(x, BoundedMetric)]
     rows = next(iter(view.sheets[0, False].ledgers.values())).slot_rows
     for slot, keys in view.slices(axes) if axes else [(0, ())]:
         parts = {"metrics": {name: view.value(x, slot) for name, x in members}}
-        bounded = [(name, x) for name, x in members if isinstance(x, BoundedMetric)]
         parts["bounds"] = {name: view.bounds(x, slot) for name, x in bounded}
         points = [(name, x) for name, x in members if not is_curve(parts["metrics"][name])]
         if level and view.plan.compared:
@@ -118,16 +115,16 @@ def _start(window: Any) -> Any:
 
 
 def sliced_json(result: Sliced) -> str:
-    tree = json.loads(to_json(result.overall))
+    tree = to_tree(result.overall)
     groups: dict[Any, dict[str, Any]] = {}
     for piece in result.slices:
-        parts = plain(piece.parts)
+        parts = {
+            part: {name: plain(x) for name, x in results.items()}
+            for part, results in piece.parts.items()
+        }
         if "comparison" in parts:
             del parts["intervals"]
-        entry = {
-            "rows": piece.rows,
-            **{name: x for name, x in parts.items() if x or name == "metrics"},
-        }
+        entry = {"rows": piece.rows} | {k: x for k, x in parts.items() if x or k == "metrics"}
         if "window" in piece.keys:
             parent = groups[piece.keys["group"]] if "group" in piece.keys else tree
             parent.setdefault("windows", []).append(
@@ -141,7 +138,7 @@ def sliced_json(result: Sliced) -> str:
                 name: parts[name] for name in ("intervals", "comparison") if name in parts
             }
     tree |= {name: n for name, n in (("late", result.late), ("expired", result.expired)) if n}
-    return json.dumps(json_ready(tree), allow_nan=False) + "\n"
+    return json_line(tree)
 
 
 def _key_cells(piece: Slice) -> dict[str, Any]:
@@ -150,6 +147,8 @@ def _key_cells(piece: Slice) -> dict[str, Any]:
 
 def sliced_csv(result: Sliced) -> str:
     """Tidy rows. `scope` names the keys that a row is sliced by."""
+    if not result.slices:
+        return to_csv(result.overall)
     keys = list(_key_cells(result.slices[-1]))
     rows = [
         {"scope": "+".join(piece.keys) or "all", **dict.fromkeys(keys), **_key_cells(piece)}
@@ -157,13 +156,8 @@ def sliced_csv(result: Sliced) -> str:
         for piece in result.slices
         for line in piece.lines(result.overall.labels, whole=True)
     ]
-    text = io.StringIO()
-    writer = csv.DictWriter(
-        text, list({name: None for row in rows for name in row}), lineterminator="\n"
-    )
-    writer.writeheader()
-    writer.writerows({name: csv_cell(x) for name, x in row.items()} for row in rows)
-    return text.getvalue()
+    header = list({name: None for row in rows for name in row})
+    return csv_lines([header, *(map(row.get, header) for row in rows)])
 
 
 def sliced_table(result: Sliced, width: int) -> Any:
@@ -175,9 +169,9 @@ def sliced_table(result: Sliced, width: int) -> Any:
     def grid(header: list[str], rows: list[list[str]], keys: int) -> list[Any]:
         table = new_table()
         for position, name in enumerate(header):
-            table.add_column(Text(printable(name)), justify="left" if position < keys else "right")
+            table.add_column(Text(shortened(name)), justify="left" if position < keys else "right")
         for row in rows:
-            table.add_row(*(Text(printable(cell)) for cell in row))
+            table.add_row(*(Text(shortened(cell)) for cell in row))
         return ["", table]
 
     def span(line: Mapping[str, Any]) -> str:
@@ -200,7 +194,7 @@ def sliced_table(result: Sliced, width: int) -> Any:
         keys, rows = list(_key_cells(finest[0])), []
         for piece in finest[:_MOST_SHOWN]:
             lines = list(piece.lines(labels))
-            cells = ["(missing)" if x is None else str(x) for x in _key_cells(piece).values()]
+            cells = ["(missing)" if x is None else shortened(x) for x in _key_cells(piece).values()]
             values = (
                 f"{x.get('difference', x['value']):.4g}" + f" ({span(x)})" * bool(span(x))
                 for x in lines

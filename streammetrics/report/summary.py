@@ -89,6 +89,8 @@ def _add(summary: Summary, name: str, metric: Any) -> None:
 
 def plain(value: Any) -> Any:
     """Arrays as lists, and named tuples as dicts."""
+    if type(value) is float:
+        return value
     if hasattr(value, "_asdict"):
         value = value._asdict()
     if isinstance(value, Mapping):

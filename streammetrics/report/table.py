@@ -9,7 +9,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from streammetrics.report.escaping import printable
+from streammetrics.report.escaping import shortened
 from streammetrics.report.summary import Summary
 
 _MOST_ENTRIES = 40
@@ -45,7 +45,7 @@ def _values(lines: list[tuple[str, str, str]]) -> Table:
     if bounded:
         table.add_column("exact value is within", style="dim", overflow="fold")
     for line in lines:
-        table.add_row(*(Text(printable(cell)) for cell in line[: 2 + bounded]))
+        table.add_row(*(Text(shortened(cell)) for cell in line[: 2 + bounded]))
     return table
 
 
@@ -71,7 +71,7 @@ def _matrix(summary: Summary, name: str, width: int) -> Table | None:
     rows = summary.values[name]
     if isinstance(rows[0][0], list):
         return None
-    labels = [Text(printable(label)) for label in summary.labels]
+    labels = [Text(shortened(label)) for label in summary.labels]
     for label in labels:
         label.truncate(24, overflow="ellipsis")
     cells = [[Text("true \\ predicted"), *labels]]
@@ -82,7 +82,7 @@ def _matrix(summary: Summary, name: str, width: int) -> Table | None:
         return None
     table = new_table()
     if name != "confusion_matrix":
-        table.title = Text(printable(name))
+        table.title = Text(shortened(name))
     for position, heading in enumerate(cells[0]):
         table.add_column(heading, justify="right" if position else "left")
     for position, row in enumerate(cells[1:], 1):

@@ -13,6 +13,7 @@ from streammetrics.sources.request import Holds
 
 MOST_ITEMS = 1 << 26  # In the lists of one batch, where a few bytes can stand for very many.
 _MANY = 200  # From so many distinct cells up, Arrow repays the cost of calling it.
+_BRACKET = re.compile(r"[\[({]")
 _NUMBER_LIST = r"^\s*\[[-+0-9.,eE\s]+\]\s*$"
 _ANY_LIST = r"^\s*[\[({].*[\])}]\s*$"
 # A word, a date, or a code such as a UUID, in ASCII and without spaces around it.
@@ -179,8 +180,7 @@ def _spread(distinct: Cells, indices: Any) -> Cells:
         return distinct._replace(lengths=lengths).take(codes)
     if distinct.missing is not None:
         missing = distinct.missing[codes] if missing is None else distinct.missing[codes] | missing
-    in_order = np.array_equal(distinct.data, np.arange(len(distinct.data)))
-    named = distinct.names is not None and in_order
+    named = distinct.names is not None and (distinct.data == np.arange(len(distinct.data))).all()
     return distinct._replace(data=codes if named else distinct.data[codes], missing=missing)
 
 
@@ -206,7 +206,7 @@ def _from_text(words: Any, spelling: Spelling, holds: Holds) -> Any:
     numeric = holds == "numbers"
     if len(words) < _MANY:
         texts = words.to_pylist()
-        if not any(re.match(r"\s*[\[({]", text or "") for text in texts):
+        if not _BRACKET.search("".join(filter(None, texts))):
             return [None if text is None else value_of(text, spelling) for text in texts]
     if not numeric and _mean_themselves(words, spelling):
         return words

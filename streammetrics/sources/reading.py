@@ -1,5 +1,6 @@
 """Read log files as chunks, in order, while threads parse those ahead."""
 
+import itertools
 import time
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Mapping
@@ -18,6 +19,13 @@ from streammetrics.sources.text import ChangedError, Layout, TextReader, is_inta
 NO_MEMORY = "a row or batch of it needs more memory than there is"
 _MOST_THREADS = 8  # Each holds a block and its columns, so this bounds the memory.
 _POLL_SECONDS = 0.1
+_SMALL_FILE = 1 << 17  # It is parsed sooner than another thread would take it over.
+
+Step = Chunk | Task | None
+
+
+class PlacedError(ValueError):
+    """Its message already says where the trouble is."""
 
 
 def read_chunks(
@@ -32,8 +40,11 @@ def read_chunks(
     threads = min(get_num_threads(), _MOST_THREADS)
     pool, ahead = ThreadPoolExecutor(threads), deque[Future[Chunk]]()
     try:
-        for task in _with_errors_in_turn(_in_turns(logs) if follow else _in_order(logs)):
-            if task:
+        for task in _with_errors_in_turn(_in_turns(logs) if follow else itertools.chain(*logs)):
+            if isinstance(task, Chunk):
+                ahead.append(Future())
+                ahead[-1].set_result(task)
+            elif task:
                 ahead.append(pool.submit(task))
             while ahead and (not task or len(ahead) > threads + 1 or ahead[0].done()):
                 yield ahead.popleft().result()
@@ -47,12 +58,7 @@ def read_chunks(
             log.close()
 
 
-def _in_order(logs: Iterable[Iterator[Task | None]]) -> Iterator[Task | None]:
-    for log in logs:
-        yield from log
-
-
-def _in_turns(logs: Iterable[Iterator[Task | None]]) -> Iterator[Task | None]:
+def _in_turns(logs: Iterable[Iterator[Step]]) -> Iterator[Step]:
     """Read each log until it has to wait, round after round."""
     live = list(logs)
     while live:
@@ -68,7 +74,7 @@ def _in_turns(logs: Iterable[Iterator[Task | None]]) -> Iterator[Task | None]:
             time.sleep(_POLL_SECONDS)
 
 
-def _with_errors_in_turn(tasks: Iterator[Task | None]) -> Iterator[Task | None]:
+def _with_errors_in_turn(tasks: Iterator[Step]) -> Iterator[Step]:
     """Hold back an error of reading until the rows before it have been taken in."""
     try:
         yield from tasks
@@ -90,15 +96,16 @@ class _Log:
         self.checksums, self.resume = marks is not None, (marks or {}).get(file.key)
         self.layout: Layout | None = None
 
-    def tasks(self) -> Generator[Task | None, None, None]:
+    def tasks(self) -> Generator[Step, None, None]:
         with self._naming_errors():
             path, again = self._path_to_resume(), True
             while again:
                 with closing(Stream(path, self.request.encoding)) as stream:
                     again = self.follow and stream.regular and path != STDIN
                     again &= not stream.compressed and not stream.start.startswith(MAGIC)
+                    small = stream.plain and not again and stream.stat[1] < _SMALL_FILE
                     for task in self._read(stream, path, growing=again):
-                        yield task and partial(self._run, task)
+                        yield task and (self._run(task) if small else partial(self._run, task))
                 path, self.resume = self.file.path, None
                 if again:  # From here on, a checkpoint is about the next file.
                     yield partial(self._run, partial(Chunk, mark=UNREAD))
@@ -150,16 +157,18 @@ class _Log:
     def _naming_errors(self) -> Iterator[None]:
         try:
             yield
+        except PlacedError:
+            raise
         except MemoryError as error:
-            raise ValueError(f"{self.file.name}: {NO_MEMORY}") from error
+            raise PlacedError(f"{self.file.name}: {NO_MEMORY}") from error
         except UnicodeEncodeError as error:
-            raise ValueError(f"{self.file.name}: a value has half of a surrogate pair") from error
+            raise PlacedError(f"{self.file.name}: a value has half of a surrogate pair") from error
         except UnicodeError as error:
             problem = f'it is not {self.request.encoding} text; set encoding="cp1252" or the like'
-            raise ValueError(f"{self.file.name}: {problem}") from error
+            raise PlacedError(f"{self.file.name}: {problem}") from error
         except (ValueError, RecursionError) as error:
-            raise ValueError(f"{self.file.name}: {error}") from error
+            raise PlacedError(f"{self.file.name}: {error}") from error
         except OSError as error:
             if error.errno is not None:
                 raise OSError(error.errno, error.strerror, self.file.name) from error
-            raise ValueError(f"{self.file.name}: it is cut off or damaged ({error})") from error
+            raise PlacedError(f"{self.file.name}: it is cut off or damaged ({error})") from error

@@ -19,7 +19,7 @@ from streammetrics.sources.chunk import MOST_EXAMPLES, UNREAD, Chunk, Mark
 from streammetrics.sources.feeding import count_skipped, first_bad_row, skipping_bad_rows
 from streammetrics.sources.files import LogFile, find_files
 from streammetrics.sources.mixing import LABEL_ROLES, mixed_keys, takes_any_labels
-from streammetrics.sources.reading import NO_MEMORY, read_chunks
+from streammetrics.sources.reading import NO_MEMORY, PlacedError, read_chunks
 from streammetrics.sources.request import KEY_ROLES, Request, text_labels_of
 
 A = TypeVar("A", bound=Accumulator)
@@ -27,11 +27,7 @@ A = TypeVar("A", bound=Accumulator)
 _MOST_PEEKED = 64 << 20  # Bytes.
 
 
-class _PlacedError(ValueError):
-    """Its message already says where the trouble is."""
-
-
-class BadRowError(_PlacedError):
+class BadRowError(PlacedError):
     """A row of a file cannot be used, and could be skipped."""
 
 
@@ -141,7 +137,7 @@ class Replay:
             chunk = self._without_misfits(chunk, found)
             if chunk.size:
                 self._update(chunk, found, may_restart)
-        except _PlacedError:
+        except PlacedError:
             raise
         except MemoryError as error:
             raise ValueError(f"{chunk.file}: {NO_MEMORY}") from error
@@ -192,7 +188,7 @@ class Replay:
             raise _MixedLabelsError(*LABEL_ROLES)
         if mixed or not bad.skippable:
             hint = "; set text_labels=True to read them all as text" * mixed
-            raise _PlacedError(_describe(chunk, names, bad, bad.rows[0])[1] + hint)
+            raise PlacedError(_describe(chunk, names, bad, bad.rows[0])[1] + hint)
         self._note(chunk, found, names, bad)
 
     def _note(

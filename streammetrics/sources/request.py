@@ -6,7 +6,7 @@ import itertools
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal
 
 from streammetrics.batch.settings import Settings
@@ -75,8 +75,16 @@ def text_labels_of(settings: Iterable[Settings]) -> list[str]:
 
 def folded(name: object) -> str:
     """A column's name without the differences that people do not see as such."""
-    words = unicodedata.normalize("NFKC", str(name)).replace("_", " ").replace("-", " ")
+    text = str(name)
+    return (_remembered if len(text) < 100 else _folded)(text)
+
+
+def _folded(name: str) -> str:
+    words = unicodedata.normalize("NFKC", name).replace("_", " ").replace("-", " ")
     return " ".join(words.strip("\ufeff#\"' \t").casefold().split())
+
+
+_remembered = lru_cache(1 << 12)(_folded)
 
 
 def check_width(columns: int) -> None:
