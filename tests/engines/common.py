@@ -13,6 +13,7 @@ from sklearn import metrics as sk
 import streammetrics as sm
 from streammetrics.metrics.custom import MeanLoss
 from streammetrics.testing import assert_close
+from tests.docs.on_engines import test_the_manuals_examples  # noqa: F401
 
 ROWS = 3000
 _random = np.random.default_rng(6)

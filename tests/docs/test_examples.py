@@ -1,0 +1,163 @@
+"""Run the examples that are not doctests. Those that need an engine are in `on_engines.py`."""
+
+import doctest
+import json
+import math
+import re
+import shutil
+import sys
+from types import ModuleType
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import metrics as sk
+
+import streammetrics as sm
+from tests.docs.blocks import BLOCKS, PAGES, ROOT, blocks, run_python, run_shell
+
+ROWS = 200
+
+
+def test_no_block_escapes(pytestconfig):
+    runners = {"doctest", "python", "sh", "json", "dask", "spark", "ray", "text"}
+    assert [str(block) for block in BLOCKS if block.runner not in runners] == []
+    assert [str(block) for block in blocks("text") if ">>>" in block.text] == []
+    assert {"README.md", "docs"} <= set(pytestconfig.getini("testpaths"))
+    assert "--doctest-glob=*.md" in pytestconfig.getini("addopts")
+    assert set((ROOT / "docs").rglob("*.md")) <= set(PAGES)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """The files that the commands name."""
+    random = np.random.default_rng(0)
+    y, noise = random.integers(0, 2, ROWS), random.random((3, ROWS))
+    log = pd.DataFrame(dict(zip(("p", "new", "old"), 0.3 * y + 0.7 * noise, strict=True)))
+    log = log.assign(
+        y=y,
+        country=random.choice(["de", "fr"], ROWS),
+        device=random.choice(["phone", "desk"], ROWS),
+        at=pd.date_range("2024-03-01", periods=ROWS, freq="h"),
+        user=np.arange(ROWS) // 4,
+    )
+    log.to_csv(tmp_path / "log.csv", index=False)
+    (tmp_path / "logs").mkdir()
+    nested = pd.DataFrame({"y": noise[0], "output": [{"value": x + 0.01} for x in noise[0]]})
+    nested.to_json(tmp_path / "logs" / "monday.jsonl.gz", orient="records", lines=True)
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    for name in ("Makefile", "pyproject.toml"):
+        shutil.copy(ROOT / name, tmp_path)
+    return tmp_path
+
+
+def runnable(line):
+    """A line of the manual as a whole command."""
+    if line.startswith("--metrics"):
+        return f"streammetrics replay log.csv --true y --score p {line}"
+    if line.startswith("--"):
+        return f"streammetrics replay log.csv --true y,old --pred p,new --metrics mae {line}"
+    if line.startswith("make demo"):
+        return line.replace("make", "make VENV=.venv --assume-old .venv/.with-demo", 1)
+    # The other targets install packages, or run these very tests.
+    line = re.sub("^make", "make --dry-run", line)
+    return f"cp monday.sm tuesday.sm; {line}" if "tuesday.sm" in line else line
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the commands are for a POSIX shell")
+@pytest.mark.parametrize("block", blocks("sh"), ids=str)
+def test_commands(block, folder):
+    lines = block.text.replace("\\\n", " ").splitlines()
+    output = run_shell("\n".join(map(runnable, lines)), folder)
+    assert output
+    if "make demo" in block.text:
+        assert "All results agree" in output and (folder / "report.html").exists()
+
+
+@pytest.mark.parametrize("block", blocks("json"), ids=str)
+def test_printed_json(block, tmp_path):
+    (tmp_path / "log.csv").write_text("y,p\n0,1\n0,2\n0,4\n0,6\n1,4\n1,5\n1,7\n1,8\n")
+    command = "streammetrics replay log.csv --true y --score p --metrics roc_auc --format json"
+    assert json.loads(run_shell(command, tmp_path)) == json.loads(block.text)
+
+
+# A scene gives a block the names that it takes for granted, yields to it, and checks what it did.
+def bare(names, block):
+    yield
+
+
+def a_report(names, block):
+    names["metric"] = sm.ROCAUC().update([0, 1, 1], [0.2, 0.1, 0.9])
+    yield
+    assert "Churn model" in (names["folder"] / "out.html").read_text()
+
+
+def the_laws(names, block):
+    first = next(x for x in blocks("doctest") if x.page == block.page)
+    for example in doctest.DocTestParser().get_examples(first.text):
+        exec(example.source, names)
+    yield
+    names["test_shortage"]()
+
+
+def labelled_inputs():
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    x, y, model = torch.randn(ROWS, 4), torch.randint(0, 3, (ROWS,)), torch.nn.Linear(4, 3)
+    loss = sk.log_loss(y, model(x).detach().double().softmax(dim=1))
+    return torch.utils.data.DataLoader, torch.utils.data.TensorDataset(x, y), model, loss
+
+
+def several_ranks(names, block):
+    loader, dataset, model, loss = labelled_inputs()
+    printed = []
+    names.update(DataLoader=loader, dataset=dataset, model=model, print=printed.append)
+    names["report"] = sm.Collection([sm.LogLoss()])
+    yield
+    assert printed == [{"log_loss": pytest.approx(loss, 1e-6)}]
+
+
+def lightning(names, block):
+    names["lightning"] = library = pytest.importorskip("lightning")
+    loader, dataset, network, loss = labelled_inputs()
+    yield
+    model = names["Model"]()
+    model.forward = network.forward
+    trainer = library.Trainer(accelerator="cpu", logger=False, enable_progress_bar=False)
+    (logged,) = trainer.validate(model, loader(dataset, 64), verbose=False)
+    assert logged.keys() == {"val_accuracy", "val_log_loss"}
+    assert logged["val_log_loss"] == pytest.approx(loss, 1e-6)
+
+
+def transformers(names, block):
+    torch, library = pytest.importorskip("torch"), pytest.importorskip("transformers")
+    config = library.GPT2Config(vocab_size=11, n_embd=8, n_layer=1, n_head=1)
+    names["model"] = library.GPT2LMHeadModel(config)
+    names.update(Trainer=library.Trainer, TrainingArguments=library.TrainingArguments)
+    yield
+    rows = [{"input_ids": x, "labels": x} for x in torch.randint(1, 11, (8, 9))]
+    result = names["trainer"].evaluate(rows)
+    assert result["eval_perplexity"] == pytest.approx(math.exp(result["eval_loss"]), 1e-5)
+
+
+SCENES = {  # By a word in the block.
+    "write_report(metric": a_report,
+    "test_shortage": the_laws,
+    "all_reduce": several_ranks,
+    "EpochMetrics": lightning,
+    "compute_metrics": transformers,
+}
+
+
+@pytest.mark.parametrize("block", blocks("python"), ids=str)
+def test_python(block, folder, monkeypatch):
+    module = ModuleType("manual")  # Pickling finds classes through their module.
+    monkeypatch.setitem(sys.modules, "manual", module)
+    monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
+    monkeypatch.chdir(folder)
+    names = vars(module)
+    names.update(sm=sm, folder=folder)
+    scene = next((x for word, x in SCENES.items() if word in block.text), bare)(names, block)
+    next(scene)
+    run_python(block, names)
+    next(scene, None)
