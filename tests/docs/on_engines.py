@@ -1,6 +1,5 @@
 """Run the manual's examples for Dask, Spark and Ray, on the engines of `tests/engines`."""
 
-import contextlib
 import json
 import shutil
 from pathlib import Path
@@ -69,10 +68,10 @@ def ray(engine, block, names):
     assert_close(run_python(block, names), [expected()])
 
 
-def test_the_manuals_examples(engine, tmp_path):
+def test_the_manuals_examples(engine):
+    """Files go into the engine's working folder, where its workers look for relative paths."""
     name = type(engine).__name__.lower()
     assert blocks(name)
     for block in blocks(name):
-        with contextlib.chdir(tmp_path):
-            names = {"sm": sm, "report": sm.Collection([sm.ROCAUC(), sm.LogLoss()])}
-            globals()[name](engine, block, names)
+        names = {"sm": sm, "report": sm.Collection([sm.ROCAUC(), sm.LogLoss()])}
+        {"dask": dask, "spark": spark, "ray": ray}[name](engine, block, names)

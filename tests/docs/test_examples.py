@@ -53,10 +53,10 @@ def folder(tmp_path):
 
 def runnable(line):
     """A line of the manual as a whole command."""
-    if line.startswith("--metrics"):
-        return f"streammetrics replay log.csv --true y --score p {line}"
-    if line.startswith("--"):
+    if line.startswith("--set 'multioutput"):
         return f"streammetrics replay log.csv --true y,old --pred p,new --metrics mae {line}"
+    if line.startswith("--"):
+        return f"streammetrics replay log.csv --true y --score p {line}"
     if line.startswith("make demo"):
         return line.replace("make", "make VENV=.venv --assume-old .venv/.with-demo", 1)
     # The other targets install packages, or run these very tests.
@@ -135,9 +135,10 @@ def transformers(names, block):
     names["model"] = library.GPT2LMHeadModel(config)
     names.update(Trainer=library.Trainer, TrainingArguments=library.TrainingArguments)
     yield
-    rows = [{"input_ids": x, "labels": x} for x in torch.randint(1, 11, (8, 9))]
-    result = names["trainer"].evaluate(rows)
-    assert result["eval_perplexity"] == pytest.approx(math.exp(result["eval_loss"]), 1e-5)
+    tokens = torch.randint(1, 11, (8, 9))
+    result = names["trainer"].evaluate([{"input_ids": x, "labels": x} for x in tokens])
+    loss = names["model"].eval()(tokens, labels=tokens).loss.item()
+    assert result["eval_perplexity"] == pytest.approx(math.exp(loss), 1e-5)
 
 
 SCENES = {  # By a word in the block.

@@ -81,7 +81,8 @@ def with_transformers():
     compute = compute_metrics(sm.LogLoss(), shift=True)
     trainer = transformers.Trainer(model, arguments, compute_metrics=compute)
     result = trainer.evaluate([{"input_ids": x, "labels": x} for x in tokens])
-    assert math.isclose(result["eval_log_loss"], result["eval_loss"], rel_tol=1e-5)
+    loss = model.eval()(tokens, labels=tokens).loss.item()
+    assert math.isclose(result["eval_log_loss"], loss, rel_tol=1e-5)
 
 
 def accumulate_parquet(engine):
