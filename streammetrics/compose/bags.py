@@ -4,7 +4,8 @@ Drawing `BAGS` bags with replacement repeats each row a Poisson(1) number of tim
 bootstrap does, while an update costs the same for any number of resamples.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -14,10 +15,12 @@ from streammetrics.compose.sheet import BAG, Sheet
 from streammetrics.core.ledger import Ledger
 from streammetrics.core.state import State
 from streammetrics.kernels.compile import Array, kernel
-from streammetrics.kernels.index import scramble
+from streammetrics.kernels.index import Index, scramble
 from streammetrics.statistics.base import Routes
+from streammetrics.statistics.cells import Cells
+from streammetrics.statistics.table import Table, add_up
 
-BAGS = 1024
+BAGS = 1 << 10
 _BYTES_AT_ONCE = 1 << 23
 
 
@@ -31,7 +34,7 @@ def _bags(seed: int, columns: list[Array]) -> Array:
     hashes = np.full(len(columns[0]), seed, np.uint64)
     for column in columns:
         _mix(hashes, column)
-    return (hashes % BAGS).astype(np.uint16)
+    return (hashes & (BAGS - 1)).astype(np.uint16)
 
 
 def bags_of_rows(batch: Batch, seed: int, earlier: int) -> Array:
@@ -52,6 +55,56 @@ def shuffled_bags(*seeds: int) -> Array:
     return np.random.default_rng(seeds).permutation(BAGS)
 
 
+@kernel
+def _add_repeated(
+    values: Array, sources: Array, targets: Array, repeats: Array, out: Array
+) -> None:
+    for copy in range(len(repeats)):
+        for i in range(len(values)):
+            times, target = repeats[copy, np.uint64(sources[i])], np.uint64(targets[i])
+            for field in range(values.shape[1]):
+                out[copy, target, field] += times * values[i, field] if times else 0.0
+
+
+def _summed(values: Array, sources: Array, targets: Array, size: int, repeats: Array) -> Array:
+    """For each row of `repeats`, `size` sums of values that count as often as their sources."""
+    out = np.zeros((len(repeats), size, values[0].size if len(values) else 0))
+    _add_repeated(values.reshape(len(values), out.shape[2]), sources, targets, repeats, out)
+    return out.reshape(len(repeats) * size, *values.shape[1:])
+
+
+def _resampler(store: Any, homes: Array, rows: Array) -> Callable[[Array], Any] | None:
+    """If it needs no merging, a way from rows of repeats to a store with all homes for each."""
+    if hasattr(store, "resampler"):
+        return store.resampler(homes, rows)  # type: ignore[no-any-return]
+
+    def filled(empty: Any, part: Any, slots: int) -> Any:
+        empty.add(part, Routes(np.arange(slots), slots))
+        return empty
+
+    if type(store) is Table and store.combine is add_up and store.size:
+        table = store.dump()["table"]
+
+        def of_table(repeats: Array) -> Any:
+            sums = _summed(table, np.arange(len(table)), homes, len(rows), repeats)
+            return filled(Table(table.shape[2]), sums[None], len(sums))
+
+        return of_table
+    if type(store) is Cells and len((cells := store.dump())["keys"]):
+        sources, index = cells["keys"][:, 0].copy(), Index(3)
+        targets = index.ids(np.c_[homes[sources], cells["keys"][:, 1:]])
+
+        def of_cells(repeats: Array) -> Any:
+            sums = _summed(cells["weights"], sources, targets, index.size, repeats)
+            copies, kept = np.divmod(np.flatnonzero(sums), index.size)
+            keys = index.keys.take(kept, axis=0)
+            keys[:, 0] += copies * len(rows)
+            return filled(Cells(), (keys, sums[sums != 0]), len(repeats) * len(rows))
+
+        return of_cells
+    return None
+
+
 def _rows(ledger: Ledger, slots: int) -> Array:
     return np.pad(ledger.slot_rows, (0, slots - len(ledger.slot_rows)))
 
@@ -60,17 +113,16 @@ def resampled(
     bagged: Sheet, slices: Sheet, resamples: int, seed: int
 ) -> Iterator[tuple[State, int]]:
     """States that each hold some resamples of all `slices`, one after another, and their slots."""
-    keys, size = bagged.keys.copy(), slices.index.size
-    keys[:, BAG] = 0
-    homes = slices.routes(keys).targets
+    homes, size = slices.homes(bagged), slices.index.size
     random = np.random.default_rng(seed)
     draws = random.multinomial(BAGS, np.full(BAGS, 1 / BAGS), resamples).astype(np.uint8)
     quick = {
-        (settings, statistic): store.resampler(homes, _rows(slices.ledgers[settings], size))
+        (settings, statistic): resample
         for settings, ledger in bagged.ledgers.items()
         for statistic, store in ledger.stores.items()
-        if hasattr(store, "resampler")
+        if (resample := _resampler(store, homes, _rows(slices.ledgers[settings], size)))
     }
+    # The other stores are merged, once for each time that a bag is drawn.
     needs = [
         need._replace(
             statistics=tuple(s for s in need.statistics if (need.settings, s) not in quick)
@@ -79,7 +131,7 @@ def resampled(
     ]
     copies, source = 1, State(needs, bagged.signature)
     source.absorb(bagged, Routes(np.arange(len(homes)), len(homes)))
-    # Merging a small state costs mostly Python's time, so several resamples share each merge.
+    # A small state costs mostly Python's time, so several resamples share each step.
     stores = [store for ledger in source.ledgers.values() for store in ledger.stores.values()]
     weight = 32 * len(homes) + sum(x.nbytes for store in stores for x in store.dump().values())
     weight += (
@@ -91,15 +143,20 @@ def resampled(
             doubled.absorb(source, Routes(start + np.arange(slots), 2 * slots))
         copies, source = 2 * copies, doubled
     targets = (homes + size * np.arange(copies)[:, None]).ravel()
+    bags, sources = bagged.keys[:, BAG].copy(), np.arange(len(homes))
+    rows = {key: ledger.slot_rows.astype(np.float64) for key, ledger in bagged.ledgers.items()}
     for first in range(0, resamples, copies):
         repeats = np.zeros((copies, len(homes)), np.uint8)
         chosen = draws[first : first + copies]
-        repeats[: len(chosen)] = chosen[:, bagged.keys[:, BAG]]
+        repeats[: len(chosen)] = chosen.take(bags, axis=1)
         state = State(needs, bagged.signature)
-        for level in range(max(repeats.max(), 1)):
+        for level in range(repeats.max() if stores else 0):
             state.absorb(
                 source, Routes(np.where(repeats.ravel() > level, targets, -1), copies * size)
             )
+        for settings, ledger in state.ledgers.items():
+            counts = _summed(rows[settings], sources, homes, size, repeats)
+            ledger.seen, ledger.slot_rows = bagged.ledgers[settings].seen, counts.astype(np.int64)
         for (settings, statistic), resample in quick.items():
             state.ledgers[settings].stores[statistic] = resample(repeats)
         yield state, len(chosen) * size

@@ -1,11 +1,11 @@
 """Keys of rows, such as groups and panes, as small consecutive numbers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from streammetrics.batch.arrays import Column, frozen, to_column
+from streammetrics.batch.arrays import Column, frozen, library, to_column
 from streammetrics.batch.batch import Batch
 from streammetrics.batch.labels import NEGATIVE, Label, as_label, code_of
 from streammetrics.core.arguments import column_names
@@ -14,6 +14,7 @@ from streammetrics.kernels.index import Index
 from streammetrics.kernels.tally import window
 
 MISSING = NEGATIVE  # No label has this code.
+_ROOM = 1 << 12  # For distinct keys, before a batch's index has to grow.
 
 
 class Keys(NamedTuple):
@@ -30,20 +31,25 @@ class Keys(NamedTuple):
         if 0 <= low <= span // 4:
             low, span = 0, low + span  # Then the values are their own positions.
         if span > len(values) + 1024:
-            index = Index(1)
+            index = Index(1, min(len(values), _ROOM))
             return cls(index.ids(values), index.keys)
         positions = values if not low else np.subtract(values, low, dtype=np.int64)
         return cls(positions, low + np.arange(span)[:, None])
 
     def cross(self, other: "Keys") -> "Keys":
         """The pairs of both keys."""
-        if len(self.codes) == 1:
-            return Keys(other.positions, np.c_[self.codes.repeat(len(other.codes), 0), other.codes])
-        if len(other.codes) == 1:
-            return Keys(self.positions, np.c_[self.codes, other.codes.repeat(len(self.codes), 0)])
-        pairs = Keys.of(self.positions.astype(np.int64) * len(other.codes) + other.positions)
-        ours, theirs = np.divmod(pairs.codes[:, 0], len(other.codes))
-        return Keys(pairs.positions, np.c_[self.codes[ours], other.codes[theirs]])
+        ours, theirs = self.codes, other.codes
+        if len(ours) == 1 or len(theirs) == 1:
+            positions = other.positions if len(ours) == 1 else self.positions
+        else:
+            numbers = np.multiply(self.positions, len(theirs), dtype=np.int64)
+            positions, pairs = Keys.of(np.add(numbers, other.positions, out=numbers))
+            left, right = np.divmod(pairs[:, 0], len(theirs))
+            ours, theirs = ours.take(left, axis=0), theirs.take(right, axis=0)
+        width = ours.shape[1]
+        codes = np.empty((max(len(ours), len(theirs)), width + theirs.shape[1]), np.int64)
+        codes[:, :width], codes[:, width:] = ours, theirs
+        return Keys(positions, codes)
 
 
 def key_columns(role: str, value: Any) -> list[Column]:
@@ -56,19 +62,32 @@ def key_columns(role: str, value: Any) -> list[Column]:
         value = list(map(list, zip(*value, strict=True)))
     elif not (isinstance(value, list | tuple) and value and _is_column(value[0])):
         value = [value]
-    return [to_column(role, _spelt(column)) for column in value]
+    return [(_spelt if _is_temporal(column) else to_column)(role, column) for column in value]
 
 
-def _spelt(column: Any) -> Any:
-    """Dates, periods and intervals as text."""
+def _is_temporal(column: Any) -> bool:
+    if type(column) is np.ndarray:
+        return bool(column.dtype.kind == "M")
     dtype = getattr(column, "dtype", getattr(column, "type", None))
     kind = str(getattr(getattr(dtype, "categories", None), "dtype", dtype)).lower()
-    if not kind.startswith(("date", "timestamp", "period", "interval")):
-        return column
-    if isinstance(column, np.ndarray):
-        return np.ma.array(column.astype(str), mask=np.isnat(column))
-    items = column.to_pylist() if hasattr(column, "to_pylist") else list(column)
-    return [None if item is None or item != item else str(item) for item in items]
+    return kind.startswith(("date", "timestamp", "period", "interval"))
+
+
+def _spelt(role: str, column: Any) -> Column:
+    """Dates, periods and intervals as text. Each distinct one is spelt once."""
+    if hasattr(column, "factorize"):
+        positions, items = column.factorize()
+        return Column(positions.clip(0), list(map(str, items)) or [""], positions < 0)
+    moments, index = np.asarray(column), Index(1)
+    positions = index.ids(moments.ravel().view(np.int64))
+    if isinstance(column, np.ndarray | np.generic):
+        items = index.keys[:, 0].view(moments.dtype).astype(str).tolist()
+    else:
+        rows = np.empty(index.size, np.int64)
+        rows[positions] = np.arange(len(positions))
+        items = column.take(rows).to_pylist() if library(column) == "pyarrow" else column[rows]
+    missing = np.isnat(moments) | np.ma.getmask(column)
+    return Column(positions.reshape(moments.shape), list(map(str, items)), missing)
 
 
 def _is_column(value: Any) -> bool:
@@ -98,34 +117,58 @@ def split_matrix(batch: Batch, columns: Sequence[Column]) -> Sequence[Column]:
     ]
 
 
-def encode(batch: Batch, role: str, column: Column) -> tuple[Keys, Mapping[int, Label]]:
-    """A column's keys, and the labels behind those codes that are not their own label."""
+class Encoded(NamedTuple):
+    """A column's keys, whether they are "text" or "numbers", and the label of each row of codes.
+
+    `labels` is empty if each code is its own label.
+    """
+
+    keys: Keys
+    kinds: set[str]
+    labels: Sequence[Label] = ()
+
+
+def encode(batch: Batch, role: str, column: Column) -> Encoded:
     data, names = counted(batch, role, column.data), column.names
     missing = None if column.missing is None else counted(batch, role, column.missing)
     if names is None and data.dtype.kind == "f":
-        missing = np.isnan(data) if missing is None else missing | np.isnan(data)
-        data = np.where(missing, 0, data)
-        if (np.abs(data) < np.float64(2**62)).all() and (data == np.floor(data)).all():
-            data = data.astype(np.int64)
-    if names is None and (data.dtype.kind == "f" or data.dtype == np.uint64):
-        values, data = np.unique(data, return_inverse=True)
-        names = values.tolist()
+        with np.errstate(invalid="ignore"):
+            whole = data.astype(np.int64)
+        if (odd := whole != data).any():
+            missing = np.isnan(data) if missing is None else missing | np.isnan(data)
+            whole[missing], odd = 0, odd & ~missing
+        if odd.any() or whole.max() == 2**63 - 1:  # Some processors saturate.
+            values, whole = np.unique(np.where(odd | (whole != 0), data, 0), return_inverse=True)
+            names = values.tolist()
+        data = whole
     if names is None:
-        keys = Keys.of(data)
-        named: dict[int, Label] = {}
-        if (lowest := keys.codes[:, 0] == MISSING).any():
-            keys.codes[lowest], named = code_of(MISSING), {code_of(MISSING): MISSING}
-    else:
-        labels: list[Any] = names if set(map(type, names)) == {str} else [*map(as_label, names)]
-        if None in labels:
-            wrong = np.array([x is None for x in labels])[data]
-            if (wrong := wrong if missing is None else wrong & ~missing).any():
-                problem = "keys are integers, booleans or text"
-                batch.refuse(role, wrong, names[data[wrong.argmax()]], problem)
-            labels = [0 if label is None else label for label in labels]
-        codes = list(map(code_of, labels))
-        keys, named = Keys(data, np.array(codes)[:, None]), dict(zip(codes, labels, strict=True))
+        keys = Keys.of(data.view(np.int64) if data.dtype == np.uint64 else data)
+        if keys.codes.min() < (0 if data.dtype == np.uint64 else MISSING + 1):
+            data, names = keys.positions, keys.codes[:, 0].view(data.dtype).tolist()
+    labels, kinds = (
+        ([], {"numbers"}) if names is None else _labels(batch, role, data, names, missing)
+    )
+    if names is not None:
+        keys = Keys(data, np.fromiter(map(code_of, labels), np.int64, len(labels))[:, None])
     if missing is not None and missing.any():
         positions = np.where(missing, np.int64(len(keys.codes)), keys.positions)
         keys = Keys(positions, np.append(keys.codes, [[MISSING]], axis=0))
-    return keys, named
+        kinds = set() if missing.all() else kinds
+    return Encoded(keys, kinds, labels)
+
+
+def _labels(
+    batch: Batch, role: str, positions: Array, names: list[Any], missing: Array | None
+) -> tuple[list[Any], set[str]]:
+    """The label of each name, and the kinds of those that rows use."""
+    types = set(map(type, names))
+    if types not in ({str}, {int}):
+        given, names = names, list(map(as_label, names))
+        wrong = np.array([x is None for x in names])[positions]
+        if (wrong := wrong if missing is None else wrong & ~missing).any():
+            problem = "keys are integers, booleans or text"
+            batch.refuse(role, wrong, given[positions[wrong.argmax()]], problem)
+        used = np.flatnonzero(np.bincount(positions if missing is None else positions[~missing]))
+        types = {type(names[position]) for position in used.tolist()}
+        names = [0 if name is None else name for name in names]
+    return names, {"text" if kind is str else "numbers" for kind in types}

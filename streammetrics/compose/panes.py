@@ -92,6 +92,10 @@ class Panes:
         if times.refused.any() and (refused := counted(batch, "time", times.refused)).any():
             row = batch.take(np.arange(times.refused.size))[refused][0] if times.refused.ndim else 0
             batch.refuse("time", refused, *times.problems(int(row)))
+        if times.safe:
+            batch.expect("time", times.safe)
+        else:
+            batch.stageable = False
         ticks = counted(batch, "time", times.ticks)
         if self.zone and self.kind != "steps":
             ticks = self._on_our_clock(ticks, counted(batch, "time", times.naive))

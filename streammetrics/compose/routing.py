@@ -1,8 +1,10 @@
 """Give each row of a batch the key of its slot: its pane, its bag and its group."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from streammetrics.batch.batch import PREDICTIONS, Batch, Seen, Slots
 from streammetrics.batch.domains import BadRows
 from streammetrics.batch.labels import Label
 from streammetrics.compose.bags import bags_of_rows, bags_of_units
-from streammetrics.compose.keys import MISSING, Keys, encode, key_columns, split_matrix
+from streammetrics.compose.keys import Encoded, Keys, encode, key_columns, split_matrix
 from streammetrics.compose.panes import Panes
 from streammetrics.compose.sheet import GROUP, PANE
 from streammetrics.core.ledger import Entry, Ledger
@@ -20,6 +22,8 @@ from streammetrics.kernels.compile import Array
 MOST_COLUMNS = 16
 NEVER = -(2**62)  # The pane of rows that come too late.
 RESAMPLED = "what is resampled"
+COMPARABLE = (*PREDICTIONS, "values")  # What `against` may stand for.
+_UNUSED = Keys(np.zeros(0, np.int64), np.zeros((1, 1), np.int64))
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,15 @@ class Facts:
             )
 
 
+class Placed(NamedTuple):
+    """A ledger's entry for a batch, its slots that have rows, their keys, and its group columns."""
+
+    entry: Entry
+    filled: Array
+    keys: Array
+    groups: list[Encoded]
+
+
 class Reading:
     """One batch on its way into the sheets."""
 
@@ -77,22 +90,19 @@ class Reading:
         self.groups = key_columns("group", given["group"]) if plan.grouped else []
         self.units = key_columns("unit", given["unit"]) if "unit" in given else []
         self.times = plan.panes and plan.panes.read(given["time"])
-        self.names: list[Mapping[int, Label]] = []
+        self.encoded: list[Encoded] = []
         own = {r: to_column(r, x) for r, x in given.items() if r not in ("unit", *plan.roles)}
         self.models: list[dict[str, Column]] = [own]
-        self.compared = [role for role in (*PREDICTIONS, "values") if role in own]
+        self.compared = [role for role in COMPARABLE if role in own]
         if plan.compared:
             if len(self.compared) > 1:
                 raise ValueError(f"against could stand for {' or '.join(self.compared)}; pass one")
             self.models.append(own | {self.compared[0]: to_column("against", given["against"])})
 
-    def entry(
-        self, ledger: Ledger, model: int, bagged: bool, skipped: Array, seen: Seen
-    ) -> tuple[Entry, Array]:
-        """A ledger's entry for the batch, and the key of each of the entry's slots."""
+    def place(self, ledger: Ledger, model: int, bagged: bool, skipped: Array, seen: Seen) -> Placed:
         codes = np.zeros((1, GROUP), np.int64)
 
-        def place(batch: Batch) -> Slots:
+        def slots_of(batch: Batch) -> Slots:
             nonlocal codes
             positions, codes = self._keys(batch, bagged)
             if len(codes) == 1:
@@ -103,16 +113,17 @@ class Reading:
             return Slots(positions, len(codes))
 
         try:
-            entry = ledger.prepare(self.models[model], place, skipped, seen)
+            entry = ledger.prepare(self.models[model], slots_of, skipped, seen)
         except BadRows as error:
             if model and error.role == self.compared[0]:
                 raise BadRows("against", *error.args[1:]) from None
             raise
-        return entry, codes if entry.parts else codes[:1]
+        filled = np.flatnonzero(entry.rows)
+        keys = codes if len(filled) == len(codes) else codes.take(filled, axis=0)
+        return Placed(entry, filled, keys, self.encoded)
 
     def _keys(self, batch: Batch, bagged: bool) -> Keys:
-        unused = Keys(np.zeros(0, np.int64), np.zeros((1, 1), np.int64))
-        panes = bags = unused
+        panes = bags = _UNUSED
         if self.plan.panes and self.times:
             of_rows = self.plan.panes.of_rows(batch, self.times)
             if self.plan.keep:
@@ -120,47 +131,47 @@ class Reading:
                 of_rows = np.where(of_rows < self.plan.horizon(newest), NEVER, of_rows)
             panes = Keys.of(of_rows)
         if bagged and self.units:
-            units = [encode(batch, "unit", unit)[0] for unit in split_matrix(batch, self.units)]
+            units = [encode(batch, "unit", unit).keys for unit in split_matrix(batch, self.units)]
             bags = Keys.of(bags_of_units(batch, self.plan.seed, units))
         elif bagged:
             bags = Keys.of(bags_of_rows(batch, self.plan.seed, self.facts.offered))
-        keys, self.names = panes.cross(bags), []
-        for column in split_matrix(batch, self.groups) if self.groups else ():
-            groups, names = encode(batch, "group", column)
-            keys = keys.cross(groups)
-            self.names.append(names)
-        if len(self.names) > MOST_COLUMNS:
-            raise ValueError(f"group has {len(self.names)} columns; the limit is {MOST_COLUMNS}")
-        return keys
+        columns = split_matrix(batch, self.groups) if self.groups else ()
+        if len(columns) > MOST_COLUMNS:
+            raise ValueError(f"group has {len(columns)} columns; the limit is {MOST_COLUMNS}")
+        # A stage would take a list of two columns of two rows for two rows.
+        batch.stageable &= len(self.groups) < 2 and len(self.units) < 2
+        self.encoded = [encode(batch, "group", column) for column in columns]
+        return reduce(Keys.cross, [panes, bags, *(column.keys for column in self.encoded)])
 
-    def finish(self, first: Entry, placed: list[tuple[Entry, Array]]) -> Facts:
-        """The facts after this batch, with only its own names."""
+    def finish(self, ledgers: list[Placed]) -> Facts:
+        """The facts after this batch, with only its new names."""
         facts = self.facts
-        facts.offered += int(np.prod(first.batch.shape))
-        for entry, keys in placed:
+        facts.offered += math.prod(ledgers[0].entry.batch.shape)
+        for placed in ledgers:
+            entry, filled, keys, groups = placed
             if not entry.parts:
                 continue
-            used = keys[entry.rows > 0]
-            facts.newest = max(facts.newest, int(used[:, PANE].max()))
-            if entry is first:
-                facts.late += int(entry.rows[keys[:, PANE] == NEVER].sum())
+            facts.newest = max(facts.newest, int(keys[:, PANE].max()))
+            if self.plan.keep and placed is ledgers[0]:
+                facts.late += int(entry.rows[filled[keys[:, PANE] == NEVER]].sum())
             if self.plan.resamples:
                 facts.settle(RESAMPLED, "units" if self.units else "rows")
             if self.plan.grouped:
-                facts.settle("the number of group columns", str(len(self.names)))
-            for j, names in enumerate(self.names):
-                self._learn(f"group column {j}", used[:, GROUP + j], names)
+                facts.settle("the number of group columns", str(len(groups)))
+            for j, column in enumerate(groups):
+                for kind in sorted(column.kinds):
+                    facts.settle(f"group column {j}", kind)
+                if column.labels:
+                    self._learn(column, keys[:, GROUP + j])
         return facts
 
-    def _learn(self, column: str, codes: Array, names: Mapping[int, Label]) -> None:
-        codes = codes[codes != MISSING]
-        types: set[type] = {int}
-        if names:
-            listed = codes.tolist()
-            used = dict(zip(listed, map(names.get, listed, listed), strict=True))
-            if list(map(self.known.get, used, used.values())) != list(used.values()):
+    def _learn(self, column: Encoded, used: Array) -> None:
+        codes, labels = column.keys.codes[: len(column.labels), 0].tolist(), column.labels
+        known = list(map(self.known.get, codes))
+        if known == labels:
+            return
+        wanted = set(used.tolist())
+        for code, label, earlier in zip(codes, labels, known, strict=True):
+            new = earlier != label and code in wanted
+            if new and (earlier is not None or self.facts.names.setdefault(code, label) != label):
                 raise ValueError("two keys have the same 64-bit hash; rename one of them")
-            self.facts.names |= used
-            types = set(map(type, used.values()))
-        for kind in types if len(codes) else ():
-            self.facts.settle(column, "numbers" if kind is int else "text")

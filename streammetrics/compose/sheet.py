@@ -35,19 +35,27 @@ class Sheet(State):
     def routes(self, keys: Array, kept: Array | None = None) -> Routes:
         """Where slots with these keys go; new keys get new slots. Those not `kept` go nowhere."""
         if not self.index.size:
-            self.index = Index(keys.shape[1])
-        targets = np.full(max(len(keys), 1), -1)
-        chosen = np.arange(len(keys)) if kept is None else np.flatnonzero(kept)
-        if len(chosen):
-            targets[chosen] = self.index.ids(keys if kept is None else keys.take(chosen, axis=0))
+            self.index = Index(keys.shape[1], max(len(keys), 1))
+        if kept is None and len(keys):
+            targets = self.index.ids(keys)
+        else:
+            targets = np.full(max(len(keys), 1), -1)
+            chosen = np.flatnonzero(kept if kept is not None else ())
+            targets[chosen] = self.index.ids(keys.take(chosen, axis=0))
         return Routes(targets, max(self.index.size, 1))
 
-    def rekeyed(self, *moves: tuple[Array, Array | None]) -> "Sheet":
+    def rekeyed(self, moves: Iterable[tuple[Array, Array | None]]) -> "Sheet":
         """A new sheet. Each move gives new keys for these slots, and which slots it takes."""
         sheet = Sheet(self.needs)
         for keys, kept in moves:
             sheet.absorb(self, sheet.routes(keys, kept))
         return sheet
+
+    def homes(self, bagged: "Sheet") -> Array:
+        """For each slot of a sheet with bags, the slot here that it is a part of."""
+        keys = bagged.keys.copy()
+        keys[:, BAG] = 0
+        return self.routes(keys).targets
 
     def dump(self) -> dict[str, Any]:
         return super().dump() | {"keys": self.keys}

@@ -5,20 +5,23 @@ from typing import Any, Self
 
 import numpy as np
 
-from streammetrics.batch.domains import WHOLE, Domain
+from streammetrics.batch.batch import Seen
+from streammetrics.batch.domains import Domain
 from streammetrics.batch.labels import code_of
+from streammetrics.batch.settings import Settings
 from streammetrics.compose.bags import BAGS, shuffled_bags
-from streammetrics.compose.routing import NEVER, RESAMPLED, Facts, Plan, Reading
+from streammetrics.compose.routing import COMPARABLE, NEVER, RESAMPLED, Facts, Placed, Plan, Reading
 from streammetrics.compose.sheet import BAG, GROUP, PANE, Sheet
 from streammetrics.core.ledger import Entry
 from streammetrics.core.state import Need, State
 from streammetrics.kernels.compile import Array
-from streammetrics.statistics.base import require
+from streammetrics.statistics.base import Routes, require
 
 MOST_SLICES = 1 << 20  # Groups, times the panes of each.
 MOST_BAGS = 1 << 24
 _STAGE_ROWS = 1 << 18
-_STAGEABLE = {"1", "numbers", "rows", "units"}  # Of `Facts.kinds`.
+_KEYS = Domain(-9e18, 9e18, whole=True)
+Lane = tuple[int, bool]  # A model, and whether its sheet has bags.
 
 
 class Slices(State):
@@ -37,46 +40,56 @@ class Slices(State):
         lanes = range(1 + self.plan.compared), range(1 + bool(self.plan.resamples))
         self.install({(m, bool(b)): Sheet(self.needs) for m in lanes[0] for b in lanes[1]})
 
-    def install(self, sheets: dict[tuple[int, bool], Sheet]) -> None:
-        """Use these sheets, by model and by whether they have bags."""
+    def install(self, sheets: dict[Lane, Sheet]) -> None:
         self.sheets, self.ledgers = sheets, sheets[0, False].ledgers
 
     def _prepare(self, given: Mapping[str, Any]) -> tuple[list[Entry], Callable[[], None]]:
         if absent := [role for role in self.plan.roles if role not in given]:
             raise ValueError(f"{absent[0]} is missing: got {', '.join(given)}; pass {absent[0]}=")
         reading = Reading(self.plan, self.facts, given)
-        placed: dict[tuple[int, bool], list[tuple[Entry, Array]]] = {key: [] for key in self.sheets}
+        placed: dict[Lane, list[Placed]] = {lane: [] for lane in self.sheets}
         for settings in self.ledgers:
-            skipped: Array = np.zeros(0, np.int64)
-            results: dict[tuple[int, bool], tuple[Entry, Array]] = {}
-            while len(results) < len(self.sheets):
-                lane = next(lane for lane in self.sheets if lane not in results)
-                ledger = self.sheets[lane].ledgers[settings]
-                # Both models have the classes of either, so that their results line up.
-                seen = [*results.values()][-1][0].batch.seen if results else ledger.seen
-                entry, keys = reading.entry(ledger, *lane, skipped, seen)
-                results[lane] = entry, keys
-                if len(entry.skipped) > len(skipped):  # Both models must lose the same rows.
-                    skipped, results = entry.skipped, {} if len(results) > 1 else results
-            for lane, result in results.items():
-                result[0].batch.seen = entry.batch.seen
+            for lane, result in self._place(reading, settings).items():
                 placed[lane].append(result)
-        first = [entry for entry, _ in placed[0, False]]
-        for lane, results_of_lane in placed.items():
-            self._check_room(lane, [keys[entry.rows > 0] for entry, keys in results_of_lane])
-        facts = reading.finish(first[0], placed[0, False])
+        for lane, results in placed.items():
+            self._check_room(lane, [result.keys for result in results])
+        facts = reading.finish(placed[0, False])
 
         def commit() -> None:
             for lane, sheet in self.sheets.items():
-                for ledger, (entry, keys) in zip(sheet.ledgers.values(), placed[lane], strict=True):
-                    used, late = entry.rows > 0, keys[:, PANE] == NEVER
-                    routes = sheet.routes(keys, used & ~late)
-                    if sheet.index.size:  # Stores pay for dropped slots, even empty ones.
-                        routes.targets[~used] = 0
-                    ledger.commit(entry, routes)
+                for ledger, result in zip(sheet.ledgers.values(), placed[lane], strict=True):
+                    ledger.commit(result.entry, self._routes(sheet, result))
             self._adopt(facts)
 
-        return first, commit
+        return [x.entry for lane in placed if not lane[1] for x in placed[lane]], commit
+
+    def _place(self, reading: Reading, settings: Settings) -> dict[Lane, Placed]:
+        """Read a batch for one ledger of each sheet.
+
+        Both models lose the same rows and have the classes of either, so their results line up.
+        """
+        skipped: Array = np.zeros(0, np.int64)
+        results: dict[Lane, Placed] = {}
+        seen = Seen()
+        while lane := next((lane for lane in self.sheets if lane not in results), None):
+            ledger = self.sheets[lane].ledgers[settings]
+            seen = seen if results else ledger.seen
+            results[lane] = reading.place(ledger, *lane, skipped, seen)
+            entry = results[lane].entry
+            seen = entry.batch.seen
+            if len(entry.skipped) > len(skipped):
+                skipped, results = entry.skipped, {} if len(results) > 1 else results
+        for result in results.values():
+            result.entry.batch.seen = seen
+        return results
+
+    def _routes(self, sheet: Sheet, placed: Placed) -> Routes:
+        entry, filled, keys, _ = placed
+        found, size = sheet.routes(keys, keys[:, PANE] != NEVER if self.plan.keep else None)
+        # Stores pay for dropped slots, even empty ones, so those go to any slot that there is.
+        targets = np.full(len(entry.rows), 0 if sheet.index.size else -1)
+        targets[filled] = found[: len(filled)]
+        return Routes(targets, size)
 
     def _adopt(self, facts: Facts) -> None:
         moved = self.plan.horizon(facts.newest) > self.plan.horizon(self.facts.newest)
@@ -89,7 +102,7 @@ class Slices(State):
         sheets = dict(self.sheets)
         for lane, old in self.sheets.items():
             if not (kept := old.keys[:, PANE] >= self.plan.horizon(self.facts.newest)).all():
-                sheets[lane] = new = old.rekeyed((old.keys, kept))
+                sheets[lane] = new = old.rekeyed([(old.keys, kept)])
                 for settings, ledger in new.ledgers.items():
                     ledger.unplaced += old.ledgers[settings].rows - ledger.rows
         if sheets != self.sheets and self.facts.names:
@@ -99,7 +112,7 @@ class Slices(State):
             }
         self.install(sheets)
 
-    def _check_room(self, lane: tuple[int, bool], arrivals: list[Array]) -> None:
+    def _check_room(self, lane: Lane, arrivals: list[Array]) -> None:
         sheet, most = self.sheets[lane], MOST_BAGS if lane[1] else MOST_SLICES
         if sheet.index.size + sum(map(len, arrivals)) <= most:
             return
@@ -116,11 +129,14 @@ class Slices(State):
         )
 
     def _safe_domains(self, entries: list[Entry]) -> dict[str, Domain]:
-        timed = self.plan.panes and self.plan.panes.kind != "steps"
-        if self.plan.compared or timed or not set(self.facts.kinds.values()) <= _STAGEABLE:
+        if "text" in self.facts.kinds.values():
             return {}
-        domains = super()._safe_domains(entries)
-        return domains and domains | dict.fromkeys(("group", "time", "unit"), WHOLE)
+        domains = super()._safe_domains(entries[: len(self.ledgers)])
+        if domains and self.plan.compared:
+            against = super()._safe_domains(entries[len(self.ledgers) :])
+            (role,) = (role for role in COMPARABLE if role in entries[0].batch.columns)
+            domains = domains | {"against": against[role]} if role in against else {}
+        return domains and domains | {"group": _KEYS, "unit": _KEYS}
 
     def _prepare_merge(self, other: Self) -> Callable[[], None]:
         ours, theirs = self.facts, other.facts

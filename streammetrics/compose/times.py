@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streammetrics.batch.arrays import library, to_column
-from streammetrics.batch.domains import AMBIGUOUS_DATE
+from streammetrics.batch.domains import AMBIGUOUS_DATE, Domain
 from streammetrics.kernels.compile import Array
 
 EPOCH = datetime(1970, 1, 1)
@@ -16,23 +16,44 @@ MICROSECOND = timedelta(microseconds=1)
 _EARLIEST, _LATEST = ((datetime(year, 1, 1) - EPOCH) // MICROSECOND for year in (1000, 9000))
 _NUMERIC = re.compile(r"\s*(\d{1,2})[-/.](\d{1,2})[-/.]")
 _YEAR_FIRST, _DOTTED = re.compile(r"\s*\d{4}\D"), re.compile(r"\s*\d{1,2}\.\d{1,2}\.\d")
+_NO = np.asarray(False)
+_STEPS, _MOMENTS = Domain(-4e18, 4e18), Domain(_EARLIEST, _LATEST)
+# Unix times from 1973 on, whose size tells their unit, with the nanoseconds in that. The gaps are
+# for numbers like 202401311200.
+_UNITS = {
+    (10**8, 10**11): 10**9,
+    (10**11, 19 * 10**10): 10**6,
+    (21 * 10**10, 19 * 10**12): 10**6,
+    (21 * 10**12, 10**14): 10**6,
+    (10**14, 10**17): 10**3,
+    (10**17, 9 * 10**18): 1,
+}
 
 
 class Times(NamedTuple):
     """Microseconds in UTC, or on the wall clock where `naive`; or step numbers.
 
     `refused` flags rows that cannot be read, and `problems` has for each of them a value and why.
+    Numbers in `safe` are sure to be read as these were.
     """
 
     ticks: Array
-    naive: Array
-    missing: Array
-    refused: Array
-    problems: Any
+    naive: Array = _NO
+    missing: Array = _NO
+    refused: Array = _NO
+    problems: Any = None
+    safe: Domain | None = None
+
+
+def _within(data: Array, domain: Domain) -> bool:
+    """Whether all numbers lie in a range, which spares a closer look at each."""
+    return bool(data.size and domain.low <= data.min().item() and data.max().item() <= domain.high)
 
 
 def read_steps(value: Any) -> Times:
     data, names, missing = to_column("time", value)
+    if names is None and missing is None and data.dtype.kind in "iu" and _within(data, _STEPS):
+        return Times(data.astype(np.int64, copy=False), safe=_STEPS)
     shown = data if names is None else np.array(names, object)[data]
     if names is not None:
         numbers = [np.nan if name is None else _number(name) for name in names]
@@ -42,7 +63,7 @@ def read_steps(value: Any) -> Times:
     data = np.where(absent | refused, 0, data)
     ticks = (np.floor(data) if data.dtype.kind == "f" else data).astype(np.int64)
     problem = 'a whole size takes step numbers; for timestamps give one such as size="1h"'
-    return Times(ticks, np.asarray(False), absent, refused, lambda at: (shown.item(at), problem))
+    return Times(ticks, _NO, absent, refused, lambda at: (shown.item(at), problem), _STEPS)
 
 
 def read_times(value: Any, day_first: bool | None) -> Times:
@@ -52,8 +73,10 @@ def read_times(value: Any, day_first: bool | None) -> Times:
         value, zoned = _from_arrow(value)
     data = np.asarray(value, object if isinstance(value, list | tuple) else None)
     if data.dtype.kind == "M":
-        missing, ticks = np.isnat(data), data.astype("M8[us]").view(np.int64)
-        missing |= np.ma.getmaskarray(value) if np.ma.isMaskedArray(value) else False
+        ticks = data.astype("M8[us]", copy=False).view(np.int64)
+        if not np.ma.isMaskedArray(value) and _within(ticks, _MOMENTS):
+            return Times(ticks, np.asarray(not zoned))
+        missing = np.isnat(data) | np.ma.getmask(value)
         refused = ~missing & ((ticks < _EARLIEST) | (ticks > _LATEST))
         problem = "timestamps lie in the years 1000 to 8999"
         return Times(
@@ -62,26 +85,34 @@ def read_times(value: Any, day_first: bool | None) -> Times:
     if data.dtype.kind in "OUST":
         return _from_objects(data, day_first)
     numbers, _, hidden = to_column("time", value)
-    missing = np.isnan(numbers) if hidden is None else hidden | np.isnan(numbers)
-    ticks, refused = _from_unix(
-        np.where(missing, 10**9, numbers.astype(np.result_type(numbers, np.int64)))
+    numbers = numbers.astype(
+        np.float64 if numbers.dtype.kind == "f" else numbers.dtype.kind + "8", copy=False
     )
-    return Times(ticks, np.asarray(False), missing, refused, lambda at: (numbers.item(at), _UNIX))
+    for (low, stop), nanoseconds in _UNITS.items() if hidden is None and numbers.size else ():
+        # A stage compares in float64, so its domain stops short of the next unit.
+        safe = Domain(low * (1 + 1e-15), stop * (1 - 1e-15))
+        if low <= numbers.item(0) < stop and _within(numbers, safe):
+            return Times(_ticks(numbers, nanoseconds), safe=safe)
+    missing = np.isnan(numbers) if hidden is None else hidden | np.isnan(numbers)
+    ticks, refused = _from_unix(numbers)
+    return Times(ticks, _NO, missing, refused & ~missing, lambda at: (numbers.item(at), _UNIX))
 
 
 _UNIX = "it is no clear Unix time; write dates as in 2024-01-31, or give steps a whole size"
 
 
+def _ticks(numbers: Array, nanoseconds: int) -> Array:
+    ticks = numbers * (nanoseconds // 1000) if nanoseconds > 1 else numbers // 1000
+    return np.asarray(ticks).astype(np.int64, copy=False)
+
+
 def _from_unix(numbers: Array) -> tuple[Array, Array]:
-    """Unix times from 1973 on, whose size tells seconds from milli-, micro- and nanoseconds."""
-    size = np.abs(numbers.astype(np.float64))
-    like_a_date = ((size >= 19e10) & (size < 21e10)) | ((size >= 19e12) & (size < 21e12))
-    refused = like_a_date | (size >= 9e18) | (numbers < np.float64(1e8))
-    numbers = np.where(refused, 0, numbers).astype(
-        np.float64 if numbers.dtype.kind == "f" else np.int64
-    )
-    scale = np.select([size < 1e11, size < 1e14], [10**6, 10**3], 1)
-    return np.asarray(numbers * scale // np.where(size < 1e17, 1, 1000)).astype(np.int64), refused
+    """The ticks of Unix times in any mix of units, and which are none."""
+    ticks, refused = np.zeros(numbers.shape, np.int64), np.ones(numbers.shape, np.bool_)
+    for (low, stop), nanoseconds in _UNITS.items():
+        if (inside := (low <= numbers) & (numbers < stop)).any():
+            ticks[inside], refused[inside] = _ticks(numbers[inside], nanoseconds), False
+    return ticks, refused
 
 
 def _from_arrow(value: Any) -> tuple[Any, bool]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
 from statistics import NormalDist
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ import numpy as np
 from streammetrics.compose.bags import resampled
 from streammetrics.compose.keys import MISSING
 from streammetrics.compose.routing import Plan
-from streammetrics.compose.sheet import BAG, GROUP, PANE, Sheet
+from streammetrics.compose.sheet import GROUP, PANE, Sheet
 from streammetrics.compose.slices import Slices
 from streammetrics.core.accumulator import Accumulator, leaves
 from streammetrics.core.metric import BoundedMetric, Metric
@@ -52,22 +52,21 @@ class View:
         self._values: dict[tuple[Metric, int], list[Any]] = {}
         self.plan, self.facts, self.base = state.plan, state.facts, base
         overlap = windows and self.plan.panes and self.plan.panes.size > 1
-        self.sheets = {k: self._windows(x) if overlap else x for k, x in state.sheets.items()}
+        self.sheets = {
+            lane: sheet.rekeyed(self._windows(sheet)) if overlap else sheet
+            for lane, sheet in state.sheets.items()
+        }
 
-    def _windows(self, sheet: Sheet) -> Sheet:
+    def _windows(self, sheet: Sheet) -> Iterator[tuple[Array, Array]]:
+        """Moves of each pane into the newest window that holds it, the one before, and so on."""
         assert self.plan.panes is not None
         size, step = self.plan.panes.size, self.plan.panes.step
-        panes, horizon, merged = (
-            sheet.keys[:, PANE],
-            self.plan.horizon(self.facts.newest),
-            Sheet(sheet.needs),
-        )
+        panes, horizon = sheet.keys[:, PANE], self.plan.horizon(self.facts.newest)
         for back in range(math.ceil(size / step)):
             keys = sheet.keys.copy()
             keys[:, PANE] = panes // step - back
             start = keys[:, PANE] * step
-            merged.absorb(sheet, merged.routes(keys, (panes < start + size) & (start >= horizon)))
-        return merged
+            yield keys, (panes < start + size) & (start >= horizon)
 
     def ordered(self, axes: list[str]) -> tuple[list[int], list[Any]]:
         """The slots in the order of their keys, where a missing one is last, and those keys.
@@ -153,9 +152,8 @@ class View:
     @cached_property
     def _bags(self) -> Any:
         """For each slot, how many bags have its rows: the size of the sample that is resampled."""
-        keys = self.sheets[0, True].keys.copy()
-        keys[:, BAG] = 0
-        return np.bincount(self.sheets[0, False].routes(keys).targets) if len(keys) else []
+        bagged = self.sheets[0, True]
+        return np.bincount(self.sheets[0, False].homes(bagged)) if len(bagged.keys) else []
 
     def _spread(self, metric: Metric, slot: int) -> list[Any]:
         """The resampled results, or differences between the models, that exist."""

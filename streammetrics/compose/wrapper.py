@@ -196,7 +196,7 @@ class Wrapper(Accumulator):
             for lane, sheet in source.sheets.items():
                 keys = sheet.keys[:, :GROUP].copy() if "group" in axes else sheet.keys.copy()
                 keys[:, PANE] *= "window" not in axes
-                sheets[lane] = sheet.rekeyed((keys, select and select(sheet.keys)))
+                sheets[lane] = sheet.rekeyed([(keys, select and select(sheet.keys))])
                 for ledger in sheets[lane].ledgers.values():
                     ledger.unplaced *= not (select or self._state.plan.keep)
                     ledger.skipped *= not select

@@ -10,6 +10,7 @@ from scipy.special import expit
 from sklearn import metrics as sk
 
 import streammetrics as sm
+from streammetrics.testing import assert_close
 
 TRIALS = 1000
 # Rows are true classes. Misses go mostly to one neighbour, which class counts do not record.
@@ -206,3 +207,13 @@ def test_resampled_partitions_stay_around_their_estimate():
     )
     low, high = index.interval()
     assert low < 0 < high and low < index.compute() < high
+
+
+def test_summing_drawn_bags_equals_merging_them(monkeypatch):
+    random = np.random.default_rng(0)
+    y, p, group = random.integers(0, 3, (3, 500))
+    metrics = [sm.MAE(), sm.F1(average="macro"), sm.AdjustedRandIndex(), sm.R2()]
+    nest = sm.Grouped(sm.Bootstrap(sm.Collection(metrics), resamples=30))
+    summed = nest.update(y, p, group=group, sample_weight=random.random(500)).interval()
+    monkeypatch.setattr("streammetrics.compose.bags._resampler", lambda *_: None)
+    assert_close(summed, nest.interval())

@@ -331,3 +331,54 @@ def test_the_published_monthly_threshold(shared):
     )
     areas = pd.DataFrame(months.tidy()).value
     assert areas.mean() - 3 * areas.std(ddof=0) == pytest.approx(0.708336, abs=5e-7)
+
+
+@pytest.mark.parametrize(
+    ("keys", "spelt"),
+    [
+        (np.array([2**64 - 1, 7, 2**64 - 1], np.uint64), [2**64 - 1, 7]),
+        (np.array([9, 2**62, 9], np.uint64), [9, 2**62]),
+        (np.array([2.0**63, np.nan, 2.0**63]), [2**63, None]),
+        (np.array([-(2**63), 1 - 2**63, -(2**63)]), [-(2**63), 1 - 2**63]),
+        (np.array(["2024-03-01", "NaT", "2024-03-01"], "M8[D]"), ["2024-03-01", None]),
+        (pl.Series([date(2024, 3, 1), None, date(2024, 3, 1)]), ["2024-03-01", None]),
+        (pa.chunked_array([[date(2024, 3, 1)], [None, date(2024, 3, 1)]]), ["2024-03-01", None]),
+        (
+            pl.Series([datetime(2024, 3, day, tzinfo=UTC) for day in (1, 2, 1)]),
+            ["2024-03-01 00:00:00+00:00", "2024-03-02 00:00:00+00:00"],
+        ),
+        (pd.PeriodIndex(["2024-03", None, "2024-03"], freq="M"), ["2024-03", None]),
+        (pd.cut(pd.Series([1, 9, 1]), [0, 2, 4]), ["(0, 2]", None]),
+    ],
+)
+def test_keys_that_are_not_their_own_codes(keys, spelt):
+    grouped = sm.Grouped(sm.Mean()).update([1, 5, 3], group=keys)
+    assert sm.from_bytes(grouped.to_bytes()).compute() == dict(zip(spelt, [2, 5], strict=True))
+
+
+def test_small_batches_of_unix_times_in_changing_units():
+    seconds = 1_700_002_800 + np.arange(600) * 60
+    hours = sm.Windowed(sm.Mean(), "1h")
+    for number, batch in enumerate(seconds.reshape(-1, 10)):
+        hours.update(batch, time=batch * 1000 ** (number // 15))
+        with pytest.raises(ValueError, match="no clear Unix time"):
+            hours.update(batch, time=np.full(10, 202401311200))
+    assert list(hours.compute().values()) == seconds.reshape(-1, 60).mean(axis=1).tolist()
+
+
+def test_small_batches_of_a_comparison_are_refused_at_once():
+    compared = sm.Compare(sm.BrierScore())
+    y, p, other = np.array([0, 1]), np.array([0.0, 0.5]), np.array([0.5, 0.5])
+    for _ in range(5):
+        compared.update(y, p, against=other)
+        with pytest.raises(ValueError, match="against has 1.5 in row 0"):
+            compared.update(y, p, against=other + 1)
+    assert (compared.rows, compared.compute()[-2:]) == (10, (0.125, 0.25))
+
+
+def test_two_unit_columns_of_two_rows_are_not_taken_for_rows():
+    small, whole = sm.Bootstrap(sm.Mean()), sm.Bootstrap(sm.Mean())
+    values = np.arange(40.0)
+    for batch in values.reshape(-1, 2):
+        small.update(batch, unit=[batch // 4, batch % 3])
+    assert small.interval() == whole.update(values, unit=[values // 4, values % 3]).interval()
