@@ -120,6 +120,12 @@ class Panes:
         moved = pc.local_timestamp(pa.array(ticks, pa.timestamp("us", self.tz)))
         return np.where(naive, ticks, moved.cast(pa.int64()).to_numpy())
 
+    def could_hold_rows(self, panes: Array) -> bool:
+        """Whether these panes lie about where the times that are accepted do."""
+        years = 12 if self.kind == "months" else 365 * _DAY
+        low, high = (-5 << 60, 5 << 60) if self.kind == "steps" else (-1100 * years, 7100 * years)
+        return bool(((low // self.width <= panes) & (panes <= high // self.width)).all())
+
     def starts(self, windows: Array) -> list[Any]:
         """Where windows begin: step numbers, or datetimes."""
         ticks = windows * (self.step * self.width) + self.origin

@@ -15,13 +15,12 @@ from streammetrics.batch.labels import Label
 from streammetrics.compose.bags import bags_of_rows, bags_of_units
 from streammetrics.compose.keys import Encoded, Keys, encode, key_columns, split_matrix
 from streammetrics.compose.panes import Panes
-from streammetrics.compose.sheet import GROUP, PANE
+from streammetrics.compose.sheet import GROUP, MOST_COLUMNS, PANE
 from streammetrics.core.ledger import Entry, Ledger
 from streammetrics.kernels.compile import Array
 
-MOST_COLUMNS = 16
 NEVER = -(2**62)  # The pane of rows that come too late.
-RESAMPLED = "what is resampled"
+RESAMPLED, COLUMNS = "what is resampled", "the number of group columns"
 COMPARABLE = (*PREDICTIONS, "values")  # What `against` may stand for.
 _UNUSED = Keys(np.zeros(0, np.int64), np.zeros((1, 1), np.int64))
 
@@ -157,7 +156,7 @@ class Reading:
             if self.plan.resamples:
                 facts.settle(RESAMPLED, "units" if self.units else "rows")
             if self.plan.grouped:
-                facts.settle("the number of group columns", str(len(groups)))
+                facts.settle(COLUMNS, str(len(groups)))
             for j, column in enumerate(groups):
                 for kind in sorted(column.kinds):
                     facts.settle(f"group column {j}", kind)

@@ -12,6 +12,7 @@ from streammetrics.statistics.base import Routes, require
 
 # The columns of a key; those of the group come last. One that no wrapper uses holds 0.
 PANE, BAG, GROUP = range(3)
+MOST_COLUMNS = 16  # Of a group.
 
 
 class Sheet(State):
@@ -63,7 +64,7 @@ class Sheet(State):
     def restore(self, tree: Mapping[str, Any]) -> None:
         super().restore(tree)
         keys = np.array(tree["keys"], np.int64)
-        require(keys.ndim == 2 and keys.shape[1] >= GROUP and keys.shape[1] < 99, "its keys")
+        require(keys.ndim == 2 and GROUP <= keys.shape[1] <= GROUP + MOST_COLUMNS, "its keys")
         self.routes(keys)
         slots = max(len(ledger.slot_rows) for ledger in self.ledgers.values())
         require(self.index.size == len(keys) and slots <= max(len(keys), 1), "its keys")

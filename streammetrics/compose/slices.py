@@ -10,7 +10,17 @@ from streammetrics.batch.domains import Domain
 from streammetrics.batch.labels import code_of
 from streammetrics.batch.settings import Settings
 from streammetrics.compose.bags import BAGS, shuffled_bags
-from streammetrics.compose.routing import COMPARABLE, NEVER, RESAMPLED, Facts, Placed, Plan, Reading
+from streammetrics.compose.keys import MISSING
+from streammetrics.compose.routing import (
+    COLUMNS,
+    COMPARABLE,
+    NEVER,
+    RESAMPLED,
+    Facts,
+    Placed,
+    Plan,
+    Reading,
+)
 from streammetrics.compose.sheet import BAG, GROUP, PANE, Sheet
 from streammetrics.core.ledger import Entry
 from streammetrics.core.state import Need, State
@@ -168,14 +178,52 @@ class Slices(State):
         return facts | {"sheets": [sheet.dump() for sheet in self.sheets.values()]}
 
     def restore(self, tree: Mapping[str, Any]) -> None:
+        require(set(map(type, tree["names"])) <= {int, str}, "the names of its groups")
         names = {code_of(name): name for name in tree["names"]}
-        counts = [int(tree[name]) for name in ("newest", "offered", "late")]
-        require(
-            abs(counts[0]) <= 2**62 and 0 <= min(counts[1:]) <= max(counts[1:]) < 2**63,
-            "its counts",
-        )
-        self.facts = Facts(names, dict(tree["kinds"]), *counts)
+        newest, *counts = (int(tree[name]) for name in ("newest", "offered", "late"))
+        require(abs(newest) <= 2**62 and 0 <= min(counts) <= max(counts) <= 2**62, "its counts")
+        self.facts = Facts(names, dict(tree["kinds"]), newest, *counts)
         require(len(tree["sheets"]) == len(self.sheets), "its number of sheets")
         for sheet, saved in zip(self.sheets.values(), tree["sheets"], strict=True):
             sheet.restore(saved)
-            require(((sheet.keys[:, BAG] >= 0) & (sheet.keys[:, BAG] < BAGS)).all(), "its bags")
+        self._check_keys()
+        self._check_alike()
+
+    def _check_keys(self) -> None:
+        keys, panes, kinds = self.sheets[0, False].keys, self.plan.panes, self.facts.kinds
+        if not len(keys):
+            return
+        columns = kinds.get(COLUMNS) if self.plan.grouped else "0"
+        require(str(keys.shape[1] - GROUP) == columns, "its number of group columns")
+        require(self.plan.grouped == (columns != "0"), "its number of group columns")
+        require(
+            panes.could_hold_rows(keys[:, PANE]) if panes else not keys[:, PANE].any(), "a pane"
+        )
+        texts = [code for code, name in self.facts.names.items() if type(name) is str]
+        for j, codes in enumerate(keys[:, GROUP:].T):
+            is_text = np.isin(codes[codes != MISSING], np.array(texts, np.int64))
+            require((is_text == (kinds.get(f"group column {j}") == "text")).all(), "a group's name")
+
+    def _check_alike(self) -> None:
+        """Require that all sheets have the same slices, and have seen the same."""
+        first = self.sheets[0, False]
+        shape = first.keys.shape
+        for (_, bagged), sheet in self.sheets.items():
+            bags = sheet.keys[:, BAG]
+            require(((bags >= 0) & (bags < (BAGS if bagged else 1))).all(), "its bags")
+            if sheet is first:
+                continue
+            require(
+                _settled(sheet) == _settled(first), "its sheets differ in their labels or shapes"
+            )
+            if shape[0] or len(bags):
+                require(len(bags) and sheet.keys.shape[1] == shape[1], "its sheets' keys")
+                used = np.bincount(first.homes(sheet), minlength=shape[0])
+                require(len(used) == shape[0] and used.all(), "its sheets differ in their keys")
+
+
+def _settled(sheet: Sheet) -> list[Any]:
+    return [
+        (x.seen.form, x.context.labels, set(x.seen.clusters.labels()))
+        for x in sheet.ledgers.values()
+    ]

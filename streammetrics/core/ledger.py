@@ -11,6 +11,7 @@ from streammetrics.batch.domains import BadRows
 from streammetrics.batch.labels import Vocabulary, code_of
 from streammetrics.batch.settings import Settings
 from streammetrics.batch.truth import objection
+from streammetrics.core.integrity import check_store
 from streammetrics.kernels.compile import Array
 from streammetrics.statistics.base import Context, Routes, Statistic, require
 
@@ -159,14 +160,16 @@ class Ledger:
         require(min(self.slot_rows.min(), self.unplaced, self.skipped) >= 0, "its counts of rows")
         classes, clusters = (_restore_vocabulary(tree[name]) for name in ("classes", "clusters"))
         self.seen = Seen(classes, clusters, dict(tree["form"]))
-        sizes = (x for x in self.seen.form.values() if not isinstance(x, str))
+        sizes = (
+            x for fact, x in self.seen.form.items() if "number of" in fact or type(x) is not str
+        )
         require(all(isinstance(x, int) and 0 <= x <= _MOST_COLUMNS for x in sizes), "a shape")
         self._context = None
         self._check_labels(self.seen)
         require(set(tree["statistics"]) == set(map(repr, self.stores)), "its list of statistics")
         for statistic, store in self.stores.items():
             store.restore(tree["statistics"][repr(statistic)], len(self.slot_rows))
-            statistic.check(store, self.context)
+            check_store(statistic, store, self.context)
 
 
 def _dump_vocabulary(vocabulary: Vocabulary) -> dict[str, Any]:

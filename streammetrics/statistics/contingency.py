@@ -13,7 +13,7 @@ from streammetrics.batch.truth import coded, note
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.index import Index
 from streammetrics.kernels.tally import tally
-from streammetrics.statistics.base import Context, Statistic
+from streammetrics.statistics.base import Context, Statistic, require
 from streammetrics.statistics.cells import Cells, Part
 
 
@@ -24,6 +24,15 @@ def _pairs(batch: Batch, role: str, guess: Coded, *, clusters: bool) -> Part:
         keys[:, place] = column.decode(keys[:, place])
         note(batch, name, column, keys[:, place], clusters=clusters and place == 2)
     return keys, weights
+
+
+def _of_clusters(context: Context) -> Context:
+    return Context(Settings(), Seen(context.seen.clusters), context.rows)
+
+
+def _require_labels(store: Cells, column: int, context: Context) -> None:
+    positions = context.positions(store.dump()["keys"][:, column])
+    require((positions < len(context.labels)).all(), "a cell's label")
 
 
 @derived
@@ -82,6 +91,11 @@ class GradePairs(Confusions):
                 )
         return pairs
 
+    def check(self, store: Cells, context: Context) -> None:
+        _require_labels(store, 1, context)
+        texts = any(isinstance(label, str) for label in context.labels)
+        require(context.settings.labels is not None or not texts, "text grades without an order")
+
     def read(self, store: Cells, slot: int, context: Context) -> Grades:  # type: ignore[override]
         truth, guess, weights = store.of_slot(slot)
         labels: Any = (
@@ -106,7 +120,7 @@ class Crossing(NamedTuple):
 
     def dense(self) -> Array:
         """The table, with the classes in the order of `labels` and the clusters sorted."""
-        clusters = Context(Settings(), Seen(self.context.seen.clusters), self.context.rows)
+        clusters = _of_clusters(self.context)
         table = np.zeros((len(self.context.labels), len(clusters.labels)))
         table[self.context.positions(self.codes[0]), clusters.positions(self.codes[1])] = self.cells
         return table
@@ -127,6 +141,10 @@ class Contingency(Statistic):
         if scores.has_classes(batch, "y_pred"):
             return _pairs(batch, "y_pred", Coded(scores.top_class(batch, "y_pred")), clusters=True)
         return _pairs(batch, "y_pred", coded(batch, "y_pred"), clusters=True)
+
+    def check(self, store: Cells, context: Context) -> None:
+        _require_labels(store, 1, context)
+        _require_labels(store, 2, _of_clusters(context))
 
     def read(self, store: Cells, slot: int, context: Context) -> Crossing:
         truth, guess, cells = store.of_slot(slot)

@@ -41,7 +41,7 @@ def test_every_metric_in_a_nest_of_wrappers(subject):
         subject.agrees(nest[key][0], group == key)
         subject.agrees(nest[key][1], (group == key) & (time == 1))
         assert_close(results[key][1], nest[key][1].compute(), subject.rtol)
-    subject.agrees(nest.pooled())
+    subject.agrees(pickle.loads(pickle.dumps(nest.pooled())))
     subject.agrees(nest.unwrapped())
     with warnings.catch_warnings(action="ignore", category=sm.UndefinedMetricWarning):
         assert len(nest.interval()["a"][0]) == 2

@@ -65,7 +65,7 @@ def ray(engine, block, names):
 
     shutil.move(engine.write([TABLE]), "images")
     names.update(ray=ray, Model=Model)
-    assert_close(run_python(block, names), [expected()])
+    assert_close(*run_python(block, names), expected())
 
 
 def test_the_manuals_examples(engine):

@@ -1,4 +1,7 @@
-"""Alter saved states, seal them again, and use what loads. Run it with numba's bounds checks on."""
+"""Alter saved states and seal them again. What `load` does not refuse must then work.
+
+Run it with numba's bounds checks on: `python tests/states/fuzz.py ROUNDS [FIXTURE ...]`.
+"""
 
 import contextlib
 import resource
@@ -38,39 +41,41 @@ def alter(tree, random):
         whole[:-1],
         whole[..., :-1],
         whole[::-1],
+        whole[:, :-1] if whole.ndim > 1 else whole[1:],
+        whole.repeat(2, whole.ndim // 2),
         whole.ravel(),
         np.concatenate([whole, whole], -1),
     ]
     node[key] = array if random.random() < 0.6 else shapes[random.integers(len(shapes))]
 
 
-def use(action):
-    """Values that are merely wrong may fail a formula, but no kernel may read out of bounds."""
-    try:
-        action()
-    except MemoryError:
-        raise
-    except Exception as error:
-        assert "index is out of bounds" not in str(error), error
+def use(loaded, path):
+    """Results may be wrong, and a merge may be refused, but nothing else may fail."""
+    loaded.compute()
+    loaded.tidy()
+    for ours, theirs in ((sm.load(path), loaded), (loaded, sm.load(path))):
+        with contextlib.suppress(ValueError):
+            ours.merge(theirs)
+        ours.compute()
 
 
 def main(rounds, names):
     warnings.simplefilter("ignore")
-    random, refused = np.random.default_rng(0), 0
+    refused = 0
     for path in sorted(Path(__file__).parent.glob("version-*/*.sm")):
         if names and path.stem not in names:
             continue
         print(path.stem, file=sys.stderr)
+        random = np.random.default_rng(list(path.stem.encode()))
         for _ in range(rounds):
             tree = storage.decode(path.read_bytes())
             alter(tree, random)
-            refused += 1
-            with contextlib.suppress(ValueError):
+            try:
                 loaded = sm.from_bytes(storage.encode(tree))
-                refused -= 1
-                use(loaded.compute)
-                use(lambda: sm.load(path).merge(loaded).compute())  # noqa: B023
-                use(lambda: loaded.merge(sm.load(path)).compute())  # noqa: B023
+            except ValueError:
+                refused += 1
+            else:
+                use(loaded, path)
     print(refused)
 
 

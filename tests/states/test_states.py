@@ -31,5 +31,5 @@ def test_every_statistic_has_a_fixture():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it caps memory as Linux does")
-def test_altered_states_never_reach_an_unchecked_kernel(python):
+def test_altered_states_are_refused_or_work(python):
     assert int(python(str(HERE / "fuzz.py"), "40", NUMBA_BOUNDSCHECK="1")) > 100
