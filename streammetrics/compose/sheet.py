@@ -14,6 +14,8 @@ from streammetrics.statistics.base import Routes, require
 PANE, BAG, GROUP = range(3)
 MOST_COLUMNS = 16  # Of a group.
 
+Lane = tuple[int, bool]  # Which sheet of a wrapper: its model, and whether it has bags.
+
 
 class Sheet(State):
     """A state whose slot s has the key `keys[s]`. Its owner does the locking."""
@@ -26,12 +28,11 @@ class Sheet(State):
     def keys(self) -> Array:
         return self.index.keys
 
-    def unknown(self, keys: Array) -> Array:
-        """The distinct ones of these keys that have no slot yet."""
-        index = Index(keys.shape[1])
-        index.ids(self.keys.reshape(-1, keys.shape[1]))
+    def size_with(self, keys: Array) -> int:
+        """How many slots there would be with these keys."""
+        index = self.index.copy() if self.index.size else Index(keys.shape[1])
         index.ids(keys)
-        return index.keys[self.index.size :]
+        return index.size
 
     def routes(self, keys: Array, kept: Array | None = None) -> Routes:
         """Where slots with these keys go; new keys get new slots. Those not `kept` go nowhere."""

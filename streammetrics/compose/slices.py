@@ -5,14 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from streammetrics.batch.arrays import FEW_TEXTS
 from streammetrics.batch.batch import Seen
 from streammetrics.batch.domains import Domain
 from streammetrics.batch.labels import code_of
 from streammetrics.batch.settings import Settings
-from streammetrics.compose.bags import BAGS, shuffled_bags
-from streammetrics.compose.keys import MISSING
+from streammetrics.compose.bags import shuffled_bags
+from streammetrics.compose.integrity import check_alike, check_keys
 from streammetrics.compose.routing import (
-    COLUMNS,
     COMPARABLE,
     NEVER,
     RESAMPLED,
@@ -21,7 +21,7 @@ from streammetrics.compose.routing import (
     Plan,
     Reading,
 )
-from streammetrics.compose.sheet import BAG, GROUP, PANE, Sheet
+from streammetrics.compose.sheet import BAG, GROUP, PANE, Lane, Sheet
 from streammetrics.core.ledger import Entry
 from streammetrics.core.state import Need, State
 from streammetrics.kernels.compile import Array
@@ -30,8 +30,8 @@ from streammetrics.statistics.base import Routes, require
 MOST_SLICES = 1 << 20  # Groups, times the panes of each.
 MOST_BAGS = 1 << 24
 _STAGE_ROWS = 1 << 18
+_STAGE_NAMES = 1 << 12  # Each new name costs a pass over all of them.
 _KEYS = Domain(-9e18, 9e18, whole=True)
-Lane = tuple[int, bool]  # A model, and whether its sheet has bags.
 
 
 class Slices(State):
@@ -126,7 +126,7 @@ class Slices(State):
         sheet, most = self.sheets[lane], MOST_BAGS if lane[1] else MOST_SLICES
         if sheet.index.size + sum(map(len, arrivals)) <= most:
             return
-        if sheet.index.size + len(sheet.unknown(np.concatenate([*filter(len, arrivals)]))) > most:
+        if sheet.size_with(np.concatenate([*filter(len, arrivals)])) > most:
             what = "bags of rows to resample" if lane[1] else "groups and panes of windows"
             raise ValueError(
                 f"this would make over {most:,} {what}; use coarser keys or windows, or set keep="
@@ -139,14 +139,17 @@ class Slices(State):
         )
 
     def _safe_domains(self, entries: list[Entry]) -> dict[str, Domain]:
+        groups, names = _KEYS, self.facts.names
         if "text" in self.facts.kinds.values():
-            return {}
+            if entries[0].batch.size > FEW_TEXTS or len(names) > _STAGE_NAMES:
+                return {}
+            groups = Domain(1, 0, texts=frozenset(x for x in names.values() if isinstance(x, str)))
         domains = super()._safe_domains(entries[: len(self.ledgers)])
         if domains and self.plan.compared:
             against = super()._safe_domains(entries[len(self.ledgers) :])
             (role,) = (role for role in COMPARABLE if role in entries[0].batch.columns)
             domains = domains | {"against": against[role]} if role in against else {}
-        return domains and domains | {"group": _KEYS, "unit": _KEYS}
+        return domains and domains | {"group": groups, "unit": _KEYS}
 
     def _prepare_merge(self, other: Self) -> Callable[[], None]:
         ours, theirs = self.facts, other.facts
@@ -186,44 +189,5 @@ class Slices(State):
         require(len(tree["sheets"]) == len(self.sheets), "its number of sheets")
         for sheet, saved in zip(self.sheets.values(), tree["sheets"], strict=True):
             sheet.restore(saved)
-        self._check_keys()
-        self._check_alike()
-
-    def _check_keys(self) -> None:
-        keys, panes, kinds = self.sheets[0, False].keys, self.plan.panes, self.facts.kinds
-        if not len(keys):
-            return
-        columns = kinds.get(COLUMNS) if self.plan.grouped else "0"
-        require(str(keys.shape[1] - GROUP) == columns, "its number of group columns")
-        require(self.plan.grouped == (columns != "0"), "its number of group columns")
-        require(
-            panes.could_hold_rows(keys[:, PANE]) if panes else not keys[:, PANE].any(), "a pane"
-        )
-        texts = [code for code, name in self.facts.names.items() if type(name) is str]
-        for j, codes in enumerate(keys[:, GROUP:].T):
-            is_text = np.isin(codes[codes != MISSING], np.array(texts, np.int64))
-            require((is_text == (kinds.get(f"group column {j}") == "text")).all(), "a group's name")
-
-    def _check_alike(self) -> None:
-        """Require that all sheets have the same slices, and have seen the same."""
-        first = self.sheets[0, False]
-        shape = first.keys.shape
-        for (_, bagged), sheet in self.sheets.items():
-            bags = sheet.keys[:, BAG]
-            require(((bags >= 0) & (bags < (BAGS if bagged else 1))).all(), "its bags")
-            if sheet is first:
-                continue
-            require(
-                _settled(sheet) == _settled(first), "its sheets differ in their labels or shapes"
-            )
-            if shape[0] or len(bags):
-                require(len(bags) and sheet.keys.shape[1] == shape[1], "its sheets' keys")
-                used = np.bincount(first.homes(sheet), minlength=shape[0])
-                require(len(used) == shape[0] and used.all(), "its sheets differ in their keys")
-
-
-def _settled(sheet: Sheet) -> list[Any]:
-    return [
-        (x.seen.form, x.context.labels, set(x.seen.clusters.labels()))
-        for x in sheet.ledgers.values()
-    ]
+        check_keys(self.sheets[0, False].keys, self.plan, self.facts)
+        check_alike(self.sheets)

@@ -382,3 +382,16 @@ def test_two_unit_columns_of_two_rows_are_not_taken_for_rows():
     for batch in values.reshape(-1, 2):
         small.update(batch, unit=[batch // 4, batch % 3])
     assert small.interval() == whole.update(values, unit=[values // 4, values % 3]).interval()
+
+
+@pytest.mark.parametrize("container", [list, np.array, pl.Series])
+def test_small_batches_of_text_keys(container):
+    keys = np.random.default_rng(0).choice(
+        ["de", "fr", "no", None], (60, 2), p=[0.6, 0.3, 0.05, 0.05]
+    )
+    values, grouped = np.arange(120.0).reshape(60, 2), sm.Grouped(sm.Mean())
+    for batch, group in zip(values, keys.tolist(), strict=True):
+        grouped.update(batch, group=container(group))
+        with pytest.raises(ValueError, match="was text and is now numbers"):
+            grouped.update(batch, group=container([1, 2]))
+    assert_close(grouped.compute(), {k: values[keys == k].mean() for k in ("de", "fr", "no", None)})
