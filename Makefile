@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint bench all-extras
+.PHONY: demo test bounds installs lint bench all-extras
 .PRECIOUS: $(VENV)/.with-%
 
 demo: $(VENV)/.with-demo
@@ -13,6 +13,15 @@ demo: $(VENV)/.with-demo
 
 test: $(VENV)/.with-test
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+# The tests with every index in a kernel checked, which needs an empty cache.
+bounds: $(VENV)/.with-test
+	cache=$$(mktemp -d) && trap 'rm -rf "$$cache"' EXIT && \
+		NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR="$$cache" $(MAKE) test
+
+# Fresh environments: a wheel, a git URL, the oldest dependencies, and each extra alone.
+installs: $(VENV)/.with-test
+	$(BIN)/pytest -q tests/install/environments.py $(ARGS)
 
 lint: all-extras $(VENV)/.with-lint
 	$(BIN)/ruff check .

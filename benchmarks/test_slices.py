@@ -14,37 +14,44 @@ from benchmarks.streams import scores, values
 ROWS = 10**6
 
 
+KEYS = {
+    "integers": pl.col("key"),
+    "sparse integers": pl.col("key") * 1009,
+    "64-bit ids": (pl.col("key").hash() // 2).cast(pl.Int64),
+    "text keys": "store-" + pl.col("key").cast(pl.String),
+    "dates": pl.col("key").cast(pl.Date),
+    "hours": pl.from_epoch(pl.col("key").sort() * 3600 + pl.int_range(pl.len()) % 3600),
+}
+
+
 @functools.cache
-def grouped(source, batches, groups, text=False):
+def grouped(source, batches, groups, kind="integers"):
     def data():
         y, p = source(batches, ROWS)().whole
         keys = np.random.default_rng(1).integers(0, groups, len(y))
-        frame = pl.DataFrame({"y": y, "p": p, "key": keys})
-        if text:
-            frame = frame.with_columns(key="store-" + pl.col("key").cast(pl.String))
+        frame = pl.DataFrame({"y": y, "p": p, "key": keys}).with_columns(key=KEYS[kind])
         parts = [part.get_columns() for part in frame.iter_slices(ROWS)]
-        return frame, [
-            (y.to_numpy(), p.to_numpy(), k if text else k.to_numpy()) for y, p, k in parts
-        ]
+        return frame, [(y.to_numpy(), p.to_numpy(), key) for y, p, key in parts]
 
     return data
 
 
-def ours(make):
+def ours(make, wrap=sm.Grouped, role="group"):
     def run(data):
-        metric = sm.Grouped(make())
+        metric = wrap(make())
         for y, p, keys in data[1]:
-            metric.update(y, p, group=keys)
+            metric.update(y, p, **{role: keys})
         return float(np.mean(list(metric.compute().values())))
 
     return run
 
 
-def group_by(expression):
-    return lambda data: data[0].group_by("key").agg(value=expression)["value"].mean()
+def group_by(expression, key="key"):
+    return lambda data: data[0].group_by(key).agg(value=expression)["value"].mean()
 
 
-POLARS = {"Polars": group_by(((pl.col("y") - pl.col("p")) ** 2).mean())}
+SQUARES = ((pl.col("y") - pl.col("p")) ** 2).mean()
+POLARS = {"Polars": group_by(SQUARES)}
 POLARS_DS = {"polars-ds": group_by(pds.query_roc_auc("y", "p"))}
 
 test_groups = contests(
@@ -52,9 +59,28 @@ test_groups = contests(
         Contest(name, target, grouped(values, 20, *keys), ours(sm.MSE), POLARS, per=20)
         for name, target, *keys in [
             ("MSE by 1,000 groups, 10^6 rows", 5, 1000),
-            ("MSE by 1,000 text keys", 2, 1000, True),
+            ("MSE by 1,000 text keys", 2, 1000, "text keys"),
+            ("MSE by 1,000 dates", 2, 1000, "dates"),
+            ("MSE by 1,000 sparse integers", 2, 1000, "sparse integers"),
             ("MSE by 100,000 groups", 2, 100_000),
+            ("MSE by 100,000 64-bit ids", 2, 100_000, "64-bit ids"),
         ]
+    ),
+    Contest(
+        "Pearson by 100,000 groups",
+        2,
+        grouped(values, 20, 100_000),
+        ours(sm.Pearson),
+        {"Polars": group_by(pl.corr("y", "p"))},
+        per=20,
+    ),
+    Contest(
+        "MSE in 1,000 windows of an hour",
+        2,
+        grouped(values, 20, 1000, "hours"),
+        ours(sm.MSE, functools.partial(sm.Windowed, size="1h"), "time"),
+        {"Polars": group_by(SQUARES, pl.col("key").dt.truncate("1h"))},
+        per=20,
     ),
     Contest(
         "ROC AUC by 1,000 groups", 5, grouped(scores, 10, 1000), ours(sm.ROCAUC), POLARS_DS, 10

@@ -1,7 +1,10 @@
 """Real threads, forks, signals and cold starts."""
 
+import json
 import os
 import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -87,16 +90,43 @@ for kind in sys.argv[1:]:
     assert written and written == {p: p.stat().st_mtime_ns for p in tmp_path.rglob("*.nbc")}
 
 
-def test_no_folder_is_writable(python, tmp_path):
-    # A file where each cache folder would go stops root too, which permissions do not.
+def test_a_read_only_install_without_a_home(tmp_path):
+    # A read-only mount stops root too, which permissions do not.
+    mount = 'mount --bind -o ro "$0" "$0" && cd "$0" && exec "$@"'
+    sealed = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, tmp_path]
+    if not shutil.which("unshare") or subprocess.run([*sealed, "true"]).returncode:
+        pytest.skip("no mount namespace can be made here")
     package = tmp_path / "streammetrics"
     shutil.copytree(ROOT / "streammetrics", package, ignore=shutil.ignore_patterns("__pycache__"))
-    for module in package.rglob("__init__.py"):
-        module.with_name("__pycache__").touch()
-    script = "import streammetrics as sm; print(sm.__file__, sm.MSE().update(1, 3).compute())"
-    nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], os.devnull)
-    output = python("-P", "-c", script, PYTHONPATH=str(tmp_path), **nowhere)
-    assert output == f"{package / '__init__.py'} 4.0\n"
+    (tmp_path / "log.csv").write_text("y,p\n1,3\n")
+    script = """
+import os, streammetrics as sm, streammetrics.cli
+assert not os.access(os.path.dirname(sm.__file__), os.W_OK)
+print(sm.__file__, sm.MSE().update(1.0, 3.0).compute())
+streammetrics.cli.main()
+"""
+    replay = [
+        "replay",
+        "log.csv",
+        "--true",
+        "y",
+        "--pred",
+        "p",
+        "--metrics",
+        "mse",
+        "--format",
+        "json",
+    ]
+    done = subprocess.run(
+        [*sealed, sys.executable, "-c", script, *replay],
+        env={"PATH": os.environ["PATH"], "HOME": str(tmp_path / "nobody")},
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    library, command = done.stdout.splitlines()
+    assert library == f"{package / '__init__.py'} 4.0"
+    assert json.loads(command)["metrics"] == {"mse": 4.0}
 
 
 def test_the_core_loads_only_numpy_and_numba(python):
