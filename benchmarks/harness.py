@@ -78,8 +78,9 @@ _loaded = {}
 def contests(*listed):
     """The pytest function that runs these contests, one benchmark for each contender."""
     entries = [(contest, who) for contest in listed for who in (OURS, *contest.peers)]
+    ids = [f"{contest.name}-{who}".replace(",", "").replace(" ", "_") for contest, who in entries]
 
-    @pytest.mark.parametrize(("contest", "who"), entries, ids=[f"{c.name}-{w}" for c, w in entries])
+    @pytest.mark.parametrize(("contest", "who"), entries, ids=ids)
     def test(benchmark, record_property, contest, who):
         if contest.data not in _loaded:
             _loaded.clear()

@@ -74,7 +74,7 @@ def changed(source, change):
         made.arrays = [change(*batch) for batch in made.arrays]
         if type(made.arrays[0][0]) is np.ndarray:
             made.whole = [np.concatenate(column) for column in zip(*made.arrays, strict=True)]
-            if made.whole[0].dtype.kind in "biuf":
+            if made.whole[-1].dtype.kind == "f":  # torch cannot index with small integers.
                 made.tensors = [tuple(map(torch.from_numpy, batch)) for batch in made.arrays]
         return made
 
