@@ -12,7 +12,7 @@ from streammetrics.batch.settings import Settings
 from streammetrics.kernels.compile import Array, kernel
 from streammetrics.kernels.index import Index
 from streammetrics.kernels.tally import distinct, window
-from streammetrics.kernels.threads import chunks_for, threaded
+from streammetrics.kernels.threads import CHUNK, chunks_for, threaded
 
 CLASSES = "number of classes scored"
 ONE_COLUMN = "one score for both classes"
@@ -39,7 +39,7 @@ def coded(batch: Batch, role: str) -> Coded:
             "set multilabel=True, or flatten the columns to one label a row"
         )
     batch.expect(role, WHOLE)
-    data = frozen(batch.take(data))
+    data = frozen(batch.take(data), strided=batch.size > CHUNK)
     if names is None:
         if data.dtype.kind == "f":
             out, failed = np.empty(len(data), np.int32), np.empty(chunks_for(len(data)), np.bool_)

@@ -18,7 +18,8 @@ from streammetrics.batch.domains import NUMBERS, Domain
 from streammetrics.core.stage_kernels import FIELDS, HEADER, HELD, address_taker, taker
 from streammetrics.kernels.compile import Array
 
-_BYTES = 1 << 19
+_BYTES = 1 << 20
+MOST_ROWS = 1 << 17
 MOST_CELLS = 1 << 15  # Larger batches repay the full path.
 _UNFIT = (TypeError, ValueError, OverflowError, KeyError)
 _DTYPES = frozenset(map(np.dtype, "?bBhHiIlLfd"))
@@ -89,6 +90,7 @@ class Stage:
         if len(lengths) > 1 or any(a.dtype not in _DTYPES or a.ndim > 2 for a in arrays):
             return stage
         capacity = _BYTES // sum(a.itemsize * math.prod(a.shape[1:]) for a in arrays) // 8 * 8
+        capacity = min(capacity, MOST_ROWS)
         if 4 * lengths.pop() >= capacity:
             return stage
 

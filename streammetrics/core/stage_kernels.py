@@ -43,7 +43,7 @@ def _typed_put(buffer, fields, column):  # type: ignore[no-untyped-def]
     single = not isinstance(column, types.Array)
     dtype = column if single else column.dtype
     dtype = types.uint8 if dtype == types.boolean else dtype
-    ndim = 0 if single else column.ndim
+    ndim, fractions = 0 if single else column.ndim, isinstance(dtype, types.Float)
 
     def put(buffer, fields, column):  # type: ignore[no-untyped-def]
         held, width, fine = int(buffer[HELD]), int(buffer[fields + _WIDTH]), True
@@ -59,7 +59,11 @@ def _typed_put(buffer, fields, column):  # type: ignore[no-untyped-def]
         for i in range(column.size):
             target[start + i] = column[i] if ndim == 1 else column.flat[i]
         for i in range(column.size):  # Contiguous now, so this vectorises for any column.
-            fine &= admits(np.float64(target[start + i]), low, high, whole, also)
+            fine &= admits(np.float64(target[start + i]), low, high, False, np.nan)
+        if not fine or (whole and fractions):
+            fine = True
+            for i in range(column.size):
+                fine &= admits(np.float64(target[start + i]), low, high, whole, also)
         if ndim == 2:  # noqa: SIM102 (numba prunes a branch only on a lone constant test)
             if slack < np.inf:
                 fine &= _rows_sum_to_one(column, slack)

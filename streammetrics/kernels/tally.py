@@ -123,7 +123,7 @@ def count(
 
 
 @kernel
-def _occupied(totals: Array, box: tuple[int, ...], kinds: int) -> tuple[Array, Array]:
+def occupied(totals: Array, box: tuple[int, ...], kinds: int) -> tuple[Array, Array]:
     """The cells that have weight, among the first `kinds` values of b."""
     low_a, span_a, low_b, span_b, low_c, span_c = box
     size = 1
@@ -155,7 +155,7 @@ def tally(
         if not _is_dense(len(a), windows):
             break
         if (totals := count(a, b, slots, weights, windows)) is not None:
-            return _occupied(totals, windows[0] + windows[1] + windows[2], windows[1][1])
+            return occupied(totals, windows[0] + windows[1] + windows[2], windows[1][1])
     columns = {j: column for j, column in enumerate((slots, a, b)) if column is not None}
     index = Index(len(columns))
     ids = index.ids(np.stack([*columns.values()], axis=1))
@@ -178,7 +178,7 @@ def tally_matches(
         if _is_dense(len(a), windows) and (
             (totals := count(a, b, slots, weights, windows, (0, 1))) is not None
         ):
-            return _occupied(totals, windows[0] + windows[1] + windows[2], 3)
+            return occupied(totals, windows[0] + windows[1] + windows[2], 3)
     return None
 
 

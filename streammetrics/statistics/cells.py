@@ -1,5 +1,6 @@
 """A store of weights for the occupied cells of a two-way table, in each slot."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -7,8 +8,10 @@ import numpy as np
 from streammetrics.kernels.compile import Array, kernel
 from streammetrics.kernels.index import Index
 from streammetrics.kernels.sort import partition
+from streammetrics.kernels.tally import occupied, window
 from streammetrics.statistics.base import Routes, require
 
+_FEW = 4096
 Part = tuple[Array, Array]  # Rows of (slot, a, b), and their weights.
 
 
@@ -18,14 +21,34 @@ def _add_at(totals: Array, ids: Array, weights: Array) -> None:
         totals[ids[i]] += weights[i]
 
 
+@kernel
+def _add_inside(block: Array, box: tuple[int, ...], keys: Array, weights: Array) -> Array:
+    """Add the cells that lie in a box of windows for a, b and the slot; flag the others."""
+    low_a, span_a, low_b, span_b, low_c, span_c = box
+    outside = np.empty(len(keys), np.bool_)
+    for i in range(len(keys)):
+        z, x, y = keys[i, 0] - low_c, keys[i, 1] - low_a, keys[i, 2] - low_b
+        outside[i] = not (0 <= z < span_c and 0 <= x < span_a and 0 <= y < span_b)
+        if not outside[i]:
+            block[(z * span_a + x) * span_b + y] += weights[i]
+    return outside
+
+
 class Cells:
-    """Weights by (slot, a, b), where a and b are any int64. Whole weights are exact to 2**53."""
+    """Weights by (slot, a, b), where a and b are any int64. Whole weights are exact to 2**53.
+
+    Many cells that lie close together are kept in a dense block, and all others in a hash table.
+    """
 
     def __init__(self) -> None:
-        self._index = Index(3, 256)
-        self._weights = np.zeros(0)
+        self._clear()
+        self._slots = self._arranged = 0
+
+    def _clear(self) -> None:
+        self._index, self._weights = Index(3, 256), np.zeros(0)
+        self._block: tuple[Array, tuple[int, ...]] | None = None
+        self._listed: Part | None = None
         self._by_slot: tuple[Array, Array] | None = None
-        self._slots = 0
 
     def add(self, part: Part, routes: Routes) -> None:
         keys, weights = part
@@ -34,17 +57,46 @@ class Cells:
             keys[:, 0] = routes.targets[keys[:, 0]]
             if routes.targets.min() < 0:
                 keys, weights = keys[keys[:, 0] >= 0], weights[keys[:, 0] >= 0]
+        keys, weights = self._beside_block(keys, weights)
+        if self._index.size + len(keys) > max(_FEW, 2 * self._arranged):
+            keys, weights = self._arrange(keys, weights)
         ids = self._index.ids(keys)
         if self._index.size > len(self._weights):
             self._weights = np.concatenate([self._weights, np.zeros(self._index.size)])
         _add_at(self._weights, ids, weights)
-        self._by_slot, self._slots = None, max(self._slots, routes.size)
+        self._listed, self._by_slot, self._slots = None, None, max(self._slots, routes.size)
+
+    def _beside_block(self, keys: Array, weights: Array) -> Part:
+        """Add the cells that the block covers, and return the rest."""
+        if self._block is None:
+            return keys, weights
+        rest = np.flatnonzero(_add_inside(*self._block, keys, weights))
+        self._listed = None
+        return keys[rest], weights[rest]
+
+    def _arrange(self, keys: Array, weights: Array) -> Part:
+        """Move all cells and these to one block, if they fill enough of it. Returns any left."""
+        every = [np.concatenate(pair) for pair in zip(self._all(), (keys, weights), strict=True)]
+        box = window(every[0][:, 1]) + window(every[0][:, 2]) + window(every[0][:, 0])
+        self._arranged = len(every[0]) // 8
+        if math.prod(box[1::2]) > 8 * len(every[0]):
+            self._arranged = len(every[0])
+            return keys, weights
+        self._clear()
+        self._block = np.zeros(math.prod(box[1::2])), box
+        return self._beside_block(*every)
 
     def merge(self, other: "Cells", routes: Routes) -> None:
         self.add(other._all(), routes)
 
     def _all(self) -> Part:
-        return self._index.keys, self._weights[: self._index.size]
+        if self._listed is None:
+            self._listed = self._index.keys, self._weights[: self._index.size]
+            if self._block is not None:
+                pairs = zip(occupied(*self._block, self._block[1][3]), self._listed, strict=True)
+                keys, weights = map(np.concatenate, pairs)
+                self._listed = keys, weights
+        return self._listed
 
     def of_slots(self, first: int, last: int) -> Part:
         """The cells of a run of slots, in no stated order."""
