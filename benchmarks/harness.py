@@ -19,7 +19,7 @@ class Contest:
     """Functions of what `data()` returns. Float results must agree to `rtol`, unless it is None.
 
     `target` is the least ratio of the fastest peer's time to ours. `per` divides the times, for
-    example by the number of updates.
+    example by the number of updates. Contests of one name stand in one line, each in its `column`.
     """
 
     name: str
@@ -30,6 +30,7 @@ class Contest:
     per: int = 1
     rtol: float | None = 1e-3
     seconds: float = 1.5
+    column: str = ""
     results: dict = field(default_factory=dict)
 
 
@@ -78,7 +79,7 @@ _loaded = {}
 def contests(*listed):
     """The pytest function that runs these contests, one benchmark for each contender."""
     entries = [(contest, who) for contest in listed for who in (OURS, *contest.peers)]
-    ids = [f"{contest.name}-{who}".replace(",", "").replace(" ", "_") for contest, who in entries]
+    ids = [re.sub(r"\W+", "_", f"{c.name} {c.column} {who}".replace(",", "")) for c, who in entries]
 
     @pytest.mark.parametrize(("contest", "who"), entries, ids=ids)
     def test(benchmark, record_property, contest, who):
@@ -91,11 +92,13 @@ def contests(*listed):
         result, seconds, peak = with_peak(function, data)
         time.sleep(0.05)  # Lets the last contender's threads stop spinning.
         rounds = max(1, min(50, round(contest.seconds / seconds)))
-        benchmark.group = contest.name
+        benchmark.group = f"{contest.name} {contest.column}"
         benchmark.pedantic(function, (data,), rounds=rounds)
         best = min(benchmark.stats["min"], seconds) / contest.per
-        label = who if getattr(function, "takes_batches", True) else f"{who}*"
-        record_property("contest", (contest.name, contest.target, label, best, peak))
+        label = who if getattr(function, "takes_batches", True) else f"{who}†"
+        record_property(
+            "contest", (contest.name, contest.column, contest.target, label, best, peak)
+        )
         contest.results[who] = result
         if contest.rtol is not None and isinstance(result, float) and OURS in contest.results:
             assert result == pytest.approx(contest.results[OURS], rel=contest.rtol)

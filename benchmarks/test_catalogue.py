@@ -1,4 +1,4 @@
-"""Each family of metrics beside its fastest peer."""
+"""Options and class axes, which the sweep of every metric leaves at their defaults."""
 
 from functools import partial
 
@@ -23,7 +23,6 @@ from benchmarks.streams import (
     probabilities,
     scores,
     tags,
-    values,
     whole,
 )
 
@@ -47,24 +46,12 @@ def torch_brier(p, y):
 
 ovr = partial(sm.ROCAUC, multi_class="ovr")
 
-test_labels = contests(
-    race(
-        "MCC, 10 classes",
-        labels(*LARGE, 10),
-        sm.MCC,
-        torchmetrics=peer(tc.MulticlassMatthewsCorrCoef, 10),
-    ),
+test_options = contests(
     race(
         "Quadratic kappa",
         labels(*LARGE, 10),
         partial(sm.CohenKappa, weights="quadratic"),
         torchmetrics=peer(tc.MulticlassCohenKappa, 10, weights="quadratic"),
-    ),
-    race(
-        "Normalized mutual information",
-        labels(*LARGE, 10),
-        sm.NormalizedMutualInfo,
-        sklearn=whole(sk.normalized_mutual_info_score),
     ),
     race(
         "Adjusted mutual information, 100 clusters",
@@ -81,23 +68,6 @@ test_labels = contests(
         torchmetrics=peer(tc.MultilabelF1Score, 10),
     ),
     race(
-        "NDCG, 10 items",
-        tags(2, 20_000, 10),
-        sm.NDCG,
-        batches=2,
-        sklearn=whole(sk.ndcg_score, ignore_ties=True),
-    ),
-    race(
-        "Label ranking loss, 10 labels",
-        tags(2, 20_000, 10),
-        sm.LabelRankingLoss,
-        batches=2,
-        torchmetrics=peer(tc.MultilabelRankingLoss, 10),
-    ),
-)
-
-test_scores = contests(
-    race(
         "F1 from one score",
         scores(*LARGE),
         sm.F1,
@@ -106,31 +76,11 @@ test_scores = contests(
         torchmetrics=peer(tc.BinaryF1Score),
     ),
     race(
-        "Brier score",
-        scores(*LARGE),
-        sm.BrierScore,
-        torch=mean_of(lambda p, y: functional.mse_loss(p, y.float())),
-    ),
-    race(
-        "Calibration error",
-        scores(*LARGE),
-        sm.ExpectedCalibrationError,
-        torchmetrics=peer(tc.BinaryCalibrationError, 10),
-        rtol=None,  # The peer sums in float32, which is far off at these rows.
-    ),
-    race(
         "Top-5 from 4096 x 1000 logits",
         logits(*WIDE),
         partial(sm.TopKAccuracy, 5),
         target=3,
         torcheval=peer(te.MulticlassAccuracy, k=5),
-    ),
-    race(
-        "Accuracy from 4096 x 1000 logits, by class",
-        logits(*WIDE),
-        sm.Accuracy,
-        target=3,
-        torcheval=peer(te.MulticlassAccuracy),
     ),
     race(
         "Log loss from logits of 10 classes",
@@ -144,12 +94,6 @@ test_scores = contests(
         logits(*TALL),
         sm.Accuracy,
         torcheval=peer(te.MulticlassAccuracy),
-    ),
-    race(
-        "Hinge loss, 10 classes",
-        probabilities(*TALL),  # The peer would squash any other scores.
-        sm.HingeLoss,
-        torchmetrics=peer(tc.MulticlassHingeLoss, 10),
     ),
     race(
         "Brier score, 10 classes", probabilities(*TALL), sm.BrierScore, torch=mean_of(torch_brier)
@@ -168,45 +112,11 @@ test_scores = contests(
         batches=12,
         scors=by_class(scors.roc_auc),
     ),
-)
-
-test_values = contests(
-    race("MAPE", amounts(*LARGE), sm.MAPE, torchmetrics=peer(tm.MeanAbsolutePercentageError)),
-    race("MSLE", amounts(*LARGE), sm.MSLE, torchmetrics=peer(tm.MeanSquaredLogError)),
-    *(
-        race(
-            f"Tweedie deviance, power {power}",
-            amounts(*LARGE),
-            partial(sm.TweedieDeviance, power),
-            torchmetrics=peer(tm.TweedieDevianceScore, power),
-        )
-        for power in (1.3, 1.5)
-    ),
     race(
-        "D2 of Poisson deviance",
+        "Tweedie deviance, power 1.3",
         amounts(*LARGE),
-        partial(sm.D2Tweedie, 1),
-        sklearn=whole(sk.d2_tweedie_score, power=1),
-    ),
-    race("Huber loss", values(*LARGE), sm.HuberLoss, torch=mean_of(functional.huber_loss)),
-    race(
-        "Largest error",
-        values(*LARGE),
-        sm.MaxError,
-        torch=lambda data: max((y - p).abs_().max().item() for y, p in data.tensors),
-    ),
-    race(
-        "Explained variance",
-        values(*LARGE),
-        sm.ExplainedVariance,
-        torchmetrics=peer(tm.ExplainedVariance),
-    ),
-    race(
-        "Median absolute error",
-        values(20, 10**6),
-        sm.MedianAbsoluteError,
-        batches=20,
-        numpy=whole(lambda y, p: np.median(abs(y - p), overwrite_input=True)),
+        partial(sm.TweedieDeviance, 1.3),
+        torchmetrics=peer(tm.TweedieDevianceScore, 1.3),
     ),
     race(
         "MSE, 10 outputs",

@@ -51,7 +51,7 @@ def race(entrant, rows, form="", *, change=None, run=None, peers=None):
     size = sized(entrant, rows)
     data = entrant.source(*size)
     return Contest(
-        f"{entrant.name}{form and ', '}{form}, {size[1]:,} rows",
+        f"{entrant.name}{form and ', '}{form}",
         2,
         changed(data, change) if change else data,
         run or ours(entrant.make),
@@ -59,6 +59,7 @@ def race(entrant, rows, form="", *, change=None, run=None, peers=None):
         per=size[0],
         rtol=None,
         seconds=0.15,
+        column=f"{rows:,} rows" if rows < 10**6 else "Large",
     )
 
 
@@ -306,13 +307,14 @@ def state_contests(name, entrant, kind):
         ),
     ]:
         yield Contest(
-            f"{name}, {action}",
+            name,
             2,
             data,
             lambda pair, mine=mine: mine(pair[0]),
             {"torcheval": lambda pair, other=other: other(pair[1])},
             rtol=None,
             seconds=0.15,
+            column=action,
         )
 
 
