@@ -53,6 +53,14 @@ def pixels():
     return made
 
 
+def with_voids():
+    """A tenth of the pixels have no label, in runs as at the borders of objects."""
+    made = pixels()
+    for y, _ in made.tensors:
+        y[..., 100:125] = -100
+    return made
+
+
 f1 = partial(sm.F1, average="macro")
 their_f1 = partial(tc.MulticlassF1Score, validate_args=False)
 
@@ -93,6 +101,14 @@ test_training = contests(
         pixels,
         ours(partial(f1, class_axis=1), "y_logit", "tensors"),
         {"torchmetrics": torch_peer(partial(their_f1, 21))},
+        per=4,
+    ),
+    Contest(
+        "Log loss from the same logits, a tenth ignored",
+        2,
+        with_voids,
+        ours(partial(sm.LogLoss, class_axis=1, ignore_index=-100), "y_logit", "tensors"),
+        {"torch": partial(cross_entropy, flatten=False)},
         per=4,
     ),
 )

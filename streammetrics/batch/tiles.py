@@ -34,7 +34,7 @@ from streammetrics.kernels.vectors import (
 )
 
 _WIDE = 128  # From here on, folding a row's lanes costs less than turning it round.
-_PANEL_ROWS = 1024
+_PANEL_ROWS = 64 * LANES  # `_collect` keeps a bit for each tile.
 # Rows are turned round a panel at a time. Classes that lie apart need long runs of each.
 _PANEL_BYTES, _STRIDED_PANEL_BYTES = 1 << 13, 1 << 19
 NONE = frozen(np.zeros(0, np.int64))
@@ -44,6 +44,8 @@ Layout = tuple[int, ...]
 
 
 class Tile(NamedTuple):
+    """`steps` vectors of `cells`, from `start` on."""
+
     cells: Array
     start: int
     classes: int
@@ -111,9 +113,8 @@ def _typed_number(cells):  # type: ignore[no-untyped-def]
         bits = cast(cells, np.int32)
         size = (bits & 0x7FFF) << 13
         finite = view(view(size, np.float32) * 2.0**112, bits)
-        return view(
-            where(size < 0x7C00 << 13, finite, size | 255 << 23) | bits >> 31 << 31, np.float32
-        )
+        size = where(size < (0x7C00 << 13), finite, size | 0x7F80_0000)
+        return view(size | (bits >> 31 << 31), np.float32)
 
     if cells.dtype == types.uint16:
         return lambda cells: view(cast(cells, np.int32) << 16, np.float32)
@@ -161,6 +162,7 @@ def look_ahead(tile: Tile, step: int) -> None:
 
 @scalar
 def fold_sum(tile: Tile, values: Vector) -> Vector:
+    """Each row's total over its lanes, in all of them."""
     if tile.along:
         for _ in range(4):
             even, odd = vectors.pairs(values)
@@ -224,17 +226,17 @@ def _turn(cells: Array, classes: int, starts: Array, size: int, panel: Array) ->
 @helper
 def _collect(cells: Array, layout: Layout, starts: Array, size: int, panel: Array) -> None:
     """The same from rows whose classes lie apart."""
-    classes, stride, run = layout[1], layout[4], 0
-    while (
-        run < size and count(load(starts, run) - cast(lanes(), starts) == starts[0] + run) == LANES
-    ):
-        run += LANES
+    classes, stride, runs = layout[1], layout[4], 0
+    for low in range(0, size, LANES):  # A bit for each tile whose rows are adjacent.
+        adjacent = count(load(starts, low) - cast(lanes(), starts) == starts[low]) == LANES
+        runs |= adjacent << (low // LANES)
     for j in range(classes):
-        first = starts[0] + j * stride
-        for low in range(0, run, LANES):
-            store(panel, low * classes + j * LANES, load(cells, first + low))
-        for low in range(run, size, LANES):
-            store(panel, low * classes + j * LANES, gather(cells, starts[low:], j * stride, 1)[0])
+        for low in range(0, size, LANES):
+            if runs >> (low // LANES) & 1:
+                scores = load(cells, starts[np.uint64(low)] + j * stride)
+            else:
+                scores = gather(cells, starts[low:], j * stride, 1)[0]
+            store(panel, low * classes + j * LANES, scores)
 
 
 @functools.cache
@@ -260,14 +262,11 @@ def _walker(reduce: Reduction, along: bool) -> Callable[..., None]:
         starts, found = np.empty(most + LANES, np.int64), np.empty(most + LANES)
         picks = np.zeros(most + LANES, np.int32)
         if along:
-            source, steps, lead = cells, (classes + LANES - 1) // LANES, row_stride
+            source = cells
         else:
-            source, steps, lead = (
-                np.empty(most * classes + 5 * LANES, cells.dtype),
-                classes,
-                most * row_stride,
-            )
+            source = np.empty(most * classes + 5 * LANES, cells.dtype)
             source = source[-np.int64(source.ctypes.data) % 64 // width :]  # From a cache line on.
+        steps, lead = (height * classes + LANES - 1) // LANES, (1 if along else most) * row_stride
         pitch = (LANES if class_stride == 1 else class_stride) * width
         for low in range(first * height, stop, most):
             size = min(most, stop - low)
@@ -283,9 +282,8 @@ def _walker(reduce: Reduction, along: bool) -> Callable[..., None]:
             for i in range(0, size, height):
                 start = starts[np.uint64(i)]
                 ahead = np.int64(cells.ctypes.data) + (start + lead) * width
-                tile = Tile(
-                    source, start if along else i * classes, classes, steps, along, ahead, pitch
-                )
+                start = start if along else i * classes
+                tile = Tile(source, start, classes, steps, along, ahead, pitch)
                 pick = cast(picks[i], picks) if along else load(picks, i)
                 store(found, i, reduce(tile, pick, parameter))
             values, flags = out[low : low + size], bad[low : low + size]

@@ -27,7 +27,8 @@ LEAST_CELLS = 64  # The coarsest grid covers all floats with so many.
 _SHARED_CELLS = 1 << 18
 _FINEST, _COARSEST = -1074, 1022
 _LARGEST = sys.float_info.max
-_SIDE, _BLOCK, _CROWD, _PIECE = 256, 512, 1 << 11, 1 << 15
+_SIDE = 248  # Of a window. Rows a power of two apart would evict each other from the cache.
+_BLOCK, _CROWD, _PIECE = 512, 1 << 11, 1 << 15
 _TABLES = 4  # Of a window, for as many threads.
 
 
