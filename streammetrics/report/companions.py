@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from streammetrics import metrics
+import streammetrics.metrics as metrics  # `from` would load the whole API, which imports this.
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.metric import SETTINGS, Metric
 from streammetrics.metrics.density import PredictionDensity, ResidualDensity

@@ -232,16 +232,21 @@ class Delimited:
             for word in re.findall(r"\b[a-z0-9]{1,99}\b", self._folded[i], re.ASCII)[:1]:
                 alike &= matches(texts, rf"(?i)(^|[^a-z0-9]){word}([^a-z0-9]|$)")
         distinct = kept(texts, alike).dictionary_encode()
-        codes, wanted = view(distinct.indices), {self._folded[i] for i in self.columns.values()}
-        repeats = np.zeros(len(distinct.dictionary), np.bool_)
+        codes, repeats = view(distinct.indices), np.zeros(len(distinct.dictionary), np.bool_)
         for code, text in enumerate(distinct.dictionary.to_pylist()):
             found = list(map(folded, self._split(text)[: MOST_COLUMNS + 1]))
             repeats[code] = found == self._folded
-            if not repeats[code] and wanted <= set(found):
+            if not repeats[code] and self._is_other_header(found):
                 line = lines[alike][codes == code][0]
                 raise ValueError(f"line {line} starts a table with other columns; split it there")
         flags[alike] = repeats[codes]
         return flags
+
+    def _is_other_header(self, found: list[str]) -> bool:
+        """Whether some cells name all wanted columns, and are not a row with those words."""
+        wanted = self.columns.values()
+        named = len(found) != self.width or {found[i] for i in wanted} <= {"", *self._folded}
+        return named and {self._folded[i] for i in wanted} <= set(found)
 
     def _records(self, block: Block) -> tuple[Array, Array, Array, Array]:
         """The start, end, number of fields and first line of each record."""

@@ -101,3 +101,7 @@ def test_companions_take_the_rows_of_every_metric_and_change_no_result():
         subject.agrees(report["own"])
         added |= extra.keys()
     assert len(added) == 6
+
+
+def test_the_page_can_be_the_first_import(python):
+    assert python("-c", "from streammetrics.report.page import companions; print(1)") == "1\n"

@@ -7,6 +7,7 @@ import pytest
 from tests.sources.fuzz import FUZZERS, OVERSIZED
 
 SLOW = {"quote", "endless junk", "long rows", "keys", "new keys", "list in JSON", "repeated text"}
+SLOW |= {"number", "empty rows", "headers", "blank JSON", "junk JSON", "list in CSV", "late lists"}
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it caps memory as Linux does")

@@ -114,6 +114,11 @@ def test_late_values_change_nothing_before_them(write, small_blocks, written):
     assert sm.accumulate(sm.Accuracy(), huge, **PAIR).compute() == approx(151 / 202)
 
 
+def test_labels_may_be_the_names_of_columns(write):
+    found = sm.accumulate(sm.Accuracy(), write("y,p,n\ny,x,p\n,,\nx,x,\n"), **PAIR)
+    assert (found.rows, found.compute()) == (2, 0.5)
+
+
 def test_declared_labels_are_never_missing_or_numbers(write):
     matrix = sm.ConfusionMatrix(labels=["NA", "007"])
     found = sm.accumulate(matrix, write("y,p\nNA,007\n007,007\n"), **PAIR)
