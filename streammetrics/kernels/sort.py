@@ -7,6 +7,7 @@ from streammetrics.kernels.intrinsics import bit_length
 from streammetrics.kernels.threads import chunks_for, threaded
 
 _FEW = 24
+_COUNTED = 48  # Up to this many rows, comparing all pairs is quickest, since it has no branch.
 _MOST_BITS = 11
 _ONE, _ROW_BITS = np.uint64(1), np.uint64(64 - 3 * _MOST_BITS)
 _ROW = (_ONE << _ROW_BITS) - _ONE
@@ -74,6 +75,13 @@ def argsort(keys: Array, order: Array, spare: Array) -> None:
     Each row's number travels in one word with the leading bits of its key. The few rows that share
     those are sorted again.
     """
+    if len(keys) <= _COUNTED:
+        for i in range(len(keys)):
+            key, rank = keys[i], 0
+            for j in range(len(keys)):
+                rank += (keys[j] < key) | ((keys[j] == key) & (j < i))
+            order[rank] = i
+        return
     for i in range(len(keys)):
         order[i] = i
     counts = np.empty((3, 1 << _MOST_BITS), np.uint32)
@@ -83,7 +91,7 @@ def argsort(keys: Array, order: Array, spare: Array) -> None:
         waiting -= 1
         base = stack[waiting, 0]
         words, start = order[base : stack[waiting, 1]], 0
-        if len(words) > _FEW and not _by_prefix(keys, words, spare, counts):
+        if not _by_prefix(keys, words, spare, counts):
             continue
         for stop in range(1, len(words) + 1):
             if stop < len(words) and (words[stop] ^ words[stop - 1]) <= _ROW:

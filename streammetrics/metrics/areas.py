@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from numbers import Real
 from typing import Any, Literal
 
@@ -9,12 +10,14 @@ import numpy as np
 
 from streammetrics.core.intervals import delong
 from streammetrics.core.metric import BoundedMetric
+from streammetrics.core.state import State
 from streammetrics.kernels.compile import Array
 from streammetrics.metrics.curves import ROUNDING
 from streammetrics.statistics import queries
 from streammetrics.statistics.base import Statistic
 from streammetrics.statistics.histogram import Ranking, Rankings, ScoreHistogram
 from streammetrics.statistics.histogram.columns import MOST_PAIRED
+from streammetrics.statistics.histogram.pieces import areas_of
 from streammetrics.statistics.sums import Sums
 
 __all__ = ["ROCAUC", "AveragePrecision"]
@@ -40,6 +43,11 @@ class AreaMetric(BoundedMetric):
 
     def statistics(self) -> tuple[Statistic, ...]:
         return (queries.LabelOrders() if self.average == "samples" else ScoreHistogram(),)
+
+    @property
+    def _whole_area(self) -> str | None:
+        """The field of `Areas` that `area` gives wherever it is defined, if there is one."""
+        return None
 
     def area(self, ranking: Ranking) -> float:
         """The estimate for one class against the rest."""
@@ -73,14 +81,35 @@ class AreaMetric(BoundedMetric):
         if self.average is None:
             labels = self._settings.labels or range(len(summary))
             kept = (k for k, x in enumerate(labels) if self.multilabel or x != self.ignore_index)
-            return np.array([measure(summary.measured(k)) for k in kept])
+            return self._of_columns(summary, list(kept), measure)
         support = summary.positives
         every = (self.multilabel and self.average == "macro") or not support.any()
         counted = np.flatnonzero((support > 0) | every).tolist()
         weights = (
             support[counted] if self.average == "weighted" and not every else np.ones(len(counted))
         )
-        return _mean(np.array([measure(summary.measured(k)) for k in counted]), weights)
+        return _mean(self._of_columns(summary, counted, measure), weights)
+
+    def _of_columns(
+        self, summary: Rankings, columns: list[int], measure: Callable[[Ranking], Any]
+    ) -> Array:
+        if measure == self.area and self._whole_area:
+            found = getattr(summary.areas, self._whole_area)[columns].tolist()
+            return np.array(_or_else(found, columns, lambda k: measure(summary[k])))
+        return np.array([measure(summary[k]) for k in columns])
+
+    def _evaluate_each(self, state: State, slots: Array) -> list[Any]:
+        ledger = state.ledgers[self._settings]
+        store = ledger.stores[self._need.statistics[0]]
+        if self.average == "samples" or store.width > 1 or not self._whole_area:
+            return super()._evaluate_each(state, slots)
+        found = getattr(areas_of(store.settled(), ledger.slot_rows), self._whole_area)[slots]
+        return _or_else(found.tolist(), slots.tolist(), partial(self._evaluate, state))
+
+
+def _or_else(areas: list[float], places: list[int], singly: Callable[[int], Any]) -> list[Any]:
+    """Areas that were found at once. The undefined ones go singly, which gives their warnings."""
+    return [singly(k) if math.isnan(x) else x for x, k in zip(areas, places, strict=True)]
 
 
 def _mean(values: Array, weights: Array) -> Array:
@@ -134,11 +163,15 @@ class ROCAUC(AreaMetric):
             return delong(summaries[0], self.area(summaries[0]), level)
         return super().confidence(level, *summaries)
 
+    @property
+    def _whole_area(self) -> str | None:
+        return "roc" if type(self) is ROCAUC and self.max_fpr in (None, 1) else None
+
     def area(self, ranking: Ranking) -> float:
         if math.isnan(whole := ranking.areas.roc):
             return self.undefined("y_true has only one class")
         if self.max_fpr is None or self.max_fpr == 1:
-            return min(1.0, whole)
+            return float(whole)
         _, negative, positive, _ = ranking.steps
         negative, positive = negative / ranking.negatives, positive / ranking.positives
         inside = np.clip(self.max_fpr - (np.cumsum(negative) - negative), 0, negative)
@@ -192,10 +225,14 @@ class AveragePrecision(AreaMetric):
     sklearn = ("average_precision_score",)
     torchmetrics = "AveragePrecision"
 
+    @property
+    def _whole_area(self) -> str | None:
+        return "precision" if type(self) is AveragePrecision else None
+
     def area(self, ranking: Ranking) -> float:
         if not ranking.areas.positives:
             return self.undefined("y_true has no positive row", 0.0)
-        return min(1.0, ranking.areas.precision)
+        return float(ranking.areas.precision)
 
     def limits(self, ranking: Ranking) -> tuple[float, float]:
         area = self.area(ranking)

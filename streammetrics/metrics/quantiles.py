@@ -144,8 +144,9 @@ class D2Pinball(QuantileLoss, Estimated):
     def _null_losses(self, column: Ranking) -> tuple[float, float, float]:
         def loss(spread: tuple[Array, Array], constant: float, sign: int) -> float:
             values, weights = spread
-            slope = self.alpha if sign > 0 else 1 - self.alpha
-            return float(slope * (weights @ np.maximum(sign * (values - constant), 0)))
+            slope, cut = self.alpha if sign > 0 else 1 - self.alpha, values.searchsorted(constant)
+            own = slice(cut, None) if sign > 0 else slice(cut)
+            return float(slope * np.einsum("i,i", weights[own], abs(values[own] - constant)))
 
         low, best, high = _quantiles(column, self.alpha, "inverted_cdf")
         least, likely, greatest = column.spreads

@@ -202,12 +202,14 @@ class MetricAtThresholds(RankingMetric):
 
     def formula(self, ranking: Ranking) -> ValuesAtThresholds:
         false, true, thresholds = at_thresholds(ranking)
-        tp = np.stack([false[-1] - false, true], axis=1)
-        fp, negatives = np.stack([true[-1] - true, false], axis=1), np.array([true[-1], false[-1]])
-        values: list[Any] = [
-            self.metric.formula(Counts(right, wrong, wrong[::-1], negatives, 1))
-            for right, wrong in zip(tp, fp, strict=True)
-        ]
+        tp, fp = np.array([false[-1] - false, true]), np.array([true[-1] - true, false])
+        counts = tp, fp, fp[::-1], np.broadcast_to([[true[-1]], [false[-1]]], tp.shape)
+        values: Any
+        if self.metric._slotwise:
+            values = np.moveaxis(self.metric.formula(Counts(*counts, 1)), -1, 0)
+        else:
+            each = zip(*(count.T for count in counts), strict=True)
+            values = [self.metric.formula(Counts(a, b, c, d, 1)) for a, b, c, d in each]
         return ValuesAtThresholds(np.array(values), thresholds.copy())
 
     def without_rows(self) -> ValuesAtThresholds:

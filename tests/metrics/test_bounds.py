@@ -242,3 +242,40 @@ def test_the_scale_of_values_carries_over(scale):
     median, d2 = value_cases(y, p, None)
     assert_close(median[0].update(scale * y, scale * p).compute() / scale, median[1])
     assert_close(d2[0].update(scale * y, scale * p).compute(), d2[1])
+
+
+def test_small_groups_stay_exact_beside_large_ones_that_differ():
+    random = np.random.default_rng(6)
+    shares = np.array([40, 1, 40, 0.01, 20])
+    group = random.choice(5, 2_000_000, p=shares / shares.sum())
+    group[:1_500_000] %= 4  # The last group comes late.
+    y, w = random.integers(0, 2, len(group)), random.random(len(group))
+    y[group == 3] = 0
+    s = random.normal(size=len(y)) + y + 3 * (group == 2)
+    report = sm.Grouped(sm.ROCAUC())
+    for rows in np.split(np.arange(len(y)), 4):
+        report.update(y[rows], s[rows], sample_weight=w[rows], group=group[rows])
+    with pytest.warns(UserWarning, match="only one class"):
+        found = report.compute()
+    assert np.isnan(found[3])
+    assert np.ptp(report[1].bounds()) == 0
+    for key in (0, 1, 2, 4):
+        own = group == key
+        exact = sk.roc_auc_score(y[own], s[own], sample_weight=w[own])
+        assert_within(exact, *report[key].bounds(), 1e-10)
+        assert np.ptp(report[key].bounds()) < 2e-4
+        assert abs(found[key] - exact) < 1e-6
+
+
+@pytest.mark.parametrize(
+    ("metric", "oracle"),
+    [
+        (sm.F1(average=None), lambda y, p: sk.f1_score(y, p, average=None)),
+        (sm.CohenKappa(), sk.cohen_kappa_score),
+    ],
+)
+def test_a_label_metric_at_all_thresholds(metric, oracle):
+    random = np.random.default_rng(7)
+    y, s = random.integers(0, 2, 60), random.random(60).round(1)
+    values, cuts = sm.MetricAtThresholds(metric).update(y, s).compute()
+    assert_close(values, np.array([oracle(y, s >= cut) for cut in cuts]))

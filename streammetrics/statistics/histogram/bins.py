@@ -22,6 +22,17 @@ TOP_SHARE = 64
 _ONE = np.uint64(1)  # Unsigned positions spare numba's checks for negative ones.
 
 
+def flipped(bits: Array) -> Array:
+    """The keys of scores with these bits, or the reverse."""
+    others: Array = bits ^ ((bits >> 63) & 0x7FFF_FFFF_FFFF_FFFF)
+    return others
+
+
+def score_of(keys: Array) -> Array:
+    """The scores that have these keys."""
+    return flipped(keys).view(np.float64)
+
+
 @scalar
 def middle(low: int, high: int) -> int:
     shift = max(bit_length(low ^ high) - 1, 0)

@@ -3,7 +3,7 @@
 A bin's weight is taken as spread evenly over its keys.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,9 +18,9 @@ _ONE = np.uint64(1)
 class Areas(NamedTuple):
     """The areas under the ROC and the precision-recall curve, or NaN without a class they need."""
 
-    roc: float
-    precision: float
-    positives: float
+    roc: Any
+    precision: Any
+    positives: Any
 
 
 @kernel
@@ -81,16 +81,12 @@ def pieces(keys: Array, mass: Array) -> tuple[Array, Array]:
 
 
 @kernel
-def _measure(keys: Array, mass: Array, rows: int) -> tuple[float, float, float]:
+def measure(bins: Array, keys: Array, mass: Array, rows: float) -> tuple[float, float, float]:
+    """The fields of `Areas`, from the weights of some bins and from their pieces."""
     negatives = positives = heaviest = 0.0
-    mixed = 0
-    for k in range(len(keys)):
-        negatives, positives = negatives + mass[k, 0], positives + mass[k, 1]
-        heaviest, mixed = max(heaviest, mass[k, 1]), mixed | (keys[k, 0] ^ keys[k, 1])
-    if mixed:
-        out = np.empty((2 * len(keys), 2), np.int64), np.empty((2 * len(keys), 2))
-        size = _cut(keys, mass, out[0], out[1])
-        keys, mass = out[0][:size], out[1][:size]
+    for k in range(len(bins)):
+        negatives, positives = negatives + bins[k, 0], positives + bins[k, 1]
+        heaviest = max(heaviest, bins[k, 1])
     # Products of tiny weights would underflow. Scaling by a power of two changes no digit.
     scale, row = unit(positives), min((negatives + positives) / rows, heaviest)
     false = true = pairs = precisions = 0.0
@@ -103,7 +99,8 @@ def _measure(keys: Array, mass: Array, rows: int) -> tuple[float, float, float]:
         half = 0.5 * (keys[i, 0] != keys[i, 1])
         hits = true - half * (positive - row)
         precisions += scale * positive * (hits / (hits + (false - half * negative)))
-    return pairs / false / (scale * true), precisions / (scale * true), positives
+    roc, precision = pairs / false / (scale * true), precisions / (scale * true)
+    return 1.0 if roc > 1 else roc, 1.0 if precision > 1 else precision, positives
 
 
 @kernel
@@ -120,20 +117,26 @@ def _measure_all(
     keys: Array,
     mass: Array,
     starts: Array,
-    rows: int,
+    mixed: Array,
+    rows: Array,
     out: Array,
 ) -> None:
     for slot in range(first, last):
         own = slice(starts[slot], starts[slot + 1])
-        out[slot, 0], out[slot, 1], out[slot, 2] = _measure(keys[own], mass[own], rows)
+        cut_keys, cut_mass = keys[own], mass[own]
+        if mixed[slot]:
+            size = 2 * len(cut_keys)
+            cut_keys, cut_mass = np.empty((size, 2), np.int64), np.empty((size, 2))
+            size = _cut(keys[own], mass[own], cut_keys, cut_mass)
+            cut_keys, cut_mass = cut_keys[:size], cut_mass[:size]
+        out[0, slot], out[1, slot], out[2, slot] = measure(
+            mass[own], cut_keys, cut_mass, float(rows[slot])
+        )
 
 
-def areas_of(bins: Bins, rows: int) -> list[Areas]:
-    """For each slot, all of which have these many rows."""
-    out = np.empty((len(bins.starts) - 1, 3))
-    _measure_all(len(out), min(len(out), chunks_for(8 * len(bins.keys))), *bins, rows, out)
-    return list(map(Areas._make, out.tolist()))
-
-
-def areas_of_one(keys: Array, mass: Array, rows: int) -> Areas:
-    return Areas(*_measure(keys, mass, rows))
+def areas_of(bins: Bins, rows: Array) -> Areas:
+    """Arrays for the first slots, which have these many rows."""
+    out, chunks = np.empty((3, len(rows))), min(len(rows), chunks_for(8 * len(bins.keys)))
+    bins = bins.padded(len(rows))
+    _measure_all(len(rows), chunks, *bins, bins.mixed(), rows, out)
+    return Areas(*out)

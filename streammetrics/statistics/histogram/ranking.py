@@ -9,17 +9,11 @@ import numpy as np
 
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.sort import sort
-from streammetrics.statistics.histogram.bins import Bins
-from streammetrics.statistics.histogram.pieces import Areas, areas_of, areas_of_one, cuts, pieces
+from streammetrics.statistics.histogram.bins import Bins, score_of
+from streammetrics.statistics.histogram.pieces import Areas, areas_of, cuts, measure, pieces
 from streammetrics.statistics.histogram.settling import settled
 
 _MOST_POOLED = 1 << 18
-
-
-def score_of(keys: Array) -> Array:
-    """The scores that have these keys."""
-    scores: Array = (keys ^ ((keys >> 63) & 0x7FFF_FFFF_FFFF_FFFF)).view(np.float64)
-    return scores
 
 
 class Steps(NamedTuple):
@@ -45,8 +39,8 @@ class Overlaps(NamedTuple):
 class Ranking:
     """Bins in ascending order, with their `negative` and `positive` weights."""
 
-    def __init__(self, keys: Array, mass: Array, rows: int, areas: Areas | None = None) -> None:
-        self.keys, self.mass, self.rows, self._areas = keys, mass, rows, areas
+    def __init__(self, keys: Array, mass: Array, rows: int) -> None:
+        self.keys, self.mass, self.rows = keys, mass, rows
 
     @property
     def negative(self) -> Array:
@@ -73,10 +67,9 @@ class Ranking:
     def exact(self) -> bool:
         return bool(self.tied.all())
 
-    @property
+    @cached_property
     def areas(self) -> Areas:
-        self._areas = self._areas or areas_of_one(self.keys, self.mass, self.rows)
-        return self._areas
+        return Areas(*measure(self.mass, *self._pieces, float(self.rows)))
 
     @cached_property
     def _pieces(self) -> tuple[Array, Array]:
@@ -160,19 +153,14 @@ class Rankings:
         return map(self.__getitem__, range(len(self)))
 
     @cached_property
-    def areas(self) -> list[Areas]:
-        return areas_of(self.bins, self.rows)
-
-    def measured(self, column: int) -> Ranking:
-        """A column's ranking with its areas, which are found for all columns at once."""
-        own = slice(*self.bins.starts[column : column + 2])
-        return Ranking(self.bins.keys[own], self.bins.mass[own], self.rows, self.areas[column])
+    def areas(self) -> Areas:
+        return areas_of(self.bins, np.full(len(self), self.rows))
 
     @property
     def positives(self) -> Array:
         """The weight of each class."""
         if not self.paired:
-            return np.array([areas.positives for areas in self.areas])
+            return np.asarray(self.areas.positives)
         own = range(0, len(self), math.isqrt(len(self)) + 1)
         return np.array([self[pair].positives for pair in own])
 

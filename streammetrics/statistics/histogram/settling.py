@@ -10,10 +10,11 @@ import numpy as np
 
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.threads import chunks_for, threaded
-from streammetrics.statistics.histogram.bins import Bins, coarsen, interleave
+from streammetrics.statistics.histogram.bins import Bins, coarsen, flipped, interleave
 from streammetrics.statistics.histogram.rows import Rows, gather, tally
 
 _PIECE = 1 << 16  # Rows that are sorted at once.
+_FEW = 512  # Up to this many rows, NumPy is as quick, and has nothing to compile.
 _FEWEST = 64  # The budget leaves each slot this many bins.
 
 
@@ -86,8 +87,22 @@ def limit_for(counts: Array, most: int, budget: int) -> int:
     return int(limits[max(bisect_right(limits, budget, key=kept) - 1, 0)])
 
 
+def _of_few(rows: Rows) -> Bins:
+    scores, places = np.unique(rows.scores[:, 0].astype(np.float64) + 0.0, return_inverse=True)
+    mass = np.bincount(2 * places + rows.positive[:, 0], rows.weights, 2 * len(scores))
+    keys = flipped(scores.view(np.int64)).repeat(2).reshape(-1, 2)
+    return Bins(keys, mass.astype(np.float64).reshape(-1, 2), np.array([0, len(keys)]))
+
+
 def settled(bins: Bins, new: Bins | Rows, slots: int, limit: int) -> Bins:
     """Some bins with more bins or rows, and with about `limit` at most in each slot."""
+    if (
+        isinstance(new, Rows)
+        and slots == 1
+        and not len(bins.keys)
+        and len(new.scores) <= min(_FEW, limit)
+    ):
+        return _of_few(new)
     other, listed = (
         (new, Rows().listed(slots)) if isinstance(new, Bins) else (Bins(), new.listed(slots))
     )

@@ -13,8 +13,7 @@ from streammetrics.kernels.maths import ordered
 from streammetrics.kernels.rows import BLOCK
 from streammetrics.kernels.tally import count
 from streammetrics.kernels.threads import chunks_for, threaded
-from streammetrics.statistics.histogram.bins import TOP_SHARE, Bins
-from streammetrics.statistics.histogram.ranking import score_of
+from streammetrics.statistics.histogram.bins import TOP_SHARE, Bins, score_of
 from streammetrics.statistics.histogram.rows import Rows
 
 _PAGES = 4096
@@ -116,10 +115,16 @@ def _admit(
 
 
 @threaded
-def _mark(chunk: int, start: int, stop: int, cells: Array, refused: Array, out: Array) -> None:
-    source, target = cells[start:stop], out[start:stop]
-    for i in range(len(source)):
-        target[i] = refused[source[i]]
+def _list_refused(
+    chunk: int, start: int, stop: int, cells: Array, refused: Array, spans: Array
+) -> None:
+    """Overwrite the start of a chunk's cells with the positions of those that were refused."""
+    own, size = cells[start:stop], np.uint64(0)
+    for i in range(len(own)):
+        if refused[own[i]]:
+            own[size] = start + i
+            size += np.uint64(1)
+    spans[chunk, 0], spans[chunk, 1] = start, start + np.int64(size)
 
 
 class Sieve:
@@ -156,9 +161,10 @@ class Sieve:
         assert counts is not None
         state = self.mass, self.totals, size / histograms, self.share, self.mixed, refused
         _admit(tables, min(tables, chunks_for(refused.size)), counts.reshape(-1, cells, 2), *state)
-        left = np.empty(size if refused.any() else 0, np.bool_)
-        _mark(len(left), chunks_for(len(left)), located, refused.reshape(-1), left)
-        return rows.cells(np.flatnonzero(left))
+        spans = np.zeros((chunks_for(size), 2), np.int64)
+        if refused.any():
+            _list_refused(size, len(spans), located, refused.reshape(-1), spans)
+        return rows.cells(np.concatenate([located[a:b] for a, b in spans.tolist()]))
 
     def drain(self) -> Bins:
         """The occupied cells, which start again from 0."""

@@ -6,8 +6,8 @@ import numpy as np
 
 from streammetrics.kernels.compile import Array
 from streammetrics.statistics.base import Routes, require
-from streammetrics.statistics.histogram.bins import Bins
-from streammetrics.statistics.histogram.ranking import Rankings, score_of
+from streammetrics.statistics.histogram.bins import Bins, score_of
+from streammetrics.statistics.histogram.ranking import Rankings
 from streammetrics.statistics.histogram.resampling import Thinned
 from streammetrics.statistics.histogram.rows import Rows
 from streammetrics.statistics.histogram.settling import limit_for, settled
@@ -16,7 +16,7 @@ from streammetrics.statistics.histogram.sieve import CELLS, Grid, Sieve, Ties
 MAX_BINS = 1 << 16  # A histogram is exact up to this many distinct scores,
 BUDGET = 1 << 21  # while all together have no more than this,
 _SHARED_BUDGET = 3 << 18  # or than this, if they are of classes or outputs.
-_WAITING = 1 << 17  # The scores that may wait for each histogram,
+_WAITING = 1 << 18  # The scores that may wait for each histogram,
 _MOST_WAITING = 1 << 22  # and for all.
 _PIECE = 1 << 20
 _SAMPLE = 1 << 14
@@ -88,23 +88,23 @@ class Histograms:
         return min(_WAITING * self._size, _MOST_WAITING)
 
     def _take_in(self, rows: Rows) -> None:
-        if self._sieve is None and rows.scores.size > _WAITING // 2:
+        if self._sieve is None and rows.scores.size > _WAITING // 4:
             self._sieve = self._grid(rows)
             if self._sieve is None and self._size == 1:
-                self._bins = self._joined(self._bins, rows.take(slice(_WAITING // 4)))
-                self._sieve, rows = Ties(self._bins), rows.take(slice(_WAITING // 4, None))
+                self._bins = self._joined(self._bins, rows.take(slice(_WAITING // 8)))
+                self._sieve, rows = Ties(self._bins), rows.take(slice(_WAITING // 8, None))
         if self._sieve is None or rows.scores.size < self._sieve.mass.size // 4:
             self._bins = self._joined(self._bins, rows)
             return
         left = self._sieve.sift(rows, self._size)
-        if self._size == 1 and len(left.scores) >= _WAITING:
+        if self._size == 1 and len(left.scores) >= _WAITING // 2:
             # The stream has moved, or is sorted: fit a sieve to these rows alone.
             self._empty_sieve()
             if self._limit(self._bins, left)[1].any():
                 self._sieve = Grid(_sample(left))
                 left = self._sieve.sift(left, 1)
         self._refused.put(left)
-        if self._refused.size >= min(self._patience, _MOST_WAITING // 4):
+        if self._refused.size >= min(self._patience // 2, _MOST_WAITING // 4):
             self._empty_sieve()
             self._sieve = None
 
