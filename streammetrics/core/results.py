@@ -73,20 +73,27 @@ def numbers(
     name: str, result: Any, labels: Sequence[Any], *, whole: bool = False
 ) -> Iterator[tuple[str, float]]:
     """The single numbers of a result, with their names. Only `whole` has matrices and curves."""
+    found = places(result, labels, name, whole=whole)
+    return ((name, float(value)) for name, _, value in found if isinstance(value, Real))
+
+
+def places(
+    result: Any, labels: Sequence[Any], name: str = "", key: tuple[Any, ...] = (), *, whole: bool
+) -> Iterator[tuple[str, tuple[Any, ...], Any]]:
+    """Each single value of a result, after its place in that as a name and as a key."""
     if is_curve(result) and not whole:
         return
     if isinstance(result, Mapping | tuple):
         parts = result if isinstance(result, Mapping) else result._asdict()  # type: ignore[attr-defined]
-        for key, part in parts.items():
-            yield from numbers(
-                f"{name}.{key}", part, () if is_curve(result) else labels, whole=whole
-            )
-    elif isinstance(result, Real):
-        yield name, float(result)
-    elif np.ndim(result) == 1 or (whole and np.ndim(result)):
-        keys = labels if len(labels) == len(result) else range(len(result))
-        for key, part in zip(keys, result, strict=True):
-            yield from numbers(f"{name}[{key}]", part, labels, whole=whole)
+        labels = () if is_curve(result) else labels
+        for field, part in parts.items():
+            yield from places(part, labels, f"{name}.{field}", (*key, field), whole=whole)
+    elif not (isinstance(result, list) or getattr(result, "ndim", 0)):
+        yield name, key, result
+    elif whole or np.ndim(result) == 1:
+        indexes = labels if len(labels) == len(result) else range(len(result))
+        for index, part in zip(indexes, result, strict=True):
+            yield from places(part, labels, f"{name}[{index}]", (*key, index), whole=whole)
 
 
 def key_fields(keys: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from typing import Any
 from streammetrics.batch.labels import Label
 from streammetrics.core.accumulator import Accumulator, leaves
 from streammetrics.core.metric import BoundedMetric
+from streammetrics.core.results import places
 from streammetrics.core.undefined import UndefinedMetricWarning
 from streammetrics.metrics import ConfusionMatrix
 
@@ -40,8 +41,11 @@ class Summary:
     def entries(self, name: str) -> Iterator[tuple[Key, Any, Any, Any]]:
         """Each single value of a result: its place in that, itself, and its bounds or None."""
         labels = self.labels if name in self.by_class else ()
-        low, high = (dict(_leaves(x, labels)) for x in self.bounds.get(name, ({}, {})))
-        for key, value in _leaves(self.values[name], labels):
+        values, low, high = (
+            {key: value for _, key, value in places(result, labels, whole=True)}
+            for result in (self.values[name], *self.bounds.get(name, ({}, {})))
+        )
+        for key, value in values.items():
             yield key, value, low.get(key), high.get(key)
 
 
@@ -101,15 +105,3 @@ def plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     return value.tolist() if hasattr(value, "tolist") else value
-
-
-def _leaves(value: Any, labels: Sequence[Label], key: Key = ()) -> Iterator[tuple[Key, Any]]:
-    if isinstance(value, list):
-        value = dict(
-            zip(labels, value, strict=True) if len(value) == len(labels) else enumerate(value)
-        )
-    if not isinstance(value, dict):
-        yield key, value
-        return
-    for part, item in value.items():
-        yield from _leaves(item, labels, (*key, part))
