@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 from streammetrics.batch.labels import Label, as_label
@@ -64,6 +65,10 @@ class Settings:
             return self.labels[1]
         return 1
 
+    @cached_property
+    def _declared(self) -> frozenset[Label]:
+        return frozenset(self.labels or ())
+
     def objection(
         self, labels: list[Label], *, binary: bool, scored: bool
     ) -> tuple[Label, str] | None:
@@ -71,7 +76,7 @@ class Settings:
 
         `binary` allows two classes, and `scored` says that one score column stands for both.
         """
-        declared = set(self.labels or ())
+        declared = self._declared
         if (
             not binary
             and len(set(map(type, labels))) < 2
@@ -96,7 +101,8 @@ class Settings:
             other_kind = isinstance(label, str) != isinstance(self.positive, str)
             if other_kind or (count == 2 and self.positive not in labels[:2]):
                 return label, (
-                    f"the positive label {self.positive!r} is not one of the two classes; "
+                    f"the positive label {self.positive!r} is not one of the two classes, "
+                    f"which begin with {labels[0]!r}; "
                     'set pos_label=, or average="macro"'
                 )
         return None

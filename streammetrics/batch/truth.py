@@ -100,7 +100,10 @@ def note(batch: Batch, role: str, column: Coded, codes: Array, *, clusters: bool
         label, problem = objection(labels, seen, settings, binary) or ("", "")
         if not (flags := rows == code_of(label)).any():
             raise ValueError(f"an earlier batch had the label {label!r}: {problem}")
-        batch.refuse(role, flags, label, problem)
+        place = labels.index(label)  # No rule looks further back than the first two labels.
+        first = labels[: min(place, 2)]
+        alike = [x for x in labels[place:] if objection([*first, x], seen, settings, binary)]
+        batch.refuse(role, flags | np.isin(rows, [*map(code_of, alike)]), label, problem)
     seen = batch.seen
     batch.seen = seen._replace(clusters=grown) if clusters else seen._replace(classes=grown)
 

@@ -144,6 +144,7 @@ class State:
             safe = [*entry.batch.domains.items()] + [
                 (role, safe_labels(ledger.seen, ledger.settings, ledger.binary, clusters))
                 for role, clusters in entry.batch.labelled
+                if entry.batch.domains[role].whole  # Else its labels come from scores.
             ]
             for role, domain in safe:
                 domains[role] = domains[role] & domain if role in domains else domain

@@ -14,8 +14,6 @@ _ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 _ROUNDER = 1.5 * 2.0**52  # Adding this leaves the nearest integer in a float's low bits.
 _ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
 _EXP_TERMS = tuple(1 / math.factorial(k) for k in range(12, -1, -1))
-_NODES = np.cos(np.pi * (np.arange(6) + 0.5) / 6) * _LN2 / 2  # Chebyshev's.
-_EXP_TERMS32 = tuple(np.linalg.solve(np.vander(_NODES), np.exp(_NODES)).astype(np.float32))
 _ATANH_TERMS = tuple(2 / k for k in range(19, 1, -2))
 
 
@@ -40,7 +38,7 @@ def log(x: float) -> float:
     exponent = (bits - _ROOT_HALF_BITS) >> 52
     mantissa = reinterpret(bits - (exponent << 52))
     s = (mantissa - 1) / (mantissa + 1)
-    return _as_float(exponent) * _LN2 + (2 * s + atanh_tail(s))
+    return float(_as_float(exponent) * _LN2 + (2 * s + atanh_tail(s)))
 
 
 @scalar
@@ -78,19 +76,6 @@ def exp(x: float) -> float:
         total = total * rest + term
     scale = reinterpret((reinterpret(shifted) + 1023) << 52)
     return 0.0 if x < -708 else total * scale
-
-
-@scalar
-def exp32(x: np.float32) -> np.float32:
-    """The exponential of a float32 `x <= 0`, to 3e-7 relative; 2e-38 below -87."""
-    x = x if x > np.float32(-87) else np.float32(-87)
-    shifted = x * np.float32(1 / _LN2) + np.float32(1.5 * 2**23)
-    rest = x + (np.float32(1.5 * 2**23) - shifted) * np.float32(_LN2)
-    total = _EXP_TERMS32[0]
-    for term in _EXP_TERMS32[1:]:
-        total = total * rest + term
-    power: np.float32 = reinterpret(np.int32(reinterpret(total) + (reinterpret(shifted) << 23)))
-    return power
 
 
 @scalar

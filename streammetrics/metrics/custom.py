@@ -17,8 +17,9 @@ from streammetrics.metrics.regression import MomentsMetric
 from streammetrics.statistics.base import Statistic
 from streammetrics.statistics.class_counts import ClassCounts, Counts
 from streammetrics.statistics.contingency import Confusions, Contingency, Crossing
+from streammetrics.statistics.cross_entropy import CrossEntropy
 from streammetrics.statistics.histogram import Ranking
-from streammetrics.statistics.losses import AbsoluteError, CrossEntropy, SquaredError
+from streammetrics.statistics.losses import AbsoluteError, SquaredError
 from streammetrics.statistics.moments import Moments, Spread
 from streammetrics.statistics.own_loss import OwnLoss
 from streammetrics.statistics.sums import Sums

@@ -12,7 +12,7 @@ from streammetrics.statistics.base import Statistic, plain
 from streammetrics.statistics.calibration import CalibrationBins, Reliability
 from streammetrics.statistics.class_counts import others
 from streammetrics.statistics.class_scores import Hinges, Priors, SquaredMisses, TopHits
-from streammetrics.statistics.losses import CrossEntropy
+from streammetrics.statistics.cross_entropy import CrossEntropy
 from streammetrics.statistics.sums import Sums
 
 __all__ = [

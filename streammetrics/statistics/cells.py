@@ -23,14 +23,20 @@ def _add_at(totals: Array, ids: Array, weights: Array) -> None:
 
 @kernel
 def _add_inside(block: Array, box: tuple[int, ...], keys: Array, weights: Array) -> Array:
-    """Add the cells that lie in a box of windows for a, b and the slot; flag the others."""
+    """Add the cells that lie in a box of windows for a, b and the slot; flag the others.
+
+    The block's last entry counts its occupied cells.
+    """
     low_a, span_a, low_b, span_b, low_c, span_c = box
-    outside = np.empty(len(keys), np.bool_)
+    outside, new = np.empty(len(keys), np.bool_), 0
     for i in range(len(keys)):
         z, x, y = keys[i, 0] - low_c, keys[i, 1] - low_a, keys[i, 2] - low_b
         outside[i] = not (0 <= z < span_c and 0 <= x < span_a and 0 <= y < span_b)
         if not outside[i]:
-            block[(z * span_a + x) * span_b + y] += weights[i]
+            cell = (z * span_a + x) * span_b + y
+            new += block[cell] == 0
+            block[cell] += weights[i]
+    block[-1] += new
     return outside
 
 
@@ -43,6 +49,10 @@ class Cells:
     def __init__(self) -> None:
         self._clear()
         self._slots = self._arranged = 0
+
+    @property
+    def size(self) -> int:
+        return self._index.size + (0 if self._block is None else int(self._block[0][-1]))
 
     def _clear(self) -> None:
         self._index, self._weights = Index(3, 256), np.zeros(0)
@@ -76,20 +86,21 @@ class Cells:
 
     def _arrange(self, keys: Array, weights: Array) -> Part:
         """Move all cells and these to one block, if they fill enough of it. Returns any left."""
-        every = [np.concatenate(pair) for pair in zip(self._all(), (keys, weights), strict=True)]
+        every = [np.concatenate(pair) for pair in zip(self.listed(), (keys, weights), strict=True)]
         box = window(every[0][:, 1]) + window(every[0][:, 2]) + window(every[0][:, 0])
         self._arranged = len(every[0]) // 8
         if math.prod(box[1::2]) > 8 * len(every[0]):
             self._arranged = len(every[0])
             return keys, weights
         self._clear()
-        self._block = np.zeros(math.prod(box[1::2])), box
+        self._block = np.zeros(math.prod(box[1::2]) + 1), box
         return self._beside_block(*every)
 
     def merge(self, other: "Cells", routes: Routes) -> None:
-        self.add(other._all(), routes)
+        self.add(other.listed(), routes)
 
-    def _all(self) -> Part:
+    def listed(self) -> Part:
+        """All cells, in no stated order."""
         if self._listed is None:
             self._listed = self._index.keys, self._weights[: self._index.size]
             if self._block is not None:
@@ -100,7 +111,7 @@ class Cells:
 
     def of_slots(self, first: int, last: int) -> Part:
         """The cells of a run of slots, in no stated order."""
-        keys, weights = self._all()
+        keys, weights = self.listed()
         if self._slots > 1:
             if self._by_slot is None:
                 self._by_slot = partition(keys[:, 0], self._slots)
@@ -115,7 +126,7 @@ class Cells:
         return keys[:, 1], keys[:, 2], weights
 
     def dump(self) -> dict[str, Array]:
-        return dict(zip(("keys", "weights"), self._all(), strict=True))
+        return dict(zip(("keys", "weights"), self.listed(), strict=True))
 
     def restore(self, arrays: Mapping[str, Array], slots: int) -> None:
         keys, weights = np.array(arrays["keys"], np.int64), np.array(arrays["weights"], np.float64)

@@ -200,7 +200,7 @@ class Grids:
         self._limit()
 
     def _limit(self) -> None:
-        if len(self._cells._all()[1]) > self._due:
+        if self._cells.size > self._due:
             self._settle()
 
     def _fill(self, keys: Array, weights: Array) -> None:
@@ -219,7 +219,7 @@ class Grids:
         if self._settled:
             return
         self._close_window()
-        slots, (keys, weights) = len(self._powers), self._cells._all()
+        slots, (keys, weights) = len(self._powers), self._cells.listed()
         budget = min(self._most, max(LEAST_CELLS, _SHARED_CELLS // slots))
         low = self._powers
         # Cells as wide as the largest value hold all in four. Most grids are a little finer.
@@ -239,7 +239,7 @@ class Grids:
             low, high = np.where(open_ & ~fits, trial + 1, low), np.where(fits, trial, high)
         self._powers, self._cells = low, Cells()
         self._fill(keys, weights)
-        self._settled, self._due = True, 2 * max(self._most, len(self._cells._all()[1]))
+        self._settled, self._due = True, 2 * max(self._most, self._cells.size)
 
     def merge(self, other: "Grids", routes: Routes) -> None:
         other._close_window()
@@ -247,7 +247,7 @@ class Grids:
         targets = routes.targets[: len(other._powers)]
         kept = np.flatnonzero(targets >= 0)
         np.maximum.at(self._powers, targets[kept], other._powers[kept])
-        keys, weights = other._cells._all()
+        keys, weights = other._cells.listed()
         self._put(np.column_stack([routes.targets[keys[:, 0]], keys[:, 1:]]), weights)
 
     def of_slot(self, slot: int) -> Grid:
@@ -267,13 +267,13 @@ class Grids:
         require(((powers >= _FINEST) & (powers <= _COARSEST)).all(), "the width of a grid")
         self._powers = powers.astype(np.int32)
         self._cells.restore(arrays, len(powers))
-        keys, weights = self._cells._all()
+        keys, weights = self._cells.listed()
         require(np.isfinite(keys.view(np.float64)).all(), "a cell's place")
         require(np.isfinite(weights).all(), "a cell's weight")
 
     def slots(self) -> Array:
         """The slots that have cells."""
-        return np.unique(self._cells._all()[0][:, 0])
+        return np.unique(self._cells.listed()[0][:, 0])
 
 
 @dataclass(frozen=True)

@@ -118,3 +118,18 @@ def test_a_long_run_of_changing_types():
         kind = kinds[start // 140_000]
         mae.update(y[start : start + 250].astype(kind), p[start : start + 250].astype(kind))
     assert (mae.rows, mae.compute()) == (len(y), sk.mean_absolute_error(y, p))
+
+
+@pytest.mark.parametrize(
+    ("metric", "batch"),
+    [
+        (sm.Accuracy(), {"y_true": [0, 2], "y_logit": [[0.5, -1, 0], [0, 0.1, 0.2]]}),
+        (sm.F1(), {"y_true": [0, 1], "y_score": [0.2, 0.7]}),
+        (sm.F1(pos_label="b"), {"y_true": ["a", "b"], "y_score": [0.2, 0.7]}),
+        (sm.RandIndex(), {"y_true": ["a", "b"], "y_pred": [3, 4]}),
+    ],
+)
+def test_usual_batches_are_staged(metric, batch):
+    for _ in range(5):
+        metric.update(**batch)
+    assert len(metric._state.stage.waiting()["y_true"]) == 6

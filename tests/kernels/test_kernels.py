@@ -27,7 +27,6 @@ def apply(function, values):
         (maths.log, np.log, np.linspace(0.5, 2, 9999), 2e-15),
         (maths.log1p, np.log1p, np.geomspace(1e-300, 1e9, 9999), 2e-15),
         (maths.exp, np.exp, -np.geomspace(1e-20, 700, 9999), 2e-15),
-        (maths.exp32, np.exp, -np.geomspace(1e-9, 16, 9999, dtype=np.float32), 3e-7),
     ],
 )
 def test_maths(ours, theirs, values, rtol):

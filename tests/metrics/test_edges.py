@@ -287,3 +287,26 @@ def test_long_strided_columns():
         },
         rel=1e-10,
     )
+
+
+@pytest.mark.parametrize(
+    ("dtype", "rtol"), [(np.float32, 1e-6), (np.float64, 1e-12), (np.int8, 1e-12)]
+)
+@pytest.mark.parametrize("margin", [0, 6, 30])
+def test_log_loss_of_many_binary_logits(dtype, rtol, margin):
+    random = np.random.default_rng(0)
+    y = random.integers(0, 2, 150_003)
+    z = (random.normal(0, 2, len(y)) + margin * (2 * y - 1)).astype(dtype)
+    if dtype != np.int8:
+        y[5], z[5] = 0, -np.inf
+    expected = np.logaddexp(0, (1 - 2 * y) * z.astype(float)).mean()
+    assert sm.LogLoss().update(y, y_logit=z).compute() == approx(expected, rel=rtol, abs=0)
+    for row, bad in ((70_000, np.nan), (150_002, np.inf), (9, np.inf)):
+        with pytest.raises(ValueError, match=f"in row {row}"):
+            sm.LogLoss().update(y, y_logit=np.where(np.arange(len(y)) == row, bad, z))
+
+
+def test_all_rows_with_labels_that_cannot_join_are_refused_together():
+    with pytest.raises(ValueError, match="7 in row 2") as refusal:
+        sm.F1().update([0, 1, 7, 1, 8, 9], [0, 1, 1, 1, 1, 1])
+    assert refusal.value.rows.tolist() == [2, 4, 5]

@@ -1,0 +1,128 @@
+"""The sum behind log loss."""
+
+import math
+import sys
+
+import numpy as np
+
+from streammetrics.batch import scores
+from streammetrics.batch.batch import Batch
+from streammetrics.batch.domains import LOGITS, PROBABILITIES
+from streammetrics.batch.truth import is_positive
+from streammetrics.kernels import vectors
+from streammetrics.kernels.compile import Array, scalar, summing
+from streammetrics.kernels.maths import exp, log, log1p
+from streammetrics.kernels.threads import CHUNK, chunks_for, threaded
+from streammetrics.kernels.vectors import LANES, cast, larger, load, store, where
+from streammetrics.statistics.class_scores import sum_binary
+from streammetrics.statistics.sums import Sum, sum_rows, sum_terms
+
+_EPSILON = sys.float_info.epsilon
+_PRODUCTS = 256
+
+
+@scalar
+def _clipped(probability: float) -> float:
+    return min(max(probability, _EPSILON), 1 - _EPSILON)
+
+
+@scalar
+def _of_truth(positive: float, score: float) -> float:
+    return _clipped(score if positive else 1 - score)
+
+
+def _of_probability(probability: float, unused: float, parameter: float) -> float:
+    return -log(_clipped(probability))
+
+
+def _of_binary_score(positive: float, score: float, parameter: float) -> float:
+    loss = -log(_of_truth(positive, score))
+    return loss if (score >= 0) & (score <= 1) else math.nan
+
+
+def _of_binary_logit(positive: float, logit: float, parameter: float) -> float:
+    against = -logit if positive else logit
+    loss = (against if against > 0 else 0.0) + log1p(exp(-abs(logit)))
+    return loss if logit < math.inf else math.nan
+
+
+@threaded
+def _by_products(
+    chunk: int, start: int, stop: int, positive: Array, score: Array, tables: Array
+) -> None:
+    """Unweighted binary log loss with one logarithm for 16 rows, whose product cannot underflow."""
+    products, total, valid = np.empty(_PRODUCTS), 0.0, True
+    for block in range(start, stop, 16 * _PRODUCTS):
+        for i in range(_PRODUCTS):
+            products[i] = 1.0
+        for low in range(block, min(block + 16 * _PRODUCTS, stop), _PRODUCTS):
+            flags, values = positive[low:stop], score[low : min(low + _PRODUCTS, stop)]
+            for i in range(len(values)):
+                products[i] *= _of_truth(flags[i], np.float64(values[i]))
+                valid &= (values[i] >= 0) & (values[i] <= 1)
+        total -= _sum_of_logs(products)
+    tables[chunk, 0, 0, 0], tables[chunk, 0, 0, 1] = stop - start, total if valid else math.nan
+
+
+@summing
+def _sum_of_logs(values: Array) -> float:
+    total = 0.0
+    for i in range(len(values)):
+        total += log(values[i])
+    return total
+
+
+@threaded
+def _by_vectors(
+    chunk: int, start: int, stop: int, positive: Array, logit: Array, tables: Array
+) -> None:
+    """The same from logits, counted in vectors of rows. `grown` is a product of 1 + odds, less 1."""
+    total, each = cast(0, np.float64), np.empty(LANES)
+    for block in range(start, stop, 512):
+        grown = cast(0, np.float64)
+        for row in range(block * LANES, min(block + 512, stop) * LANES, LANES):
+            z = load(logit, row)
+            against = where(load(positive, row) > 0, 0 - z, z)
+            odds = cast(vectors.exp(0 - larger(z, 0 - z)), np.float64)
+            grown = grown * (1 + odds) + odds
+            total = total + cast(where(z < np.inf, larger(against, cast(0, z)), np.nan), np.float64)
+        total = total + vectors.log1p(grown)
+    store(each, 0, total)
+    tables[chunk, 0, 0, 0] = (stop - start) * LANES
+    for lane in range(LANES):
+        tables[chunk, 0, 0, 1] += each[lane]
+
+
+def _in_bulk(batch: Batch, role: str) -> Array | None:
+    """The sum for one plain column with few logarithms, unless rows are bad or losses tiny."""
+    column = scores.single_column(batch, role, LOGITS if role == "y_logit" else PROBABILITIES)
+    positive, tables = is_positive(batch), np.zeros((chunks_for(batch.size) + 1, 1, 1, 2))
+    if role == "y_score":
+        _by_products(batch.size, len(tables) - 1, positive, column, tables)
+    elif column.dtype.kind == "f":
+        whole = batch.size // LANES
+        _by_vectors(whole, len(tables) - 1, positive, column, tables)
+        if whole * LANES < batch.size:
+            rest = slice(whole * LANES, None)
+            tables[-1:] = sum_terms(batch, _of_binary_logit, positive[rest], column[rest])
+    # Products round away smaller losses.
+    return tables if 1e-4 * batch.size < tables[..., 1].sum() < math.inf else None
+
+
+class CrossEntropy(Sum):
+    """The sum of minus the log of the probability given to the true class."""
+
+    roles = ("y_true", "y_score", "y_logit")
+    features = ("chance",)
+
+    def summarise(self, batch: Batch) -> Array:
+        role = scores.score_role(batch)
+        if scores.has_classes(batch, role):
+            if role == "y_logit":
+                return sum_rows(batch, scores.cross_entropy(batch))
+            rows = scores.true_probability(batch)
+            return sum_terms(batch, _of_probability, rows, rows)
+        plain = batch.weights is None and batch.slots is None and not batch.settings.multilabel
+        if plain and batch.size > CHUNK // 4 and (tables := _in_bulk(batch, role)) is not None:
+            return tables
+        return sum_binary(batch, _of_binary_score, _of_binary_logit)
