@@ -76,7 +76,7 @@ def _sum_of_logs(values: Array) -> float:
 def _by_vectors(
     chunk: int, start: int, stop: int, positive: Array, logit: Array, tables: Array
 ) -> None:
-    """The same from logits, counted in vectors of rows. `grown` is a product of 1 + odds, less 1."""
+    """The same from logits, in vectors of rows. `grown` is a product of 1 + odds, less 1."""
     total, each = cast(0, np.float64), np.empty(LANES)
     for block in range(start, stop, 512):
         grown = cast(0, np.float64)
