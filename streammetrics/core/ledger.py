@@ -11,7 +11,6 @@ from streammetrics.batch.domains import BadRows
 from streammetrics.batch.labels import Vocabulary, code_of
 from streammetrics.batch.settings import Settings
 from streammetrics.batch.truth import objection
-from streammetrics.core.integrity import check_store
 from streammetrics.kernels.compile import Array
 from streammetrics.statistics.base import Context, Routes, Statistic, require
 
@@ -158,6 +157,7 @@ class Ledger:
         self.weighted = bool(tree["weighted"])
         require(self.slot_rows.ndim == 1 and self.slot_rows.size, "its counts of rows")
         require(min(self.slot_rows.min(), self.unplaced, self.skipped) >= 0, "its counts of rows")
+        require(self.slot_rows.sum(dtype=np.float64) < 2**62, "its counts of rows")
         classes, clusters = (_restore_vocabulary(tree[name]) for name in ("classes", "clusters"))
         self.seen = Seen(classes, clusters, dict(tree["form"]))
         sizes = (
@@ -169,7 +169,7 @@ class Ledger:
         require(set(tree["statistics"]) == set(map(repr, self.stores)), "its list of statistics")
         for statistic, store in self.stores.items():
             store.restore(tree["statistics"][repr(statistic)], len(self.slot_rows))
-            check_store(statistic, store, self.context)
+            statistic.check(store, self.context)
 
 
 def _dump_vocabulary(vocabulary: Vocabulary) -> dict[str, Any]:

@@ -88,7 +88,7 @@ def places(
         labels = () if is_curve(result) else labels
         for field, part in parts.items():
             yield from places(part, labels, f"{name}.{field}", (*key, field), whole=whole)
-    elif not (isinstance(result, list) or getattr(result, "ndim", 0)):
+    elif not (isinstance(result, list) or getattr(result, "ndim", 0) > 0):
         yield name, key, result
     elif whole or np.ndim(result) == 1:
         indexes = labels if len(labels) == len(result) else range(len(result))

@@ -8,8 +8,7 @@ import numpy as np
 from streammetrics.batch.labels import code_of
 from streammetrics.batch.truth import CLASSES
 from streammetrics.compose.keys import MISSING
-from streammetrics.compose.routing import MOST_COLUMNS
-from streammetrics.compose.sheet import GROUP
+from streammetrics.compose.sheet import GROUP, MOST_COLUMNS
 from streammetrics.compose.slices import Slices
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.sources.columns import Cells

@@ -14,7 +14,6 @@ from streammetrics.kernels.maths import exp
 from streammetrics.kernels.rows import at, part
 from streammetrics.kernels.threads import chunks_for, threaded
 from streammetrics.statistics.base import Context, Statistic, require
-from streammetrics.statistics.restored import require_table
 from streammetrics.statistics.table import Table
 
 _BLOCK = 512
@@ -99,7 +98,7 @@ class CalibrationBins(Statistic):
         return tables
 
     def check(self, store: Table, context: Context) -> None:
-        require_table(store, context, self.bins)
+        store.check(context, self.bins)
         # Each weight is followed by a sum of probabilities, which rounding alone can lift above it.
         require((store.data[..., 1::2] <= 2 * store.data[..., ::2]).all(), "a bin's probability")
 

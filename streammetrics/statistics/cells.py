@@ -9,7 +9,7 @@ from streammetrics.kernels.compile import Array, kernel
 from streammetrics.kernels.index import Index
 from streammetrics.kernels.sort import partition
 from streammetrics.kernels.tally import occupied, window
-from streammetrics.statistics.base import Routes, require
+from streammetrics.statistics.base import Context, Routes, require
 
 _FEW = 4096
 Part = tuple[Array, Array]  # Rows of (slot, a, b), and their weights.
@@ -124,6 +124,11 @@ class Cells:
         """The a, b and weight of a slot's cells."""
         keys, weights = self.of_slots(slot, slot)
         return keys[:, 1], keys[:, 2], weights
+
+    def check(self, context: Context) -> None:
+        """`require` of restored cells that just the slots with rows have some."""
+        counts = np.bincount(self.listed()[0][:, 0], minlength=len(context.rows))
+        require(np.array_equal(counts > 0, context.rows > 0), "its cells do not match its rows")
 
     def dump(self) -> dict[str, Array]:
         return dict(zip(("keys", "weights"), self.listed(), strict=True))

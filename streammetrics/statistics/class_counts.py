@@ -115,7 +115,8 @@ class ClassCounts(Statistic):
         return keys[:size], totals[:size]
 
     def check(self, store: Cells, context: Context) -> None:
-        require(np.isin(store.dump()["keys"][:, 2], (MISS, HIT, FALSE_ALARM)).all(), "an outcome")
+        store.check(context)
+        require(np.isin(store.listed()[0][:, 2], (MISS, HIT, FALSE_ALARM)).all(), "an outcome")
 
     def read(self, store: Cells, slot: int, context: Context) -> Counts:
         slots = np.array(slot, ndmin=1)

@@ -13,8 +13,7 @@ from streammetrics.kernels.compile import Array
 from streammetrics.kernels.maths import exp
 from streammetrics.kernels.tally import count
 from streammetrics.statistics.base import Context, Statistic, require
-from streammetrics.statistics.restored import require_table
-from streammetrics.statistics.sums import Sum, Sums, Term, all_finite, sum_rows, sum_terms
+from streammetrics.statistics.sums import Sum, Sums, Term, sum_rows, sum_terms, verified
 from streammetrics.statistics.table import Table
 
 ROLES = ("y_true", "y_score", "y_logit")
@@ -28,10 +27,7 @@ def sum_binary(batch: Batch, of_score: Term, of_logit: Term) -> Array:
         truth, column = multilabel.true_flags(batch), multilabel.entries(batch, role, domain)
     else:
         truth, column = is_positive(batch), scores.single_column(batch, role, domain)
-    tables = sum_terms(batch, term, truth, column)
-    if not all_finite(tables):
-        batch.verify(role, domain)
-    return tables
+    return verified(batch, sum_terms(batch, term, truth, column), **{role: domain})
 
 
 def _squares_of_score(positive: float, score: float, parameter: float) -> float:
@@ -56,7 +52,7 @@ class SquaredMisses(Sum):
         return sum_binary(batch, _squares_of_score, _squares_of_logit)
 
     def check(self, store: Table, context: Context) -> None:
-        require_table(store, context, len(context.labels) if context.settings.multilabel else 1)
+        store.check(context, len(context.labels) if context.settings.multilabel else 1)
         require(isinstance(context.seen.form.get(CLASSES, 2), int), "its number of classes")
 
     def read(self, store: Table, slot: int, context: Context) -> tuple[Sums, int]:  # type: ignore[override]
@@ -80,12 +76,7 @@ class Hinges(Sum):
             return sum_rows(batch, scores.hinges(batch))
         column = scores.single_column(batch, role, FINITE)
         tables = sum_terms(batch, _hinge, is_positive(batch), column)
-        if not all_finite(tables):
-            batch.verify(role, FINITE)
-        return tables
-
-    def check(self, store: Table, context: Context) -> None:
-        require_table(store, context, 1)
+        return verified(batch, tables, **{role: FINITE})
 
 
 @dataclass(frozen=True)
@@ -106,9 +97,6 @@ class TopHits(Sum):
         if role == "y_score":
             batch.checked(role, PROBABILITIES)
         return sum_rows(batch, (column > scores.cut_for(role, None)) == positive)
-
-    def check(self, store: Table, context: Context) -> None:
-        require_table(store, context, 1)
 
 
 @dataclass(frozen=True)
@@ -136,7 +124,7 @@ class Priors(Statistic):
         return totals.reshape(1, slots, classes, 1)
 
     def check(self, store: Table, context: Context) -> None:
-        require_table(store, context, context.seen.form.get(CLASSES))
+        store.check(context, context.seen.form.get(CLASSES))
 
     def read(self, store: Table, slot: int, context: Context) -> Array:
         return store.data[slot, :, 0].copy()

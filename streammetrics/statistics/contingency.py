@@ -56,6 +56,9 @@ class Confusions(Statistic):
     def summarise(self, batch: Batch) -> Part:
         return confusions(batch, self.threshold)
 
+    def check(self, store: Cells, context: Context) -> None:
+        store.check(context)
+
     def read(self, store: Cells, slot: int, context: Context) -> Array:
         truth, guess, weights = store.of_slot(slot)
         size = len(context.labels)
@@ -92,6 +95,7 @@ class GradePairs(Confusions):
         return pairs
 
     def check(self, store: Cells, context: Context) -> None:
+        store.check(context)
         _require_labels(store, 1, context)
         texts = any(isinstance(label, str) for label in context.labels)
         require(context.settings.labels is not None or not texts, "text grades without an order")
@@ -143,6 +147,7 @@ class Contingency(Statistic):
         return _pairs(batch, "y_pred", coded(batch, "y_pred"), clusters=True)
 
     def check(self, store: Cells, context: Context) -> None:
+        store.check(context)
         _require_labels(store, 1, context)
         _require_labels(store, 2, _of_clusters(context))
 

@@ -14,6 +14,7 @@ from streammetrics.kernels.compile import Array, scalar, summing
 from streammetrics.kernels.maths import exp, log, log1p
 from streammetrics.kernels.threads import CHUNK, chunks_for, threaded
 from streammetrics.kernels.vectors import LANES, cast, larger, load, store, where
+from streammetrics.statistics.base import Context
 from streammetrics.statistics.class_scores import sum_binary
 from streammetrics.statistics.sums import Sum, sum_rows, sum_terms
 
@@ -126,3 +127,6 @@ class CrossEntropy(Sum):
         if plain and batch.size > CHUNK // 4 and (tables := _in_bulk(batch, role)) is not None:
             return tables
         return sum_binary(batch, _of_binary_score, _of_binary_logit)
+
+    def outputs(self, context: Context) -> object:
+        return len(context.labels) if context.settings.multilabel else 1

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from streammetrics.batch.arrays import frozen
-from streammetrics.batch.batch import Batch
+from streammetrics.batch.batch import OUTPUTS, Batch
 from streammetrics.batch.domains import FINITE, Domain
 from streammetrics.kernels.compile import Array, scalar
 from streammetrics.kernels.maths import atanh_tail, exp, log, split_ratio
+from streammetrics.statistics.base import Context
 from streammetrics.statistics.sums import Sum, Term, sum_by_slot, sum_terms, verified
 from streammetrics.statistics.table import Table
 
@@ -89,6 +90,9 @@ class Deviance(Sum):
         y, p = batch.pair(self.truth, _POSITIVE, strided=True)
         tables = sum_terms(batch, self.term, y, p, self.power)
         return verified(batch, tables, y_true=self.truth, y_pred=_POSITIVE)
+
+    def outputs(self, context: Context) -> object:
+        return context.seen.form.get(OUTPUTS)
 
 
 class NullDeviance(Deviance):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from streammetrics.batch.batch import Batch
+from streammetrics.batch.batch import OUTPUTS, Batch
 from streammetrics.batch.domains import FINITE
 from streammetrics.kernels.compile import Array, helper
 from streammetrics.kernels.intrinsics import reinterpret
@@ -53,6 +53,9 @@ class LargestError(Statistic):
         step, bits = block_rows(outputs), tables.view(np.int64)
         _largest(len(y), len(tables), step, y, p, 0.0, None, batch.slots, bits)
         return verified(batch, tables, **dict.fromkeys(self.roles, FINITE))
+
+    def check(self, store: Table, context: Context) -> None:
+        store.check(context, context.seen.form.get(OUTPUTS), weighed=False)
 
     def read(self, store: Table, slot: int, context: Context) -> Array:
         return store.data[slot, :, 0].T

@@ -12,7 +12,6 @@ from streammetrics.kernels.rows import at
 from streammetrics.kernels.threads import chunks_for, threaded
 from streammetrics.statistics.base import Context, Statistic
 from streammetrics.statistics.class_counts import Counts
-from streammetrics.statistics.restored import require_table
 from streammetrics.statistics.sums import Sum, sum_rows
 from streammetrics.statistics.table import Table
 
@@ -107,7 +106,7 @@ class LabelCounts(Statistic):
         return tables
 
     def check(self, store: Table, context: Context) -> None:
-        require_table(store, context, len(context.labels))
+        store.check(context, len(context.labels))
 
     def read(self, store: Table, slot: int, context: Context) -> Counts:
         tn, fp, fn, tp = store.data[slot].T.copy()
@@ -126,8 +125,8 @@ class RowMatches(Sum):
         wrong = fp + fn > 0
         return sum_rows(batch, ~wrong, wrong)
 
-    def check(self, store: Table, context: Context) -> None:
-        require_table(store, context, 2)
+    def outputs(self, context: Context) -> object:
+        return 2
 
 
 @dataclass(frozen=True)
@@ -146,5 +145,5 @@ class RowRatios(Sum):
         above, below = np.array([self.above, self.below]) @ _row_outcomes(batch, self.threshold)
         return sum_rows(batch, frozen(above / np.where(below, below, 1)), below == 0)
 
-    def check(self, store: Table, context: Context) -> None:
-        require_table(store, context, 2, signed=True)
+    def outputs(self, context: Context) -> object:
+        return 2

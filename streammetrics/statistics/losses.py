@@ -5,10 +5,11 @@ import sys
 from dataclasses import dataclass
 from typing import ClassVar
 
-from streammetrics.batch.batch import Batch
+from streammetrics.batch.batch import OUTPUTS, Batch
 from streammetrics.batch.domains import FINITE, Domain
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.maths import atanh_tail, split_ratio
+from streammetrics.statistics.base import Context
 from streammetrics.statistics.sums import Sum, sum_rows, sum_terms, verified
 
 _EPSILON = sys.float_info.epsilon
@@ -31,6 +32,9 @@ class ValueLoss(Sum):
         y, p = batch.pair(*self.domains, strided=True)
         tables = sum_terms(batch, self.term, y, p, self.parameter)
         return verified(batch, tables, y_true=self.domains[0], y_pred=self.domains[1])
+
+    def outputs(self, context: Context) -> object:
+        return context.seen.form.get(OUTPUTS)
 
 
 class SquaredError(ValueLoss):

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streammetrics.batch.batch import Batch
+from streammetrics.batch.batch import OUTPUTS, Batch
 from streammetrics.batch.domains import FINITE
 from streammetrics.kernels.compile import Array, helper, kernel, scalar, summing
 from streammetrics.kernels.rows import at, block_rows, blockwise
@@ -175,6 +175,10 @@ class Moments(Statistic):
         step = block_rows(outputs) if batch.slots is None else len(y) // chunks + 1
         _moments(len(y), chunks, step, y, p, 0.0, batch.weights, batch.slots, tables)
         return verified(batch, tables, **dict.fromkeys(self.roles, FINITE))
+
+    def check(self, store: Table, context: Context) -> None:
+        outputs = 1 if "values" in self.roles else context.seen.form.get(OUTPUTS)
+        store.check(context, outputs, signed=True)
 
     def read(self, store: Table, slot: int, context: Context) -> Spread:
         cells = store.data[slot].T.copy()

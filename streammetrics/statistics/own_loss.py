@@ -10,6 +10,7 @@ from streammetrics.batch.arrays import frozen
 from streammetrics.batch.batch import Batch
 from streammetrics.batch.domains import FINITE
 from streammetrics.kernels.compile import Array
+from streammetrics.statistics.base import Context
 from streammetrics.statistics.sums import Sum, all_finite, sum_rows
 
 
@@ -22,6 +23,13 @@ class OwnLoss(Sum):
     function: Callable[[Array, Array], Any] = field(repr=False, compare=False)
     roles = ("y_true", "y_pred")
 
+    @property
+    def _fact(self) -> str:
+        return f"number of losses a row of {self.key}"
+
+    def outputs(self, context: Context) -> object:
+        return context.seen.form.get(self._fact)
+
     def summarise(self, batch: Batch) -> Array:
         batch.stageable = False
         batch.pair()
@@ -33,7 +41,7 @@ class OwnLoss(Sum):
                 f"the loss of {self.key} has shape {losses.shape} for columns of shape {y.shape}; "
                 "return one value for each row, or for each row and output"
             )
-        batch.settle(f"number of losses a row of {self.key}", losses.size // len(y))
+        batch.settle(self._fact, losses.size // len(y))
         tables = sum_rows(batch, losses)
         if not all_finite(tables):
             wrong: Any = ~np.isfinite(losses).reshape(len(y), -1).all(axis=1)

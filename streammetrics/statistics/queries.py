@@ -12,7 +12,6 @@ from streammetrics.kernels.compile import Array, helper, scalar
 from streammetrics.kernels.threads import chunks_for, threaded
 from streammetrics.kernels.vectors import LANES, cast, count, load, store
 from streammetrics.statistics.base import Context
-from streammetrics.statistics.restored import require_table
 from streammetrics.statistics.sums import Sum, sum_rows
 from streammetrics.statistics.table import Table
 
@@ -185,7 +184,7 @@ class Gains(Sum):
         return sum_rows(batch, found)
 
     def check(self, store: Table, context: Context) -> None:
-        require_table(store, context, 1, signed=not self.normalized)
+        store.check(context, 1, signed=not self.normalized)
 
 
 class LabelOrders(Sum):
@@ -201,4 +200,4 @@ class LabelOrders(Sum):
         return sum_rows(batch, out)
 
     def check(self, store: Table, context: Context) -> None:
-        require_table(store, context, 6)
+        store.check(context, ONE_CLASS + 1)

@@ -139,6 +139,13 @@ class Sum(Statistic):
     def store(self) -> Table:
         return Table(2)
 
+    def outputs(self, context: Context) -> object:
+        """How many sums a slot has."""
+        return 1
+
+    def check(self, store: Table, context: Context) -> None:
+        store.check(context, self.outputs(context), signed=True)
+
     def read(self, store: Table, slot: int, context: Context) -> Sums:
         cells = store.data[slot].T
         return Sums(plain(cells[0, 0]), cells[1].copy())

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from streammetrics.kernels.compile import Array, kernel
-from streammetrics.statistics.base import Routes, require
+from streammetrics.statistics.base import Context, Routes, require
 
 
 @kernel
@@ -39,6 +39,19 @@ class Table:
     def merge(self, other: "Table", routes: Routes) -> None:
         if other.size:
             self.add(other.data[None, : other.size], routes)
+
+    def check(
+        self, context: Context, outputs: object, *, signed: bool = False, weighed: bool = True
+    ) -> None:
+        """`require` of a restored table that each slot with rows is there, with `outputs` outputs.
+
+        If it is `weighed`, no such slot is all 0. Only `signed` sums go below 0.
+        """
+        data, filled = self.data[: self.size], np.flatnonzero(context.rows)
+        require(not len(data) or data.shape[1] == outputs, "a table's number of outputs")
+        require((filled < len(data)).all(), "a table's slots")
+        require(not weighed or data[filled].any(axis=(1, 2)).all(), "a table's weights")
+        require((data[..., : 1 if signed else None] >= 0).all(), "a table's values")
 
     def dump(self) -> dict[str, Array]:
         return {"table": self.data[: self.size]}

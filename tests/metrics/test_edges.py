@@ -236,7 +236,11 @@ TAGS = [[0, 1], [1, 1]]
         (partial(sm.MCC, multilabel=True), (), "no meaning"),
         (partial(sm.HammingLoss, multilabel=True), (TAGS, [[0, 1], [0.3, 1]]), "row 1.*y_score="),
         (partial(sm.HammingLoss, multilabel=True), ([[0, 2]], [[0, 1]]), "y_true has 2"),
-        (partial(sm.HammingLoss, multilabel=True), (TAGS, [[0, 1, 1]] * 2), "y_true has 2 columns and y_pred has 3"),
+        (
+            partial(sm.HammingLoss, multilabel=True),
+            (TAGS, [[0, 1, 1]] * 2),
+            "y_true has 2 columns and y_pred has 3",
+        ),
         (partial(sm.HammingLoss, multilabel=True, labels=list("abc")), (TAGS, TAGS), "labels="),
         (partial(sm.TopKAccuracy, 0), (), "k must"),
         (partial(sm.Quantile, 50), (), "q must"),
