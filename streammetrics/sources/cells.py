@@ -18,7 +18,7 @@ _INTEGER = re.compile(r"[-+]?[0-9]{1,4000}+(?=([.,]0*)?$)")
 _HEXADECIMAL = re.compile(r"0[xX][0-9a-fA-F]{1,15}")
 _FRACTION = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
 _PLAIN_FRACTION = re.compile(r"-?\d+([.,])\d+([eE][-+]?\d+)?")
-_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+KEY_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _SHORT = 400
 
 
@@ -64,7 +64,7 @@ def key_of(text: str, spelling: Spelling) -> Value:
     text = _trimmed(text)
     if text in spelling.missing and text != "NA":  # NA is also Namibia.
         return None
-    return int(text) if _PLAIN_INTEGER.fullmatch(text) else text
+    return int(text) if KEY_NUMBER.fullmatch(text) else text
 
 
 def decimal_mark_of(text: str) -> str | None:

@@ -168,7 +168,9 @@ def _arrow(file: Any, path: str, request: Request, skipped: int) -> Batches:
         _check_index(path, count)
     for i, batch in enumerate(map(reader.get_batch, range(count)) if indexed else reader):
         batch.validate(full=True)
-        rows = max(1, min(_CELLS, _BYTES * len(batch) // max(1, batch.get_total_buffer_size())))
+        items = sum(len(x.values) for x in batch.columns if hasattr(x.type, "value_field"))
+        size = max(1, items, batch.get_total_buffer_size())  # A flag takes a byte once it is read.
+        rows = max(1, min(_CELLS, _BYTES * len(batch) // size))
         for first in range(0, len(batch), rows):
             share = (i + 1) / count if indexed else file.tell() / file.size()
             yield start + first, share, batch.slice(first, rows), paths

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from streammetrics.kernels.compile import Array
-from streammetrics.sources.cells import WORDS, Spelling, Value, key_of, value_of
+from streammetrics.sources.cells import KEY_NUMBER, WORDS, Spelling, Value, key_of, value_of
 from streammetrics.sources.request import Holds
 
 MOST_ITEMS = 1 << 26  # In the lists of one batch, where a few bytes can stand for very many.
@@ -188,8 +188,8 @@ def _keys(words: Any, spelling: Spelling) -> Any:
     if len(words) >= _MANY and not words.null_count:
         if _mean_themselves(words, spelling):
             return words
-        if (numbers := as_numbers(words, pa.int64())) and numbers.cast(pa.string()).equals(words):
-            return Cells(view(numbers))
+        if matches(words, f"^({KEY_NUMBER.pattern})$").all():
+            return Cells(view(words.cast(pa.int64())))
     return [None if word is None else key_of(word, spelling) for word in words.to_pylist()]
 
 

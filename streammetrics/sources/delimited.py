@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
 from streammetrics.kernels.compile import Array
-from streammetrics.sources.cells import Spelling, decimal_mark_of, value_of
+from streammetrics.sources.cells import THOUSANDS, Spelling, decimal_mark_of, value_of
 from streammetrics.sources.chunk import MOST_EXAMPLES, Block, Chunk
 from streammetrics.sources.columns import is_exact, kept, matches, read_column, view, whole
 from streammetrics.sources.records import STRAY_QUOTE, as_array, count_lines, records
@@ -90,21 +90,29 @@ class Delimited:
         elif sample and len(sample[0]) == self.width - 1 and not self.header[-1]:
             self.width -= 1
         no_commas = self.separator == "," and b'"' not in head
-        mark = "." if no_commas else self._decimal_mark(itertools.chain(sample, rows))
+        mark = "." if no_commas else self._decimal_mark([*sample, *rows])
         self.spelling = Spelling(request.missing, mark)
         self._types = {
             str(i): self._likely_type([row[i] for row in sample if len(row) > i], name)
             for name, i in self.columns.items()
         }
 
-    def _decimal_mark(self, rows: Iterable[list[str]]) -> str:
+    def _decimal_mark(self, rows: list[list[str]]) -> str:
         """It settles only what 1,234 and 1.234 are; any other fraction may have either mark."""
-        dotted = False
-        for cell in (row[i] for row in rows for i in self.columns.values() if len(row) > i):
-            if mark := decimal_mark_of(cell):
-                return mark
-            dotted |= "." in cell
-        return "," if self.separator == ";" and not dotted else "."
+        places = [
+            i for name, i in self.columns.items() if self.holds[name] in ("numbers", "labels")
+        ]
+        columns = [[row[i].strip() for row in rows if len(row) > i] for i in places]
+        if mark := next(filter(None, map(decimal_mark_of, itertools.chain(*columns))), None):
+            return mark
+        dotted = [cells for cells in columns if any("." in cell for cell in cells)]
+        if self.separator != ";" or not dotted:
+            return "," if self.separator == ";" else "."
+        # Semicolons suggest decimal commas. So does 950 beside 1.300, or 2,5 in any other column.
+        grouped = (cells for cells in dotted if any(map(THOUSANDS.fullmatch, cells)))
+        others = (x for row in rows for i, x in enumerate(row) if i not in self.columns.values())
+        suggested = any(map(str.isdigit, itertools.chain(*grouped)))
+        return "," if suggested or "," in map(decimal_mark_of, others) else "."
 
     def _likely_type(self, cells: list[str], name: str) -> Any:
         """What Arrow should try first. A wrong guess costs time, and changes no value."""

@@ -77,6 +77,6 @@ def _spell_keys(state: Any, position: int) -> None:
         names |= {code_of(text): text for text in spelt.values()}
         codes = [code_of(spelt[code]) if code in spelt else code for code in found.tolist()]
         keys[:, GROUP + position] = np.array(codes, np.int64)[places]
-        sheets[lane] = sheet.rekeyed((keys, None))
+        sheets[lane] = sheet.rekeyed([(keys, None)])
     state.install(sheets)
     state.facts.kinds[f"group column {position}"] = "text"

@@ -171,3 +171,15 @@ def test_the_roles_of_wrappers_pass_through(write):
     assert sm.accumulate(sm.Bootstrap(sm.MAE()), path, **roles, unit="g").compute() == 4
     compared = sm.accumulate(sm.Compare(sm.MAE()), path, **roles, against="old")
     assert compared.compute().difference == approx(0)
+
+
+def test_a_large_record_batch_of_flags(tmp_path):
+    rows, width = 65_536, 1100
+    flags = pa.Array.from_buffers(
+        pa.bool_(), rows * width, [None, pa.py_buffer(b"\x01" * (rows * width // 8))]
+    )
+    batch = pa.record_batch({"y": pa.FixedSizeListArray.from_arrays(flags, width)})
+    with pa.ipc.new_file(tmp_path / "log", batch.schema) as writer:
+        writer.write_batch(batch)
+    loss = sm.accumulate(sm.HammingLoss(multilabel=True), tmp_path / "log", y_true="y", y_pred="y")
+    assert (loss.rows, loss.compute()) == (rows, 0)

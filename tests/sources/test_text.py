@@ -69,6 +69,8 @@ def test_other_encodings_are_named(write, small_blocks, encoding):
         ('y,p\n1,2.5\n1,"1,234"\n', "line 3, column 'p' has '1,234': it may be a fraction or thou"),
         ("y;p\n1;2,5\n1;1.234\n", "line 3, column 'p' has '1.234': it may be a fraction or thou"),
         ("y;p\n1;1.400\n1;1.300,5\n", "line 2, column 'p' has '1.400': it may be a fraction or"),
+        ("y;p\n1;1.300\n1;950\n", "line 2, column 'p' has '1.300': it may be a fraction or"),
+        ("n;y;p\n2,50;1;1.300\n", "line 2, column 'p' has '1.300': it may be a fraction or"),
         ("y,p\n1,2\n1,\r2\n", "line 3: it holds a line ending of another kind"),
         ('{"y": "\\ud800", "p": 2}\n', "half of a surrogate pair"),
         ('y,p,n\n1,2,"a\nb"\n\n1,x,c\n', "line 5, column 'p' has 'x': it must hold numbers"),
@@ -202,3 +204,23 @@ def test_the_stencil_accepts_only_valid_json(value):
         assert found is None
     else:
         assert value != value.strip() or found[0].to_pylist() == ["7"]
+
+
+@pytest.mark.parametrize(
+    ("content", "mean"),
+    [
+        ("g;v\n2.1;12,345\n2.1;0,500\n", 6.4225),
+        ('g,v\n"3,7",12.345\n"3,7",0.5\n', 6.4225),
+        ("g;v\na;1.250\na;2.750\n", 2),
+    ],
+)
+def test_keys_do_not_choose_the_decimal_mark(write, content, mean):
+    means = sm.accumulate(sm.Grouped(sm.Mean()), write(content), values="v", group="g").compute()
+    assert list(means.values()) == approx([mean])
+
+
+@pytest.mark.parametrize("count", [3, 300])
+def test_long_ids_are_text_however_many_a_file_has(write, count):
+    ids = [str(15 * 10**17 + 7919 * i) for i in range(count)]
+    log = write("g,v\n" + "".join(f"{key},1\n" for key in ids))
+    assert list(sm.accumulate(sm.Grouped(sm.Mean()), log, values="v", group="g").compute()) == ids
