@@ -112,7 +112,9 @@ def _typed_number(cells):  # type: ignore[no-untyped-def]
     def of_float16(cells):  # type: ignore[no-untyped-def]
         bits = cast(cells, np.int32)
         size = (bits & 0x7FFF) << 13
-        finite = view(view(size, np.float32) * 2.0**112, bits)
+        # No step passes through a subnormal float32, which a process may have set to count as 0.
+        small = view(cast(bits & 0x3FF, np.float32) * 2.0**-24, bits)
+        finite = where(size < (0x400 << 13), small, size + (112 << 23))
         size = where(size < (0x7C00 << 13), finite, size | 0x7F80_0000)
         return view(size | (bits >> 31 << 31), np.float32)
 

@@ -178,10 +178,14 @@ class ContingencyMatrix(TableMetric):
         return np.zeros((0, 0), np.int64)
 
 
+def _mean_log(ratios: Array, weights: Array) -> float:
+    """The same bits in any order. Only a negligible weight has a ratio that leaves float64."""
+    terms = weights * np.log(ratios)
+    return float(math.fsum(terms[np.isfinite(terms)].tolist()) / weights.sum())
+
+
 def _entropy(totals: Array) -> float:
-    # `fsum` gives the same bits in whatever order the cells arrived.
-    total = totals.sum()
-    return float(math.fsum((totals * np.log(total / totals)).tolist()) / total)
+    return _mean_log(totals.sum() / totals, totals)
 
 
 def _information(table: Crossing) -> float:
@@ -189,8 +193,7 @@ def _information(table: Crossing) -> float:
         return 0.0
     total = table.cells.sum()
     expected = table.row_totals[table.rows] / total * table.column_totals[table.columns]
-    terms = table.cells * np.log(table.cells / expected)
-    return max(0.0, float(math.fsum(terms.tolist()) / total))
+    return max(0.0, _mean_log(table.cells / expected, table.cells))
 
 
 def _explained(table: Crossing, totals: Array, given: Array) -> float:

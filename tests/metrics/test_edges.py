@@ -314,3 +314,14 @@ def test_all_rows_with_labels_that_cannot_join_are_refused_together():
     with pytest.raises(ValueError, match="7 in row 2") as refusal:
         sm.F1().update([0, 1, 7, 1, 8, 9], [0, 1, 1, 1, 1, 1])
     assert refusal.value.rows.tolist() == [2, 4, 5]
+
+
+def test_negligible_weights_carry_no_information():
+    weights = [1e100] + [1e-300] * 4
+    assert sm.MutualInfo().update([0, 0, 1, 2, 2], [0, 1, 1, 0, 2], weights).compute() == 0
+
+
+def test_every_small_float16_probability():
+    small = np.arange(1, 4096, dtype=np.uint16).view(np.float16)
+    loss = sm.LogLoss().update(np.zeros(len(small), int), np.c_[small, 1 - small])
+    assert loss.compute() == approx(-np.log(small.astype(float)).mean(), rel=1e-10)

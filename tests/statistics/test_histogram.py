@@ -225,3 +225,22 @@ def test_rows_of_mixed_forms_wait_together(distinct):
         batch[:] = 0  # The store must have its own copy.
     assert_bounded(report, exact(y, scores, weights))
     assert (np.ptp(report["roc_auc"].bounds()) == 0) == (distinct < 65_536)
+
+
+@pytest.mark.parametrize("digits", [2, 15], ids=["ties", "grid"])
+@pytest.mark.parametrize("later", [100_000, 300_000])
+def test_a_second_group_may_come_after_the_first_has_a_sieve(digits, later):
+    random, grouped, exact = np.random.default_rng(0), sm.Grouped(sm.ROCAUC()), {}
+    for key, rows in enumerate([300_000, later]):
+        scores = random.random(rows).round(digits)
+        truth = random.random(rows) < scores
+        grouped.update(truth, scores, group=key)
+        exact[key] = sk.roc_auc_score(truth, scores)
+    assert grouped.compute() == pytest.approx(exact, abs=1e-6)
+
+
+def test_subnormal_weights():
+    random = np.random.default_rng(0)
+    truth, scores = random.integers(0, 2, 60), random.random(60)
+    auc = sm.ROCAUC().update(truth, scores, np.full(60, 1e-320))
+    assert_close(auc.compute(), sk.roc_auc_score(truth, scores))

@@ -90,16 +90,17 @@ def measure(bins: Array, keys: Array, mass: Array, rows: float) -> tuple[float, 
     # Products of tiny weights would underflow. Scaling by a power of two changes no digit.
     scale, row = unit(positives), min((negatives + positives) / rows, heaviest)
     false = true = pairs = precisions = 0.0
+    other = unit(negatives)
     for k in range(len(keys)):
         i = np.uint64(len(keys) - 1 - k)
         negative, positive = mass[i, 0], mass[i, 1]
         false, true = false + negative, true + positive
-        pairs += negative * (scale * true - scale * positive / 2)
+        pairs += other * negative * (scale * true - scale * positive / 2)
         # A row in a mixed piece has half of the piece's other rows above it, on average.
         half = 0.5 * (keys[i, 0] != keys[i, 1])
         hits = true - half * (positive - row)
         precisions += scale * positive * (hits / (hits + (false - half * negative)))
-    roc, precision = pairs / false / (scale * true), precisions / (scale * true)
+    roc, precision = pairs / (other * false) / (scale * true), precisions / (scale * true)
     return 1.0 if roc > 1 else roc, 1.0 if precision > 1 else precision, positives
 
 

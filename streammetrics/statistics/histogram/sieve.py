@@ -153,7 +153,7 @@ class Sieve:
         self.locate(scores, located)
         if others := histograms > 1:  # Those without a table share one more, which takes nothing.
             offsets = np.full(histograms, tables * cells, np.uint32)
-            offsets[0 if self.chosen is None else self.chosen] = np.arange(tables) * cells
+            offsets[[0] if self.chosen is None else self.chosen] = np.arange(tables) * cells
             by_row = located.reshape(rows.scores.shape)
             _place(len(by_row), chunks_for(size), *rows.layout(), offsets, by_row)
         refused = np.ones((tables + others, cells), np.bool_)
