@@ -306,7 +306,9 @@ def main(rounds, seed, names):
                 FUZZERS[name](name, Random(f"{name}{number}"))
             else:
                 oversized(name)
-            assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10 < RESIDENT
+            # Unlike `ru_maxrss`, this peak is not inherited from the parent process.
+            peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+            assert int(peak) << 10 < RESIDENT
             done += 1
     print(done)
 
