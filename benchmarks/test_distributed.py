@@ -79,7 +79,7 @@ def race(engine, folder, contenders):
 
 def record(record_property, work, target, ours, peer, theirs):
     for who, best in ((OURS, ours), (peer, theirs)):
-        record_property("contest", (work, target, who, best, float("nan")))
+        record_property("contest", (work, "", target, who, best, float("nan")))
 
 
 @pytest.mark.parametrize("name", ["dask", "spark", "ray"])
