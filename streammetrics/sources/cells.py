@@ -4,6 +4,7 @@ import functools
 import math
 import re
 import unicodedata
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from streammetrics.sources.request import MISSING
@@ -13,7 +14,10 @@ Value = bool | int | float | str | None
 WORDS = {"true": True, "false": False, "inf": math.inf, "+inf": math.inf, "-inf": -math.inf}
 WORDS |= {word + "inity": value for word, value in WORDS.items() if "inf" in word}
 THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
-_GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}([.,'\s])[0-9]{3}(?:\1[0-9]{3})*(?!\1)([.,])[0-9]+")
+_GROUPED = re.compile(
+    r"[-+]?[1-9][0-9]{0,2}([.,'\s])[0-9]{3}((?:\1[0-9]{3})*+)(?:(?!\1)([.,])[0-9]+)?"
+)
+_OTHER_MARK = {".": ",", ",": "."}
 _INTEGER = re.compile(r"[-+]?[0-9]{1,4000}+(?=([.,]0*)?$)")
 _HEXADECIMAL = re.compile(r"0[xX][0-9a-fA-F]{1,15}")
 _FRACTION = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
@@ -23,10 +27,11 @@ _SHORT = 400
 
 
 class Spelling(NamedTuple):
-    """How a file writes missing values and fractions."""
+    """How a file writes missing values and fractions, and if the other mark sets off thousands."""
 
     missing: frozenset[str] = MISSING
     decimal: str = "."
+    grouped: bool = False
 
 
 def _trimmed(text: str) -> str:
@@ -45,10 +50,11 @@ def _value_of(text: str, spelling: Spelling) -> Value:
     if text in spelling.missing:
         return None
     number = text.replace("\N{MINUS SIGN}", "-")
-    if (ambiguous := THOUSANDS.fullmatch(number)) and ambiguous[1] != spelling.decimal:
-        return text
-    if (grouped := _GROUPED.fullmatch(number)) and grouped[2] == spelling.decimal:
-        number = number.replace(grouped[1], "")
+    if (grouped := _GROUPED.fullmatch(number)) and grouped[1] != spelling.decimal:
+        if THOUSANDS.fullmatch(number) and not spelling.grouped:
+            return text
+        if grouped[3] in (None, spelling.decimal):
+            number = number.replace(grouped[1], "")
     if whole := _INTEGER.match(number):
         return int(whole[0])
     if len(number) < _SHORT and _FRACTION.fullmatch(number):
@@ -68,9 +74,15 @@ def key_of(text: str, spelling: Spelling) -> Value:
 
 
 def decimal_mark_of(text: str) -> str | None:
-    """The decimal mark of a fraction that leaves no doubt about it."""
+    """The decimal mark that a number leaves no doubt about."""
     text = text.strip()
     if grouped := _GROUPED.fullmatch(text):
-        return grouped[2]
+        return grouped[3] or (_OTHER_MARK.get(grouped[1]) if grouped[2] else None)
     plain = _PLAIN_FRACTION.fullmatch(text)
-    return plain[1] if plain and not THOUSANDS.fullmatch(text) else None
+    return plain[1] if plain else None
+
+
+def shows_grouping(cells: Iterable[str], decimal: str) -> bool:
+    """Whether the other mark surely sets off thousands in some cells, and a fraction in none."""
+    marks = {decimal_mark_of(cell) for cell in cells if _OTHER_MARK[decimal] in cell}
+    return marks - {None} == {decimal}

@@ -1,12 +1,11 @@
 """Parquet and Arrow files."""
 
 import itertools
-import mmap
+import re
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from functools import partial
-from pathlib import Path
 from typing import IO, Any
 
 import pyarrow as pa
@@ -22,6 +21,8 @@ MAGIC = (_PARQUET, _ARROW_FILE, _ARROW_STREAM)
 MOST_VALUES = 1 << 24  # In a row.
 MOST_UNPACKED, MOST_RATIO = 1 << 30, 200  # Compressed files are refused past both.
 _CELLS, _BYTES = 1 << 20, 1 << 25  # Of a batch.
+_FRAME = 12  # Parquet's two marks, and the length of its index.
+_SEAM = re.compile(rb"PAR1(?=PAR1)")
 _JOINED = "it is several files joined into one; pass them one by one"
 
 
@@ -85,14 +86,19 @@ def _shown(cell: Any) -> Any:
         return cell.type
 
 
-def _refuse_joined(path: str, magic: bytes, start: int) -> None:
-    """The last file's index fits the first one's data well enough to be read without an error."""
-    with (
-        Path(path).open("rb") as file,
-        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
-    ):
-        if data.find(2 * magic, min(start, len(data))) >= 0:
-            raise ValueError(_JOINED)
+def _refuse_joined(path: str, spare: int) -> None:
+    """The last file's index may fit the first one's data well enough to be read without an error.
+
+    Any files before the last are no longer than the `spare` bytes which that index leaves over.
+    """
+    import pyarrow.parquet as pq
+
+    with pa.memory_map(path) as file:
+        data = file.read_buffer()
+        for seam in _SEAM.finditer(data, 0, spare + len(_PARQUET)):
+            with suppress(pa.ArrowException, OSError):  # These bytes may be in a cell.
+                pq.read_metadata(pa.BufferReader(data[: seam.end()]))
+                raise ValueError(_JOINED)
 
 
 Batches = Iterator[tuple[int, float, Any, dict[str, FieldPath]]]
@@ -117,9 +123,13 @@ def _parquet(file: Any, path: str, request: Request, skipped: int) -> Batches:
     starts = [0, *itertools.accumulate(group.num_rows for group in groups)]
     if starts[-1] != metadata.num_rows or starts != sorted(starts):
         raise OSError("its counts of rows disagree")
-    if groups:
-        last = groups[-1].column(groups[-1].num_columns - 1)
-        _refuse_joined(path, _PARQUET, max(0, last.data_page_offset))
+    spare = file.size() - metadata.serialized_size - _FRAME
+    for group in groups[-1:]:
+        last = group.column(group.num_columns - 1)
+        start = last.dictionary_page_offset or last.data_page_offset
+        spare -= start - len(_PARQUET) + last.total_compressed_size
+    if spare > 0:
+        _refuse_joined(path, spare)
     left = [i for i, group in enumerate(groups) if group.num_rows and starts[i + 1] > skipped]
     for (rows, coded), run in itertools.groupby(left, lambda i: _batching(groups[i], leaves)):
         run_groups = list(run)
@@ -187,6 +197,7 @@ def _check_index(path: str, listed: int) -> None:
         file.seek(max(0, file.read(1 << 20).find(_ARROW_STREAM)))
         messages = pa.ipc.MessageReader.open_stream(file)
         held = sum(message.type == "record batch" for message in messages)
-        _refuse_joined(path, _ARROW_FILE, file.tell())
+        if re.search(2 * _ARROW_FILE, file.read_buffer()):
+            raise ValueError(_JOINED)
         if held > listed:
             raise ValueError(f"it is damaged: it holds {held} batches, and lists {listed}")

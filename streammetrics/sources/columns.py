@@ -136,6 +136,9 @@ def _read(array: Any, spelling: Spelling, holds: Holds) -> Cells:
         return Cells(view(array), None, _nulls(array))
     if types.is_dictionary(kind):
         return _spread(_distinct(array.dictionary, spelling, holds), array.indices)
+    if isinstance(kind, pa.UuidType):
+        coded = array.storage.dictionary_encode()
+        return _spread(_distinct(_spelt_uuids(coded.dictionary), spelling, holds), coded.indices)
     if isinstance(kind, pa.BaseExtensionType):
         return _read(array.storage, spelling, holds)
     if holds == "times" and (types.is_timestamp(kind) or types.is_date(kind)):
@@ -153,6 +156,14 @@ def _read(array: Any, spelling: Spelling, holds: Holds) -> Cells:
     array, plain = array.cast(pa.string()), holds == "numbers" and spelling.decimal == "."
     numbers = as_numbers(array, pa.float64()) if plain else None
     return _read(numbers or array.dictionary_encode(), spelling, holds)
+
+
+def _spelt_uuids(uuids: Any) -> Any:
+    digits = np.frombuffer(uuids.buffers()[1][: 16 * len(uuids)].hex().lower(), np.uint8)
+    text = np.insert(digits.reshape(-1, 32), [8, 12, 16, 20], ord("-"), axis=1).ravel()
+    return pa.Array.from_buffers(pa.binary(36), len(uuids), [None, pa.py_buffer(text)]).cast(
+        pa.string()
+    )
 
 
 def _checked(lengths: Array) -> Array:

@@ -13,7 +13,13 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
 from streammetrics.kernels.compile import Array
-from streammetrics.sources.cells import THOUSANDS, Spelling, decimal_mark_of, value_of
+from streammetrics.sources.cells import (
+    THOUSANDS,
+    Spelling,
+    decimal_mark_of,
+    shows_grouping,
+    value_of,
+)
 from streammetrics.sources.chunk import MOST_EXAMPLES, Block, Chunk
 from streammetrics.sources.columns import is_exact, kept, matches, read_column, view, whole
 from streammetrics.sources.records import STRAY_QUOTE, as_array, count_lines, records
@@ -21,6 +27,7 @@ from streammetrics.sources.request import MOST_COLUMNS, Request, check_width, fi
 
 _SEPARATORS = ",\t;| "
 _TOTALS = re.compile(rb'"?((grand )?totals?|sum|average|mean):?"?', re.IGNORECASE)
+_QUOTED_COMMA = re.compile(rb'"[^",\r\n]++,')
 _TITLE_LINES = 50
 _SAMPLE_ROWS, _TYPED_ROWS = 1000, 20
 _OTHER_ENDING = STRAY_QUOTE - 1
@@ -89,30 +96,36 @@ class Delimited:
             self.width += 1  # Each row ends with a separator.
         elif sample and len(sample[0]) == self.width - 1 and not self.header[-1]:
             self.width -= 1
-        no_commas = self.separator == "," and b'"' not in head
-        mark = "." if no_commas else self._decimal_mark([*sample, *rows])
-        self.spelling = Spelling(request.missing, mark)
+        self.spelling = Spelling(request.missing)
+        if self._may_have_commas(b"".join(lines[length:])):
+            self.spelling = Spelling(request.missing, *self._marks([*sample, *rows]))
         self._types = {
             str(i): self._likely_type([row[i] for row in sample if len(row) > i], name)
             for name, i in self.columns.items()
         }
 
-    def _decimal_mark(self, rows: list[list[str]]) -> str:
-        """It settles only what 1,234 and 1.234 are; any other fraction may have either mark."""
+    def _may_have_commas(self, text: bytes) -> bool:
+        """Whether the numbers in these lines may have commas, or be of a kind that can."""
+        if self.separator == ",":
+            return b'"' in text and bool(_QUOTED_COMMA.search(text))
+        return self.separator == ";" or b"," in text
+
+    def _marks(self, rows: list[list[str]]) -> tuple[str, bool]:
+        """They settle only what 1,234 and 1.234 are; any other fraction may have either mark."""
         places = [
             i for name, i in self.columns.items() if self.holds[name] in ("numbers", "labels")
         ]
-        columns = [[row[i].strip() for row in rows if len(row) > i] for i in places]
+        columns = [dict.fromkeys(row[i].strip() for row in rows if len(row) > i) for i in places]
         if mark := next(filter(None, map(decimal_mark_of, itertools.chain(*columns))), None):
-            return mark
+            return mark, shows_grouping(itertools.chain(*columns), mark)
         dotted = [cells for cells in columns if any("." in cell for cell in cells)]
         if self.separator != ";" or not dotted:
-            return "," if self.separator == ";" else "."
+            return "," if self.separator == ";" else ".", False
         # Semicolons suggest decimal commas. So does 950 beside 1.300, or 2,5 in any other column.
         grouped = (cells for cells in dotted if any(map(THOUSANDS.fullmatch, cells)))
         others = (x for row in rows for i, x in enumerate(row) if i not in self.columns.values())
         suggested = any(map(str.isdigit, itertools.chain(*grouped)))
-        return "," if suggested or "," in map(decimal_mark_of, others) else "."
+        return "," if suggested or "," in map(decimal_mark_of, others) else ".", False
 
     def _likely_type(self, cells: list[str], name: str) -> Any:
         """What Arrow should try first. A wrong guess costs time, and changes no value."""

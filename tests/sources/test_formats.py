@@ -1,12 +1,14 @@
 """The same rows, in every format and container."""
 
 import gzip
+import uuid
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pyarrow.dataset
+import pyarrow.parquet as pq
 import pytest
 from pytest import approx
 from sklearn import metrics as sk
@@ -74,6 +76,31 @@ def test_joined_files_are_refused(write, tmp_path, write_file):
     assert sm.accumulate(sm.ROCAUC(), tmp_path / "one", **COLUMNS).compute() == approx(AUC)
     with pytest.raises(ValueError, match="log: it is several files joined"):
         sm.accumulate(sm.ROCAUC(), write(2 * (tmp_path / "one").read_bytes()), **COLUMNS)
+
+
+@pytest.mark.parametrize("indexed", [False, True])
+def test_only_a_real_seam_marks_joined_parquet(write, indexed):
+    def parquet(notes):
+        table = pd.DataFrame({"v": 2.0, "note": notes})
+        return table.to_parquet(compression=None, write_page_index=indexed)
+
+    short, long = parquet(["PAR1PAR1"]), parquet(["PAR1PAR1" * 999])
+    for alone in (short, long):
+        assert sm.accumulate(sm.Mean(), write(alone), values="v").compute() == 2
+    for joined in (short + long, long + short, short + parquet([]), 3 * short):
+        with pytest.raises(ValueError, match="several files joined"):
+            sm.accumulate(sm.Mean(), write(joined), values="v")
+
+
+@pytest.mark.parametrize("count", [3, 300])
+def test_uuids_are_the_keys_that_their_text_is(write, tmp_path, count):
+    ids = [uuid.UUID(bytes=rng.bytes(16)) for _ in range(count)]
+    keys = pa.array([None, *(x.bytes for x in ids)], pa.uuid())
+    table = pa.table({"g": keys, "v": range(count + 1)})
+    pq.write_table(table, tmp_path / "log.parquet", store_schema=False)
+    write(f"g,v\n{ids[0]},9\n", "log.csv")
+    means = sm.accumulate(sm.Grouped(sm.Mean()), tmp_path, values="v", group="g").compute()
+    assert means == {None: 0, **{str(x): i for i, x in enumerate(ids, 1)}, str(ids[0]): 5}
 
 
 def test_folders_and_globs_mix_formats(write, tmp_path):

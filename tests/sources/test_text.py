@@ -47,6 +47,21 @@ def test_spellings_of_one_table(write, text):
     assert (mae.rows, mae.compute()) == (2, 1)
 
 
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize("fraction", ["", "0"])
+@pytest.mark.parametrize(("mark", "decimal"), [",.", ".,", "'.", "\xa0,"])
+def test_marks_between_thousands(write, separator, fraction, mark, decimal):
+    values = [950_000, 12, -1_300_000]
+    cells = [f"{value:,}".replace(",", mark) for value in values]
+    cells[-1] += fraction and decimal + fraction
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator).writerows(
+        zip(["v", *cells, f"0{decimal}5"], "nabcd", strict=True)
+    )
+    mean = sm.accumulate(sm.Mean(), write(text.getvalue()), values="v")
+    assert mean.compute() == (sum(values) + 0.5) / 4
+
+
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_other_encodings_are_named(write, small_blocks, encoding):
     path = write(("y,p\n" + "Köln,Köln\né,Köln\n" * 99).encode(encoding))
@@ -68,7 +83,9 @@ def test_other_encodings_are_named(write, small_blocks, encoding):
         ("y,p\n1,2\np,y\n3,4\n", "line 3 starts a table with other columns"),
         ('y,p\n1,2.5\n1,"1,234"\n', "line 3, column 'p' has '1,234': it may be a fraction or thou"),
         ("y;p\n1;2,5\n1;1.234\n", "line 3, column 'p' has '1.234': it may be a fraction or thou"),
-        ("y;p\n1;1.400\n1;1.300,5\n", "line 2, column 'p' has '1.400': it may be a fraction or"),
+        ("y;p\n1;1.400\n1.300,5;0.5\n", "line 2, column 'p' has '1.400': it may be a fraction or"),
+        ('y,p\n1,"1,30,000"\n', "line 2, column 'p' has '1,30,000': it must hold numbers"),
+        ("y,p\n1,1.300.000\n", "line 2, column 'p' has '1.300.000': it must hold numbers"),
         ("y;p\n1;1.300\n1;950\n", "line 2, column 'p' has '1.300': it may be a fraction or"),
         ("n;y;p\n2,50;1;1.300\n", "line 2, column 'p' has '1.300': it may be a fraction or"),
         ("y,p\n1,2\n1,\r2\n", "line 3: it holds a line ending of another kind"),
