@@ -1,4 +1,7 @@
-"""Whole processes that evaluate a log: AUC, average precision, a loss and the confusion counts."""
+"""Whole processes that evaluate a log: AUC, average precision, a loss and the confusion counts.
+
+Logs of other shapes are read within this process, where starting Python does not hide their cost.
+"""
 
 import json
 import sys
@@ -9,11 +12,14 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from rapidstats import metrics as rapidstats
 
+import streammetrics as sm
 from benchmarks.harness import Contest, contests, run_process
 
 ROWS = {"csv": 20_000_000, "parquet": 20_000_000, "ndjson": 10_000_000}
 METRICS = "roc_auc,average_precision,log_loss,confusion_matrix"
+CLASSES = [f"p{i}" for i in range(1000)]
 FOLDER = tempfile.TemporaryDirectory()
 
 POLARS = """
@@ -35,9 +41,8 @@ print(metrics.roc_auc_score(y, p))
 AUCS = {}
 
 
-@cache
-def log(kind):
-    rng, rows = np.random.default_rng(0), ROWS[kind]
+def frame(rows):
+    rng = np.random.default_rng(0)
     score = rng.beta(0.5, 2, rows).round(7)
     columns = {
         "id": np.arange(rows),
@@ -45,8 +50,32 @@ def log(kind):
         "label": (rng.random(rows) < score).astype(np.int64),
         "score": score,
     }
+    return pl.DataFrame(columns)
+
+
+@cache
+def log(kind):
     path = Path(FOLDER.name) / f"log.{kind}"
-    getattr(pl.DataFrame(columns), f"write_{kind}")(path)
+    getattr(frame(ROWS[kind]), f"write_{kind}")(path)
+    return path
+
+
+def small_files(kind):
+    for i, part in enumerate(frame(1_000_000).iter_slices(1000)):
+        getattr(part, f"write_{kind}")(Path(FOLDER.name) / f"part-{i}.{kind}")
+    return f"{FOLDER.name}/part-*.{kind}"
+
+
+def other_csv(name, **options):
+    path = f"{FOLDER.name}/{name}"
+    frame(5_000_000).write_csv(path, **options)
+    return path
+
+
+def wide_csv():
+    rng, path = np.random.default_rng(0), f"{FOLDER.name}/wide.csv"
+    scores = pl.DataFrame(rng.dirichlet(np.ones(len(CLASSES)), 10_000).round(9), CLASSES)
+    scores.with_columns(label=rng.integers(0, len(CLASSES), len(scores))).write_csv(path)
     return path
 
 
@@ -71,6 +100,28 @@ def replay(name, target, kind, peers):
     return Contest(f"Replay {name}", target, partial(log, kind), ours, peers, seconds=5)
 
 
+def our_auc(path):
+    return sm.accumulate(sm.ROCAUC(), path, y_true="label", y_score="score").compute()
+
+
+def polars_auc(kind, path):
+    return rapidstats.roc_auc(*getattr(pl, f"scan_{kind}")(path).select("label", "score").collect())
+
+
+def our_loss(path):
+    return sm.accumulate(sm.LogLoss(), path, y_true="label", y_score=CLASSES).compute()
+
+
+def polars_loss(path):
+    loss = -pl.concat_arr(CLASSES).arr.get(pl.col("label")).clip(np.finfo(float).eps).log().mean()
+    return pl.scan_csv(path).select(loss).collect().item()
+
+
+def auc_of(name, data, kind="csv"):
+    peers = {"Polars + rapidstats": partial(polars_auc, kind)}
+    return Contest(f"AUC of {name}", 2, data, our_auc, peers, seconds=1)
+
+
 polars = {"Polars + rapidstats": partial(peer, POLARS)}
 pandas = {"pandas + scikit-learn": partial(peer, PANDAS)}
 
@@ -79,6 +130,12 @@ test_replay = contests(
     replay("CSV against pandas", 10, "csv", pandas),
     replay("Parquet, 20M rows", 4, "parquet", polars),
     replay("JSON Lines, 10M rows", 2, "ndjson", polars),
+    auc_of("1,000 CSV files of 1,000 rows", partial(small_files, "csv")),
+    auc_of("1,000 Parquet files of 1,000 rows", partial(small_files, "parquet"), "parquet"),
+    auc_of("1,000 JSON Lines files of 1,000 rows", partial(small_files, "ndjson"), "ndjson"),
+    auc_of("quoted CSV, 5M rows", partial(other_csv, "quoted.csv", quote_style="always")),
+    auc_of("CSV under gzip, 5M rows", partial(other_csv, "log.csv.gz", compression="gzip")),
+    Contest("Log loss of 1,000 CSV columns", 2, wide_csv, our_loss, {"Polars": polars_loss}),
 )
 
 

@@ -54,7 +54,7 @@ Task = Callable[[], Chunk]
 
 
 class Block(NamedTuple):
-    """`length` whole lines, which follow `lines` others. `ragged` ones have a stray quote.
+    """`length` whole lines, which follow `lines` others. `ragged` ones may have a stray quote.
 
     The `last` one ends where the file did when it was opened.
     """

@@ -13,7 +13,7 @@ import pyarrow as pa
 from streammetrics.sources.cells import Spelling
 from streammetrics.sources.chunk import Chunk, Mark, Task
 from streammetrics.sources.columns import nested_column, read_column
-from streammetrics.sources.files import Stream
+from streammetrics.sources.files import SMALL, Stream
 from streammetrics.sources.request import FieldPath, Request, find_fields
 
 _PARQUET, _ARROW_FILE, _ARROW_STREAM = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
@@ -111,12 +111,12 @@ def _parquet(file: Any, path: str, request: Request, skipped: int) -> Batches:
     open_file = partial(
         pq.ParquetFile, file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
     )
-    reader = open_file()
-    paths, metadata = find_fields(request.names, _fields(reader.schema_arrow)), reader.metadata
+    plain = open_file()
+    paths, metadata = find_fields(request.names, _fields(plain.schema_arrow)), plain.metadata
     wanted = set(paths.values())
     leaves = [
         i
-        for i, leaf in enumerate(reader.reader.column_paths)
+        for i, leaf in enumerate(plain.reader.column_paths)
         if any(tuple(leaf[:depth]) in wanted for depth in range(1, len(leaf) + 1))
     ]
     groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
@@ -130,12 +130,13 @@ def _parquet(file: Any, path: str, request: Request, skipped: int) -> Batches:
         spare -= start - len(_PARQUET) + last.total_compressed_size
     if spare > 0:
         _refuse_joined(path, spare)
+    threads = file.size() >= SMALL
     left = [i for i, group in enumerate(groups) if group.num_rows and starts[i + 1] > skipped]
     for (rows, coded), run in itertools.groupby(left, lambda i: _batching(groups[i], leaves)):
         run_groups = list(run)
         start = starts[run_groups[0]]
-        reader = open_file(metadata=metadata, read_dictionary=coded)
-        for batch in reader.reader.iter_batches(rows, run_groups, leaves):
+        reader = open_file(metadata=metadata, read_dictionary=coded) if coded else plain
+        for batch in reader.reader.iter_batches(rows, run_groups, leaves, use_threads=threads):
             batch.validate(full=True)
             yield start, (start + len(batch)) / metadata.num_rows, batch, paths
             start += len(batch)

@@ -13,6 +13,7 @@ from streammetrics.sources.request import Holds
 
 MOST_ITEMS = 1 << 26  # In the lists of one batch, where a few bytes can stand for very many.
 _MANY = 200  # From so many distinct cells up, Arrow repays the cost of calling it.
+_DTYPES = {pa.from_numpy_dtype(code).id: np.dtype(code) for code in "?bBhHiIqQefd"}
 _BRACKET = re.compile(r"[\[({]")
 _NUMBER_LIST = r"^\s*\[[-+0-9.,eE\s]+\]\s*$"
 _ANY_LIST = r"^\s*[\[({].*[\])}]\s*$"
@@ -72,12 +73,9 @@ def nested_column(table: Any, path: tuple[str, ...]) -> Any:
 
 def view(array: Any) -> Array:
     """The numbers or flags of an Arrow array. Its `to_numpy` imports pandas, which is slow."""
-    kind = array.type
-    if pa.types.is_boolean(kind):
+    if (dtype := _DTYPES[array.type.id]) == np.bool_:
         return _bits(array, 1)
-    letter = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
-    dtype, start = f"{letter}{kind.byte_width}", array.offset * kind.byte_width
-    return np.frombuffer(array.buffers()[1], dtype, len(array), start)
+    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
 
 
 def _bits(array: Any, buffer: int) -> Array:
@@ -110,7 +108,8 @@ def is_exact(array: Any) -> bool:
 def as_numbers(texts: Any, kind: Any) -> Any:
     """A column of text as this type of numbers, if all its cells are such, or else None."""
     with suppress(pa.ArrowInvalid):
-        texts[:64].cast(kind)  # Failing on many rows is slow.
+        if len(texts) > 10 * _MANY:
+            texts[:64].cast(kind)  # Failing on many rows is slow.
         return texts.cast(kind)
     return None
 
@@ -130,9 +129,7 @@ def _read(array: Any, spelling: Spelling, holds: Holds) -> Cells:
     kind, types = array.type, pa.types
     if array.null_count == len(array):
         return Cells(np.zeros(len(array), np.int64), None, np.ones(len(array), np.bool_))
-    if types.is_integer(kind) or (
-        holds != "keys" and (types.is_floating(kind) or types.is_boolean(kind))
-    ):
+    if kind.id in _DTYPES and (holds != "keys" or types.is_integer(kind)):
         return Cells(view(array), None, _nulls(array))
     if types.is_dictionary(kind):
         return _spread(_distinct(array.dictionary, spelling, holds), array.indices)

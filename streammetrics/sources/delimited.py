@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -13,13 +14,7 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
 from streammetrics.kernels.compile import Array
-from streammetrics.sources.cells import (
-    THOUSANDS,
-    Spelling,
-    decimal_mark_of,
-    shows_grouping,
-    value_of,
-)
+from streammetrics.sources.cells import THOUSANDS, Spelling, decimal_mark_of, shows_grouping
 from streammetrics.sources.chunk import MOST_EXAMPLES, Block, Chunk
 from streammetrics.sources.columns import is_exact, kept, matches, read_column, view, whole
 from streammetrics.sources.records import STRAY_QUOTE, as_array, count_lines, records
@@ -28,6 +23,7 @@ from streammetrics.sources.request import MOST_COLUMNS, Request, check_width, fi
 _SEPARATORS = ",\t;| "
 _TOTALS = re.compile(rb'"?((grand )?totals?|sum|average|mean):?"?', re.IGNORECASE)
 _QUOTED_COMMA = re.compile(rb'"[^",\r\n]++,')
+_NUMBER, _INTEGER = re.compile(r"[-+.,\de ]+", re.IGNORECASE), re.compile(r"[-\d ]+")
 _TITLE_LINES = 50
 _SAMPLE_ROWS, _TYPED_ROWS = 1000, 20
 _OTHER_ENDING = STRAY_QUOTE - 1
@@ -103,6 +99,7 @@ class Delimited:
             str(i): self._likely_type([row[i] for row in sample if len(row) > i], name)
             for name, i in self.columns.items()
         }
+        self._read_ahead: dict[tuple[int, int], Any] = {}  # By first line and number of bytes.
 
     def _may_have_commas(self, text: bytes) -> bool:
         """Whether the numbers in these lines may have commas, or be of a kind that can."""
@@ -131,16 +128,18 @@ class Delimited:
         """What Arrow should try first. A wrong guess costs time, and changes no value."""
         if self.holds[name] == "keys":
             return _LABELS
-        kinds = [type(value_of(cell, self.spelling)) for cell in cells]
-        if 2 * (kinds.count(str) + kinds.count(bool)) > len(kinds):
+        cells = [cell for cell in cells if cell not in self.spelling.missing]
+        if 2 * len(list(filter(_NUMBER.fullmatch, cells))) < len(cells):
             return _TEXT if self.holds[name] == "numbers" else _LABELS
-        integers = all(re.fullmatch(r"-?\d*", cell.strip()) for cell in cells)
-        return pa.int64() if integers and self.holds[name] != "numbers" else pa.float64()
+        integers = self.holds[name] != "numbers" and all(map(_INTEGER.fullmatch, cells))
+        return pa.int64() if integers else pa.float64()
 
     def cut(self, data: bytes, final: bool) -> tuple[int, bool]:
-        """Where the last whole record ends, and whether one up to there has a stray quote."""
+        """Where the last whole record ends, and whether a stray quote was seen on the way."""
         end = data.rfind(self.newline) + 1
-        if b'"' not in data:
+        quote = data.rfind(b'"', 0, end)
+        # A lone quote within a field leaves none open, whatever came before it.
+        if quote < 0 or (quote and data[quote - 1] not in b'"\r\n' + self.separator.encode()):
             return end, False
         ends, fields = records(
             memoryview(data)[:end], ord(self.separator), self.newline, final=final
@@ -169,8 +168,11 @@ class Delimited:
         floats = {i: pa.float64() if x == pa.int64() else x for i, x in self._types.items()}
         for types in () if block.ragged else (self._types, floats):
             with suppress(pa.ArrowInvalid):
-                if self._is_plain(table := self._read(block.data, types)):
-                    return self._chunk(table, block, None)
+                ahead = self._read_ahead.pop((block.lines, len(block.data)), None)
+                table = ahead or self._read(block.data, types)
+                columns = self._by_name(table)
+                if self._is_plain(columns) and not self._swallowed_lines(block, len(table)):
+                    return self._chunk(columns, block, None)
                 break
         return self._parse_with_care(block)
 
@@ -191,23 +193,28 @@ class Delimited:
             ),
         )
 
-    def _is_plain(self, table: Any) -> bool:
+    def _by_name(self, table: Any) -> dict[str, Any]:
+        arrays = dict(zip(self._types, map(whole, table.columns), strict=True))
+        return {name: arrays[str(i)] for name, i in self.columns.items()}
+
+    def _swallowed_lines(self, block: Block, rows: int) -> bool:
+        """Whether a stray quote is why there are fewer rows than lines."""
+        return rows != block.length and STRAY_QUOTE in self._records(block)[2]
+
+    def _is_plain(self, columns: dict[str, Any]) -> bool:
         """Whether every row is sure to be data, and to have kept its value."""
-        if not all(
-            self.holds[name] == "numbers" or is_exact(whole(table[str(i)]))
-            for name, i in self.columns.items()
-        ):
+        if not all(self.holds[name] == "numbers" or is_exact(x) for name, x in columns.items()):
             return False
-        numbers = [column for column in table.columns if column.type not in (_TEXT, _LABELS)]
-        if numbers:  # A header would not have parsed, and an empty row would be null in each.
+        if numbers := [x for x in columns.values() if isinstance(x, pa.NumericArray)]:
+            # A header would not have parsed, and an empty row would be null in each.
             return any(not column.null_count for column in numbers)
         names = {"", *self._folded}
         return not all(
             any(
                 not word[:1].isdigit() and folded(word) in names
-                for word in whole(column).dictionary_encode().dictionary.to_pylist()
+                for word in column.dictionary_encode().dictionary.to_pylist()
             )
-            for column in table.columns
+            for column in columns.values()
         )
 
     def _parse_with_care(self, block: Block) -> Chunk:
@@ -229,7 +236,7 @@ class Delimited:
                 table = ()
             if len(table) != good.sum():
                 raise ValueError(f"its kind of line ending changes after line {block.lines:,}")
-            chunk = self._chunk(table, block, np.flatnonzero(good))
+            chunk = self._chunk(self._by_name(table), block, np.flatnonzero(good))
         chunk.lost = len(lost)
         chunk.broken = [(int(lines[i]), self._why_broken(fields[i])) for i in lost[:MOST_EXAMPLES]]
         return chunk
@@ -280,7 +287,7 @@ class Delimited:
     def _split(self, record: bytes) -> list[str]:
         return next(_rows([record], self.separator), (0, []))[1]
 
-    def _chunk(self, table: Any, block: Block, chosen: Array | None) -> Chunk:
+    def _chunk(self, columns: dict[str, Any], block: Block, chosen: Array | None) -> Chunk:
         def locate(row: int) -> tuple[int, dict[str, str]]:
             starts, ends, _, lines = self._records(block)
             filled = ~np.isin(as_array(block.data)[starts], list(b"\r\n"))
@@ -289,8 +296,28 @@ class Delimited:
             cells = self._split(bytes(block.data[starts[i] : ends[i]]))
             return int(lines[i]), {x: cells[j] for x, j in self.columns.items() if j < len(cells)}
 
-        cells = {
-            name: read_column(table[str(i)], self.spelling, self.holds[name], name)
-            for name, i in self.columns.items()
-        }
-        return Chunk(len(table), cells, locate)
+        cells = {x: read_column(columns[x], self.spelling, self.holds[x], x) for x in columns}
+        return Chunk(len(next(iter(columns.values()))), cells, locate)
+
+
+def read_together(blocks: Iterable[tuple[Delimited, Block]]) -> None:
+    """Read small blocks ahead in one call of Arrow's, which takes longer to start than to read one.
+
+    Unless each of their lines is a row, each block is left to read itself.
+    """
+    alike = defaultdict(list)
+    for layout, block in blocks:
+        if not block.ragged and block.data[-1] == ord("\n"):
+            key = (layout.separator, layout.width, layout.spelling, *layout._types.items())
+            alike[key].append((layout, block))
+    for group in (group for group in alike.values() if len(group) > 1):
+        first, data = group[0][0], b"".join(block.data for _, block in group)
+        # One dictionary for all would give each block the others' labels.
+        types = {i: _TEXT if kind == _LABELS else kind for i, kind in first._types.items()}
+        starts = [0, *itertools.accumulate(block.length for _, block in group)]
+        with suppress(pa.ArrowInvalid):
+            table = first._read(data, types)
+            if len(table) == starts[-1] and not re.search(rb"\r[^\n]", data):
+                for (layout, block), start in zip(group, starts, strict=False):
+                    rows = table.slice(start, block.length)
+                    layout._read_ahead[block.lines, len(block.data)] = rows

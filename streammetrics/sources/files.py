@@ -9,13 +9,14 @@ import stat
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 BLOCK = 4 << 20
+SMALL = 1 << 17  # So few bytes are parsed sooner than another thread would take them over.
 STDIN = "-"
 _CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 _SUFFIXES = frozenset(
@@ -23,7 +24,7 @@ _SUFFIXES = frozenset(
     for kinds in ("csv tsv tab txt log json jsonl ndjson", "parquet pq arrow arrows feather ipc")
     for suffix in (*kinds.split(), "gz", "zst")
 )
-_EDGE = 256
+_EDGE, _MANY_COLUMNS = 256, 200
 
 
 class LogFile(NamedTuple):
@@ -45,8 +46,8 @@ class LogFile(NamedTuple):
     @property
     def size(self) -> int | None:
         """None for what can be read only once, such as a pipe."""
-        regular = self.path != STDIN and Path(self.path).is_file()
-        return Path(self.path).stat().st_size if regular else None
+        path = Path(self.path)
+        return path.stat().st_size if self.path != STDIN and path.is_file() else None
 
 
 def find_files(patterns: Iterable[str | LogFile]) -> list[LogFile]:
@@ -70,24 +71,33 @@ def _matches(pattern: Path) -> list[str]:
     roots = [str(pattern)] if pattern.is_dir() else glob.glob(str(pattern), recursive=True)  # noqa: PTH207
     found: list[str] = []
     for root in map(Path, sorted(roots)):
-        inside = (path for path in sorted(root.rglob("*")) if _is_log(path, root))
-        found += map(str, inside if root.is_dir() else [root])
+        found += map(str, _logs_in(root) if root.is_dir() else [root])
     if not found:
         reason = "no log files in this folder" if roots else "no such file"
         raise FileNotFoundError(errno.ENOENT, reason, str(pattern))
     return found
 
 
-def _is_log(path: Path, root: Path) -> bool:
-    hidden = any(part[0] in "._" for part in path.relative_to(root).parts)
-    known = not path.suffixes or not _SUFFIXES.isdisjoint(map(str.lower, path.suffixes))
-    return known and not hidden and path.is_file()
+def _logs_in(folder: Path) -> Iterator[Path]:
+    """Unlike `rglob`, it does not pass over a folder that cannot be read."""
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if entry.name[0] in "._" or entry.name == "lost+found":
+            continue
+        path = folder / entry.name
+        if entry.is_dir(follow_symlinks=False):
+            yield from _logs_in(path)
+        elif entry.is_file() and _SUFFIXES & set(map(str.lower, path.suffixes or [".log"])):
+            yield path
 
 
 class Stream:
-    """An open file. A `plain` one is on disk just as it is read, so it can be sought in."""
+    """An open file. A `plain` one is on disk just as it is read, so it can be sought in.
 
-    def __init__(self, path: str, encoding: str) -> None:
+    Each block has a cost for each of the `columns` that are wanted, so many make it larger.
+    """
+
+    def __init__(self, path: str, encoding: str, columns: int = 1) -> None:
+        self._block = BLOCK if columns < _MANY_COLUMNS else 2 * BLOCK
         target = sys.stdin.fileno() if path == STDIN else path
         self.file = open(target, "rb", closefd=path != STDIN)  # noqa: SIM115
         status = os.fstat(self.file.fileno())
@@ -111,7 +121,7 @@ class Stream:
             piped = self._read_pipe()
             self._piped += len(piped or b"")
             return piped
-        data: bytes = self._ahead + self._source.read(BLOCK)
+        data: bytes = self._ahead + self._source.read(self._block)
         self._ahead, self._piped = b"", self._piped + len(data)
         if not self.compressed:
             self._first = self._first or data[:_EDGE]
@@ -120,7 +130,7 @@ class Stream:
 
     def _read_pipe(self) -> bytes | None:
         pieces, size, deadline = [], 0, time.monotonic() + 0.2
-        while size < BLOCK and (left := deadline - time.monotonic()) > 0:
+        while size < self._block and (left := deadline - time.monotonic()) > 0:
             if self._waiting or select.select([self.file], [], [], left)[0]:
                 self._waiting = False
                 pieces.append(self.file.read1(1 << 16))

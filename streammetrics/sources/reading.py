@@ -8,20 +8,32 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 from streammetrics.kernels.threads import get_num_threads
-from streammetrics.sources.chunk import UNREAD, Chunk, Mark, Task
+from streammetrics.sources.chunk import UNREAD, Block, Chunk, Mark, Task
 from streammetrics.sources.columnar import MAGIC, read_columnar
-from streammetrics.sources.files import STDIN, LogFile, Stream
+from streammetrics.sources.delimited import Delimited, read_together
+from streammetrics.sources.files import SMALL, STDIN, LogFile, Stream
 from streammetrics.sources.request import Request
-from streammetrics.sources.text import ChangedError, Layout, TextReader, is_intact
+from streammetrics.sources.text import ChangedError, Layout, Parse, TextReader, is_intact
 
 NO_MEMORY = "a row or batch of it needs more memory than there is"
 _MOST_THREADS = 8  # Each holds a block and its columns, so this bounds the memory.
 _POLL_SECONDS = 0.1
-_SMALL_FILE = 1 << 17  # It is parsed sooner than another thread would take it over.
+_MOST_TOGETHER = 64
 
-Step = Chunk | Task | None
+
+class _Small(NamedTuple):
+    """A small block of a table, and the task that parses it."""
+
+    layout: Delimited
+    block: Block
+    run: Task
+
+
+Step = Chunk | Task | _Small | None
+S = TypeVar("S")
 
 
 class PlacedError(ValueError):
@@ -40,7 +52,8 @@ def read_chunks(
     threads = min(get_num_threads(), _MOST_THREADS)
     pool, ahead = ThreadPoolExecutor(threads), deque[Future[Chunk]]()
     try:
-        for task in _with_errors_in_turn(_in_turns(logs) if follow else itertools.chain(*logs)):
+        steps = _with_errors_in_turn(_in_turns(logs) if follow else itertools.chain(*logs))
+        for task in _with_errors_in_turn(_small_ones_together(steps)):
             if isinstance(task, Chunk):
                 ahead.append(Future())
                 ahead[-1].set_result(task)
@@ -74,7 +87,17 @@ def _in_turns(logs: Iterable[Iterator[Step]]) -> Iterator[Step]:
             time.sleep(_POLL_SECONDS)
 
 
-def _with_errors_in_turn(tasks: Iterator[Step]) -> Iterator[Step]:
+def _small_ones_together(steps: Iterator[Step]) -> Iterator[Chunk | Task | None]:
+    def can_wait(step: Step) -> bool:
+        return isinstance(step, _Small) or (isinstance(step, Chunk) and not step.size)
+
+    for waits, run in itertools.groupby(steps, can_wait):
+        while some := list(itertools.islice(run, _MOST_TOGETHER if waits else 1)):
+            read_together((x.layout, x.block) for x in some if isinstance(x, _Small))
+            yield from (x.run() if isinstance(x, _Small) else x for x in some)
+
+
+def _with_errors_in_turn(tasks: Iterator[S]) -> Iterator[S | Task]:
     """Hold back an error of reading until the rows before it have been taken in."""
     try:
         yield from tasks
@@ -100,15 +123,25 @@ class _Log:
         with self._naming_errors():
             path, again = self._path_to_resume(), True
             while again:
-                with closing(Stream(path, self.request.encoding)) as stream:
+                stream = Stream(path, self.request.encoding, len(self.request.names))
+                with closing(stream):
                     again = self.follow and stream.regular and path != STDIN
                     again &= not stream.compressed and not stream.start.startswith(MAGIC)
-                    small = stream.plain and not again and stream.stat[1] < _SMALL_FILE
                     for task in self._read(stream, path, growing=again):
-                        yield task and (self._run(task) if small else partial(self._run, task))
+                        yield task and self._step(task, stream)
                 path, self.resume = self.file.path, None
                 if again:  # From here on, a checkpoint is about the next file.
                     yield partial(self._run, partial(Chunk, mark=UNREAD))
+
+    def _step(self, task: Task, stream: Stream) -> Step:
+        run = partial(self._run, task)
+        if not isinstance(task, Parse):
+            return run() if stream.plain and stream.stat[1] < SMALL else run
+        if len(task.block.data) >= SMALL:
+            return run
+        if stream.regular and isinstance(task.layout, Delimited):  # A pipe could keep it waiting.
+            return _Small(task.layout, task.block, run)
+        return run()
 
     def _path_to_resume(self) -> str:
         """The log's path, or the one it was rotated to since the checkpoint."""

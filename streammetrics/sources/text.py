@@ -3,6 +3,7 @@
 import re
 import zlib
 from collections.abc import Generator, Iterator
+from dataclasses import dataclass
 from functools import partial
 
 from streammetrics.sources.chunk import Block, Chunk, Mark, Task
@@ -29,12 +30,28 @@ class ChangedError(ValueError):
         super().__init__("it has changed since the checkpoint; delete that to start again")
 
 
+@dataclass
+class Parse:
+    """The task of parsing a block. One without a `mark` lacks its line end."""
+
+    layout: Layout
+    block: Block
+    mark: Mark | None
+    progress: int
+
+    def __call__(self) -> Chunk:
+        chunk = self.layout.parse(self.block)
+        chunk.mark, chunk.unfinished, chunk.progress = self.mark, not self.mark, self.progress
+        chunk.weight = len(self.block.data)
+        return chunk
+
+
 def _layout(head: bytes, request: Request) -> Layout:
     if _BINARY.search(head[:256].partition(b"\n")[0]) or b"\0" in head[:16]:
         raise ValueError(
             'it is binary, and not Parquet or Arrow; for text, set encoding="utf-16" or the like'
         )
-    if (found := _JSON.match(head)) and found[2]:
+    if (found := b"{" in head and _JSON.match(head)) and found[2]:
         raise ValueError("it holds one JSON array; write one object on each line (jq -c '.[]')")
     return JsonLines(head, request) if found else Delimited(head, request)
 
@@ -101,8 +118,8 @@ class TextReader:
                 data = yield from self._cut(data + piece, final=False)
         if data := (yield from self._cut(data, final=True)):
             block = Block(memoryview(data), self.mark.lines, 1, b'"' in data, last=True)
-            yield partial(self._parse, self.layout, block, None, self.stream.position)
-        elif self.mark.lines:
+            yield Parse(self.layout, block, None, self.stream.position)
+        elif self.mark.lines and self._checksums:
             mark = self.mark._replace(finished=True)
             yield partial(Chunk, mark=mark, progress=self.stream.position)
 
@@ -152,7 +169,7 @@ class TextReader:
             self._advance(text)
             last = end == len(data) and self.stream.position == self.stream.stat[1]
             block = Block(text, before, self.mark.lines - before, ragged, last)
-            yield partial(self._parse, self.layout, block, self.mark, self.stream.position)
+            yield Parse(self.layout, block, self.mark, self.stream.position)
         elif len(data) > 2 * LONGEST_LINE:
             raise ValueError(f"its kind of line ending changes after line {self.mark.lines}")
         return data[end:]
@@ -169,10 +186,3 @@ class TextReader:
             mark = mark._replace(checksum=zlib.crc32(text, mark.checksum), last=last)
         lines = mark.lines + count_lines(text, self.layout.newline)
         self.mark = mark._replace(offset=mark.offset + len(text), lines=lines)
-
-    @staticmethod
-    def _parse(layout: Layout, block: Block, mark: Mark | None, progress: int) -> Chunk:
-        chunk = layout.parse(block)
-        chunk.mark, chunk.unfinished, chunk.progress = mark, mark is None, progress
-        chunk.weight = len(block.data)
-        return chunk

@@ -133,6 +133,28 @@ def test_late_values_change_nothing_before_them(write, small_blocks, written):
     assert sm.accumulate(sm.Accuracy(), huge, **PAIR).compute() == approx(151 / 202)
 
 
+@pytest.mark.parametrize(
+    ("odd", "message", "rows"),
+    [
+        ("n,y,p\nb,1,2\nc,1,\n", "line 3, column 'p' has ''", 1),
+        ("n,y,p\nb,1,2\nc,1,x\n", "line 3, column 'p' has 'x'", 1),
+        ("Title\nn,y,p\n\nb,1,2\n,,\nc,1,\n", "line 6, column 'p' has ''", 1),
+        ("n,y,p\nb,1,2\nTotal,1,9\n", "line 3: it looks like a row of totals", 1),
+        ('n,y,p\n"b,1,9\n"c",1,2\n', "line 2: a quote is never closed", 1),
+        ("n,p,y\nb,2,1\nc,,1", "line 3, column 'p' has ''", 1),
+        ("n,y,p\nb,1,2\rc,1,2\nd,1,\n", "line", 2),
+    ],
+)
+def test_each_of_many_small_files_keeps_its_own_lines(write, tmp_path, odd, message, rows):
+    for i in range(9):
+        write(odd if i == 4 else "n,y,p\n" + f"a,{i},{i + 1}\n" * (i + 1), f"{i}.csv")
+    mae = sm.accumulate(sm.MAE(), tmp_path, **PAIR, skip_bad_rows=True)
+    assert (mae.rows, mae.skipped, mae.compute()) == (40 + rows, 1, 1)
+    write("no,such,columns\n", "5.csv")
+    with pytest.raises(ValueError, match=f"4.csv, {message}"):
+        sm.accumulate(sm.MAE(), tmp_path, **PAIR)
+
+
 def test_labels_may_be_the_names_of_columns(write):
     found = sm.accumulate(sm.Accuracy(), write("y,p,n\ny,x,p\n,,\nx,x,\n"), **PAIR)
     assert (found.rows, found.compute()) == (2, 0.5)
