@@ -11,6 +11,14 @@ import pytest
 from streammetrics.cli.commands import run
 
 ROOT = Path(__file__).parents[2]
+HURRIED = """
+import gc
+gc.disable()
+from streammetrics.cli import display, main, states
+from streammetrics.sources import files, reading
+files.BLOCK, reading.SMALL, states._LEAST_SECONDS, display._RESULT_SECONDS = {}, 0, 0.01, 0.01
+main()
+"""
 
 
 class Outcome(NamedTuple):
@@ -42,12 +50,16 @@ def cli(capsys):
 
 @pytest.fixture
 def start():
-    """Start a command in a process of its own, which is killed after the test."""
+    """Start a command in a process of its own, which is killed after the test.
+
+    With a `block` size, it reads, saves and shows its results in small and quick steps.
+    """
     started = []
 
-    def start(command, **options):
+    def start(command, block=None, **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
-        arguments = [sys.executable, "-m", "streammetrics", *shlex.split(command)]
+        program = ["-c", HURRIED.format(block)] if block else ["-m", "streammetrics"]
+        arguments = [sys.executable, *program, *shlex.split(command)]
         environment = os.environ | {"PYTHONPATH": str(ROOT), "TERM": "xterm"}
         started.append(subprocess.Popen(arguments, env=environment, **options))
         return started[-1]

@@ -51,19 +51,19 @@ def running(process, rows):
 
 @pytest.mark.parametrize("packed", [bytes, lambda data: gzip.compress(data, 1)])
 def test_every_row_counts_once_after_kills(cli, start, packed):
-    rounds = 24
+    rounds, rows = 24, 100_000
     for i in range(rounds):
-        append(packed(b"x\n" * (i == 0) + b"%d\n" % i * 1_500_000))
+        append(packed(b"x\n" * (i == 0) + b"%d\n" % i * rows))
     killed = []
-    for pause in (0, 0.1, 0.25):
-        before, process = saved_rows(), start(RESUME)
+    for pause in (0, 0.01, 0.03):
+        before, process = saved_rows(), start(RESUME, block=256)
         until(lambda: saved_rows() > before or process.poll() is not None)  # noqa: B023
         time.sleep(pause)
         process.kill()
         process.wait()
         killed.append(saved_rows())
-    assert 0 < killed[0] < rounds * 1_500_000
-    assert result(cli(RESUME).json) == (rounds * 1_500_000, (rounds - 1) / 2)
+    assert 0 < killed[0] < killed[1] < killed[2] < rounds * rows
+    assert result(cli(RESUME).json) == (rounds * rows, (rounds - 1) / 2)
 
 
 def test_a_grown_file_and_a_half_written_line(cli):
@@ -110,7 +110,7 @@ def test_a_folder_gains_files_and_options_stay(cli):
 
 def test_following_through_rotation_and_truncation(start):
     append("x\n1\n2")
-    process = start(f"replay log {MEAN} --follow --save state")
+    process = start(f"replay log {MEAN} --follow --save state", block=256)
     assert running(process, 1) == (1, 1)
     append("1\n")
     assert running(process, 2) == (2, 11)
@@ -128,13 +128,13 @@ def test_following_through_rotation_and_truncation(start):
 
 def test_a_log_that_was_rotated_after_a_kill(start):
     append('{"x": 1}\n{"x"')
-    process = start(f"{RESUME} --follow")
+    process = start(f"{RESUME} --follow", block=256)
     until(saved_rows)
     process.kill()
     append(": 2}\n")
     Path("log").rename("log.1")
     append('{"x": 6}\n')
-    assert running(start(f"{RESUME} --follow"), 3) == (3, 3)
+    assert running(start(f"{RESUME} --follow", block=256), 3) == (3, 3)
 
 
 @pytest.mark.parametrize("packed", [bytes, gzip.compress])
