@@ -17,7 +17,13 @@ from streammetrics.kernels.compile import Array
 from streammetrics.sources.cells import THOUSANDS, Spelling, decimal_mark_of, shows_grouping
 from streammetrics.sources.chunk import MOST_EXAMPLES, Block, Chunk
 from streammetrics.sources.columns import is_exact, kept, matches, read_column, view, whole
-from streammetrics.sources.records import STRAY_QUOTE, as_array, count_lines, records
+from streammetrics.sources.records import (
+    STRAY_QUOTE,
+    as_array,
+    count_lines,
+    has_lone_return,
+    records,
+)
 from streammetrics.sources.request import MOST_COLUMNS, Request, check_width, find_columns, folded
 
 _SEPARATORS = ",\t;| "
@@ -139,7 +145,8 @@ class Delimited:
         end = data.rfind(self.newline) + 1
         quote = data.rfind(b'"', 0, end)
         # A lone quote within a field leaves none open, whatever came before it.
-        if quote < 0 or (quote and data[quote - 1] not in b'"\r\n' + self.separator.encode()):
+        closed = quote > 0 and data[quote - 1] not in b'"\n' + self.separator.encode()
+        if quote < 0 or (closed and not has_lone_return(data)):
             return end, False
         ends, fields = records(
             memoryview(data)[:end], ord(self.separator), self.newline, final=final
@@ -161,7 +168,9 @@ class Delimited:
         text = bytes(block.data).rstrip()
         start = text.rfind(self.newline) + 1
         first, _, _ = text[start:].partition(self.separator.encode())
-        named = _TOTALS.fullmatch(first) and 0 not in self.columns.values()
+        holds = {self.holds[name] for name, i in self.columns.items() if i == 0}
+        free = not holds or (holds == {"keys"} and b"total" in first.lower())  # "mean" is a key.
+        named = free and _TOTALS.fullmatch(first)
         return start if named and text.find(first, 0, start) < 0 else None
 
     def _parse(self, block: Block) -> Chunk:
@@ -317,7 +326,7 @@ def read_together(blocks: Iterable[tuple[Delimited, Block]]) -> None:
         starts = [0, *itertools.accumulate(block.length for _, block in group)]
         with suppress(pa.ArrowInvalid):
             table = first._read(data, types)
-            if len(table) == starts[-1] and not re.search(rb"\r[^\n]", data):
+            if len(table) == starts[-1] and not has_lone_return(data):
                 for (layout, block), start in zip(group, starts, strict=False):
                     rows = table.slice(start, block.length)
                     layout._read_ahead[block.lines, len(block.data)] = rows

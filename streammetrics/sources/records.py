@@ -62,6 +62,12 @@ def count_lines(data: bytes | memoryview, newline: int) -> int:
     )
 
 
+def has_lone_return(data: bytes) -> bool:
+    """Whether Arrow, for which that ends a line too, could find more rows than there are lines."""
+    array = as_array(data)
+    return _RETURN in data and bool(((array[:-1] == _RETURN) & (array[1:] != ord("\n"))).any())
+
+
 def records(
     data: bytes | memoryview, separator: int, newline: int, *, final: bool
 ) -> tuple[Array, Array]:

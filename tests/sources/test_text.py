@@ -92,6 +92,7 @@ def test_other_encodings_are_named(write, small_blocks, encoding):
         ('{"y": "\\ud800", "p": 2}\n', "half of a surrogate pair"),
         ('y,p,n\n1,2,"a\nb"\n\n1,x,c\n', "line 5, column 'p' has 'x': it must hold numbers"),
         ('y,p,n\n1,2,"a\n1,2,b\n', "line 2: a quote is never closed"),
+        ('n,y,p\n"a,1,2\n"b",1,2\nc,1,2\r"d",1,2\n', "line 2: a quote is never closed"),
         ("y,p\n1,\nx,1\n1\n", "line 2, column 'p' has ''"),
         ("y,p\n1,2\n1\n1,x\n", "line 3: the header has 2 fields, and this line 1"),
         ('{"y": 1, "p": 2}\n\n{"y": 1}\n', "line 3, column 'p' has no value"),
@@ -153,6 +154,14 @@ def test_each_of_many_small_files_keeps_its_own_lines(write, tmp_path, odd, mess
     write("no,such,columns\n", "5.csv")
     with pytest.raises(ValueError, match=f"4.csv, {message}"):
         sm.accumulate(sm.MAE(), tmp_path, **PAIR)
+
+
+def test_a_row_of_totals_is_no_group(write):
+    roles = {"values": "v", "group": "g", "skip_bad_rows": True}
+    found = sm.accumulate(sm.Grouped(sm.Mean()), write("g,v\na,1\nb,2\nTotal,3\n"), **roles)
+    assert (found.compute(), found.skipped) == ({"a": 1, "b": 2}, 1)
+    found = sm.accumulate(sm.Grouped(sm.Mean()), write("g,v\nmedian,1\nmean,2\n"), **roles)
+    assert found.compute() == {"median": 1, "mean": 2}
 
 
 def test_labels_may_be_the_names_of_columns(write):
