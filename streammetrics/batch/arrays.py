@@ -57,13 +57,19 @@ def is_tensor(value: object) -> bool:
 def quick_converter(value: object) -> Callable[[Any], Any] | None:
     """A cheap way to an array for this type, under which no null passes as a number."""
     if is_tensor(value):
-        return to_numpy
+        return _from_host
     if value is None:
         return lambda nothing: nothing
     plain = type(value) is np.ndarray or isinstance(
         value, list | int | float | np.number | np.bool_
     )
     return np.asarray if plain else _QUICK.get(library(value))
+
+
+def _from_host(tensor: Any) -> Array:
+    if not tensor.is_cpu:
+        raise TypeError("reading this tensor would wait for its device")
+    return to_numpy(tensor)
 
 
 def text_lister(value: object) -> Callable[[Any], Any] | None:

@@ -48,7 +48,8 @@ class Features(NamedTuple):
         shown, smallest = self.rows["largest"], self.rows.get("smallest")
         if smallest is not None:
             shown = np.where(np.isfinite(shown) & (smallest < 0), smallest, shown)
-        spread = np.broadcast_to(shown[..., None].astype(np.float64), (*shown.shape, self.classes))
+        shown = shown.astype(np.promote_types(shown.dtype, np.float32), copy=False)
+        spread = np.broadcast_to(shown[..., None], (*shown.shape, self.classes))
         array = np.moveaxis(spread, -1, self.axis).view(StandIn)
         array.rows = self.rows
         return array
@@ -64,7 +65,9 @@ def _places(truth: Any, settings: Settings, device: Any) -> Any:
         labels = map(as_label, (data if names is None else np.array(names, object)[data]).flat)
         found = [columns.get(x, x if isinstance(x, int) and abs(x) < 2**31 else 0) for x in labels]  # type: ignore[arg-type]
         return torch.tensor(found, dtype=torch.int64).to(device, non_blocking=True)
-    truth = truth.detach().to(device, torch.int64, non_blocking=True)
+    # A transfer reads pinned memory later, when the caller may have reused it.
+    truth = truth.detach().clone() if truth.is_cpu else truth.detach()
+    truth = truth.to(device, torch.int64, non_blocking=True)
     if settings.labels is None or not all(
         isinstance(x, int) and abs(x) < 2**63 for x in settings.labels
     ):
@@ -115,56 +118,57 @@ class ReducedMatrix:
     """Answers for the reductions of `matrix` from the features of each row."""
 
     def __init__(self, data: StandIn, rows: Array | None) -> None:
-        self.classes, self.features = data.shape[-1], {}
-        for name, column in data.rows.items():
-            kept = column.reshape(-1) if rows is None else column.reshape(-1)[rows]
-            self.features[name] = kept.astype(np.float64)
+        self.classes, self.features, self.rows = data.shape[-1], data.rows, rows
+
+    def __getitem__(self, name: str) -> Array:
+        column = self.features[name].reshape(-1)
+        column = column if self.rows is None else column[self.rows]
+        return column if name in ("top", "rank") else column.astype(np.float64)
 
     def reduce(
         self, reduction: Any, chosen: Any = None, parameter: float = 0.0, dtype: Any = float
     ) -> tuple[Array, Array]:
         with np.errstate(all="ignore"):
-            values, fine = _ANSWERS[reduction](self.features, chosen, parameter)
-            return frozen(values.astype(dtype)), ~fine | np.isnan(values)
+            values, fine = _ANSWERS[reduction](self, chosen, parameter)
+            return frozen(values.astype(dtype, copy=False)), ~fine | np.isnan(values)
 
 
-Rows = Mapping[str, Array]
 Answer = tuple[Array, Array]  # Values, and which of them stand.
 
 
-def _top_class(rows: Rows, unused: None, most: float) -> Answer:
+def _top_class(rows: ReducedMatrix, unused: None, most: float) -> Answer:
     return rows["top"], rows["largest"] <= most
 
 
-def _true_rank(rows: Rows, truth: Array, most: float) -> Answer:
+def _true_rank(rows: ReducedMatrix, truth: Array, most: float) -> Answer:
     return rows["rank"], rows["largest"] <= most
 
 
-def _hinge(rows: Rows, truth: Array, unused: float) -> Answer:
+def _hinge(rows: ReducedMatrix, truth: Array, unused: float) -> Answer:
     finite = np.isfinite(rows["largest"]) & np.isfinite(rows["smallest"])
     return np.maximum(1 - (rows["own"] - rows["rival"]), 0), finite
 
 
-def _true_probability(rows: Rows, chosen: Array, slack: float) -> Answer:
+def _true_probability(rows: ReducedMatrix, chosen: Array, slack: float) -> Answer:
     fine = (rows["smallest"] >= 0) & (rows["largest"] <= 1) & (abs(rows["total"] - 1) <= slack)
     return np.where(chosen == rows["top"], rows["largest"], rows["own"]), fine
 
 
-def _misses_of_probabilities(rows: Rows, truth: Array, slack: float) -> Answer:
+def _misses_of_probabilities(rows: ReducedMatrix, truth: Array, slack: float) -> Answer:
     own, fine = _true_probability(rows, truth, slack)
     return rows["squares"] + (1 - own) ** 2, fine
 
 
-def _odds_against(rows: Rows, top: Array, unused: float) -> Answer:
+def _odds_against(rows: ReducedMatrix, top: Array, unused: float) -> Answer:
     return rows["others"], np.isfinite(rows["largest"])
 
 
-def _cross_entropy(rows: Rows, truth: Array, unused: float) -> Answer:
+def _cross_entropy(rows: ReducedMatrix, truth: Array, unused: float) -> Answer:
     losses = np.log1p(rows["others"]) + (rows["largest"] - rows["own"])
     return losses, np.isfinite(rows["largest"])
 
 
-def _misses_of_logits(rows: Rows, truth: Array, unused: float) -> Answer:
+def _misses_of_logits(rows: ReducedMatrix, truth: Array, unused: float) -> Answer:
     losses, fine = _cross_entropy(rows, truth, unused)
     return rows["squares"] / (1 + rows["others"]) ** 2 + np.expm1(-losses) ** 2, fine
 

@@ -1,105 +1,149 @@
 """Batches on an accelerator wait there, reduced to small columns, and move over in bulk.
 
-Nothing here makes the host wait for the device but `drain`. It is plain torch, so it runs on any
-device, and the host's kernels remain the only accumulators.
+Small batches of one layout are joined first, so that they share the cost of each operation. A full
+load moves while the next one fills, so that the host works on it while the device is busy. All this
+is plain torch, and the host's kernels remain the only accumulators.
 """
 
 import copy
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from streammetrics.batch.arrays import is_tensor, to_numpy
+from streammetrics.batch.arrays import is_tensor
 from streammetrics.batch.reduced import Features
 from streammetrics.core.ledger import Ledger
+from streammetrics.core.loads import Load, Run, each_tensor
 
 CPU_IS_HOST = True  # Tests clear this, to send CPU tensors down this path.
 MOST_BATCHES = 256
 MOST_BYTES = 1 << 25
+_JOINED_BYTES = 1 << 22  # Larger batches are reduced at once, which spares a copy.
 
 
 def on_device(given: Mapping[str, Any]) -> bool:
     return any(is_tensor(x) and not (x.is_cpu and CPU_IS_HOST) for x in given.values())
 
 
-def reduced(given: Mapping[str, Any], ledgers: Iterable[Ledger]) -> dict[str, Any]:
-    """The columns, with features in place of class scores where those serve every statistic."""
-    columns, ledgers = dict(given), list(ledgers)
-    settings = ledgers[0].settings
-    readings = {(x.settings.labels, x.settings.class_axis, x.settings.multilabel) for x in ledgers}
-    wanted: Any = [statistic.features for ledger in ledgers for statistic in ledger.stores]
-    if "y_true" not in given or None in wanted or len(readings) > 1 or settings.multilabel:
-        return columns
-    rows, axis = tuple(np.shape(given["y_true"])), settings.class_axis
-    for role in given.keys() & {"y_pred", "y_score", "y_logit", "against"}:
-        scores = given[role]
-        if not (is_tensor(scores) and scores.numel() and -scores.ndim <= axis < scores.ndim):
-            continue
-        shape = list(scores.shape)
-        classes = shape.pop(axis)
-        fits = tuple(shape) == rows or (len(shape) == 1 and (*shape, 1) == rows)
-        if classes > 2 and rows and fits:
-            logits = role == "y_logit" or (role == "against" and "y_logit" in given)
-            features = set() if role == "y_pred" else set().union(*wanted)
-            columns[role] = Features.of(scores, given["y_true"], logits, features, settings)
-    return columns
-
-
 class DeviceQueue:
     """Copies of batches, numbered from 1."""
 
-    def __init__(self) -> None:
-        self.batches: list[tuple[int, dict[str, Any]]] = []
-        self.tensors: list[Any] = []
-        self.bytes = self.count = 0
+    def __init__(self, ledgers: Iterable[Ledger]) -> None:
+        ledgers = list(ledgers)
+        self.settings = ledgers[0].settings
+        readings = {
+            (x.settings.labels, x.settings.class_axis, x.settings.multilabel) for x in ledgers
+        }
+        wanted: Any = [statistic.features for ledger in ledgers for statistic in ledger.stores]
+        reducible = None not in wanted and len(readings) == 1 and not self.settings.multilabel
+        self.features: set[str] | None = set().union(*wanted) if reducible else None
+        self.joinable = all(axis in (-1, 1) for _, axis, _ in readings)
+        self.layout: list[Any] | None = None  # Of the last batch, which shows that it reduces.
+        self.alike: list[dict[str, Any]] = []
+        self.runs: list[Run] = []
+        self.loads: list[Load] = []
+        self.bytes = self.count = self.sent = 0
+
+    def __bool__(self) -> bool:
+        return self.count > self.sent or bool(self.loads)
 
     @property
     def is_full(self) -> bool:
-        return len(self.batches) >= MOST_BATCHES or self.bytes >= MOST_BYTES
+        return self.count - self.sent >= MOST_BATCHES or self.bytes >= MOST_BYTES
 
     def put(self, given: Mapping[str, Any]) -> None:
+        layout, size = _layout(given) if self.joinable else (None, 0)
+        if layout and layout == self.layout:
+            self.alike.append({r: _copy(x) if is_tensor(x) else x for r, x in given.items()})
+        else:
+            self._join()
+            columns = {role: _kept(x) for role, x in self._reduced(given).items()}
+            size = sum(map(_bytes, columns.values()))
+            self.runs.append(Run(self.count + 1, columns))
+            self.layout = layout
         self.count += 1
-        self.batches.append((self.count, {role: self._keep(x) for role, x in given.items()}))
+        self.bytes += size
 
-    def _keep(self, value: Any, *, ours: bool = False) -> Any:
-        if isinstance(value, Features):
-            return value._replace(rows={k: self._keep(x, ours=True) for k, x in value.rows.items()})
-        if isinstance(value, list | tuple) and value and is_tensor(value[0]):
-            return [self._keep(item) for item in value]
-        if not is_tensor(value):
-            self.bytes += getattr(value, "nbytes", 0)
-            return copy.deepcopy(value)
-        self.tensors.append(value if ours else value.detach().clone())
-        self.bytes += value.nbytes
-        return _Waiting(len(self.tensors) - 1)
+    def send(self) -> None:
+        """Start moving all batches to the host."""
+        self._join()
+        if self.runs:
+            self.loads.append(Load(self.runs))
+            self.runs, self.bytes, self.sent = [], 0, self.count
 
-    def drain(self) -> list[tuple[int, dict[str, Any]]]:
-        """The batches on the host, by one transfer for each device and dtype."""
+    def receive(self, leave: int = 0) -> Iterator[Run]:
+        """The runs of all loads but the last few, once they are on the host."""
+        while len(self.loads) > leave:
+            yield from self.loads.pop(0).arrive()
+
+    def move(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """One batch on the host, now."""
+        return Load([Run(0, self._reduced(given))]).arrive()[0].whole()
+
+    def _join(self) -> None:
+        if not (batches := self.alike):
+            return
         import torch
 
-        alike, moved = defaultdict(list), {}
-        for position, tensor in enumerate(self.tensors):
-            alike[tensor.device, tensor.dtype].append(position)
-        for positions in alike.values():
-            tensors = [self.tensors[position] for position in positions]
-            joined = torch.cat([tensor.reshape(-1) for tensor in tensors]).cpu()
-            host, start = to_numpy(joined), 0
-            for position, tensor in zip(positions, tensors, strict=True):
-                moved[position] = host[start : start + tensor.numel()].reshape(tensor.shape)
-                start += tensor.numel()
+        joined = dict(batches[0])
+        for role in (role for role, x in batches[0].items() if is_tensor(x)):
+            parts = [batch[role] for batch in batches]
+            joined[role] = (torch.cat if parts[0].ndim else torch.stack)(parts)
+        lengths = tuple(part.shape[0] if part.ndim else 1 for part in parts)
+        self.runs.append(Run(self.count - len(batches) + 1, self._reduced(joined), lengths))
+        self.alike = []
 
-        def fetch(value: Any) -> Any:
-            if isinstance(value, Features):
-                return value._replace(rows={k: fetch(x) for k, x in value.rows.items()}).stand_in()
-            if isinstance(value, list) and value and isinstance(value[0], _Waiting):
-                return list(map(fetch, value))
-            return moved[value] if isinstance(value, _Waiting) else value
+    def _reduced(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The columns, with features in place of class scores where those serve every statistic."""
+        columns = dict(given)
+        if "y_true" not in given or self.features is None:
+            return columns
+        rows, axis = tuple(np.shape(given["y_true"])), self.settings.class_axis
+        for role in given.keys() & {"y_pred", "y_score", "y_logit", "against"}:
+            scores = given[role]
+            if not (is_tensor(scores) and scores.numel() and -scores.ndim <= axis < scores.ndim):
+                continue
+            shape = list(scores.shape)
+            classes = shape.pop(axis)
+            fits = tuple(shape) == rows or (len(shape) == 1 and (*shape, 1) == rows)
+            if classes > 2 and rows and fits:
+                logits = role == "y_logit" or (role == "against" and "y_logit" in given)
+                wanted = set() if role == "y_pred" else self.features
+                columns[role] = Features.of(scores, given["y_true"], logits, wanted, self.settings)
+        return columns
 
-        batches, self.batches, self.tensors, self.bytes = self.batches, [], [], 0
-        return [(n, {role: fetch(x) for role, x in given.items()}) for n, given in batches]
+
+def _layout(given: Mapping[str, Any]) -> tuple[list[Any] | None, int]:
+    """What batches must share to be joined, if this one can be, and the bytes of its tensors."""
+    layout: list[Any] = []
+    lengths, size = set(), 0
+    for role, x in given.items():
+        if is_tensor(x):
+            shape = tuple(x.shape)
+            layout += role, x.dtype, x.device, len(shape), shape[1:]
+            lengths.add(shape[:1])
+            size += x.nbytes
+        elif isinstance(x, int | str):  # A key for the whole batch.
+            layout += role, type(x), x
+        else:
+            return None, 0
+    return layout if len(lengths) == 1 and 0 < size <= _JOINED_BYTES else None, size
 
 
-class _Waiting(int):
-    """A position in `DeviceQueue.tensors`."""
+def _copy(tensor: Any) -> Any:
+    return (tensor.detach() if tensor.requires_grad else tensor).clone()
+
+
+def _kept(column: Any) -> Any:
+    if isinstance(column, Features):
+        return column
+    copied = each_tensor(_copy, column)
+    return copy.deepcopy(column) if copied is column else copied
+
+
+def _bytes(column: Any) -> int:
+    if isinstance(column, Features):
+        return sum(x.nbytes for x in column.rows.values())
+    listed = isinstance(column, list) and column and is_tensor(column[0])
+    return sum(map(_bytes, column)) if listed else int(getattr(column, "nbytes", 0))

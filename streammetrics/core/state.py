@@ -9,9 +9,10 @@ from streammetrics.batch.domains import Domain
 from streammetrics.batch.settings import Settings
 from streammetrics.batch.truth import safe_labels
 from streammetrics.core.arguments import Signature
-from streammetrics.core.devices import DeviceQueue, on_device, reduced
+from streammetrics.core.devices import DeviceQueue, on_device
 from streammetrics.core.guards import Uninterrupted, new_lock
 from streammetrics.core.ledger import Entry, Ledger
+from streammetrics.core.loads import Run
 from streammetrics.core.stage import MOST_CELLS, Stage
 from streammetrics.statistics.base import Routes, Statistic, require
 
@@ -52,7 +53,7 @@ class State:
             ledgers[settings] = Ledger(settings, statistics, any(need.binary for need in alike))
             for outputs in filter(None, (need.outputs for need in alike)):
                 ledgers[settings].seen = ledgers[settings].seen.with_form(OUTPUTS, outputs)
-        self._waiting = DeviceQueue()
+        self._waiting: DeviceQueue | None = None
         self._alone: State | None = None
         self.ledgers, self.stage, self._updated = ledgers, _CLOSED, False
 
@@ -62,9 +63,10 @@ class State:
             return
         given = self.signature.bind(values, named)
         if on_device(given):
-            self._waiting.put(reduced(given, self.ledgers.values()))
-            if self._waiting.is_full:
-                self.flush()
+            queue = self._queue()
+            queue.put(given)
+            if queue.is_full:
+                self._unload(queue, leave=1)
             return
         entries = self._add(given)
         # A stage has a kernel to compile, which a single update would not repay.
@@ -76,11 +78,7 @@ class State:
         """Take in a batch, and return a state that holds it alone until the next step."""
         self._flush_stage()
         given = self.signature.bind(values, named)
-        if on_device(given):
-            queue = DeviceQueue()
-            queue.put(reduced(given, self.ledgers.values()))
-            given = queue.drain()[0][1]
-        entries = self._add(given)
+        entries = self._add(self._queue().move(given) if on_device(given) else given)
         self._alone = alone = self._alone or State(self.needs)
         for ledger, entry in zip(alone.ledgers.values(), entries, strict=True):
             ledger.clear()
@@ -89,19 +87,33 @@ class State:
 
     def flush(self) -> None:
         """Take in all rows that wait. A bad batch from a device is dropped alone, and reported."""
-        refusals = []
-        if self._waiting.batches:
-            with Uninterrupted():
-                for number, given in self._waiting.drain():
-                    try:
-                        if not self.stage.take((), given):
-                            self.update((), given)
-                    except ValueError as error:
-                        refusals.append(f"batch {number} from the device was dropped: {error}")
+        if self._waiting:
+            self._unload(self._waiting, leave=0)
         self._flush_stage()
+
+    def _queue(self) -> DeviceQueue:
+        if self._waiting is None:
+            self._waiting = DeviceQueue(self.ledgers.values())
+        return self._waiting
+
+    def _unload(self, queue: DeviceQueue, leave: int) -> None:
+        with Uninterrupted():
+            queue.send()
+            refusals = [refusal for run in queue.receive(leave) for refusal in self._take(run)]
         if refusals:
             more = f"; so were {len(refusals) - 3} more" * (len(refusals) > 3)
             raise ValueError("; ".join(refusals[:3]) + more)
+
+    def _take(self, run: Run) -> list[str]:
+        """Take in the good batches of a run, and say why the others were refused."""
+        try:
+            if not self.stage.take((), given := run.whole()):
+                self.update((), given)
+        except ValueError as error:
+            if not run.lengths:
+                return [f"batch {run.first} from the device was dropped: {error}"]
+            return [refusal for batch in run.apart() for refusal in self._take(batch)]
+        return []
 
     def _flush_stage(self) -> bool:
         """Take in the staged rows, and say whether there were any."""

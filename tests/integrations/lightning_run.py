@@ -62,7 +62,7 @@ def run(folder, ranks, resume=None):
     history = History(metrics)
     saver = ModelCheckpoint(folder / (resume or "first"), every_n_train_steps=2, save_top_k=-1)
     trainer = lightning.Trainer(
-        accelerator="cpu",
+        accelerator="cuda" if torch.cuda.device_count() >= ranks else "cpu",
         devices=ranks,
         strategy="ddp" if ranks > 1 else "auto",
         max_epochs=2,

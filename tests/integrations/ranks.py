@@ -15,7 +15,7 @@ from streammetrics.integrations.torch import EvaluationSampler, all_reduce
 def check_all_reduce(rank, ranks):
     random = np.random.default_rng(0)
     y, p = np.sort(random.choice(["a", "b", "c", "d"], 101)), random.choice(["a", "b", "c"], 101)
-    own = np.split(np.arange(101), [0, 17][-(ranks - 1) :])[rank]  # With three ranks, one is empty.
+    own = np.split(np.arange(101), [0, 17][3 - ranks :])[rank]  # With three ranks, one is empty.
     report = sm.Grouped(sm.Collection([sm.F1(average="macro"), sm.MutualInfo()]))
     report.update(y[own], p[own], group=own % 2)
     for _ in range(2):
@@ -34,16 +34,24 @@ def check_all_reduce(rank, ranks):
         accuracy.update(1, int(row >= 3))
     assert (all_reduce(accuracy).compute(), all_reduce(accuracy).rows) == (0.4, 5)
 
-    pair = dist.new_group([0, 1])
-    if rank < 2:
-        assert all_reduce(sm.Mean().update(rank), pair).compute() == 0.5
+    first = [0, 1][:ranks]
+    group = dist.new_group(first)
+    if rank in first:
+        assert all_reduce(sm.Mean().update(rank), group).compute() == np.mean(first)
 
 
 if __name__ == "__main__":
-    rank, ranks, meeting = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3]
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    rank, ranks, (meeting, backend) = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:]
+    os.environ |= {
+        "GLOO_SOCKET_IFNAME": "lo",
+        "NCCL_SOCKET_IFNAME": "lo",
+        "NCCL_IB_DISABLE": "1",
+        "NCCL_NET_PLUGIN": "none",
+    }
+    if backend == "nccl":
+        torch.cuda.set_device(rank)
     torch.set_num_threads(1)
-    dist.init_process_group("gloo", f"file://{meeting}", rank=rank, world_size=ranks)
+    dist.init_process_group(backend, f"file://{meeting}", rank=rank, world_size=ranks)
     check_all_reduce(rank, ranks)
     dist.barrier()
     dist.destroy_process_group()

@@ -1,10 +1,13 @@
-"""The accelerator path, which is device-neutral, on CPU and meta tensors."""
+"""The accelerator path, on CPU and meta tensors, and on a CUDA device if there is one."""
 
 import tracemalloc
 
 import numpy as np
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 from scipy.special import log_softmax
+from sklearn import metrics as sk
 
 import streammetrics as sm
 from streammetrics.batch import reduced
@@ -14,24 +17,58 @@ from tests.test_laws import title
 
 torch = pytest.importorskip("torch")
 
-
-@pytest.fixture
-def device(monkeypatch):
-    monkeypatch.setattr(devices, "CPU_IS_HOST", False)
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
 
-@pytest.mark.usefixtures("device")
+@pytest.fixture(params=["cpu", *["cuda"] * torch.cuda.is_available()])
+def device(request, monkeypatch):
+    monkeypatch.setattr(devices, "CPU_IS_HOST", request.param != "cpu")
+    return request.param
+
+
 @pytest.mark.parametrize("subject", SUBJECTS, ids=title)
-def test_every_metric(subject):
+def test_every_metric(subject, device):
     metric = subject.metric.copy()
     for chosen in np.array_split(np.arange(subject.size), 5):
-        columns = subject.rows(chosen)
-        metric.update(
-            **{r: x if x.dtype.kind in "OU" else torch.from_numpy(x) for r, x in columns.items()}
-        )
+        columns = {
+            role: x if x.dtype.kind in "OU" else torch.from_numpy(x).to(device)
+            for role, x in subject.rows(chosen).items()
+        }
+        metric.update(**columns)
         for column in columns.values():
-            column[...] = column[:1]  # What waits must be a copy.
+            column[...] = column[0].clone() if torch.is_tensor(column) else column[0]  # Ours stays.
     subject.agrees(metric)
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    st.lists(st.tuples(st.integers(0, 4), st.integers(1, 2), st.booleans()), max_size=30),
+    st.sampled_from([0, 1, -1]),
+)
+def test_only_bad_batches_are_lost_however_they_are_joined(device, plan, axis):
+    random, good, refusals = np.random.default_rng(0), {0: [], 1: []}, ""
+    loss = sm.Grouped(sm.LogLoss(class_axis=axis, normalize=False))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(devices, "MOST_BATCHES", 7)
+        for number, (rows, length, bad) in enumerate(plan, 1):
+            y, z = random.integers(0, 3, (rows, length)), random.normal(size=(rows, length, 3))
+            group = number // 9 % 2
+            if rows and bad and number % 3 == 0:
+                y[-1, -1] = 3
+            else:
+                good[group] += [*np.take_along_axis(-log_softmax(z, -1), y[..., None], -1).flat]
+            y, z = (torch.tensor(x, device=device) for x in (y, np.moveaxis(z, -1, axis)))
+            try:
+                loss.update(y, y_logit=z, group=group)
+            except ValueError as error:
+                refusals += str(error)
+    try:
+        loss.to_bytes()
+    except ValueError as error:
+        refusals += str(error)
+    assert loss.compute() == pytest.approx({key: sum(x) for key, x in good.items() if x}, 1e-10)
+    dropped = [n for n, (rows, _, bad) in enumerate(plan, 1) if rows and bad and n % 3 == 0]
+    assert f"batch {dropped[0]} " in refusals if dropped else not refusals
 
 
 def test_update_never_waits_and_keeps_no_matrix():
@@ -45,22 +82,69 @@ def test_update_never_waits_and_keeps_no_matrix():
     assert report._state._waiting.bytes < 3 * 64 * y.numel()
 
 
-@pytest.mark.usefixtures("device")
-def test_accumulate_skips_only_the_bad_rows():
+def test_a_stage_for_the_host_takes_nothing_from_a_device():
+    mean = sm.Mean()
+    for place in ["cpu"] * 3 + ["meta"] * 3:
+        mean.update(torch.ones(4, device=place))
+    assert mean._state._waiting.count == 3
+
+
+@needs_cuda
+@pytest.mark.parametrize("labels", [None, [4, 2, 0, 1, 3]])
+def test_a_full_load_leaves_while_the_device_is_busy(labels):
+    report = sm.Collection([sm.LogLoss(), sm.Accuracy()], labels=labels)
+    y, logits = torch.arange(10, device="cuda") % 5, torch.zeros(10, 5, device="cuda")
+    for spin in (0, 3 * 10**9):  # The first round loads kernels and pins memory, which wait.
+        report.reset()
+        torch.cuda._sleep(spin)
+        for _ in range(devices.MOST_BATCHES + 9):
+            report.update(y, y_logit=logits)
+        busy = not torch.cuda.current_stream().query()
+        assert report.compute() == pytest.approx({"log_loss": np.log(5), "accuracy": 0.2})
+    assert busy
+
+
+@needs_cuda
+def test_pinned_labels_may_be_reused_at_once():
+    y, logits = torch.zeros(4, dtype=torch.int64).pin_memory(), torch.eye(4, device="cuda")
+    top = sm.TopKAccuracy(1)
+    top.copy().update(y, y_logit=logits).compute()
+    torch.cuda._sleep(10**8)
+    top.update(y.copy_(torch.arange(4)), y_logit=logits)
+    y.zero_()
+    assert top.compute() == 1
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float16", "bfloat16", "int64", "uint8"])
+def test_ties_and_dtypes_under_the_modes_of_a_training_loop(dtype, device):
+    random = np.random.default_rng(0)
+    y, z = random.integers(0, 700, (4, 50)), random.integers(0, 3, (4, 50, 700))
+    y[:, ::2] = z.argmax(-1)[:, ::2]
+    report = sm.Collection([sm.Accuracy(), sm.TopKAccuracy(200), sm.LogLoss()])
+    with torch.inference_mode(), torch.autocast(device):
+        for truth, logits in zip(y, z, strict=True):
+            logits = torch.tensor(logits, device=device, dtype=getattr(torch, dtype))
+            report.update(torch.tensor(truth, device=device), y_logit=logits)
+    y, z = y.ravel(), z.reshape(200, -1)
+    top = sk.top_k_accuracy_score(y, z, k=200, labels=range(700))
+    expected = [(z.argmax(1) == y).mean(), top, -log_softmax(z, 1)[range(200), y].mean()]
+    assert [*report.compute().values()] == pytest.approx(expected, 1e-6)
+
+
+def test_accumulate_skips_only_the_bad_rows(device):
     labels, logits = torch.zeros(2, 3, dtype=torch.int64), torch.zeros(2, 3, 4)
     labels[0, 1], logits[1, 2, 0] = 9, np.nan
-    batches = [{"y_true": labels, "y_logit": logits}] * 2
+    batches = [{"y_true": labels.to(device), "y_logit": logits.to(device)}] * 2
     loss = sm.accumulate(sm.LogLoss(), batches, skip_bad_rows=True)
     assert (loss.rows, loss.skipped, loss.compute()) == (8, 4, pytest.approx(np.log(4)))
     with pytest.raises(ValueError, match="batch 1 from the device"):
         sm.accumulate(sm.LogLoss(), batches)
 
 
-@pytest.mark.usefixtures("device")
-def test_a_bad_batch_is_dropped_alone():
+def test_a_bad_batch_is_dropped_alone(device):
     loss = sm.LogLoss()
     for number in range(1, 6):
-        logits = torch.zeros(2, 4)
+        logits = torch.zeros(2, 4, device=device)
         logits[1, 2] = np.nan if number == 3 else 0
         loss.update(torch.tensor([0, 9 if number == 4 else 1]), y_logit=logits)
     with pytest.raises(
@@ -70,29 +154,28 @@ def test_a_bad_batch_is_dropped_alone():
     assert (loss.rows, loss.compute()) == (6, pytest.approx(np.log(4)))
 
 
-@pytest.mark.usefixtures("device")
 @pytest.mark.parametrize(
     ("row", "message"),
     [([0.5, 0.7, -0.2], "-0.2"), ([0.0, 1.5, 0.0], "1.5"), ([0.5, 0.5, 0.5], "sum to 1")],
 )
-def test_bad_probabilities_are_not_omitted(row, message):
+def test_bad_probabilities_are_not_omitted(row, message, device):
+    scores = torch.tensor([row], dtype=torch.float64, device=device)
     with pytest.raises(ValueError, match=message):
-        sm.LogLoss(nan_policy="omit")(torch.tensor([0]), torch.tensor([row]).double())
+        sm.LogLoss(nan_policy="omit")(torch.tensor([0]), scores)
 
 
-@pytest.mark.usefixtures("device")
-def test_staging_is_bounded():
+def test_staging_is_bounded(device):
     mean = sm.Mean()
     for step in range(1000):
-        mean.update(torch.tensor(float(step)))
-        assert len(mean._state._waiting.batches) < devices.MOST_BATCHES
+        mean.update(torch.tensor(float(step), device=device))
+        assert step - mean._state.ledgers[mean._needs()[0].settings].rows < 3 * devices.MOST_BATCHES
     assert mean.compute() == 499.5
 
 
 @pytest.mark.parametrize("on_device", [False, True])
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 @pytest.mark.parametrize(("shape", "axis"), [((2, 9, 128_000), -1), ((2, 21, 96, 96), 1)])
-def test_tokens_and_pixels_in_place(shape, axis, dtype, on_device, monkeypatch):
+def test_tokens_and_pixels_in_place(shape, axis, dtype, on_device, device, monkeypatch):
     monkeypatch.setattr(devices, "CPU_IS_HOST", not on_device)
     monkeypatch.setattr(reduced, "_CELLS_AT_ONCE", 100_000)
     logits = (3 * torch.randn(shape, generator=torch.manual_seed(0))).to(getattr(torch, dtype))
@@ -104,10 +187,11 @@ def test_tokens_and_pixels_in_place(shape, axis, dtype, on_device, monkeypatch):
     y[:, 1] = -100
     metrics = [sm.LogLoss(), sm.Accuracy()]
     report = sm.Collection(metrics, class_axis=axis, ignore_index=-100, labels=labels)
-    report.copy().update(y, y_logit=logits).compute()
+    batch = (y.to(device), logits.to(device)) if on_device else (y, logits)
+    report.copy().update(batch[0], y_logit=batch[1]).compute()
     with torch.profiler.profile(profile_memory=True) as profile:
         tracemalloc.start()
-        result = report.update(y, y_logit=logits.requires_grad_()).compute()
+        result = report.update(batch[0], y_logit=batch[1].requires_grad_()).compute()
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     if axis == -1:  # With few classes, the columns for each row weigh as much as the logits.
@@ -118,10 +202,9 @@ def test_tokens_and_pixels_in_place(shape, axis, dtype, on_device, monkeypatch):
     assert [*result.values()] == pytest.approx(expected, 1e-6)
 
 
-@pytest.mark.usefixtures("device")
 @pytest.mark.parametrize("form", [list, lambda y: list(y.numpy()), lambda y: y[:, None]])
-def test_the_truth_in_other_forms(form):
+def test_the_truth_in_other_forms(form, device):
     y, logits = torch.arange(40) % 5, torch.randn(40, 5, dtype=torch.float64)
-    loss = sm.LogLoss().update(form(y), y_logit=logits)
-    assert all(tensor.numel() <= 40 for tensor in loss._state._waiting.tensors)
+    loss = sm.LogLoss().update(form(y), y_logit=logits.to(device))
+    assert loss._state._waiting.bytes < logits.nbytes + y.nbytes
     assert loss.compute() == pytest.approx(torch.nn.functional.cross_entropy(logits, y).item())

@@ -8,16 +8,23 @@ import streammetrics as sm
 
 pytest.importorskip("torch")
 
+import torch
+
 from streammetrics.integrations.torch import EvaluationSampler, all_reduce
 
 HERE = Path(__file__).parent
 EXAMPLES = HERE.parent.parent / "examples"
 
 
-@pytest.mark.parametrize("ranks", [2, 3])
-def test_process_groups(python, tmp_path, ranks):
+@pytest.mark.parametrize(
+    ("backend", "ranks"), [("gloo", 2), ("gloo", 3), ("nccl", min(torch.cuda.device_count(), 3))]
+)
+def test_process_groups(python, tmp_path, backend, ranks):
+    if not ranks:
+        pytest.skip("there is no CUDA device")
+
     def run(rank):
-        return python(str(HERE / "ranks.py"), str(rank), str(ranks), str(tmp_path / "meeting"))
+        return python(*map(str, (HERE / "ranks.py", rank, ranks, tmp_path / "meeting", backend)))
 
     with ThreadPoolExecutor(ranks) as pool:
         assert all("agreed" in output for output in pool.map(run, range(ranks)))

@@ -33,7 +33,7 @@ def evaluate(tmp_path, monkeypatch):
     transformers = pytest.importorskip("transformers")
 
     def run(model, rows, compute, **options):
-        options = {"batch_eval_metrics": True, "use_cpu": True, "report_to": []} | options
+        options = {"batch_eval_metrics": True, "report_to": []} | options
         arguments = transformers.TrainingArguments(
             tmp_path, per_device_eval_batch_size=8, **options
         )
@@ -56,7 +56,7 @@ def test_transformers_classification(evaluate):
     result = evaluate(
         model, rows, compute_metrics(sm.Collection([sm.F1(average="macro"), sm.LogLoss()]))
     )
-    p = model(tokens).logits.detach().double().softmax(dim=1).numpy()
+    p = model.cpu()(tokens).logits.detach().double().softmax(dim=1).numpy()
     assert result["eval_f1"] == pytest.approx(
         sk.f1_score(labels, p.argmax(axis=1), average="macro")
     )
@@ -70,7 +70,7 @@ def test_transformers_language_model(evaluate):
     rows = [{"input_ids": x, "labels": y} for x, y in zip(tokens, labels, strict=True)]
     result = evaluate(model, rows, compute_metrics(sm.LogLoss(), shift=True))
     assert math.isclose(
-        result["eval_log_loss"], model(tokens, labels=labels).loss.item(), rel_tol=1e-6
+        result["eval_log_loss"], model.cpu()(tokens, labels=labels).loss.item(), rel_tol=1e-6
     )
     with pytest.raises(ValueError, match="batch_eval_metrics"):
         evaluate(model, rows, compute_metrics(sm.LogLoss()), batch_eval_metrics=False)

@@ -1,0 +1,90 @@
+"""Move batches of tensors to the host, together and without waiting."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streammetrics.batch.arrays import is_tensor, to_numpy
+from streammetrics.batch.reduced import Features
+
+
+class _Position(int):
+    """Stands for a tensor in a load."""
+
+
+def each_tensor(change: Callable[[Any], Any], column: Any) -> Any:
+    """A column with each of its tensors, or of their positions, changed."""
+    if isinstance(column, Features):
+        return column._replace(rows={name: change(x) for name, x in column.rows.items()})
+    if isinstance(column, list | tuple) and column and _is_held(column[0]):
+        return [each_tensor(change, item) for item in column]
+    return change(column) if _is_held(column) else column
+
+
+def _is_held(value: Any) -> bool:
+    return isinstance(value, _Position) or is_tensor(value)
+
+
+class Run(NamedTuple):
+    """Batch number `first`; or with `lengths`, it and the next ones joined on their first axis."""
+
+    first: int
+    columns: dict[str, Any]
+    lengths: tuple[int, ...] = ()
+
+    def changed(self, change: Callable[[Any], Any]) -> "Run":
+        return self._replace(columns={r: each_tensor(change, x) for r, x in self.columns.items()})
+
+    def whole(self) -> dict[str, Any]:
+        """Once on the host: the arguments of one update."""
+        return {r: x.stand_in() if isinstance(x, Features) else x for r, x in self.columns.items()}
+
+    def apart(self) -> Iterator["Run"]:
+        for number, ends in enumerate(pairwise(accumulate(self.lengths, initial=0)), self.first):
+            yield Run(number, {role: _rows(x, slice(*ends)) for role, x in self.columns.items()})
+
+
+def _rows(column: Any, rows: slice) -> Any:
+    if isinstance(column, Features):
+        return each_tensor(lambda feature: feature[rows], column)
+    return column[rows] if isinstance(column, np.ndarray) else column
+
+
+class Load:
+    """Runs on their way to the host, by one transfer for each device and dtype."""
+
+    def __init__(self, runs: list[Run]) -> None:
+        import torch
+
+        self.shapes: list[Any] = []
+        alike: dict[Any, dict[int, Any]] = defaultdict(dict)
+
+        def hold(tensor: Any) -> _Position:
+            alike[tensor.device, tensor.dtype][len(self.shapes)] = tensor.ravel()
+            self.shapes.append(tensor.shape)
+            return _Position(len(self.shapes) - 1)
+
+        self.runs = [run.changed(hold) for run in runs]
+        self.moved = []
+        for held in alike.values():
+            parts = list(held.values())
+            joined = torch.cat(parts) if len(parts) > 1 else parts[0]
+            self.moved.append((list(held), joined.to("cpu", non_blocking=joined.is_cuda)))
+        cards = {device for device, _ in alike if device.type == "cuda"}
+        self.events = [torch.cuda.current_stream(card).record_event() for card in cards]
+
+    def arrive(self) -> list[Run]:
+        """The runs as arrays, once the transfers have ended."""
+        for event in self.events:
+            event.synchronize()
+        arrays = {}
+        for positions, joined in self.moved:
+            host, start = to_numpy(joined), 0
+            for position in positions:
+                shape = self.shapes[position]
+                arrays[position] = host[start : start + shape.numel()].reshape(shape)
+                start += shape.numel()
+        return [run.changed(arrays.__getitem__) for run in self.runs]
