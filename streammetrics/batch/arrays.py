@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streammetrics.kernels.compile import Array
-from streammetrics.kernels.text import number_cells, number_spans, number_views
+from streammetrics.kernels.text import number_arrow, number_cells
 
 _NATIVE = frozenset(map(np.dtype, "bBhHiIlLqQfd"))
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
 HALVES = (np.dtype(np.float16), BFLOAT16)  # Matrices of scores stay in these; see `widened`.
-FEW_TEXTS = 256  # Up to this many rows, Python numbers them sooner than a kernel.
+FEW_TEXTS = 192  # Up to this many rows, Python numbers them sooner than a kernel.
+_STRING_WIDTHS = {"string": 4, "large_string": 8, "string_view": 16}
 _SCORES = ("y_pred", "y_score", "y_logit", "against")
 # NumPy's own search for a way to convert a series takes ten times as long as these.
 _QUICK: dict[str, Callable[[Any], Any]] = {
@@ -69,19 +70,24 @@ def quick_converter(value: object) -> Callable[[Any], Any] | None:
 def _from_host(tensor: Any) -> Array:
     if not tensor.is_cpu:
         raise TypeError("reading this tensor would wait for its device")
-    return to_numpy(tensor)
+    half = tensor.element_size() == 2 and tensor.is_floating_point()
+    return to_numpy(tensor.detach().float() if half else tensor)
 
 
 def text_lister(value: object) -> Callable[[Any], Any] | None:
-    """A cheap way to a list of strings for this type."""
+    """A cheap way to a short list of strings for this type."""
     if isinstance(value, str):
         return lambda text: [text]
+    if library(value) == "pandas":
+        return _listed
     methods = (getattr(type(value), name, None) for name in ("tolist", "to_list", "to_pylist"))
     return list if isinstance(value, list | tuple) else next(filter(None, methods), None)
 
 
 def to_column(role: str, value: Any) -> Column:
     """Read what a user passed for a role."""
+    if type(value) is Column:
+        return value
     if role in _SCORES and getattr(value, "ndim", 0) > 1 and (halves := _halves(value)) is not None:
         return Column(halves)
     if type(value) is np.ndarray:
@@ -219,8 +225,13 @@ def _is_arrow_column(value: Any) -> bool:
 def _from_arrow(role: str, value: Any) -> Column:
     import pyarrow as pa
 
-    array = pa.array(value) if library(value) == "pandas" else value
-    if library(value) == "polars":  # Its text stays in place only on the first way.
+    array = value
+    if library(value) == "pandas":
+        array = getattr(value, "array", value)
+        if hasattr(array, "codes") and len(array.categories):
+            return _from_categories(role, array.codes, array.categories)
+        array = pa.array(array)
+    elif library(value) == "polars":  # Its text stays in place only on the first way.
         array = pa.chunked_array(value) if str(value.dtype) == "String" else value.to_arrow()
     if isinstance(array, pa.ChunkedArray):
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
@@ -252,19 +263,33 @@ def _from_arrow(role: str, value: Any) -> Column:
     return _from_numpy(role, array.to_numpy(zero_copy_only=False))._replace(missing=missing)
 
 
+def _from_categories(role: str, codes: Array, categories: Any) -> Column:
+    absent = codes < 0
+    codes, missing = (codes.clip(0), absent) if absent.any() else (codes, None)
+    if len(categories) > max(len(codes), FEW_TEXTS):
+        used, codes = np.unique(codes, return_inverse=True)
+        categories = categories[used]
+    return _named(role, codes, _listed(categories), missing)
+
+
+def _listed(series: Any) -> list[Any]:
+    """The values of a pandas column. pandas itself takes longer over Arrow's text."""
+    array = getattr(series, "array", series)
+    if hasattr(array, "codes") and len(array.categories) <= FEW_TEXTS:
+        names = [*_listed(array.categories), None]
+        return list(map(names.__getitem__, array.codes.tolist()))
+    in_arrow = getattr(array.dtype, "storage", None) == "pyarrow"
+    return array.__arrow_array__().to_pylist() if in_arrow else array.tolist()  # type: ignore[no-any-return]
+
+
 def _from_strings(role: str, value: Any, array: Any, missing: Array | None) -> Column:
     if len(array) <= FEW_TEXTS:
         return _from_items(role, array.to_pylist(), (len(array),))
-    layout, *data = (np.frombuffer(buffer or b"", np.uint8) for buffer in array.buffers()[1:])
-    start, stop = array.offset, array.offset + len(array)
-    if library(value) == "polars":
-        views = layout[16 * start : 16 * stop].view(np.int32).reshape(-1, 4)
-        ids, first = number_views(views, data, missing)
-        return _named(role, ids, value.gather(first).to_list(), missing)
-    width = 8 if str(array.type) == "large_string" else 4
-    offsets = layout[width * start : width * (stop + 1)].view(f"i{width}")
-    ids, first = number_spans(offsets, data[0], missing)
-    return _named(role, ids, array.take(first).to_pylist(), missing)
+    ids, first = number_arrow(array, _STRING_WIDTHS[str(array.type)], missing)
+    if library(value) != "polars":
+        return _named(role, ids, array.take(first).to_pylist(), missing)
+    names = [value[row] for row in first.tolist()] if len(first) < 100 else value[first].to_list()
+    return _named(role, ids, names, missing)
 
 
 def _from_lists(role: str, array: Any, missing: Array | None) -> Column:

@@ -19,7 +19,7 @@ from streammetrics.kernels.threads import CHUNK
 P = ParamSpec("P")
 T = TypeVar("T")
 
-OUTPUTS = "number of outputs"
+OUTPUTS, SCALE = "number of outputs", "scale"  # Facts of `Seen.form`; all but the scale are counts.
 PREDICTIONS = ("y_pred", "y_score", "y_logit")
 
 

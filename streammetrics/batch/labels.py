@@ -86,6 +86,13 @@ class Vocabulary:
         added = names.keys() & index.keys[self.index.size :, 0].tolist() if names else ()
         return Vocabulary(index, {**self.names, **{code: names[code] for code in added}})
 
+    def __or__(self, other: "Vocabulary") -> "Vocabulary":
+        if not other.index.size or (
+            not (self.names or other.names) and self.is_run_over(*other.window)
+        ):
+            return self
+        return self.union(other.codes, other.names) if self.index.size else other
+
     def labels(self) -> list[Label]:
         """The labels, in no stated order."""
         codes = self.codes[self.codes != NEGATIVE].tolist()

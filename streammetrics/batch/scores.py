@@ -6,7 +6,7 @@ import numpy as np
 
 from streammetrics.batch import matrix
 from streammetrics.batch.arrays import HALVES, frozen
-from streammetrics.batch.batch import Batch, derived
+from streammetrics.batch.batch import SCALE, Batch, derived
 from streammetrics.batch.domains import FINITE, LOGITS, NUMBERS, PROBABILITIES, Domain, scan
 from streammetrics.batch.labels import NEGATIVE, Coded, code_of
 from streammetrics.batch.reduced import ReducedMatrix, StandIn
@@ -29,7 +29,7 @@ def score_role(batch: Batch) -> str:
     if len(roles) != 1:
         given = ", ".join(batch.columns)
         raise ValueError(f"exactly one of y_score and y_logit is needed; got {given}")
-    batch.settle("scale", roles[0])
+    batch.settle(SCALE, roles[0])
     return roles[0]
 
 

@@ -54,6 +54,8 @@ class Keys(NamedTuple):
 
 def key_columns(role: str, value: Any) -> list[Column]:
     """One column of keys, or several: a list of columns, a frame, a matrix, or tuples for rows."""
+    if type(value) is Column:
+        return [value]
     if (names := column_names(value)) is not None:
         value = [value[name] for name in names]
     elif isinstance(value, list) and value and isinstance(value[0], tuple):

@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from streammetrics.batch.arrays import FEW_TEXTS
 from streammetrics.batch.batch import Seen
 from streammetrics.batch.domains import Domain
 from streammetrics.batch.labels import code_of
@@ -23,13 +22,13 @@ from streammetrics.compose.routing import (
 )
 from streammetrics.compose.sheet import BAG, GROUP, PANE, Lane, Sheet
 from streammetrics.core.ledger import Entry
+from streammetrics.core.stage import MOST_ROWS
 from streammetrics.core.state import Need, State
 from streammetrics.kernels.compile import Array
 from streammetrics.statistics.base import Routes, require
 
 MOST_SLICES = 1 << 20  # Groups, times the panes of each.
 MOST_BAGS = 1 << 24
-_STAGE_ROWS = 1 << 18
 _STAGE_NAMES = 1 << 12  # Each new name costs a pass over all of them.
 _KEYS = Domain(-9e18, 9e18, whole=True)
 
@@ -134,14 +133,14 @@ class Slices(State):
 
     def _may_stage(self) -> bool:
         return all(
-            sheet.index.size + _STAGE_ROWS <= (MOST_BAGS if bagged else MOST_SLICES)
+            sheet.index.size + MOST_ROWS <= (MOST_BAGS if bagged else MOST_SLICES)
             for (_, bagged), sheet in self.sheets.items()
         )
 
     def _safe_domains(self, entries: list[Entry]) -> dict[str, Domain]:
         groups, names = _KEYS, self.facts.names
         if "text" in self.facts.kinds.values():
-            if entries[0].batch.size > FEW_TEXTS or len(names) > _STAGE_NAMES:
+            if len(names) > _STAGE_NAMES:
                 return {}
             groups = Domain(1, 0, texts=frozenset(x for x in names.values() if isinstance(x, str)))
         domains = super()._safe_domains(entries[: len(self.ledgers)])

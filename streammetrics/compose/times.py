@@ -17,7 +17,7 @@ _EARLIEST, _LATEST = ((datetime(year, 1, 1) - EPOCH) // MICROSECOND for year in 
 _NUMERIC = re.compile(r"\s*(\d{1,2})[-/.](\d{1,2})[-/.]")
 _YEAR_FIRST, _DOTTED = re.compile(r"\s*\d{4}\D"), re.compile(r"\s*\d{1,2}\.\d{1,2}\.\d")
 _NO = np.asarray(False)
-_STEPS, _MOMENTS = Domain(-4e18, 4e18), Domain(_EARLIEST, _LATEST)
+_STEPS, _MOMENTS = Domain(-4e18, 4e18), Domain(_EARLIEST * (1 - 1e-15), _LATEST * (1 - 1e-15))
 # Unix times from 1973 on, whose size tells their unit, with the nanoseconds in that. The gaps are
 # for numbers like 202401311200.
 _UNITS = {
@@ -68,14 +68,14 @@ def read_steps(value: Any) -> Times:
 
 def read_times(value: Any, day_first: bool | None) -> Times:
     """Read datetimes of any library, text, or Unix times."""
-    zoned = False
+    zoned, plain = False, isinstance(getattr(value, "dtype", None), np.dtype)
     if library(value) in ("pandas", "polars", "pyarrow") and hasattr(value, "__len__"):
         value, zoned = _from_arrow(value)
     data = np.asarray(value, object if isinstance(value, list | tuple) else None)
     if data.dtype.kind == "M":
         ticks = data.astype("M8[us]", copy=False).view(np.int64)
         if not np.ma.isMaskedArray(value) and _within(ticks, _MOMENTS):
-            return Times(ticks, np.asarray(not zoned))
+            return Times(ticks, np.asarray(not zoned), safe=_MOMENTS if plain else None)
         missing = np.isnat(data) | np.ma.getmask(value)
         refused = ~missing & ((ticks < _EARLIEST) | (ticks > _LATEST))
         problem = "timestamps lie in the years 1000 to 8999"

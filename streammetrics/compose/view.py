@@ -46,7 +46,7 @@ class View:
         if not isinstance(state, Slices):
             state = Slices(state.needs, Plan())
             state.sheets[0, False].absorb(accumulator._state, Routes())
-        return cls(state, getattr(accumulator, "_base", accumulator))
+        return cls(state, accumulator._base)
 
     def __init__(self, state: Slices, base: Accumulator, *, windows: bool = True) -> None:
         self._values: dict[tuple[Metric, int], list[Any]] = {}

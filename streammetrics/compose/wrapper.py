@@ -41,13 +41,16 @@ class Wrapper(Accumulator):
         self._layers: list[Wrapper] = [self, *(inner._layers if inner else ())]
         if len(set(map(type, self._layers))) < len(self._layers):
             raise ValueError(f"{type(self).__name__} cannot wrap another {type(self).__name__}")
-        self._base: Accumulator = inner._base if inner else self._inner
         self._plan: dict[str, Any] = (inner._plan if inner else {}) | plan
         defaults = {"resamples": DEFAULT_RESAMPLES} if self._plan.get("compared") else {}
         self._state = Slices(self._needs(), Plan(**defaults | self._plan))  # type: ignore[arg-type]
 
     def _options(self) -> dict[str, Any]:
         return {"metric": self._inner, **self._own}
+
+    @property
+    def _base(self) -> Accumulator:
+        return self._inner._base
 
     def _needs(self) -> list[Need]:
         return self._base._needs()

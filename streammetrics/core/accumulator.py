@@ -5,6 +5,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, ClassVar, Self, TypeVar
 
 from streammetrics.batch.labels import Label
@@ -135,7 +136,7 @@ class Accumulator(ABC):
         """The options and the state, for `from_bytes`."""
         state = (self.copy() if self._is_member else self)._state
         with state.lock:
-            return storage.encode({"accumulator": _describe(self), "state": state.dump()})
+            return storage.encode({"accumulator": self._description, "state": state.dump()})
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the options and the state to a file, atomically, for `load`."""
@@ -162,8 +163,18 @@ class Accumulator(ABC):
     def _require_like(self, other: object) -> None:
         if not isinstance(other, Accumulator):
             raise TypeError(f"cannot merge a {type(other).__name__} into {type(self).__name__}")
-        if difference := _difference("the kind of accumulator", _describe(self), _describe(other)):
+        ours, theirs = self._description, other._description
+        if difference := _difference("the kind of accumulator", ours, theirs):
             raise ValueError(f"cannot merge unlike accumulators: {difference}")
+
+    @cached_property
+    def _description(self) -> dict[str, Any]:
+        return {"$kind": _kind(type(self)), "options": _describe(self._options())}
+
+    @property
+    def _base(self) -> "Accumulator":
+        """The metric or collection inside any wrappers."""
+        return self
 
     def _empty(self) -> Self:
         return type(self)(**self._options())
@@ -255,7 +266,7 @@ def _describe(value: Any) -> Any:
     if value is None or type(value) in (str, int, float, bool):
         return value
     if isinstance(value, Accumulator):
-        return {"$kind": _kind(type(value)), "options": _describe(value._options())}
+        return value._description
     if isinstance(value, Mapping):
         return {name: _describe(item) for name, item in value.items()}
     return _describe(value.tolist()) if hasattr(value, "tolist") else [*map(_describe, value)]

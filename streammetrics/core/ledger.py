@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streammetrics.batch.arrays import Column
-from streammetrics.batch.batch import Batch, Seen, Slots
+from streammetrics.batch.batch import SCALE, Batch, Seen, Slots
 from streammetrics.batch.domains import BadRows
 from streammetrics.batch.labels import Vocabulary, code_of
 from streammetrics.batch.settings import Settings
@@ -103,10 +103,9 @@ class Ledger:
         seen, theirs = self.seen, other.seen
         for fact, value in theirs.form.items():
             seen = seen.with_form(fact, value)
-        classes = seen.classes.union(theirs.classes.codes, theirs.classes.names)
-        clusters = seen.clusters.union(theirs.clusters.codes, theirs.clusters.names)
-        seen = seen._replace(classes=classes, clusters=clusters)
-        self._check_labels(seen)
+        seen = Seen(seen.classes | theirs.classes, seen.clusters | theirs.clusters, seen.form)
+        if seen != self.seen:
+            self._check_labels(seen)
         return seen
 
     def _check_labels(self, seen: Seen) -> None:
@@ -160,9 +159,8 @@ class Ledger:
         require(self.slot_rows.sum(dtype=np.float64) < 2**62, "its counts of rows")
         classes, clusters = (_restore_vocabulary(tree[name]) for name in ("classes", "clusters"))
         self.seen = Seen(classes, clusters, dict(tree["form"]))
-        sizes = (
-            x for fact, x in self.seen.form.items() if "number of" in fact or type(x) is not str
-        )
+        require(self.seen.form.get(SCALE, "y_score") in ("y_score", "y_logit"), "its scale")
+        sizes = (x for fact, x in self.seen.form.items() if fact != SCALE)
         require(all(isinstance(x, int) and 0 <= x <= _MOST_COLUMNS for x in sizes), "a shape")
         self._context = None
         self._check_labels(self.seen)

@@ -13,34 +13,18 @@ from typing import Any
 import numba
 import numpy as np
 
-from streammetrics.batch.arrays import FEW_TEXTS, is_tensor, quick_converter, text_lister
+from streammetrics.batch.arrays import is_tensor, quick_converter
 from streammetrics.batch.domains import NUMBERS, Domain
+from streammetrics.core.stage_columns import Moments, Texts, coder
 from streammetrics.core.stage_kernels import FIELDS, HEADER, HELD, address_taker, taker
 from streammetrics.kernels.compile import Array
 
 _BYTES = 1 << 20
 MOST_ROWS = 1 << 17
-MOST_CELLS = 1 << 15  # Larger batches repay the full path.
-_UNFIT = (TypeError, ValueError, OverflowError, KeyError)
+_UNFIT = (TypeError, ValueError, OverflowError)
+_KEYS = ("group", "time", "unit")  # One of these may stand for a whole batch.
 _DTYPES = frozenset(map(np.dtype, "?bBhHiIlLfd"))
 _SCALARS = (float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_, type(None))
-
-
-class _Texts(dict[str, int]):
-    """Numbers the strings of a column, and raises KeyError for those that are not allowed."""
-
-    def __init__(self, allowed: frozenset[str], lister: Callable[[Any], Any]) -> None:
-        self.allowed, self.lister = allowed, lister
-
-    def __missing__(self, text: str) -> int:
-        if text not in self.allowed:
-            raise KeyError(text)
-        return self.setdefault(text, len(self))
-
-    def __call__(self, column: Any) -> Array:
-        if len(column) > FEW_TEXTS:
-            raise KeyError
-        return np.fromiter(map(self.__getitem__, self.lister(column)), np.int32)
 
 
 class Stage:
@@ -53,7 +37,7 @@ class Stage:
         self.convert: Sequence[Callable[[Any], Any]] = ()
         self.buffer = np.zeros(HEADER)
         self.columns: dict[str, Array] = {}
-        self.texts: dict[str, _Texts] = {}
+        self.coders: dict[str, Texts | Moments] = {}
         self.kernel: Callable[..., bool] = bool
 
     @classmethod
@@ -64,66 +48,73 @@ class Stage:
         named: Mapping[str, Any],
         domains: Mapping[str, Domain],
     ) -> "Stage":
-        """A stage for calls like one that has just passed, if its columns are small and plain."""
-        stage, passed = cls(), (*values, *named.values())
-        values = passed
-        kinds = tuple(map(type, values))
-        direct = list(map(id, given.values())) == [id(x) for x in values if x is not None]
-        if not direct:
-            return stage
-        converters, roles = [], iter(given)
-        for value in values:
-            domain = NUMBERS if value is None else domains.get(role := next(roles), NUMBERS)
-            convert = quick_converter(value) if domain.low <= domain.high else None
-            if domain.texts and (lister := text_lister(value)):
-                convert = stage.texts[role] = _Texts(domain.texts, lister)
-            if convert is None:
-                return cls()
-            converters.append(convert)
-        if stage.texts or not all(kind is np.ndarray or kind in _SCALARS for kind in kinds):
-            try:
-                stage.convert, values = converters, tuple(map(call, converters, values))
-            except _UNFIT:
-                return cls()
-        arrays = [np.asarray(value) for value in values if value is not None]
-        lengths = {len(array) if array.ndim else 1 for array in arrays}
-        if len(lengths) > 1 or any(a.dtype not in _DTYPES or a.ndim > 2 for a in arrays):
-            return stage
-        capacity = _BYTES // sum(a.itemsize * math.prod(a.shape[1:]) for a in arrays) // 8 * 8
-        capacity = min(capacity, MOST_ROWS)
-        if 4 * lengths.pop() >= capacity:
-            return stage
+        """A stage for calls like one that has just passed, if its columns are small and plain.
 
-        start = HEADER + FIELDS * len(arrays)
-        stage.buffer = np.empty(start + _BYTES // 8)
-        header: list[float] = [0, capacity]
-        for role, array in zip(given, arrays, strict=True):
-            width = math.prod(array.shape[1:])
-            domain = NUMBERS if role in stage.texts else domains.get(role, NUMBERS)
-            header += [
-                start * 8 // array.itemsize,
-                width,
-                domain.low,
-                domain.high,
-                domain.whole,
-                domain.also,
-                domain.slack,
-            ]
-            cells = stage.buffer[start:].view(array.dtype)[: capacity * width]
-            stage.columns[role] = cells.reshape(capacity, *array.shape[1:])
-            start += cells.nbytes // 8
-        stage.buffer[: len(header)] = header
+        Its arguments, but for None, are the columns in `given`.
+        """
+        stage, passed = cls(), (*values, *named.values())
+        domains = {role: domains.get(role, NUMBERS) for role in given}
+        try:
+            values = stage._choose_converters(passed, domains)
+        except _UNFIT:
+            return cls()
+        arrays = dict(zip(given, (np.asarray(x) for x in values if x is not None), strict=True))
+        if not stage._lay_out(arrays, domains | {r: x.domain for r, x in stage.coders.items()}):
+            return cls()
         stage.kernel = taker(tuple(map(numba.typeof, values)))
-        stage.keywords, stage.types = tuple(named), kinds
+        stage.keywords, stage.types = tuple(named), tuple(map(type, passed))
         by_address = (
-            len(passed) == 2 and not named and kinds[0] is kinds[1] and is_tensor(passed[0])
+            len(passed) == 2 and not named and len(set(stage.types)) == 1 and is_tensor(passed[0])
         )
         if by_address and all(
             a.ndim == 1 and str(x.dtype) == f"torch.{a.dtype}"
-            for x, a in zip(passed, arrays, strict=True)
+            for x, a in zip(passed, arrays.values(), strict=True)
         ):
             return _TensorStage(stage, *passed)
         return stage
+
+    def _choose_converters(
+        self, values: tuple[Any, ...], domains: Mapping[str, Domain]
+    ) -> tuple[Any, ...]:
+        """Returns the values as the kernel will get them. Those that are not None have domains."""
+        converters: list[Any] = []
+        roles = iter(domains)
+        for value in values:
+            convert = quick_converter(value)
+            if value is not None:
+                domain = domains[role := next(roles)]
+                if (code := coder(role, value, domain)) is not None:
+                    convert = self.coders[role] = code
+                elif convert is None or domain.low > domain.high:
+                    raise ValueError("no value is sure to pass")
+            converters.append(convert)
+        if not self.coders and all(type(x) is np.ndarray or type(x) in _SCALARS for x in values):
+            return values
+        self.convert = converters
+        return tuple(map(call, self.convert, values))
+
+    def _lay_out(self, arrays: dict[str, Array], domains: Mapping[str, Domain]) -> bool:
+        """Make room for columns like these, unless they are too large or not plain."""
+        spread = {role for role in [*arrays][1:] if role in _KEYS and not arrays[role].ndim}
+        lengths = {len(a) if a.ndim else 1 for role, a in arrays.items() if role not in spread}
+        if len(lengths) > 1 or any(a.dtype not in _DTYPES or a.ndim > 2 for a in arrays.values()):
+            return False
+        row_bytes = sum(a.itemsize * math.prod(a.shape[1:]) for a in arrays.values())
+        capacity = min(_BYTES // row_bytes // 8 * 8, MOST_ROWS)
+        if 4 * lengths.pop() >= capacity:
+            return False
+        start = HEADER + FIELDS * len(arrays)
+        self.buffer = np.empty(start + _BYTES // 8)
+        header: list[float] = [0, capacity]
+        for role, array in arrays.items():
+            width, domain = math.prod(array.shape[1:]), domains[role]
+            header += start * 8 // array.itemsize, width, domain.low, domain.high, domain.whole
+            header += domain.also, domain.slack, role in spread
+            cells = self.buffer[start:].view(array.dtype)[: capacity * width]
+            self.columns[role] = cells.reshape(capacity, *array.shape[1:])
+            start += cells.nbytes // 8
+        self.buffer[: len(header)] = header
+        return True
 
     def take(self, values: tuple[Any, ...], named: dict[str, Any]) -> bool:
         """Keep a batch if it is sure to pass and there is room."""
@@ -145,13 +136,13 @@ class Stage:
         except _UNFIT:
             return False
 
-    def waiting(self) -> dict[str, Array] | None:
+    def waiting(self) -> dict[str, Any] | None:
         """The rows held, which stay until `clear`."""
         held = int(self.buffer[HELD])
         if not held:
             return None
         rows = {role: column[:held] for role, column in self.columns.items()}
-        return rows | {role: np.array([*x], object)[rows[role]] for role, x in self.texts.items()}
+        return rows | {role: coder.restored(rows[role]) for role, coder in self.coders.items()}
 
     def clear(self) -> None:
         self.buffer[HELD] = 0

@@ -16,12 +16,15 @@ from streammetrics.kernels.intrinsics import pointer, vector
 
 # The buffer starts with the rows held and their limit, and then these fields for each column.
 HELD, CAPACITY, HEADER = range(3)
-_START, _WIDTH, _LOW, _HIGH, _WHOLE, _ALSO, _SLACK, FIELDS = range(8)
+_START, _WIDTH, _LOW, _HIGH, _WHOLE, _ALSO, _SLACK, _SPREAD, FIELDS = range(9)
 _ABSENT = -2
 
 
-def _put(buffer: Array, fields: int, column: Any) -> int:
-    """Copy a column after the rows held. Returns its rows, or -1 if it does not qualify."""
+def _put(buffer: Array, fields: int, rows: int, column: Any) -> int:
+    """Copy a column after the rows held. Returns its rows, or -1 if it does not qualify.
+
+    `rows` are those of the columns before it, over which a single key is spread.
+    """
     raise NotImplementedError("only kernels can call this")
 
 
@@ -37,23 +40,25 @@ def _rows_sum_to_one(matrix: Array, slack: float) -> bool:
 
 
 @overload(_put, jit_options={"forceinline": True, "_nrt": False})
-def _typed_put(buffer, fields, column):  # type: ignore[no-untyped-def]
+def _typed_put(buffer, fields, rows, column):  # type: ignore[no-untyped-def]
     if column == types.none:
-        return lambda buffer, fields, column: _ABSENT
+        return lambda buffer, fields, rows, column: _ABSENT
     single = not isinstance(column, types.Array)
     dtype = column if single else column.dtype
     dtype = types.uint8 if dtype == types.boolean else dtype
     ndim, fractions = 0 if single else column.ndim, isinstance(dtype, types.Float)
 
-    def put(buffer, fields, column):  # type: ignore[no-untyped-def]
+    def put(buffer, fields, rows, column):  # type: ignore[no-untyped-def]
         held, width, fine = int(buffer[HELD]), int(buffer[fields + _WIDTH]), True
         low, high, also = buffer[fields + _LOW], buffer[fields + _HIGH], buffer[fields + _ALSO]
         whole, slack = buffer[fields + _WHOLE] != 0, buffer[fields + _SLACK]
         target = pointer(buffer, dtype)
         start = int(buffer[fields + _START]) + held * width
         if ndim == 0:
-            target[start] = column if single else column.item()
-            return 1 if admits(np.float64(target[start]), low, high, whole, also) else -1
+            rows = rows if buffer[fields + _SPREAD] else 1
+            for i in range(max(rows, 1)):
+                target[start + i] = column if single else column.item()
+            return rows if admits(np.float64(target[start]), low, high, whole, also) else -1
         if held + len(column) >= buffer[CAPACITY] or column.size != len(column) * width:
             return -1
         for i in range(column.size):
@@ -78,7 +83,7 @@ def _take(buffer: Array, *columns: Any) -> bool:
         return False
     fields, rows = HEADER, -1
     for column in literal_unroll(columns):
-        copied = _put(buffer, fields, column)
+        copied = _put(buffer, fields, rows, column)
         if copied != _ABSENT:
             if copied < 0 or (rows >= 0 and copied != rows):
                 return False

@@ -13,7 +13,8 @@ from streammetrics.core.devices import DeviceQueue, on_device
 from streammetrics.core.guards import Uninterrupted, new_lock
 from streammetrics.core.ledger import Entry, Ledger
 from streammetrics.core.loads import Run
-from streammetrics.core.stage import MOST_CELLS, Stage
+from streammetrics.core.stage import Stage
+from streammetrics.core.stage_columns import MOST_CELLS
 from streammetrics.statistics.base import Routes, Statistic, require
 
 _UNGROUPED = Routes()
@@ -59,14 +60,19 @@ class State:
 
     def update(self, values: tuple[Any, ...], named: dict[str, Any]) -> None:
         """Take in a batch that the stage has turned down."""
-        if self._flush_stage() and self.stage.take(values, named):
-            return
         given = self.signature.bind(values, named)
         if on_device(given):
             queue = self._queue()
             queue.put(given)
             if queue.is_full:
                 self._unload(queue, leave=1)
+            return
+        passed = [id(x) for x in (*values, *named.values()) if x is not None]
+        if passed != list(map(id, given.values())):  # As from a tuple, a mapping or a frame.
+            values, named = (), given
+            if self.stage.take(values, named):
+                return
+        if self._flush_stage() and self.stage.take(values, named):
             return
         entries = self._add(given)
         # A stage has a kernel to compile, which a single update would not repay.

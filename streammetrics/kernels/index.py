@@ -1,6 +1,8 @@
 """A hash table that numbers rows of integers in the order of their first appearance."""
 
 import copy
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +24,13 @@ def scramble(seed: np.uint64, key: int) -> np.uint64:
 
 
 @scalar
+def _stir(seed: np.uint64, key: int) -> np.uint64:
+    """Enough mixing for a key that is not the last of its row."""
+    mixed = (seed ^ np.uint64(key)) * _ODD
+    return mixed ^ (mixed >> np.uint64(29))
+
+
+@scalar
 def _glance(table: Array, keys: Array, rows: Array, places: Array, ids: Array) -> None:
     """Each row's first place in the table, and its id if it is there, else -1.
 
@@ -32,8 +41,7 @@ def _glance(table: Array, keys: Array, rows: Array, places: Array, ids: Array) -
         places[i] = 0
     for j in range(keys.shape[1] - 1):
         for i in range(len(rows)):
-            mixed = (places[i] ^ np.uint64(rows[i, j])) * _ODD
-            places[i] = mixed ^ (mixed >> np.uint64(29))
+            places[i] = _stir(places[i], rows[i, j])
     for i in range(len(rows)):
         places[i] = scramble(places[i], rows[i, keys.shape[1] - 1])
         ids[i] = table[places[i] & mask]
@@ -43,34 +51,29 @@ def _glance(table: Array, keys: Array, rows: Array, places: Array, ids: Array) -
 
 
 @scalar
-def _probe(table: Array, keys: Array, row: Array, place: np.uint64) -> tuple[np.uint64, int]:
-    """A row's place in the table from a start, and its id there, or -1 if the place is free."""
+def _probe(table: Array, keys: Array, size: int, row: Any, place: np.uint64) -> int:
+    """A row's id, looked for from a place on. A new row gets the id `size`, which may be -1."""
     while True:
         place &= np.uint64(len(table) - 1)
-        found = table[place]
+        found: int = table[place]
         if found < 0:
-            return place, found
+            if size >= 0:
+                table[place] = size
+                for j in range(len(row)):
+                    keys[size, j] = row[j]
+            return size
         difference = 0
         for j in range(len(row)):
             difference |= keys[np.uint64(found), j] ^ row[j]
         if difference == 0:
-            return place, found
+            return found
         place += np.uint64(1)
 
 
 @scalar
-def _number(table: Array, keys: Array, size: int, rows: Array, ids: Array, places: Array) -> int:
-    """Number a block of rows, adding new ones after `size` unless it is -1. Returns the size."""
-    _glance(table, keys, rows, places, ids)
-    for i in range(len(rows)):
-        if ids[i] < 0:
-            place, ids[i] = _probe(table, keys, rows[i], places[i])
-            if ids[i] < 0 <= size:
-                for j in range(keys.shape[1]):
-                    keys[size, j] = rows[i, j]
-                table[place] = ids[i] = size
-                size += 1
-    return size
+def id_of_pair(table: Array, keys: Array, size: int, pair: tuple[int, int]) -> int:
+    """`_probe` for kernels that make their rows one at a time."""
+    return _probe(table, keys, size, pair, scramble(_stir(np.uint64(0), pair[0]), pair[1]))
 
 
 @threaded
@@ -84,11 +87,20 @@ def _look_up(
     ids: Array,
     counts: Array,
 ) -> None:
-    """`counts` has the size, or -1 to add nothing. It gets the rows done once `keys` is full."""
-    places, size = np.empty(_BLOCK, np.uint64), counts[0]
+    """`counts` has the size, or -1 to add nothing, and the first row; both move on.
+
+    It stops early once `keys` is full.
+    """
+    places, size, start = np.empty(_BLOCK, np.uint64), counts[0], start + counts[1]
     while start < stop and size + 32 <= len(keys):
         end = min(start + _BLOCK, stop, stop if size < 0 else start + len(keys) - size)
-        size, start = _number(table, keys, size, rows[start:end], ids[start:end], places), end
+        block, found = rows[start:end], ids[start:end]
+        _glance(table, keys, block, places, found)
+        for i in range(len(block)):
+            if found[i] < 0:
+                found[i] = _probe(table, keys, size, block[i], places[i])
+                size += found[i] == size >= 0
+        start = end
     if size >= 0:
         counts[0], counts[1] = size, start
 
@@ -120,10 +132,22 @@ class Index:
 
     def find(self, rows: Array) -> Array:
         """The id of each row, or -1."""
-        ids = np.empty(len(rows), np.int64)
-        rows, chunks = self._shaped(rows), chunks_for(4 * len(ids))
-        _look_up(len(ids), chunks, self.table, self._keys, rows, ids, _ONLY_LOOK)
+        return self.search(_look_up, self._shaped(rows), np.empty(len(rows), np.int64))
+
+    def search(self, look_up: Callable[..., None], rows: Array, ids: Array) -> Array:
+        """`find` by a kernel like `_look_up`, which may read `rows` in a way of its own."""
+        look_up(len(ids), chunks_for(4 * len(ids)), self.table, self._keys, rows, ids, _ONLY_LOOK)
         return ids
+
+    def extend(self, look_up: Callable[..., None], rows: Array, ids: Array) -> Array:
+        """Like `search`, on one thread, adding the new rows."""
+        counts = np.array((self.size, 0))
+        while True:
+            look_up(len(ids), 1, self.table, self._keys, rows, ids, counts)
+            self.size, done = counts.tolist()
+            if done == len(ids):
+                return ids
+            self._grow(4 * self.size)
 
     def copy(self) -> "Index":
         twin = copy.copy(self)
@@ -136,19 +160,12 @@ class Index:
         return view
 
     def _add(self, rows: Array) -> Array:
-        rows, ids, start = self._shaped(rows), np.empty(len(rows), np.int64), 0
-        while start < len(rows):
-            counts = np.array((self.size, 0))
-            _look_up(len(ids) - start, 1, self.table, self._keys, rows[start:], ids[start:], counts)
-            self.size, done = counts.tolist()
-            start += done
-            if start < len(rows):
-                self._grow(4 * self.size)
-        return ids
+        return self.extend(_look_up, self._shaped(rows), np.empty(len(rows), np.int64))
 
     def _grow(self, least: int) -> None:
         old, capacity = self.keys, 1 << (least - 1).bit_length()
         self._keys, self.size = np.empty((capacity, old.shape[1]), np.int64), 0
         # A small table is kept sparse, since each collision is a mispredicted branch.
         self.table = np.full(max(2 * capacity, min(16 * capacity, 1 << 15)), -1, np.int32)
-        self._add(old)
+        if len(old):
+            self._add(old)

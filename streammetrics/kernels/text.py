@@ -3,39 +3,38 @@
 Each string becomes two words: itself and its length up to 15 bytes, and beyond that a 120-bit hash.
 """
 
-from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from streammetrics.kernels.compile import Array, kernel, scalar
-from streammetrics.kernels.index import Index, scramble
+from streammetrics.kernels.index import Index, id_of_pair, scramble
 from streammetrics.kernels.intrinsics import vector
-from streammetrics.kernels.threads import chunks_for, threaded
+from streammetrics.kernels.threads import threaded
 
-_SLAB = 1 << 16  # Rows whose words stay in the cache.
+_FIRST_ROWS = 1 << 14  # These usually hold every string, and threads look up the rest.
 _INLINE = 12  # Arrow keeps a string this short inside its view.
-
-
-@scalar
-def _word(address: int, count: int, end: int) -> int:
-    """The first `count` of 8 bytes, reading none from `end` on."""
-    count = max(0, min(count, 8))
-    if address + 8 <= end:
-        return int(vector(address, 1, np.int64)[0] & ((1 << 4 * count << 4 * count) - 1))
-    word = 0
-    for i in range(count):
-        word |= np.int64(vector(address, count, np.uint8)[i]) << 8 * i  # type: ignore[assignment]
-    return word
+# A layout starts with these fields, and goes on with the address and size of each buffer.
+_KIND, _WIDTH, _MISSING, _BUFFERS = range(4)
+_CELLS, _OFFSETS, _VIEWS = range(3)
+_MASKS = (255 * np.tri(16, k=-1, dtype=np.uint8)).view(np.int64)  # Keep that many first bytes.
 
 
 @scalar
 def _key(base: int, size: int, start: int, length: int) -> tuple[int, int]:
     """The words for a span of a buffer. One that leaves the buffer counts as empty."""
+    address = base + start
+    if (np.uint64(length) < np.uint64(16)) & (start >= 0) & (start <= size - 16):
+        words, masks = vector(address, 2, np.int64), _MASKS[np.uint64(length)]
+        return words[0] & masks[0], words[1] & masks[1] | length << 56
     if not (0 <= start <= size and 0 <= length <= size - start):
         return 0, 0
-    address, end = base + start, base + size
     if length < 16:
-        return _word(address, length, end), _word(address + 8, length - 8, end) | length << 56
+        low, high = 0, length << 56
+        for i in range(length):
+            byte: Any = np.int64(vector(address, length, np.uint8)[i]) << 8 * (i & 7)
+            low, high = (low | byte, high) if i < 8 else (low, high | byte)
+        return low, high
     a, b = np.uint64(length), np.uint64(0)
     for offset in range(0, length, 8):
         a, b = b ^ scramble(a, vector(address + min(offset, length - 8), 1, np.int64)[0]), a
@@ -43,32 +42,39 @@ def _key(base: int, size: int, start: int, length: int) -> tuple[int, int]:
 
 
 @threaded
-def _of_cells(
-    chunk: int, start: int, stop: int, first: int, base: int, size: int, width: int, keys: Array
+def _look_up(
+    chunk: int,
+    start: int,
+    stop: int,
+    table: Array,
+    keys: Array,
+    layout: Array,
+    ids: Array,
+    counts: Array,
 ) -> None:
-    for i in range(start, stop):
-        keys[i, 0], keys[i, 1] = _key(base, size, width * (first + i), width)
-
-
-@threaded
-def _of_offsets(
-    chunk: int, start: int, stop: int, first: int, base: int, size: int, ends: Array, keys: Array
-) -> None:
-    ends, keys = ends[first + start :], keys[start:stop]
-    for i in range(len(keys)):
-        keys[i, 0], keys[i, 1] = _key(base, size, ends[i], np.int64(ends[i + 1]) - ends[i])
-
-
-@threaded
-def _of_views(
-    chunk: int, start: int, stop: int, first: int, views: Array, buffers: Array, keys: Array
-) -> None:
-    views, keys = views[first + start :], keys[start:stop]
-    for i in range(len(keys)):
-        length, which, offset = views[i, 0], views[i, 2] + 1, views[i, 3]
-        if length <= _INLINE or not 0 < which < len(buffers):
-            which, offset = 0, 16 * (first + start + i) + 4
-        keys[i, 0], keys[i, 1] = _key(buffers[which, 0], buffers[which, 1], offset, length)
+    """For `Index`: number the rows that have no id yet."""
+    kind, width, missing = layout[_KIND], layout[_WIDTH], layout[_MISSING]
+    first, last, size, row = layout[_BUFFERS], len(layout) - 2, counts[0], start + counts[1]
+    while row < stop and size < len(keys):
+        if ids[np.uint64(row)] < 0:
+            place, begin, length = _BUFFERS, width * row, width
+            long, short = vector(first + begin, 2, np.int64), vector(first + begin, 4, np.int32)
+            if kind == _VIEWS:
+                begin, length = begin + 4, short[0]
+                if length > _INLINE:
+                    place, begin = min(_BUFFERS + 2 + 2 * max(short[2], 0), last), short[3]
+            elif kind == _OFFSETS:
+                place, begin = last, long[0] if width == 8 else short[0]
+                length = (long[1] if width == 8 else short[1]) - begin
+            key = _key(layout[np.uint64(place)], layout[np.uint64(place + 1)], begin, length)
+            if missing and vector(missing + row, 1, np.uint8)[0]:
+                key = -1, -1
+            ids[np.uint64(row)] = found = id_of_pair(table, keys, size, key)
+            if found == size >= 0:
+                size += 1
+        row += 1
+    if size >= 0:
+        counts[0], counts[1] = size, row
 
 
 @kernel
@@ -81,19 +87,16 @@ def _first_rows(ids: Array, rows: Array) -> None:
 
 
 def _number(
-    fill: Callable[..., None], rows: int, missing: Array | None, *layout: object
+    rows: int, kind: int, width: int, missing: Array | None, *buffers: Any
 ) -> tuple[Array, Array]:
-    ids, words, index = (
-        np.empty(rows, np.int32),
-        np.empty((min(rows, _SLAB), 2), np.int64),
-        Index(2),
-    )
-    for start in range(0, rows, _SLAB):
-        keys = words[: rows - start]
-        fill(len(keys), chunks_for(4 * len(keys)), start, *layout, keys)
-        if missing is not None:
-            keys[missing[start : start + _SLAB]] = -1
-        ids[start : start + _SLAB] = index.ids(keys)
+    flags = 0 if missing is None else missing.ctypes.data
+    layout = np.array([kind, width, flags, *(x for buffer in buffers for x in buffer)])
+    ids, index = np.full(rows, -1, np.int32), Index(2)
+    index.extend(_look_up, layout, ids[:_FIRST_ROWS])
+    if rows > _FIRST_ROWS and (
+        2 * index.size > _FIRST_ROWS or index.search(_look_up, layout, ids).min() < 0
+    ):
+        index.extend(_look_up, layout, ids)
     first = np.empty(index.size, np.int64)
     _first_rows(ids, first)
     return ids, first
@@ -102,15 +105,16 @@ def _number(
 def number_cells(cells: Array) -> tuple[Array, Array]:
     """For NumPy's strings of one width: each row's id, and the first row of each id."""
     cells = np.ascontiguousarray(cells)
-    return _number(_of_cells, cells.size, None, cells.ctypes.data, cells.nbytes, cells.itemsize)
+    return _number(cells.size, _CELLS, cells.itemsize, None, (cells.ctypes.data, cells.nbytes))
 
 
-def number_spans(offsets: Array, data: Array, missing: Array | None) -> tuple[Array, Array]:
-    """The same for bytes cut at offsets. The missing rows get an id of their own."""
-    return _number(_of_offsets, len(offsets) - 1, missing, data.ctypes.data, len(data), offsets)
+def number_arrow(array: Any, width: int, missing: Array | None) -> tuple[Array, Array]:
+    """The same for Arrow's strings, with offsets or views of `width` bytes.
 
-
-def number_views(views: Array, data: list[Array], missing: Array | None) -> tuple[Array, Array]:
-    """The same for Arrow's views, as rows of four int32, into buffers of bytes."""
-    buffers = np.array([(buffer.ctypes.data, buffer.nbytes) for buffer in (views, *data)])
-    return _number(_of_views, len(views), missing, views, buffers)
+    The missing rows get an id of their own.
+    """
+    (address, size), *data = ((x.address, x.size) if x else (0, 0) for x in array.buffers()[1:])
+    kind, skipped = _VIEWS if width == 16 else _OFFSETS, width * array.offset
+    if size < skipped + width * (len(array) + (kind == _OFFSETS)):
+        raise ValueError("an Arrow column of text is longer than its buffers")
+    return _number(len(array), kind, width, missing, (address + skipped, size - skipped), *data)

@@ -165,6 +165,8 @@ class TableMetric(Metric):
 class ContingencyMatrix(TableMetric):
     """Weight of each class (rows, in the order of `labels`) in each cluster (columns, sorted).
 
+    A collection shares its `labels`, so a class that another member only saw predicted has zeros.
+
     >>> ContingencyMatrix().update([0, 0, 1], ["b", "a", "b"]).compute().tolist()
     [[1, 1], [0, 1]]
     """

@@ -55,7 +55,7 @@ def unwrapped(accumulator: Accumulator) -> Any:
 
 def members_of(accumulator: Accumulator) -> dict[str, Metric]:
     """The metrics within any wrappers and collections, by name."""
-    return dict(leaves(accumulator._base if isinstance(accumulator, Wrapper) else accumulator))
+    return dict(leaves(accumulator._base))
 
 
 def narrowed(accumulator: Accumulator, members: Mapping[str, Metric]) -> Any:

@@ -25,7 +25,7 @@ def takes_any_labels(metric: Accumulator, roles: Iterable[str]) -> bool:
         return False
     row = {"y_true": ["a", "b", "c"], "y_pred": ["a", "b", "c"], "X": [[0.0], [1.0], [2.0]]}
     given = {role: row.get(role, [1.0] * 3) for role in roles}
-    base = getattr(metric, "_base", metric)._empty()
+    base = metric._base._empty()
     try:
         base.update(**{role: given[role] for role in given.keys() & base._state.signature.roles})
     except ValueError:

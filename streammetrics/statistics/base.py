@@ -71,12 +71,18 @@ class Context:
         known = (*self.seen.classes.labels(), *(self.settings.labels or ()))
         return next((x for x in known if x not in (positive, self.settings.ignore_index)), stand_in)
 
+    @property
+    def _is_sorted(self) -> bool:
+        """Whether `labels` are just the codes that were seen, in their order."""
+        classes = self.seen.classes
+        return not (classes.names or self.settings.labels or classes.has_negative)
+
     @cached_property
     def _places(self) -> Array:
         """The position in `labels` of each code that was seen, and last that of any other."""
         labels, classes = self.labels, self.seen.classes
         places = np.full(classes.index.size + 1, len(labels))
-        if not (classes.names or self.settings.labels or classes.has_negative):
+        if self._is_sorted:
             places[np.argsort(classes.codes, kind="stable")] = np.arange(len(labels))
             return places
         codes = np.array([*map(code_of, labels)], np.int64)
@@ -88,7 +94,10 @@ class Context:
 
     def positions(self, codes: Array) -> Array:
         """Where these codes stand in `labels`; one past the end for the ignored label."""
-        return self._places[self.seen.classes.index.find(codes)]
+        (low, span), classes = self.seen.classes.window, self.seen.classes
+        if classes.is_run_over(low, span) and self._is_sorted:
+            return np.minimum((codes - low).view(np.uint64), span).view(np.int64)
+        return self._places[classes.index.find(codes)]
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,12 @@ def _add_inside(block: Array, box: tuple[int, ...], keys: Array, weights: Array)
     return outside
 
 
+def _joined(one: Part, other: Part) -> Part:
+    if not (len(one[1]) and len(other[1])):
+        return one if len(one[1]) else other
+    return np.concatenate([one[0], other[0]]), np.concatenate([one[1], other[1]])
+
+
 class Cells:
     """Weights by (slot, a, b), where a and b are any int64. Whole weights are exact to 2**53.
 
@@ -86,11 +92,11 @@ class Cells:
 
     def _arrange(self, keys: Array, weights: Array) -> Part:
         """Move all cells and these to one block, if they fill enough of it. Returns any left."""
-        every = [np.concatenate(pair) for pair in zip(self.listed(), (keys, weights), strict=True)]
+        every = _joined(self.listed(), (keys, weights))
         box = window(every[0][:, 1]) + window(every[0][:, 2]) + window(every[0][:, 0])
-        self._arranged = len(every[0]) // 8
-        if math.prod(box[1::2]) > 8 * len(every[0]):
-            self._arranged = len(every[0])
+        dense = math.prod(box[1::2]) <= 8 * len(every[0])
+        self._arranged = len(every[0]) // (8 if dense else 1)
+        if not dense:
             return keys, weights
         self._clear()
         self._block = np.zeros(math.prod(box[1::2]) + 1), box
@@ -104,9 +110,7 @@ class Cells:
         if self._listed is None:
             self._listed = self._index.keys, self._weights[: self._index.size]
             if self._block is not None:
-                pairs = zip(occupied(*self._block, self._block[1][3]), self._listed, strict=True)
-                keys, weights = map(np.concatenate, pairs)
-                self._listed = keys, weights
+                self._listed = _joined(occupied(*self._block, self._block[1][3]), self._listed)
         return self._listed
 
     def of_slots(self, first: int, last: int) -> Part:

@@ -116,15 +116,18 @@ class ClassCounts(Statistic):
 
     def check(self, store: Cells, context: Context) -> None:
         store.check(context)
-        require(np.isin(store.listed()[0][:, 2], (MISS, HIT, FALSE_ALARM)).all(), "an outcome")
+        kinds = store.listed()[0][:, 2]
+        require(((kinds >= MISS) & (kinds <= FALSE_ALARM)).all(), "an outcome")
 
     def read(self, store: Cells, slot: int, context: Context) -> Counts:
         slots = np.array(slot, ndmin=1)
         keys, weights = store.of_slots(slots[0], slots[-1])
         labels, positive = context.labels, context.settings.positive
         size = len(labels) + 1
-        places = (keys[:, 2] * size + context.positions(keys[:, 1])) * len(slots)
-        cells = np.bincount(places + slots.searchsorted(keys[:, 0]), weights, 3 * size * len(slots))
+        places = keys[:, 2] * size + context.positions(keys[:, 1])
+        if len(slots) > 1:
+            places = places * len(slots) + slots.searchsorted(keys[:, 0])
+        cells = np.bincount(places, weights, 3 * size * len(slots))
         fn, tp, fp = cells.reshape(3, size, *np.shape(slot))[:, :-1]
         place = labels.index(positive) if positive in labels else None
         return Counts(tp, fp, fn, others(tp + fn), place, labels)

@@ -56,9 +56,10 @@ def test_any_strings_come_back(pool):
 
 
 @pytest.mark.parametrize("container", [*CONTAINERS, "numpy"])
-def test_small_batches_of_text(container):
+@pytest.mark.parametrize("shape", [(60, 16), (12, 300)])
+def test_small_batches_of_text(container, shape):
     make, random = CONTAINERS.get(container, np.array), np.random.default_rng(1)
-    y, p = np.array(NEAR_TWINS[::8])[random.zipf(1.5, (2, 60, 16)) % 17].astype(str)
+    y, p = np.array(NEAR_TWINS[::8])[random.zipf(1.5, (2, *shape)) % 17].astype(str)
     report = sm.Collection([sm.F1(average="macro"), sm.AdjustedRandIndex()])
     for truth, guess in zip(y.tolist(), p.tolist(), strict=True):
         report.update(make(truth), make(guess))
@@ -86,3 +87,23 @@ def test_rows_of_single_strings():
     for truth, guess in [("cat", "cat"), ("cat", "dog"), ("dog", "dog"), ("c", "cat")] * 5:
         accuracy.update(truth, guess)
     assert (accuracy.compute(), accuracy.labels) == (0.5, ["c", "cat", "dog"])
+
+
+@pytest.mark.parametrize("make", [np.array, pl.Series, pa.array, CONTAINERS["categories"]])
+@pytest.mark.parametrize("late", [1, 30_000])
+def test_strings_that_first_appear_late(make, late):
+    texts = ["a", "b"] * 70_000 + [f"a longer name, {number}" for number in range(late)] + ["a"]
+    assert rows_of(to_column("y_true", make(texts))) == texts
+
+
+@pytest.mark.parametrize("rows", [4, 400])
+@pytest.mark.parametrize("unused", [1, 1000])
+def test_unused_categories_are_no_labels(rows, unused):
+    kind = pd.CategoricalDtype([*map(str, range(unused)), "dog", "cat"])
+    y, recall = pd.Series(["cat", "dog"] * (rows // 2), dtype=kind), sm.Recall(pos_label="dog")
+    for _ in range(5):
+        recall.update(y, y)
+    for stray in ("0", None):
+        with pytest.raises(ValueError, match="y_pred has .* in row 0"):
+            recall.update(y, pd.Series([stray, *y[1:]], dtype=kind))
+    assert (recall.labels, recall.rows) == (["cat", "dog"], 5 * rows)

@@ -1,12 +1,16 @@
 """Small batches are staged. That must change neither results nor refusals."""
 
+from functools import partial
+
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as sk
 
 import streammetrics as sm
+from streammetrics.batch.arrays import to_column
 from streammetrics.testing import assert_close
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -35,9 +39,9 @@ METRICS = [
 ]
 
 
-def outcome(metric, *batch):
+def outcome(metric, *batch, **columns):
     try:
-        metric.update(*batch)
+        metric.update(*batch, **columns)
     except ValueError as error:
         return str(error)
     return None
@@ -129,7 +133,56 @@ def test_a_long_run_of_changing_types():
         (sm.RandIndex(), {"y_true": ["a", "b"], "y_pred": [3, 4]}),
     ],
 )
-def test_usual_batches_are_staged(metric, batch):
+@pytest.mark.parametrize("whole", [False, True])
+def test_usual_batches_are_staged(metric, batch, whole):
+    metric = metric.copy()
     for _ in range(5):
-        metric.update(**batch)
-    assert len(metric._state.stage.waiting()["y_true"]) == 6
+        metric.update(batch | {"id": "ab"}) if whole else metric.update(**batch)
+    assert len(to_column("y_true", metric._state.stage.waiting()["y_true"]).data) == 6
+    assert metric.rows == 10
+
+
+MOMENTS = np.array(["2024-03-01T10", "2024-03-01T11", "2024-03-02", "NaT", "0900-01-01"], "M8[s]")
+SERIES = pd.Series(MOMENTS[:2])
+KEYS = {
+    "a number": ("group", [1, 2, -3, 2**63]),
+    "a name": ("group", ["a", "b", "c"]),
+    "a step": ("time", [0, 7, 25, 2**62]),
+    "a moment": ("time", list(MOMENTS)),
+    "moments": ("time", [MOMENTS[:2], MOMENTS[1:3], MOMENTS[2:4], MOMENTS[:2].astype("M8[ns]")]),
+    "a series": ("time", [SERIES, SERIES[::-1], SERIES.dt.tz_localize("Asia/Tokyo")]),
+}
+
+
+@pytest.mark.parametrize(("role", "keys"), KEYS.values(), ids=KEYS)
+@given(st.lists(st.sampled_from([0, 0, 0, 1, 1, 2, 3, 4]), max_size=20))
+def test_staging_of_keys_is_invisible(role, keys, choices):
+    size = 10 if isinstance(keys[0], int) else "1h"
+    options = {} if size == 10 else {"tz": "Europe/Oslo"}
+    wrap = sm.Grouped if role == "group" else partial(sm.Windowed, size=size, keep=3, **options)
+    staged, direct = wrap(sm.MAE()), wrap(sm.MAE())
+    for step, choice in enumerate([0, 0, 0, *choices]):
+        batch, key = (np.zeros(2), np.array([step, 0.5])), {role: keys[choice % len(keys)]}
+        assert outcome(staged, *batch, **key) == outcome(direct, *batch, **key)
+        assert step != 2 or staged._state.stage.waiting()
+        direct = direct.copy()
+    assert (staged.rows, staged.compute()) == (direct.rows, direct.compute())
+
+
+def test_only_keys_are_spread_over_a_batch():
+    mae = sm.Grouped(sm.MAE())
+    for _ in range(5):
+        mae.update(np.zeros(1), np.ones(1), sample_weight=2.0, group=1)
+    with pytest.raises(ValueError, match="nothing broadcasts"):
+        mae.update(np.zeros(3), np.ones(3), sample_weight=2.0, group=1)
+
+
+@pytest.mark.parametrize("form", [lambda batch: tuple(batch.values()), dict, pd.DataFrame])
+def test_a_batch_in_one_argument_is_staged_and_refused_alike(form):
+    mae = sm.MAE()
+    for step in range(5):
+        mae.update(form({"y_true": np.zeros(2), "y_pred": np.full(2, float(step))}))
+    assert mae._state.stage.waiting()
+    with pytest.raises(ValueError, match="y_pred has nan in row 1"):
+        mae.update(form({"y_true": np.zeros(2), "y_pred": np.array([9, np.nan])}))
+    assert (mae.rows, mae.compute()) == (10, 2)
