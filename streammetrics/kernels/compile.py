@@ -1,15 +1,19 @@
 """The one place for compiler flags and for the cache of compiled code."""
 
 import functools
+import gc
 import hashlib
 import inspect
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
-from numba.core import caching
+from numba.core import caching, codegen
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.targetconfig import ConfigStack
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
@@ -31,6 +35,7 @@ def kernel(function: F, *, sources: tuple[Callable[..., Any], ...] = (), brief: 
     """
     dispatcher = numba.jit(**_STRICT | {"nogil": not brief, "_nrt": not brief})(function)
     dispatcher._cache = _Cache(function, sources)
+    dispatcher.compile = _sparing(dispatcher.targetctx.codegen())(dispatcher.compile)
     return cast(F, dispatcher)
 
 
@@ -48,6 +53,43 @@ def scalar(function: F) -> F:
     """Compile a per-row helper. It is inlined into loops, and its arithmetic keeps its order."""
     flags = {"fastmath": {"contract"}, "forceinline": True}
     return cast(F, numba.jit(**_LEAN | flags)(function))
+
+
+class _Part(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """The code of a function that Python cannot call, and so needs no machine code of its own.
+
+    Its functions are still simplified one by one: without that, some loops do not vectorise.
+    """
+
+    codegen = SimpleNamespace(set_env=lambda name, environment: None)
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+@contextmanager
+def _sparing(generator: Any) -> Iterator[None]:
+    """Spare a kernel's compilation some repeated work.
+
+    numba optimises and assembles each callee, down to `min`, and then again within each caller.
+    Python meanwhile searches the compiler's many live objects for garbage.
+    """
+
+    def create_library(name: str) -> Any:
+        flags = ConfigStack.top_or_none()
+        inner = flags and flags.no_cpython_wrapper
+        return (_Part if inner else codegen.JITCodeLibrary)(generator, name)
+
+    with global_compiler_lock, ExitStack() as undo:
+        undo.callback(setattr, generator, "create_library", generator.create_library)
+        generator.create_library = create_library
+        if gc.isenabled():
+            undo.callback(gc.enable)
+            gc.disable()
+        yield
 
 
 @functools.cache

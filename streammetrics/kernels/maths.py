@@ -1,19 +1,20 @@
 """Logarithms and exponentials without branches or calls, so that loops over them vectorise."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from streammetrics.kernels.compile import scalar
 from streammetrics.kernels.intrinsics import reinterpret
+from streammetrics.kernels.vectors import exp, log1p
+
+__all__ = ["atanh_tail", "exp", "flipped", "log", "log1p", "ordered", "split_ratio"]
 
 _LN2 = math.log(2)
-_LN2_HIGH = float(np.float32(0.693359375))  # Few bits, so that its whole multiples are exact.
-_LN2_LOW = -2.1219444005469058e-4
 _ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 _ROUNDER = 1.5 * 2.0**52  # Adding this leaves the nearest integer in a float's low bits.
 _ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
-_EXP_TERMS = tuple(1 / math.factorial(k) for k in range(12, -1, -1))
 _ATANH_TERMS = tuple(2 / k for k in range(19, 1, -2))
 
 
@@ -60,26 +61,13 @@ def split_ratio(a: float, b: float) -> tuple[float, float, float]:
 
 
 @scalar
-def log1p(x: float) -> float:
-    """`log(1 + x)` for finite `x > -1`, accurate for tiny `x` too."""
-    rounded = 1 + x
-    return log(rounded) + (x - (rounded - 1)) / rounded
-
-
-@scalar
-def exp(x: float) -> float:
-    """The exponential of a float64 `x <= 0`, to 1e-15 relative; 0 below -708."""
-    shifted = x * (1 / _LN2) + _ROUNDER
-    whole = shifted - _ROUNDER
-    rest, total = x - whole * _LN2_HIGH - whole * _LN2_LOW, _EXP_TERMS[0]
-    for term in _EXP_TERMS[1:]:
-        total = total * rest + term
-    scale = reinterpret((reinterpret(shifted) + 1023) << 52)
-    return 0.0 if x < -708 else total * scale
+def flipped(bits: Any) -> Any:
+    """The key of the float64 with these bits, or the reverse."""
+    return bits ^ ((bits >> 63) & 0x7FFF_FFFF_FFFF_FFFF)
 
 
 @scalar
 def ordered(x: float) -> int:
     """An int64 that sorts as the number does, one for each float64. -0.0 is 0.0."""
-    bits = reinterpret(np.float64(x) + 0.0)
-    return int(bits ^ ((bits >> 63) & 0x7FFF_FFFF_FFFF_FFFF))
+    key: int = flipped(reinterpret(np.float64(x) + 0.0))
+    return key

@@ -2,6 +2,7 @@
 
 Operators work lane by lane, and a plain number takes the type of the vector that it meets. This is
 for loops that the compiler cannot vectorise by itself, such as several reductions over short rows.
+`view`, `where` and the functions made of them take single numbers too.
 """
 
 import math
@@ -47,7 +48,9 @@ def _shuffle(builder: Any, a: Any, b: Any, places: Iterable[int]) -> Any:
     return builder.shuffle_vector(a, b, ir.VectorType(_INT, len(order))(order))
 
 
-def _cast(context: Any, builder: Any, value: Any, kind: Any, target: _Vector) -> Any:
+def _cast(context: Any, builder: Any, value: Any, kind: Any, target: Any) -> Any:
+    if not isinstance(target, _Vector):
+        return context.cast(builder, value, kind, target)
     wanted = context.get_value_type(target)
     if not isinstance(kind, _Vector):
         lane = context.cast(builder, value, kind, target.dtype)
@@ -121,12 +124,13 @@ def view(typing: Any, vector: Any, like: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.bitcast(args[0], context.get_value_type(signature.return_type))
 
-    return _Vector(like.dtype)(vector, like), build
+    lane = getattr(like, "dtype", like)
+    return (_Vector(lane) if isinstance(vector, _Vector) else lane)(vector, like), build
 
 
 @intrinsic
 def where(typing: Any, flags: Any, yes: Any, no: Any) -> Any:
-    kind: Any = _common(yes, no)
+    kind: Any = _common(yes, no) or typing.unify_types(yes, no)
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         a, b = (_cast(context, builder, args[i], signature.args[i], kind) for i in (1, 2))
@@ -249,15 +253,21 @@ def larger(a: Vector, b: Vector) -> Vector:
     return where(a > b, a, b)
 
 
+@scalar
 def exp(x: Vector) -> Vector:
-    """The exponential of `x <= 0`, to 3e-7 or 1e-15 relative; 0 where it is subnormal."""
+    """The exponential of `x <= 0`, to 1e-15 relative (3e-7 in float32 lanes); 0 if too small."""
+    return _exp(x)
+
+
+def _exp(x: Vector) -> Vector:
     raise NotImplementedError("only kernels can call this")
 
 
-@overload(exp, jit_options={"forceinline": True, "fastmath": {"contract"}})
-def _exp(x):  # type: ignore[no-untyped-def]
-    whole, degree = (np.int32, 5) if x.dtype == types.float32 else (np.int64, 11)
-    facts, ln2 = np.finfo(x.dtype.name), math.log(2)
+@overload(_exp, jit_options={"forceinline": True, "fastmath": {"contract"}})
+def _typed_exp(x):  # type: ignore[no-untyped-def]
+    narrow = x == _Vector(types.float32)
+    whole, degree = (np.int32, 5) if narrow else (np.int64, 11)
+    facts, ln2 = np.finfo(np.float32 if narrow else np.float64), math.log(2)
     digits, bias = facts.nmant, facts.maxexp - 1
     rounder = 1.5 * 2.0**digits + bias  # Adding this leaves a power's exponent in the low bits.
     # Interpolating (exp(r) - 1) / r at Chebyshev's nodes keeps exp(0) exact.
@@ -265,18 +275,18 @@ def _exp(x):  # type: ignore[no-untyped-def]
     terms = (*np.linalg.solve(np.vander(nodes), np.expm1(nodes) / nodes).tolist(), 1.0)
 
     # In float64, a first part of few bits has exact whole multiples.
-    parts = (ln2,) if whole is np.int32 else (0.693359375, -2.1219444005469058e-4)
+    parts = (ln2,) if narrow else (0.693359375, -2.1219444005469058e-4)
 
     def exp(x):  # type: ignore[no-untyped-def]
-        x = larger(cast(-bias * ln2, x), x)
-        shifted = x * (1 / ln2) + rounder
+        rest = larger(-bias * ln2, x)
+        shifted = rest * (1 / ln2) + rounder
         power = shifted - rounder
-        rest, total = x, cast(terms[0], x)
         for part in parts:
             rest = rest - power * part
-        for term in terms[1:]:
+        total = rest * terms[0] + terms[1]
+        for term in terms[2:]:
             total = total * rest + term
-        return total * view(view(shifted, whole) << digits, x)
+        return total * view(view(shifted, whole) << digits, rest)
 
     return exp
 
@@ -294,4 +304,5 @@ def log1p(x: Vector) -> Vector:
     ratio, total = rest / (rest + 2), x * 0
     for term in _ATANH_TERMS:
         total = total * (ratio * ratio) + term
-    return cast(power, x) * math.log(2) + total * ratio
+    # Read from a float's low bits, since few processors convert several int64 at once.
+    return (view(power + (0x4338 << 48), x) - 1.5 * 2.0**52) * math.log(2) + total * ratio

@@ -7,12 +7,14 @@ mixed bins, and coarsening keeps each below `SHARE / limit` of either class. Tha
 the share of pairs whose order is unknown, for any input, order and merge tree.
 """
 
+import inspect
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streammetrics.kernels.compile import Array, helper, kernel, scalar
 from streammetrics.kernels.intrinsics import bit_length
+from streammetrics.kernels.maths import flipped
 from streammetrics.kernels.sort import sort
 
 SHARE = 2.2
@@ -20,17 +22,13 @@ SHARE = 2.2
 # of a ranking turns on few rows.
 TOP_SHARE = 64
 _ONE = np.uint64(1)  # Unsigned positions spare numba's checks for negative ones.
-
-
-def flipped(bits: Array) -> Array:
-    """The keys of scores with these bits, or the reverse."""
-    others: Array = bits ^ ((bits >> 63) & 0x7FFF_FFFF_FFFF_FFFF)
-    return others
+flip = inspect.unwrap(flipped)  # For arrays.
 
 
 def score_of(keys: Array) -> Array:
     """The scores that have these keys."""
-    return flipped(keys).view(np.float64)
+    scores: Array = flip(keys).view(np.float64)
+    return scores
 
 
 @scalar
@@ -101,7 +99,7 @@ def _collapse(
     starts[-1] = size
 
 
-@helper
+@kernel
 def interleave(
     a_keys: Array, a_mass: Array, b_keys: Array, b_mass: Array, keys: Array, mass: Array
 ) -> int:
@@ -190,6 +188,19 @@ def _find_mixed(keys: Array, starts: Array, mixed: Array) -> None:
         mixed[slot] = i < starts[slot + 1]
 
 
+@kernel
+def in_order(keys: Array, starts: Array) -> bool:
+    """Whether `Bins.of` would leave these bins as they are."""
+    fine = True
+    for slot in range(len(starts) - 1):
+        own = keys[starts[slot] : starts[slot + 1]]
+        for i in range(1, len(own)):
+            before, after = middle(own[i - 1, 0], own[i - 1, 1]), middle(own[i, 0], own[i, 1])
+            mixed_first = (own[i - 1, 0] != own[i - 1, 1]) & (own[i, 0] == own[i, 1])
+            fine &= (before < after) | ((before == after) & mixed_first)
+    return fine
+
+
 class Bins(NamedTuple):
     """The bins of all slots; those of slot s are `starts[s]:starts[s + 1]`. Never changed."""
 
@@ -227,6 +238,7 @@ class Bins(NamedTuple):
 
     def mixed(self) -> Array:
         """For each slot, whether one of its bins holds several scores."""
-        mixed = np.empty(len(self.starts) - 1, np.bool_)
-        _find_mixed(self.keys, self.starts, mixed)
+        mixed = np.zeros(len(self.starts) - 1, np.bool_)
+        if len(self.keys):
+            _find_mixed(self.keys, self.starts, mixed)
         return mixed

@@ -46,10 +46,11 @@ def _number_edges(keys: Array, edges: Array, spans: Array) -> int:
 
 
 @kernel
-def _cut(keys: Array, mass: Array, out_keys: Array, out_mass: Array) -> int:
-    """Write the pieces that have weight, at most two for each bin, and count them."""
-    edges, spans = np.empty(2 * len(keys), np.int64), np.empty((len(keys), 2), np.uint32)
-    count = _number_edges(keys, edges, spans) - 1
+def _cut(
+    keys: Array, mass: Array, edges: Array, spans: Array, out_keys: Array, out_mass: Array
+) -> int:
+    """Write the pieces between the edges that have weight, and count them."""
+    count = len(edges) - 1
     for piece in range(count):
         out_mass[piece, 0] = out_mass[piece, 1] = 0
     for i in range(len(keys)):
@@ -75,8 +76,9 @@ def cuts(keys: Array) -> tuple[Array, Array]:
 
 def pieces(keys: Array, mass: Array) -> tuple[Array, Array]:
     """The keys and weights of disjoint bins that stand for these."""
-    out = np.empty((keys.size, 2), np.int64), np.empty((keys.size, 2))
-    size = _cut(keys, mass, *out)
+    edges, spans = cuts(keys)
+    out = np.empty((len(edges), 2), np.int64), np.empty((len(edges), 2))
+    size = _cut(keys, mass, edges, spans, *out)
     return out[0][:size], out[1][:size]
 
 
@@ -126,9 +128,11 @@ def _measure_all(
         own = slice(starts[slot], starts[slot + 1])
         cut_keys, cut_mass = keys[own], mass[own]
         if mixed[slot]:
-            size = 2 * len(cut_keys)
+            size = len(cut_keys)
+            edges, spans = np.empty(2 * size, np.int64), np.empty((size, 2), np.uint32)
+            size = _number_edges(cut_keys, edges, spans)
             cut_keys, cut_mass = np.empty((size, 2), np.int64), np.empty((size, 2))
-            size = _cut(keys[own], mass[own], cut_keys, cut_mass)
+            size = _cut(keys[own], mass[own], edges[:size], spans, cut_keys, cut_mass)
             cut_keys, cut_mass = cut_keys[:size], cut_mass[:size]
         out[0, slot], out[1, slot], out[2, slot] = measure(
             mass[own], cut_keys, cut_mass, float(rows[slot])

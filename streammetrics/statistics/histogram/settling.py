@@ -4,18 +4,20 @@ One slot at a time is sorted, merged and coarsened, so that its bins stay in the
 """
 
 import inspect
+import itertools
 from bisect import bisect_right
 
 import numpy as np
 
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.threads import chunks_for, threaded
-from streammetrics.statistics.histogram.bins import Bins, coarsen, flipped, interleave
+from streammetrics.statistics.histogram.bins import Bins, coarsen, flip, interleave
 from streammetrics.statistics.histogram.rows import Rows, gather, tally
 
 _PIECE = 1 << 16  # Rows that are sorted at once.
-_FEW = 512  # Up to this many rows, NumPy is as quick, and has nothing to compile.
+_FEW = 512  # Up to this many rows, NumPy is as quick.
 _FEWEST = 64  # The budget leaves each slot this many bins.
+_sorts = itertools.count()
 
 
 def _settle_slots(
@@ -87,22 +89,32 @@ def limit_for(counts: Array, most: int, budget: int) -> int:
     return int(limits[max(bisect_right(limits, budget, key=kept) - 1, 0)])
 
 
-def _of_few(rows: Rows) -> Bins:
+def _suits_numpy(rows: Rows) -> bool:
+    """Whether to sort without the kernel, which takes seconds to compile.
+
+    A process's first few sorts would not repay that. Both ways give the same counts.
+    """
+    size = len(rows.scores)
+    return size <= _FEW or (rows.weights is None and size <= _PIECE and next(_sorts) < 4)
+
+
+def _by_numpy(bins: Bins, rows: Rows) -> Bins:
     scores, places = np.unique(rows.scores[:, 0].astype(np.float64) + 0.0, return_inverse=True)
-    mass = np.bincount(2 * places + rows.positive[:, 0], rows.weights, 2 * len(scores))
-    keys = flipped(scores.view(np.int64)).repeat(2).reshape(-1, 2)
-    return Bins(keys, mass.astype(np.float64).reshape(-1, 2), np.array([0, len(keys)]))
+    counts = np.bincount(2 * places + rows.positive[:, 0], rows.weights, 2 * len(scores))
+    keys = flip(scores.view(np.int64)).repeat(2).reshape(-1, 2)
+    mass, size = counts.astype(np.float64).reshape(-1, 2), len(bins.keys) + len(keys)
+    if len(bins.keys):
+        new, keys, mass = (keys, mass), np.empty((size, 2), np.int64), np.empty((size, 2))
+        size = interleave(bins.keys, bins.mass, *new, keys, mass)
+    return Bins(keys[:size], mass[:size], np.array([0, size]))
 
 
 def settled(bins: Bins, new: Bins | Rows, slots: int, limit: int) -> Bins:
     """Some bins with more bins or rows, and with about `limit` at most in each slot."""
-    if (
-        isinstance(new, Rows)
-        and slots == 1
-        and not len(bins.keys)
-        and len(new.scores) <= min(_FEW, limit)
-    ):
-        return _of_few(new)
+    if slots == 1 and isinstance(new, Rows):
+        fits = len(bins.keys) + len(new.scores) <= limit * 3 // 2
+        if fits and _suits_numpy(new):
+            return _by_numpy(bins, new)
     other, listed = (
         (new, Rows().listed(slots)) if isinstance(new, Bins) else (Bins(), new.listed(slots))
     )
