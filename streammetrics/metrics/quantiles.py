@@ -50,6 +50,7 @@ def _quantiles(column: Ranking, q: Any, method: Method) -> Array:
     """The least that a quantile may be, its estimate, and the greatest."""
     if column.exact:
         return np.array([_of_sorted(*column.spreads[0], column.rows, q, method)] * 3)
+    column = column.around(np.min(q), np.max(q))
     low, estimate, high = (_of_sorted(*spread, column.rows, q, method) for spread in column.spreads)
     finer = column.between(np.asarray(q) * column.negatives)
     return np.array([low, np.clip(np.where(np.isnan(finer), estimate, finer), low, high), high])

@@ -1,3 +1,6 @@
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -7,7 +10,7 @@ from sklearn import metrics as sk
 
 import streammetrics as sm
 from streammetrics.core import storage
-from streammetrics.statistics.histogram import store
+from streammetrics.statistics.histogram import Ranking, settling, store
 from streammetrics.testing import assert_close
 
 SMOOTH = {
@@ -244,3 +247,43 @@ def test_subnormal_weights():
     truth, scores = random.integers(0, 2, 60), random.random(60)
     auc = sm.ROCAUC().update(truth, scores, np.full(60, 1e-320))
     assert_close(auc.compute(), sk.roc_auc_score(truth, scores))
+
+
+def test_numpy_and_the_kernel_sort_to_the_same_bytes(monkeypatch):
+    y, scores = stream("tie", 40_000)
+    scores[:4], saved = [0.0, -0.0, np.inf, -np.inf], []
+    for earlier in (0, 100):
+        monkeypatch.setattr(settling, "_sorts", itertools.repeat(earlier))
+        auc = sm.ROCAUC().update(y[:100], scores[:100], np.full(100, 0.1))
+        auc.compute()
+        saved.append(auc.update(y, scores).to_bytes())
+    assert saved[0] == saved[1]
+
+
+def test_threads_do_not_share_their_scratch_memory():
+    y, scores = stream("balanced", 400_000)
+
+    def saved(shift):
+        return sm.ROCAUC().update(y, scores + shift).to_bytes()
+
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(saved, range(6))) == list(map(saved, range(6)))
+
+
+def test_saved_bins_may_come_in_any_order():
+    tree = storage.decode(filled("binary").to_bytes())
+    (saved,) = tree["state"]["ledgers"][0]["statistics"].values()
+    saved.update(keys=saved["keys"][::-1], mass=saved["mass"][::-1])
+    assert sm.from_bytes(storage.encode(tree)).to_bytes() == filled("binary").to_bytes()
+
+
+@settings(max_examples=25)
+@given(pieces, orders, st.floats(0, 1), st.sampled_from([64, 2000]))
+def test_far_bins_do_not_matter_to_a_quantile(pieces, order, q, bins):
+    values = hostile(pieces, 6000, order, False)[1].clip(-1e300, 1e300)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(store, "MAX_BINS", bins)
+        metric = sum(sm.Quantile(q).update(part) for part in np.array_split(values, 5))
+        found = metric.compute(), *metric.bounds()
+        patch.setattr(Ranking, "around", lambda ranking, *shares: ranking)
+        assert_close(found, (metric.compute(), *metric.bounds()))

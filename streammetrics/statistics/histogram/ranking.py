@@ -111,6 +111,23 @@ class Ranking:
         middles = score_of((lows >> 1) + (highs >> 1) + (lows & highs & 1))
         return [least, (middles, negative + positive), greatest]
 
+    def around(self, least: float, most: float) -> "Ranking":
+        """Fewer bins with the same quantiles between two shares: far ones move to the two ends."""
+        (lows, highs), weights = self.keys.T, self.negative
+        ends, slack = np.cumsum(weights), 2 / self.rows
+        shares = np.array([least - slack - 1e-3, most + slack + 1e-3])
+        first, last = ends[:-1].searchsorted(shares * ends[-1])
+        below, above = highs < lows[first], lows > highs[last]
+        near = np.flatnonzero(~(below | above))
+        far = np.array([weights.sum(where=below), weights.sum(where=above)])
+        # Wide bins that reach past the margins could move a bound among the far ones.
+        reaching = weights[near] @ np.c_[lows[near] < lows[first], highs[near] > highs[last]]
+        room = (np.array([least, 1 - most]) - slack) * ends[-1]
+        if not far.all() or (far + reaching >= room).any():
+            return self
+        keys = np.vstack([[lows.min()] * 2, self.keys[near], [highs.max()] * 2])
+        return Ranking(keys, np.vstack([[far[0], 0], self.mass[near], [far[1], 0]]), self.rows)
+
     def between(self, ranks: Array) -> Array:
         """The score with this much weight below it, or NaN where that is in a tie."""
         keys, mass = self._pieces

@@ -4,17 +4,19 @@ A sieve is a fixed set of cells, laid out from the bins so far. Rows in no cell,
 turns too heavy, are handed back to be sorted, so a stream that drifts is slower but never wrong.
 """
 
+from typing import Any
+
 import numpy as np
 
 from streammetrics.batch.arrays import frozen
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.index import Index, scramble
 from streammetrics.kernels.maths import ordered
-from streammetrics.kernels.rows import BLOCK
-from streammetrics.kernels.tally import count
+from streammetrics.kernels.rows import BLOCK, at
 from streammetrics.kernels.threads import chunks_for, threaded
 from streammetrics.statistics.histogram.bins import TOP_SHARE, Bins, score_of
 from streammetrics.statistics.histogram.rows import Rows
+from streammetrics.statistics.histogram.scratch import scratch
 
 _PAGES = 4096
 CELLS = 40_000
@@ -56,13 +58,16 @@ def _by_levels(
 def _by_hash(
     chunk: int, start: int, stop: int, scores: Array, table: Array, keys: Array, out: Array
 ) -> None:
-    source, target, mask = scores[start:stop], out[start:stop], np.uint64(len(table) - 1)
-    for i in range(len(source)):
-        key = ordered(source[i])
-        place = scramble(np.uint64(0), key) & mask
-        while table[place] >= 0 and keys[np.uint64(table[place]), 0] != key:
-            place = (place + np.uint64(1)) & mask
-        target[i] = table[place] + _OUTSIDE
+    mask = np.uint64(len(table) - 1)
+    for low in range(start, stop, BLOCK):
+        source, cells = scores[low : min(low + BLOCK, stop)], out[low:stop]
+        for i in range(len(source)):
+            cells[i] = scramble(np.uint64(0), ordered(source[i])) & mask
+        for i in range(len(source)):
+            key, place = ordered(source[i]), np.uint64(cells[i])
+            while table[place] >= 0 and keys[np.uint64(table[place]), 0] != key:
+                place = (place + np.uint64(1)) & mask
+            cells[i] = table[place] + _OUTSIDE
 
 
 @threaded
@@ -72,6 +77,17 @@ def _place(
     for row in range(np.uint64(start), np.uint64(stop)):
         for column in range(cells.shape[1]):
             cells[row, column] += offsets[np.uint64(firsts[row] + step * column)]
+
+
+@threaded
+def _count(
+    chunk: int, start: int, stop: int, cells: Array, sides: Array, weights: Any, tables: Array
+) -> None:
+    table = tables[chunk]
+    for cell in range(len(table)):
+        table[cell] = 0
+    for row in range(np.uint64(start), np.uint64(stop)):
+        table[np.uint64(2 * cells[row] + sides[row])] += at(weights, row, 1)
 
 
 @threaded
@@ -102,7 +118,7 @@ def _admit(
         # Cells are finer towards the top, as bins are, and quantiles need the bottom too.
         below, above, tail = 0.0, negative + positive, min(TOP_SHARE * share, 1 / 8)
         for cell in range(len(counts)):
-            n, p = counts[cell, 0], counts[cell, 1]
+            n, p = np.float64(counts[cell, 0]), np.float64(counts[cell, 1])
             heavy = (n > most_negative) | (mass[cell, 0] + n > full_negative)
             heavy |= (p > most_positive) | (mass[cell, 1] + p > full_positive)
             above -= n + p
@@ -149,35 +165,48 @@ class Sieve:
         weights = None if rows.weights is None else frozen(rows.weights)
         if weights is not None and size > len(weights):
             weights = frozen(weights.repeat(size // len(weights)))
-        located = np.empty(size, np.uint32)
-        self.locate(scores, located)
-        if others := histograms > 1:  # Those without a table share one more, which takes nothing.
-            offsets = np.full(histograms, tables * cells, np.uint32)
-            offsets[[0] if self.chosen is None else self.chosen] = np.arange(tables) * cells
-            by_row = located.reshape(rows.scores.shape)
-            _place(len(by_row), chunks_for(size), *rows.layout(), offsets, by_row)
+        others = histograms > 1  # Those without a table share one more, which takes nothing.
         refused = np.ones((tables + others, cells), np.bool_)
-        counts = count(located, positive, None, weights, [(0, refused.size), (0, 2), (0, 1)])
-        assert counts is not None
-        state = self.mass, self.totals, size / histograms, self.share, self.mixed, refused
-        _admit(tables, min(tables, chunks_for(refused.size)), counts.reshape(-1, cells, 2), *state)
-        spans = np.zeros((chunks_for(size), 2), np.int64)
-        if refused.any():
-            _list_refused(size, len(spans), located, refused.reshape(-1), spans)
-        return rows.cells(np.concatenate([located[a:b] for a, b in spans.tolist()]))
+        with scratch(size, np.uint32) as located:
+            self.locate(scores, located)
+            if others:
+                offsets = np.full(histograms, tables * cells, np.uint32)
+                offsets[[0] if self.chosen is None else self.chosen] = np.arange(tables) * cells
+                by_row = located.reshape(rows.scores.shape)
+                _place(len(by_row), chunks_for(size), *rows.layout(), offsets, by_row)
+            self._weigh(located, positive, weights, size / histograms, refused)
+            spans = np.zeros((chunks_for(size), 2), np.int64)
+            if refused.any():
+                _list_refused(size, len(spans), located, refused.reshape(-1), spans)
+            return rows.cells(np.concatenate([located[a:b] for a, b in spans.tolist()]))
+
+    def _weigh(self, cells: Array, sides: Array, weights: Any, rows: float, refused: Array) -> None:
+        """Add up the scores in their cells, and flag the cells that turn them away."""
+        size, tables = 2 * refused.size, len(self.mass)
+        chunks = chunks_for(len(cells), size)
+        # Padding keeps threads off each other's cache lines.
+        with scratch((chunks, size + 32), np.uint32 if weights is None else np.float64) as parts:
+            _count(len(cells), chunks, cells, sides, weights, parts)
+            counts = parts[0, :size]
+            for part in parts[1:, :size]:
+                counts += part
+            state = self.mass, self.totals, rows, self.share, self.mixed, refused
+            chunks = min(tables, chunks_for(refused.size))
+            _admit(tables, chunks, counts.reshape(len(refused), -1, 2), *state)
 
     def drain(self) -> Bins:
         """The occupied cells, which start again from 0."""
         tables, cells, _ = self.mass.shape
         mass = self.mass.reshape(-1, 2)
-        occupied = np.flatnonzero(mass[:, 0] + mass[:, 1] > 0)
+        occupied = np.flatnonzero((mass > 0).view(np.uint16) > 0)
         ends = np.searchsorted(occupied, np.arange(tables + 1) * cells)
-        own = occupied - np.repeat(np.arange(tables) * cells + _OUTSIDE, np.diff(ends))
+        mass = mass.take(occupied, axis=0)
+        occupied -= np.repeat(np.arange(tables) * cells, np.diff(ends)) if tables > 1 else 0
+        occupied -= _OUTSIDE
         if self.chosen is not None:
             ends = ends[np.searchsorted(self.chosen, np.arange(self.chosen[-1] + 2))]
-        bins = Bins(self.keys.take(own, axis=0), mass.take(occupied, axis=0), ends)
         self.mass[:], self.totals[:] = 0, 0
-        return bins
+        return Bins(self.keys.take(occupied, axis=0), mass, ends)
 
 
 class Ties(Sieve):
@@ -218,8 +247,10 @@ class Grid(Sieve):
                 break
             self.levels.pop()
             cells = self._split(*cells, load * pages)
-        keys = np.stack([lows, lows + ((1 << shifts) - 1)], axis=1).clip(~_INFINITY, _INFINITY)
-        super().__init__(keys, share, chosen)
+        keys = np.empty((len(lows), 2), np.int64)  # Cells adjoin.
+        keys[:, 0], keys[-1, 1] = lows, lows[-1] + ((1 << shifts[-1]) - 1)
+        np.subtract(lows[1:], 1, keys[:-1, 1])
+        super().__init__(keys.clip(~_INFINITY, _INFINITY, keys), share, chosen)
 
     def _load(self, scores: Array, cells: int) -> Array:
         located = np.empty(len(scores), np.uint32)
@@ -234,8 +265,9 @@ class Grid(Sieve):
         shifted = (lows - self.first).view(np.uint64) >> shifts.view(np.uint64)
         bases = np.cumsum(sizes) - sizes - shifted.view(np.int64)
         self.levels.append(np.append([63] * _OUTSIDE, (bases + _OUTSIDE) << 6 | shifts))
-        shifts = np.repeat(shifts, sizes)
-        return self.first + ((np.arange(len(shifts)) - np.repeat(bases, sizes)) << shifts), shifts
+        lows = np.repeat(1 << shifts, sizes)  # The widths, until they are summed.
+        lows[1:], lows[0] = lows[:-1], self.first
+        return lows.cumsum(out=lows), np.repeat(shifts, sizes)
 
     def locate(self, scores: Array, out: Array) -> None:
         starts = np.cumsum([0, *map(len, self.levels)])[:-1]

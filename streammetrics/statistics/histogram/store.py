@@ -6,7 +6,7 @@ import numpy as np
 
 from streammetrics.kernels.compile import Array
 from streammetrics.statistics.base import Routes, require
-from streammetrics.statistics.histogram.bins import Bins, score_of
+from streammetrics.statistics.histogram.bins import Bins, in_order, score_of
 from streammetrics.statistics.histogram.ranking import Rankings
 from streammetrics.statistics.histogram.resampling import Thinned
 from streammetrics.statistics.histogram.rows import Rows
@@ -220,6 +220,7 @@ class Histograms:
             ends = score_of(np.array([keys.min(), keys.max()]))
             require((keys[:, 0] <= keys[:, 1]).all() and not np.isnan(ends).any(), "a score")
             weighs = mass.min() >= 0 and mass.max() < _HEAVIEST
-            require(weighs and (mass[:, 0] + mass[:, 1]).all(), "a bin's weight")
-            slots_of = Bins(keys, mass, starts).slots() if size > 1 else None
-            self._bins = Bins.of(keys, mass, slots_of, size)
+            require(weighs and (mass > 0).view(np.uint16).all(), "a bin's weight")
+            self._bins = Bins(keys, mass, starts)
+            if not in_order(keys, starts):
+                self._bins = Bins.of(keys, mass, self._bins.slots(), size)
