@@ -5,6 +5,7 @@ squares whose width is a power of two. They nest, so the finest grid that fits i
 the rows arrive, and a few rows keep their exact values.
 """
 
+import math
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,13 +16,14 @@ import numpy as np
 from streammetrics.batch.arrays import frozen
 from streammetrics.batch.batch import Batch
 from streammetrics.batch.domains import FINITE
-from streammetrics.kernels.compile import Array, kernel, scalar
-from streammetrics.kernels.index import Index
-from streammetrics.kernels.intrinsics import reinterpret
+from streammetrics.kernels.compile import Array, helper, kernel, scalar
+from streammetrics.kernels.index import scramble
+from streammetrics.kernels.intrinsics import bit_length, reinterpret
 from streammetrics.kernels.rows import at, part
+from streammetrics.kernels.sort import partition
 from streammetrics.kernels.threads import chunks_for, threaded
 from streammetrics.statistics.base import Context, Routes, Statistic, require
-from streammetrics.statistics.cells import Cells
+from streammetrics.statistics.cells import Cells, Part
 
 LEAST_CELLS = 64  # The coarsest grid covers all floats with so many.
 _SHARED_CELLS = 1 << 18
@@ -33,15 +35,29 @@ _TABLES = 4  # Of a window, for as many threads.
 
 
 class Points(NamedTuple):
-    """Rows for the store. Those on a line have no `y`."""
+    """Rows for the store: the points (x, y), or with `line` the points (x - y, 0)."""
 
     x: Array
-    y: Array | None
+    y: Array
     weights: Array | None
     slots: Array | None
+    line: bool
 
     def take(self, rows: Array | slice) -> "Points":
-        return Points(self.x[rows], *(None if c is None else frozen(c[rows]) for c in self[1:]))
+        x, y, weights, slots = (None if c is None else frozen(c[rows]) for c in self[:4])
+        return self._replace(x=x, y=y, weights=weights, slots=slots)  # type: ignore[arg-type]
+
+    def keys(self, targets: Array) -> Array:
+        """Rows of (slot, bits of x, bits of y)."""
+        keys = np.zeros((len(self.x), 3), np.int64)
+        keys[:, 0] = targets[0 if self.slots is None else self.slots]
+        places = keys.view(np.float64)
+        if self.line:
+            with np.errstate(over="ignore"):
+                places[:, 1] = np.subtract(self.x, self.y, dtype=float).clip(-_LARGEST, _LARGEST)
+        else:
+            places[:, 1], places[:, 2] = self.x, self.y
+        return keys
 
 
 class Grid(NamedTuple):
@@ -77,17 +93,51 @@ def _corner(value: float, width: float) -> int:
 
 @kernel
 def _snap(keys: Array, widths: Array, out: Array) -> None:
+    """Move keys to the corners of their slots' cells."""
     for i in range(len(keys)):
         out[i, 0] = slot = keys[i, 0]
         for j in (1, 2):
             out[i, j] = _corner(reinterpret(keys[i, j]), widths[slot])
 
 
-def _snapped(keys: Array, powers: Array) -> Array:
-    """Rows of (slot, bits of x, bits of y), moved to the corners of their slots' cells."""
-    out = np.empty_like(keys)
-    _snap(keys, np.ldexp(1.0, powers), out)
-    return out
+@helper
+def _exceeds(keys: Array, rows: Array, width: float, budget: int, seen: Array) -> bool:
+    """Whether rows are sure to occupy over `budget` cells. Cells with one hash count as one."""
+    for byte in range(len(seen)):
+        seen[byte] = 0
+    for row in rows:
+        x, y = _corner(reinterpret(keys[row, 1]), width), _corner(reinterpret(keys[row, 2]), width)
+        code = scramble(scramble(np.uint64(0), x), y)
+        place, bit = (code >> np.uint64(3)) & np.uint64(len(seen) - 1), np.int64(code) & 7
+        budget -= not seen[place] >> bit & 1
+        seen[place] |= 1 << bit
+        if budget < 0:
+            return True
+    return False
+
+
+@kernel
+def _coarsen(keys: Array, order: Array, starts: Array, budget: int, powers: Array) -> None:
+    """Raise each slot's power past those that are sure to be too fine for its keys."""
+    seen = np.empty(4 << bit_length(budget), np.uint8)
+    for slot in range(len(powers)):
+        rows, low = order[starts[slot] : starts[slot + 1]], powers[slot]
+        if len(rows) <= budget:
+            continue
+        # Cells as wide as the largest value hold all in four. Most grids are a little finer.
+        high, leap, trial = _FINEST, 8, low
+        for row in rows:
+            high = max(high, (keys[row, 1] >> 52 & 2047) - 1022, (keys[row, 2] >> 52 & 2047) - 1022)
+        high = min(high, _COARSEST)
+        while low < high:
+            if _exceeds(keys, rows, math.ldexp(1.0, trial), budget, seen):
+                low = trial + 1
+            else:
+                high = trial
+            # A grid that has been chosen before seldom needs more than one step.
+            near, leap = powers[slot] > _FINEST and low < powers[slot] + 3, 2 * leap
+            trial = low if near else max((low + high) // 2, high - leap)
+        powers[slot] = low
 
 
 @scalar
@@ -102,22 +152,23 @@ def _fill_window(
     start: int,
     stop: int,
     x: Array,
-    y: Array | None,
+    y: Array,
     weights: Array | None,
-    window: tuple[float, float, float],
+    window: tuple[float, float, float, bool],
     tables: Array,
     outside: Array,
 ) -> None:
     """Add up the rows in a square of cells, and flag the others."""
     table, cells = tables[chunk], np.empty(_BLOCK, np.uint32)
-    scale, left, bottom = window
-    side = float(len(table) - 1 if y is None else _SIDE)
+    scale, left, bottom, line = window
+    side = float(_SIDE * _SIDE if line else _SIDE)
     for low in range(start, stop, _BLOCK):
         high = min(low + _BLOCK, stop)
-        xs, ys, flags = x[low:high], part(y, low, high), outside[low:high]
+        xs, ys, flags = x[low:high], y[low:high], outside[low:high]
         for i in range(len(xs)):
-            a = _column(np.float64(xs[i]), scale, left)
-            b = _column(np.float64(at(ys, i, 0.0)), scale, bottom)
+            u, v = np.float64(xs[i]), np.float64(ys[i])
+            a = _column(u - v if line else u, scale, left)
+            b = 0.0 if line else _column(v, scale, bottom)
             flags[i] = beyond = (a < 0) | (a >= side) | (b < 0) | (b >= side)
             cells[i] = np.int32(_SIDE * _SIDE if beyond else b * side + a)
         heavy = part(weights, low, high)
@@ -137,60 +188,52 @@ class Grids:
     def add(self, part: Points, routes: Routes) -> None:
         self._grow(routes.size)
         self._limit()
-        if part.slots is None and len(part.x) > _CROWD and routes.targets[0] >= 0:
-            part = self._add_crowd(part, routes.targets[0])
-        for start in range(0, len(part.x), _PIECE):
-            self._add_points(part.take(slice(start, start + _PIECE)), routes.targets)
+        slot = routes.targets[0]
+        crowded = part.slots is None and slot >= 0
+        if crowded and self._powers[slot] == _FINEST and len(part.x) > self._budget:
+            self._coarsen(part.take(slice(2 * self._budget)).keys(routes.targets))
+        while len(part.x):
+            if crowded and len(part.x) > _CROWD and (window := self._window_for(part, slot)):
+                part, crowded = self._add_crowd(part, window), False
+            piece, part = part.take(slice(_PIECE)), part.take(slice(_PIECE, None))
+            weights = np.ones(len(piece.x)) if piece.weights is None else piece.weights
+            self._put(piece.keys(routes.targets), weights)
 
-    def _add_crowd(self, points: Points, slot: int) -> Points:
-        """Add the rows near the middle of a slot without hashing each, and return the others."""
-        if self._powers[slot] == _FINEST and len(points.x) > 2 * _PIECE:
-            self._add_points(points.take(slice(_PIECE)), np.array([slot]))
-            self._settle()
-            points = points.take(slice(_PIECE, None))
-        if (window := self._window_for(points, slot)) is None:
-            return points
+    def _add_crowd(self, points: Points, window: _Window) -> Points:
+        """Add the rows in a window without hashing each, and return the others."""
         rows, outside = len(points.x), np.empty(len(points.x), np.bool_)
-        place = 1 / window.width, window.left, window.bottom
+        place = 1 / window.width, window.left, window.bottom, points.line
         chunks = min(chunks_for(rows), _TABLES)
         _fill_window(rows, chunks, *points[:3], place, window.tables, outside)
-        self._settled = False
         return points.take(np.flatnonzero(outside))
 
     def _window_for(self, points: Points, slot: int) -> _Window | None:
         """A window about the middle of these points: the open one, if that is near enough."""
         if abs(self._powers[slot]) > 900:
             return None
-        width, side = 2.0 ** int(self._powers[slot]), _SIDE * _SIDE if points.y is None else _SIDE
-        left, bottom = (
-            0.0 if sample is None else float(np.sort(sample)[len(sample) // 2]) // width - side // 2
-            for sample in points.take(slice(None, None, len(points.x) // 256 + 1))[:2]
-        )
+        width, side = 2.0 ** int(self._powers[slot]), _SIDE * _SIDE if points.line else _SIDE
+        sample = points.take(slice(None, None, len(points.x) // 128 + 1)).keys(np.zeros(1))
+        _, x, y = np.sort(sample.view(np.float64), axis=0)[len(sample) // 2].tolist()
+        left, bottom = x // width - side // 2, 0.0 if points.line else y // width - side // 2
         if not max(abs(left), abs(bottom)) < 2.0**52:
             return None
         old = self._window
         same = old is not None and (old.slot, old.width) == (slot, width)
         if not (old and same and max(abs(old.left - left), abs(old.bottom - bottom)) < side / 8):
-            self._close_window()
+            self._fill(*self._close_window())
             tables = np.zeros((_TABLES, _SIDE * _SIDE + 1))
             self._window = _Window(slot, width, side, left, bottom, tables)
         return self._window
 
-    def _close_window(self) -> None:
-        if self._window is not None:
-            (slot, width, side, left, bottom, tables), self._window = self._window, None
-            totals = tables[:, :-1].sum(axis=0)
-            up, across = np.divmod(occupied := np.flatnonzero(totals > 0), side)
-            places = np.column_stack([left + across, bottom + up]) * width
-            keys = np.column_stack([np.full(len(places), slot), places.view(np.int64)])
-            self._fill(keys, totals[occupied])
-
-    def _add_points(self, points: Points, targets: Array) -> None:
-        keys = np.empty((len(points.x), 3), np.int64)
-        keys[:, 0] = targets[0 if points.slots is None else points.slots]
-        places = keys.view(np.float64)
-        places[:, 1], places[:, 2] = points.x, 0 if points.y is None else points.y
-        self._put(keys, np.ones(len(keys)) if points.weights is None else points.weights)
+    def _close_window(self) -> Part:
+        """The occupied cells of the open window, which the caller must add."""
+        if self._window is None:
+            return np.empty((0, 3), np.int64), np.empty(0)
+        (slot, width, side, left, bottom, tables), self._window = self._window, None
+        totals = tables[:, :-1].sum(axis=0)
+        up, across = np.divmod(occupied := np.flatnonzero(totals > 0), side)
+        cells = Points((left + across) * width, (bottom + up) * width, None, None, line=False)
+        return cells.keys(np.array([slot])), totals[occupied]
 
     def _put(self, keys: Array, weights: Array) -> None:
         if not (kept := keys[:, 0] >= 0).all():
@@ -205,8 +248,9 @@ class Grids:
 
     def _fill(self, keys: Array, weights: Array) -> None:
         if len(keys):
-            slots = len(self._powers)
-            cells = _snapped(keys, self._powers), np.array(weights, np.float64)
+            slots, corners = len(self._powers), np.empty_like(keys)
+            _snap(keys, np.ldexp(1.0, self._powers), corners)
+            cells = corners, np.array(weights, np.float64)
             self._cells.add(cells, Routes(np.arange(slots), slots))
 
     def _grow(self, slots: int) -> None:
@@ -214,35 +258,32 @@ class Grids:
             new = np.full(slots - len(self._powers), _FINEST, np.int32)
             self._powers, self._settled = np.append(self._powers, new), False
 
+    @property
+    def _budget(self) -> int:
+        return min(int(self._most), max(LEAST_CELLS, _SHARED_CELLS // len(self._powers)))
+
+    def _coarsen(self, keys: Array) -> None:
+        _coarsen(keys, *partition(keys[:, 0], len(self._powers)), self._budget, self._powers)
+
     def _settle(self) -> None:
         """Give each slot the finest grid that fits its budget."""
         if self._settled:
             return
-        self._close_window()
-        slots, (keys, weights) = len(self._powers), self._cells.listed()
-        budget = min(self._most, max(LEAST_CELLS, _SHARED_CELLS // slots))
-        low = self._powers
-        # Cells as wide as the largest value hold all in four. Most grids are a little finer.
-        largest = np.zeros(slots)
-        np.maximum.at(largest, keys[:, 0], np.maximum(*np.abs(keys[:, 1:].view(np.float64).T)))
-        widest, leap = np.clip(np.frexp(largest)[1], low, _COARSEST), 8
-        high = np.where(np.bincount(keys[:, 0], minlength=slots) > budget, widest, low)
-        while (open_ := low < high).any():
-            # A grid that has been chosen before seldom needs more than one step.
-            near = (self._powers > _FINEST) & (low < self._powers + 3)
-            leap = min(2 * leap, _COARSEST)
-            trial = np.where(near, low, np.maximum((low + high) // 2, high - leap))
-            tried = keys if open_.all() else keys.compress(open_[keys[:, 0]], axis=0)
-            index = Index(3, len(tried))
-            index.ids(_snapped(tried, trial))
-            fits = np.bincount(index.keys[:, 0], minlength=slots) <= budget
-            low, high = np.where(open_ & ~fits, trial + 1, low), np.where(fits, trial, high)
-        self._powers, self._cells = low, Cells()
-        self._fill(keys, weights)
+        pairs = zip(self._cells.listed(), self._close_window(), strict=True)
+        keys, weights = map(np.concatenate, pairs)
+        self._coarsen(keys)
+        while True:
+            self._cells = Cells()
+            self._fill(keys, weights)
+            keys, weights = self._cells.listed()
+            over = np.bincount(keys[:, 0], minlength=len(self._powers)) > self._budget
+            if not over.any():
+                break
+            self._powers += over
         self._settled, self._due = True, 2 * max(self._most, self._cells.size)
 
     def merge(self, other: "Grids", routes: Routes) -> None:
-        other._close_window()
+        other._fill(*other._close_window())
         self._grow(routes.size)
         targets = routes.targets[: len(other._powers)]
         kept = np.flatnonzero(targets >= 0)
@@ -282,6 +323,7 @@ class PairGrid(Statistic):
 
     cells: int
     roles = ("y_true", "y_pred")
+    line = False
     memory = "occupied cells"
 
     def store(self) -> Grids:
@@ -295,7 +337,7 @@ class PairGrid(Statistic):
             column if column is None or outputs == 1 else column.repeat(outputs)
             for column in (batch.weights, batch.slots)
         )
-        return Points(y, p, weights, slots)
+        return Points(y, p, weights, slots, self.line)
 
     def check(self, store: Grids, context: Context) -> None:
         require(np.array_equal(store.slots(), np.flatnonzero(context.rows)), "a slot's cells")
@@ -307,9 +349,4 @@ class PairGrid(Statistic):
 class ResidualGrid(PairGrid):
     """The differences `y_true - y_pred`, along a line."""
 
-    def summarise(self, batch: Batch) -> Points:
-        y, p, weights, slots = super().summarise(batch)
-        assert p is not None
-        with np.errstate(over="ignore"):
-            residuals = np.subtract(y, p, dtype=np.float64)
-        return Points(frozen(residuals.clip(-_LARGEST, _LARGEST, residuals)), None, weights, slots)
+    line = True
