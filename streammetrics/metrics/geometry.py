@@ -151,7 +151,7 @@ class DunnIndex(PointMetric, BoundedMetric):
             return self.undefined(_NO_SPREAD), math.nan
         gaps, spreads = [], []
         if cloud is not None:
-            centres, owners, radii, nearest = cloud.balls(clusters)
+            centres, owners, radii, nearest = cloud.balls()
             for pads in (radii, -nearest) if radii.any() else (radii,):
                 if self.separation == "nearest":
                     gaps.append(separation(centres, owners, pads))
@@ -178,7 +178,7 @@ class SampledMetric(PointMetric):
         """The value, and a function for its standard error."""
 
     def formula(self, clusters: Clusters, cloud: Cloud) -> float:
-        drawn = cloud.sample(clusters)
+        drawn = cloud.sample()
         return self._objection(clusters, drawn) or self.estimate(clusters, drawn)[0]
 
     def standard_error(self) -> float:
@@ -188,7 +188,7 @@ class SampledMetric(PointMetric):
     def _standard_error(self, state: State, slot: int) -> float:
         if (summaries := self._summaries(state, slot)) is None:
             return math.nan
-        clusters, drawn = summaries[0], summaries[1].sample(summaries[0])
+        clusters, drawn = summaries[0], summaries[1].sample()
         cutoffs = summaries[1].cutoffs
         if (undefined := self._objection(clusters, drawn)) or not cutoffs.any():
             return undefined

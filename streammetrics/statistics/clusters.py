@@ -121,6 +121,10 @@ class Roster:
         require(np.isin(codes, context.seen.clusters.codes).all(), "a cluster's label")
         fits = features == context.seen.form.get(FEATURES)
         require(fits or not len(codes), "its number of features")
+        # The stores of one ledger are checked in one context, which remembers the first's clusters.
+        ordered = self.keys[np.lexsort(self.keys.T)]
+        first = vars(context).setdefault("_clusters", ordered)
+        require(np.array_equal(ordered, first), "its points do not match its moments")
 
 
 @scalar

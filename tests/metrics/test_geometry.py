@@ -365,3 +365,17 @@ def test_inconsistent_saved_points_are_refused(name, spoil):
     arrays[name] = spoil(arrays[name])
     with pytest.raises(ValueError, match="inconsistent"):
         sm.from_bytes(storage.encode(tree))
+
+
+@pytest.mark.parametrize("statistic", ["ClusterMoments()", "Points(budget=100)"])
+@pytest.mark.parametrize("moved", [[1, 2], [0, 2]], ids=["another group", "another label"])
+def test_saved_points_and_moments_must_have_the_same_clusters(statistic, moved):
+    grouped = sm.Grouped(sm.DaviesBouldin(max_points=100))
+    grouped.update(np.arange(8.0), [0, 0, 1, 1, 0, 0, 1, 1], group=[0, 0, 0, 0, 1, 1, 1, 1])
+    grouped.update([8.0], [2], group=[2])
+    tree = storage.decode(grouped.to_bytes())
+    (sheet,) = tree["state"]["sheets"]
+    arrays = sheet["ledgers"][0]["statistics"][statistic]
+    arrays["clusters"] = np.vstack([moved, arrays["clusters"][1:]])
+    with pytest.raises(ValueError, match="do not match its moments"):
+        sm.from_bytes(storage.encode(tree))

@@ -208,7 +208,9 @@ class Sample:
         counts = np.diff(starts)
         cap, cutoffs = fair_share(counts, size), np.zeros(len(counts))
         cutoffs[counts > cap] = priorities[order[starts[:-1][counts > cap] + cap]]
-        kept = np.sort(order[np.arange(len(order)) - np.repeat(starts[:-1], counts) < cap])
+        drawn = np.empty(len(order), np.bool_)
+        drawn[order] = np.arange(len(order)) < np.repeat(starts[:-1] + cap, counts)
+        kept = np.flatnonzero(drawn)
         clusters, points, masses = (
             column.take(kept, axis=0) for column in (self.clusters, self.points, self.masses)
         )

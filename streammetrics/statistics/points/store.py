@@ -10,7 +10,7 @@ from streammetrics.batch.batch import Batch
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.sort import partition
 from streammetrics.statistics.base import Context, Routes, Statistic, require
-from streammetrics.statistics.clusters import Clusters, Members, Roster, members
+from streammetrics.statistics.clusters import Members, Roster, members
 from streammetrics.statistics.points.cover import Cover
 from streammetrics.statistics.points.sample import VARIANCE, WEIGHT, Sample, extended, routed
 from streammetrics.statistics.points.shrinking import NEAREST, RADIUS
@@ -146,16 +146,14 @@ class Cloud(NamedTuple):
         """For each cluster, the weight that is sure to be drawn; 0 if no point was left out."""
         return self.store.sample.cutoffs[self.store.roster.of_slot(self.slot)]
 
-    def sample(self, like: Clusters) -> Drawn:
+    def sample(self) -> Drawn:
         sample = self.store.sample
-        shape = len(self.store.roster.of_slot(self.slot)), sample.points.shape[1]
-        require(shape == like.origins.shape, "its points do not match its moments")
         rows, clusters = self.store.of_slot(self.slot, sample)
         masses = sample.masses[rows]
         return Drawn(sample.points[rows], clusters, masses[:, WEIGHT], masses[:, VARIANCE])
 
-    def balls(self, like: Clusters) -> Balls:
-        drawn, cover = self.sample(like), self.store.cover
+    def balls(self) -> Balls:
+        drawn, cover = self.sample(), self.store.cover
         if cover is None or not self.cutoffs.any():
             zeros = np.zeros(len(drawn.points))
             return Balls(drawn.points, drawn.clusters, zeros, zeros)
