@@ -17,6 +17,7 @@ THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
 _GROUPED = re.compile(
     r"[-+]?[1-9][0-9]{0,2}([.,'\s])[0-9]{3}((?:\1[0-9]{3})*+)(?:(?!\1)([.,])[0-9]+)?"
 )
+CODE = re.compile(r"[1-9][0-9]{0,2}(\.[0-9]{3}){2,}+")
 _OTHER_MARK = {".": ",", ",": "."}
 _INTEGER = re.compile(r"[-+]?[0-9]{1,4000}+(?=([.,]0*)?$)")
 _HEXADECIMAL = re.compile(r"0[xX][0-9a-fA-F]{1,15}")
@@ -27,11 +28,15 @@ _SHORT = 400
 
 
 class Spelling(NamedTuple):
-    """How a file writes missing values and fractions, and if the other mark sets off thousands."""
+    """How a file writes missing values and fractions, and if the other mark sets off thousands.
+
+    With `codes`, a cell such as 10.100.200 is text, as an address or a version is.
+    """
 
     missing: frozenset[str] = MISSING
     decimal: str = "."
     grouped: bool = False
+    codes: bool = False
 
 
 def _trimmed(text: str) -> str:
@@ -52,6 +57,8 @@ def _value_of(text: str, spelling: Spelling) -> Value:
     number = text.replace("\N{MINUS SIGN}", "-")
     if (grouped := _GROUPED.fullmatch(number)) and grouped[1] != spelling.decimal:
         if THOUSANDS.fullmatch(number) and not spelling.grouped:
+            return text
+        if spelling.codes and CODE.fullmatch(number):
             return text
         if grouped[3] in (None, spelling.decimal):
             number = number.replace(grouped[1], "")

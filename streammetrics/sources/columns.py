@@ -212,6 +212,7 @@ def _from_text(words: Any, spelling: Spelling, holds: Holds) -> Any:
     In a column of numbers, any brackets make a list.
     """
     numeric = holds == "numbers"
+    spelling = spelling._replace(codes=not numeric)
     if len(words) < _MANY:
         texts = words.to_pylist()
         if not _BRACKET.search("".join(filter(None, texts))):

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
 from streammetrics.kernels.compile import Array
-from streammetrics.sources.cells import THOUSANDS, Spelling, decimal_mark_of, shows_grouping
+from streammetrics.sources.cells import CODE, THOUSANDS, Spelling, decimal_mark_of, shows_grouping
 from streammetrics.sources.chunk import MOST_EXAMPLES, Block, Chunk
 from streammetrics.sources.columns import is_exact, kept, matches, read_column, view, whole
 from streammetrics.sources.records import (
@@ -115,10 +115,12 @@ class Delimited:
 
     def _marks(self, rows: list[list[str]]) -> tuple[str, bool]:
         """They settle only what 1,234 and 1.234 are; any other fraction may have either mark."""
-        places = [
-            i for name, i in self.columns.items() if self.holds[name] in ("numbers", "labels")
-        ]
-        columns = [dict.fromkeys(row[i].strip() for row in rows if len(row) > i) for i in places]
+        holds = {i: self.holds[name] for name, i in self.columns.items()}
+        places = [i for i in holds if holds[i] in ("numbers", "labels")]
+        columns = []
+        for i in places:
+            cells = dict.fromkeys(row[i].strip() for row in rows if len(row) > i)
+            columns.append([x for x in cells if holds[i] == "numbers" or not CODE.fullmatch(x)])
         if mark := next(filter(None, map(decimal_mark_of, itertools.chain(*columns))), None):
             return mark, shows_grouping(itertools.chain(*columns), mark)
         dotted = [cells for cells in columns if any("." in cell for cell in cells)]
@@ -128,7 +130,8 @@ class Delimited:
         grouped = (cells for cells in dotted if any(map(THOUSANDS.fullmatch, cells)))
         others = (x for row in rows for i, x in enumerate(row) if i not in self.columns.values())
         suggested = any(map(str.isdigit, itertools.chain(*grouped)))
-        return "," if suggested or "," in map(decimal_mark_of, others) else ".", False
+        marks = map(decimal_mark_of, itertools.filterfalse(CODE.fullmatch, others))
+        return "," if suggested or "," in marks else ".", False
 
     def _likely_type(self, cells: list[str], name: str) -> Any:
         """What Arrow should try first. A wrong guess costs time, and changes no value."""

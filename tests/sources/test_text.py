@@ -62,6 +62,27 @@ def test_marks_between_thousands(write, separator, fraction, mark, decimal):
     assert mean.compute() == (sum(values) + 0.5) / 4
 
 
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize("weight", ["2.0", "2.25"])
+def test_dotted_labels_are_no_numbers(write, separator, weight):
+    text = f'y|p|w|note\n10.100.200|10.100.200|1.500|"ok, fine"\ncat|dog|{weight}|10.100.200\n'
+    path, matrix = write(text.replace("|", separator)), sm.ConfusionMatrix()
+    assert sm.accumulate(matrix, path, **PAIR, sample_weight="w").compute().tolist() == [
+        [1.5, 0, 0],
+        [0, 0, float(weight)],
+        [0, 0, 0],
+    ]
+    assert (
+        "10.100.200"
+        in sm.accumulate(sm.ClassificationReport(zero_division=0), path, **PAIR).compute()
+    )
+
+
+def test_targets_with_marks_between_thousands(write):
+    path = write('y,p\n"1,300,000","950,000"\n1 200,1 100\n')
+    assert sm.accumulate(sm.MAE(), path, **PAIR).compute() == (350_000 + 100) / 2
+
+
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_other_encodings_are_named(write, small_blocks, encoding):
     path = write(("y,p\n" + "Köln,Köln\né,Köln\n" * 99).encode(encoding))
@@ -86,6 +107,7 @@ def test_other_encodings_are_named(write, small_blocks, encoding):
         ("y;p\n1;1.400\n1.300,5;0.5\n", "line 2, column 'p' has '1.400': it may be a fraction or"),
         ('y,p\n1,"1,30,000"\n', "line 2, column 'p' has '1,30,000': it must hold numbers"),
         ("y,p\n1,1.300.000\n", "line 2, column 'p' has '1.300.000': it must hold numbers"),
+        ("y;p\n1;2,5\n1;1.300.000\n", "line 3, column 'p' has '1.300.000': .* without thousands"),
         ("y;p\n1;1.300\n1;950\n", "line 2, column 'p' has '1.300': it may be a fraction or"),
         ("n;y;p\n2,50;1;1.300\n", "line 2, column 'p' has '1.300': it may be a fraction or"),
         ("y,p\n1,2\n1,\r2\n", "line 3: it holds a line ending of another kind"),
