@@ -76,12 +76,10 @@ def _from_host(tensor: Any) -> Array:
 
 def text_lister(value: object) -> Callable[[Any], Any] | None:
     """A cheap way to a short list of strings for this type."""
-    if isinstance(value, str):
-        return lambda text: [text]
     if library(value) == "pandas":
-        return _listed
+        return _listed if hasattr(value, "dtype") else None
     methods = (getattr(type(value), name, None) for name in ("tolist", "to_list", "to_pylist"))
-    return list if isinstance(value, list | tuple) else next(filter(None, methods), None)
+    return list if isinstance(value, list | tuple | str) else next(filter(None, methods), None)
 
 
 def to_column(role: str, value: Any) -> Column:

@@ -7,6 +7,7 @@ import numpy as np
 
 from streammetrics.statistics.base import Statistic
 
+SPREAD_ROLES = ("group", "time", "unit")  # One value of these may stand for a whole batch.
 _OPTIONAL = ("sample_weight", "mask")
 _DATA = ("y_true", "y_pred", "y_score", "y_logit", "values", "X")
 

@@ -13,8 +13,9 @@ import numpy as np
 
 from streammetrics.batch.arrays import is_tensor
 from streammetrics.batch.reduced import Features
+from streammetrics.core.arguments import SPREAD_ROLES
 from streammetrics.core.ledger import Ledger
-from streammetrics.core.loads import Load, Run, each_tensor
+from streammetrics.core.loads import Load, Run
 
 CPU_IS_HOST = True  # Tests clear this, to send CPU tensors down this path.
 MOST_BATCHES = 256
@@ -46,7 +47,7 @@ class DeviceQueue:
         self.bytes = self.count = self.sent = 0
 
     def __bool__(self) -> bool:
-        return self.count > self.sent or bool(self.loads)
+        return bool(self.alike or self.runs or self.loads)
 
     @property
     def is_full(self) -> bool:
@@ -91,8 +92,8 @@ class DeviceQueue:
             parts = [batch[role] for batch in batches]
             joined[role] = (torch.cat if parts[0].ndim else torch.stack)(parts)
         lengths = tuple(part.shape[0] if part.ndim else 1 for part in parts)
-        self.runs.append(Run(self.count - len(batches) + 1, self._reduced(joined), lengths))
-        self.alike = []
+        run = Run(self.count - len(batches) + 1, self._reduced(joined), lengths)
+        self.runs, self.alike = [*self.runs, run], []  # Ctrl-C cannot come between these.
 
     def _reduced(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The columns, with features in place of class scores where those serve every statistic."""
@@ -124,7 +125,7 @@ def _layout(given: Mapping[str, Any]) -> tuple[list[Any] | None, int]:
             layout += role, x.dtype, x.device, len(shape), shape[1:]
             lengths.add(shape[:1])
             size += x.nbytes
-        elif isinstance(x, int | str):  # A key for the whole batch.
+        elif role in SPREAD_ROLES and isinstance(x, int | str):
             layout += role, type(x), x
         else:
             return None, 0
@@ -138,8 +139,9 @@ def _copy(tensor: Any) -> Any:
 def _kept(column: Any) -> Any:
     if isinstance(column, Features):
         return column
-    copied = each_tensor(_copy, column)
-    return copy.deepcopy(column) if copied is column else copied
+    if isinstance(column, list | tuple) and any(map(is_tensor, column)):
+        return [*map(_kept, column)]
+    return _copy(column) if is_tensor(column) else copy.deepcopy(column)
 
 
 def _bytes(column: Any) -> int:

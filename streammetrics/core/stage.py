@@ -15,14 +15,13 @@ import numpy as np
 
 from streammetrics.batch.arrays import is_tensor, quick_converter
 from streammetrics.batch.domains import NUMBERS, Domain
+from streammetrics.core.arguments import SPREAD_ROLES
 from streammetrics.core.stage_columns import Moments, Texts, coder
 from streammetrics.core.stage_kernels import FIELDS, HEADER, HELD, address_taker, taker
 from streammetrics.kernels.compile import Array
 
 _BYTES = 1 << 20
 MOST_ROWS = 1 << 17
-_UNFIT = (TypeError, ValueError, OverflowError)
-_KEYS = ("group", "time", "unit")  # One of these may stand for a whole batch.
 _DTYPES = frozenset(map(np.dtype, "?bBhHiIlLfd"))
 _SCALARS = (float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_, type(None))
 
@@ -56,9 +55,9 @@ class Stage:
         domains = {role: domains.get(role, NUMBERS) for role in given}
         try:
             values = stage._choose_converters(passed, domains)
-        except _UNFIT:
+            arrays = dict(zip(given, (np.asarray(x) for x in values if x is not None), strict=True))
+        except Exception:  # The batch has been counted, so nothing may refuse it now.
             return cls()
-        arrays = dict(zip(given, (np.asarray(x) for x in values if x is not None), strict=True))
         if not stage._lay_out(arrays, domains | {r: x.domain for r, x in stage.coders.items()}):
             return cls()
         stage.kernel = taker(tuple(map(numba.typeof, values)))
@@ -95,7 +94,7 @@ class Stage:
 
     def _lay_out(self, arrays: dict[str, Array], domains: Mapping[str, Domain]) -> bool:
         """Make room for columns like these, unless they are too large or not plain."""
-        spread = {role for role in [*arrays][1:] if role in _KEYS and not arrays[role].ndim}
+        spread = {role for role in [*arrays][1:] if role in SPREAD_ROLES and not arrays[role].ndim}
         lengths = {len(a) if a.ndim else 1 for role, a in arrays.items() if role not in spread}
         if len(lengths) > 1 or any(a.dtype not in _DTYPES or a.ndim > 2 for a in arrays.values()):
             return False
@@ -133,7 +132,7 @@ class Stage:
             return tuple(map(type, values)) == self.types and self.kernel(
                 self.buffer, *(map(call, self.convert, values) if self.convert else values)
             )
-        except _UNFIT:
+        except Exception:  # The full path takes the batch, or names its fault.
             return False
 
     def waiting(self) -> dict[str, Any] | None:

@@ -31,7 +31,7 @@ class Texts(dict[Any, int]):
             return np.fromiter(map(self.__getitem__, self.lister(column)), np.int32)
         if len(column) <= MOST_CELLS:
             positions, names, missing = to_column("", column)
-            if names and missing is None:
+            if names and missing is None and positions.ndim == 1:
                 return np.fromiter(map(self.__getitem__, names), np.int32).take(positions)
         raise ValueError("this is no short column of text")
 

@@ -186,3 +186,27 @@ def test_a_batch_in_one_argument_is_staged_and_refused_alike(form):
     with pytest.raises(ValueError, match="y_pred has nan in row 1"):
         mae.update(form({"y_true": np.zeros(2), "y_pred": np.array([9, np.nan])}))
     assert (mae.rows, mae.compute()) == (10, 2)
+
+
+def test_a_frame_of_one_text_column():
+    frame, accuracy = pd.DataFrame({"g": list("aba")}), sm.Grouped(sm.Accuracy())
+    for _ in range(4):
+        accuracy.update(frame[["g"]], list("aab"), group=frame[["g"]])
+    assert (accuracy.rows, accuracy.compute()) == (12, {"a": 0.5, "b": 0})
+
+
+def test_a_list_of_tensors_that_require_grad():
+    torch, mean = pytest.importorskip("torch"), sm.Mean()
+    for grad in (True, True, True, False, False, False, True):
+        mean.update([*torch.tensor([1.0, 2.0], requires_grad=grad)])
+    assert (mean.rows, mean.compute()) == (14, 1.5)
+
+
+@pytest.mark.parametrize("rows", [3, 200])
+def test_each_column_of_a_matrix_of_keys_keeps_its_kind(rows):
+    mae, y = sm.Grouped(sm.MAE()), np.ones(rows)
+    for _ in range(3):
+        mae.update(y, y, group=np.array([["a", 1]] * rows, object))
+    with pytest.raises(ValueError, match="was numbers and is now text"):
+        mae.update(y, y, group=np.array([["a", "a"]] * rows, object))
+    assert mae.rows == 3 * rows

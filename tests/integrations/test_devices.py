@@ -12,6 +12,7 @@ from sklearn import metrics as sk
 import streammetrics as sm
 from streammetrics.batch import reduced
 from streammetrics.core import devices
+from tests.interrupts import interrupted_everywhere
 from tests.oracles import SUBJECTS
 from tests.test_laws import title
 
@@ -208,3 +209,26 @@ def test_the_truth_in_other_forms(form, device):
     loss = sm.LogLoss().update(form(y), y_logit=logits.to(device))
     assert loss._state._waiting.bytes < logits.nbytes + y.nbytes
     assert loss.compute() == pytest.approx(torch.nn.functional.cross_entropy(logits, y).item())
+
+
+def test_single_scores_beside_a_plain_truth(device):
+    y, scores, auc = [1, 1, 1, 0, 0, 0], [0.9, 0.8, 0.1, 0.2, 0.3, 0.7], sm.ROCAUC()
+    for truth, score in zip(y, scores, strict=True):
+        auc.update(truth, torch.tensor(score, device=device))
+    assert (auc.rows, auc.compute()) == (6, pytest.approx(sk.roc_auc_score(y, scores)))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_keys_from_the_host_and_the_device_may_be_reused(order, device):
+    mae, ones, keys = sm.Grouped(sm.MAE()), torch.ones(2, device=device), np.zeros(2, int)
+    for key in (1, 2, 3):
+        keys[:] = key
+        mae.update(ones, ones * key, group=[ones.long(), keys][::order])
+    assert mae.compute() == {(1, key)[::order]: key - 1 for key in (1, 2, 3)}
+
+
+def test_ctrl_c_counts_no_batch_twice(device):
+    mean, batches = sm.Mean(), [torch.ones(2, device=device)] * 3 + [torch.ones(2, 1).to(device)]
+    for _ in interrupted_everywhere(lambda: [mean.update(x) for x in batches]):
+        assert mean.rows <= 8
+        mean.reset()
