@@ -10,12 +10,12 @@ from streammetrics.batch.settings import Settings
 from streammetrics.batch.truth import safe_labels
 from streammetrics.core.arguments import Signature
 from streammetrics.core.devices import DeviceQueue, on_device
-from streammetrics.core.guards import Uninterrupted, new_lock
 from streammetrics.core.ledger import Entry, Ledger
 from streammetrics.core.loads import Run
 from streammetrics.core.stage import Stage
 from streammetrics.core.stage_columns import MOST_CELLS
 from streammetrics.statistics.base import Routes, Statistic, require
+from streammetrics.statistics.guards import Uninterrupted, new_lock
 
 _UNGROUPED = Routes()
 _CLOSED = Stage()
@@ -115,7 +115,7 @@ class State:
         try:
             if not self.stage.take((), given := run.whole()):
                 self.update((), given)
-        except ValueError as error:
+        except Exception as error:  # Whatever it is, the rest of the load must not be lost.
             if not run.lengths:
                 return [f"batch {run.first} from the device was dropped: {error}"]
             return [refusal for batch in run.apart() for refusal in self._take(batch)]

@@ -31,7 +31,8 @@ _LEAN = _INNER | {"_nrt": False}
 def kernel(function: F, *, sources: tuple[Callable[..., Any], ...] = (), brief: bool = False) -> F:
     """Compile a function that Python calls. `sources` are its callees from outside this folder.
 
-    A `brief` one is cheaper to call: it keeps the GIL, and cannot allocate.
+    It fills arrays and returns none: numba runs Python to hand one over, and takes a Ctrl-C there
+    for an error. A `brief` one is cheaper to call: it keeps the GIL, and cannot allocate.
     """
     dispatcher = numba.jit(**_STRICT | {"nogil": not brief, "_nrt": not brief})(function)
     dispatcher._cache = _Cache(function, sources)

@@ -123,19 +123,23 @@ def count(
 
 
 @kernel
-def occupied(totals: Array, box: tuple[int, ...], kinds: int) -> tuple[Array, Array]:
-    """The cells that have weight, among the first `kinds` values of b."""
+def _list_cells(totals: Array, box: tuple[int, ...], kinds: int, keys: Array, kept: Array) -> int:
     low_a, span_a, low_b, span_b, low_c, span_c = box
-    size = 1
-    for cell in range(len(totals)):
-        size += totals[cell] != 0
-    keys, kept, size = np.empty((size, 3), np.int64), np.empty(size), 0
+    size = 0
     for z in range(span_c):
         for x in range(span_a):
             for y in range(kinds):
                 keys[size, 0], keys[size, 1], keys[size, 2] = low_c + z, low_a + x, low_b + y
                 kept[size] = totals[(z * span_a + x) * span_b + y]
                 size += kept[size] != 0
+    return size
+
+
+def occupied(totals: Array, box: tuple[int, ...], kinds: int) -> tuple[Array, Array]:
+    """The cells that have weight, among the first `kinds` values of b."""
+    room = np.count_nonzero(totals != 0) + 1
+    keys, kept = np.empty((room, 3), np.int64), np.empty(room)
+    size = _list_cells(totals, box, kinds, keys, kept)
     return keys[:size], kept[:size]
 
 

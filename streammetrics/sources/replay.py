@@ -12,15 +12,15 @@ import numpy as np
 
 from streammetrics.batch.domains import BadRows
 from streammetrics.core.accumulator import Accumulator
-from streammetrics.core.guards import Uninterrupted
 from streammetrics.sources.arguments import Arguments
-from streammetrics.sources.cells import THOUSANDS, value_of
+from streammetrics.sources.cells import CODE, THOUSANDS, value_of
 from streammetrics.sources.chunk import MOST_EXAMPLES, UNREAD, Chunk, Mark
 from streammetrics.sources.feeding import count_skipped, first_bad_row, skipping_bad_rows
 from streammetrics.sources.files import LogFile, find_files
 from streammetrics.sources.mixing import LABEL_ROLES, mixed_keys, takes_any_labels
 from streammetrics.sources.reading import NO_MEMORY, PlacedError, read_chunks
 from streammetrics.sources.request import KEY_ROLES, Request, text_labels_of
+from streammetrics.statistics.guards import Uninterrupted
 
 A = TypeVar("A", bound=Accumulator)
 
@@ -222,6 +222,8 @@ def _describe(chunk: Chunk, names: tuple[str, ...], bad: BadRows, row: int) -> t
     if isinstance(cell, str) and (bad.missing or isinstance(bad.value, str)):
         if THOUSANDS.fullmatch(cell.strip()):
             problem = "it may be a fraction or thousands; write it without a thousands mark"
+        elif CODE.fullmatch(cell.strip()):
+            problem = "it must hold numbers; if this is one, write it without thousands marks"
         elif bad.missing and value_of(cell) is None:
             problem = "values must be present"
         elif bad.missing and isinstance(value_of(cell), str):

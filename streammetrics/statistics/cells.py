@@ -22,13 +22,15 @@ def _add_at(totals: Array, ids: Array, weights: Array) -> None:
 
 
 @kernel
-def _add_inside(block: Array, box: tuple[int, ...], keys: Array, weights: Array) -> Array:
+def _add_inside(
+    block: Array, box: tuple[int, ...], keys: Array, weights: Array, outside: Array
+) -> None:
     """Add the cells that lie in a box of windows for a, b and the slot; flag the others.
 
     The block's last entry counts its occupied cells.
     """
     low_a, span_a, low_b, span_b, low_c, span_c = box
-    outside, new = np.empty(len(keys), np.bool_), 0
+    new = 0
     for i in range(len(keys)):
         z, x, y = keys[i, 0] - low_c, keys[i, 1] - low_a, keys[i, 2] - low_b
         outside[i] = not (0 <= z < span_c and 0 <= x < span_a and 0 <= y < span_b)
@@ -37,7 +39,6 @@ def _add_inside(block: Array, box: tuple[int, ...], keys: Array, weights: Array)
             new += block[cell] == 0
             block[cell] += weights[i]
     block[-1] += new
-    return outside
 
 
 def _joined(one: Part, other: Part) -> Part:
@@ -86,7 +87,9 @@ class Cells:
         """Add the cells that the block covers, and return the rest."""
         if self._block is None:
             return keys, weights
-        rest = np.flatnonzero(_add_inside(*self._block, keys, weights))
+        outside = np.empty(len(keys), np.bool_)
+        _add_inside(*self._block, keys, weights, outside)
+        rest = np.flatnonzero(outside)
         self._listed = None
         return keys[rest], weights[rest]
 

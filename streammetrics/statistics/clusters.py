@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -39,10 +39,11 @@ class Members(NamedTuple):
 
 
 @kernel
-def _number(values: Array, slots: Array | None, low: int, span: int, cells: int) -> Any:
+def _number(
+    values: Array, slots: Array | None, low: int, span: int, cells: int, ids: Array, keys: Array
+) -> int:
     """As `Index.ids` would, through a table with a cell for each slot and value."""
-    table, keys = np.full(cells, -1, np.int32), np.empty((min(cells, len(values)), 2), np.int64)
-    ids, size = np.empty(len(values), np.int64), 0
+    table, size = np.full(cells, -1, np.int32), 0
     for i in range(len(values)):
         slot = np.int64(at(slots, i, 0))
         cell = np.uint64(slot * span + (values[i] - low))
@@ -50,7 +51,7 @@ def _number(values: Array, slots: Array | None, low: int, span: int, cells: int)
             table[cell], keys[size, 0], keys[size, 1] = size, slot, values[i]
             size += 1
         ids[i] = table[cell]
-    return ids, keys[:size]
+    return size
 
 
 @derived
@@ -65,7 +66,8 @@ def members(batch: Batch) -> Members:
     column, slots = coded(batch, "y_pred"), batch.slots
     low, span = window(column.values)
     if (cells := span * batch.all_slots.size) <= 4 * batch.size:
-        ids, keys = _number(column.values, slots, low, span, cells)
+        ids, keys = np.empty(batch.size, np.int64), np.empty((min(cells, batch.size), 2), np.int64)
+        keys = keys[: _number(column.values, slots, low, span, cells, ids, keys)]
     else:
         index, rows = Index(2), np.empty((batch.size, 2), np.int64)
         rows[:, 0], rows[:, 1] = 0 if slots is None else slots, column.values

@@ -24,6 +24,7 @@ from streammetrics.kernels.sort import partition
 from streammetrics.kernels.threads import chunks_for, threaded
 from streammetrics.statistics.base import Context, Routes, Statistic, require
 from streammetrics.statistics.cells import Cells, Part
+from streammetrics.statistics.guards import Uninterrupted
 
 LEAST_CELLS = 64  # The coarsest grid covers all floats with so many.
 _SHARED_CELLS = 1 << 18
@@ -266,9 +267,12 @@ class Grids:
         _coarsen(keys, *partition(keys[:, 0], len(self._powers)), self._budget, self._powers)
 
     def _settle(self) -> None:
+        if not self._settled:
+            with Uninterrupted():
+                self._refit()
+
+    def _refit(self) -> None:
         """Give each slot the finest grid that fits its budget."""
-        if self._settled:
-            return
         pairs = zip(self._cells.listed(), self._close_window(), strict=True)
         keys, weights = map(np.concatenate, pairs)
         self._coarsen(keys)
@@ -283,7 +287,8 @@ class Grids:
         self._settled, self._due = True, 2 * max(self._most, self._cells.size)
 
     def merge(self, other: "Grids", routes: Routes) -> None:
-        other._fill(*other._close_window())
+        with Uninterrupted():
+            other._fill(*other._close_window())
         self._grow(routes.size)
         targets = routes.targets[: len(other._powers)]
         kept = np.flatnonzero(targets >= 0)

@@ -64,8 +64,9 @@ def test_ctrl_c_leaves_whole_batches(python):
 for attempt in range(40):
     try:
         threading.Timer(0.001 + attempt * 0.0003, os.kill, (os.getpid(), signal.SIGINT)).start()
-        while True:
+        for _ in range(20_000):
             report.update(y, p)
+        signal.raise_signal(signal.SIGINT)  # Python drops one that comes within a finaliser.
     except KeyboardInterrupt:
         print(whole())
 """

@@ -6,6 +6,7 @@ import numpy as np
 
 from streammetrics.kernels.compile import Array
 from streammetrics.statistics.base import Routes, require
+from streammetrics.statistics.guards import Uninterrupted
 from streammetrics.statistics.histogram.bins import Bins, in_order, score_of
 from streammetrics.statistics.histogram.ranking import Rankings
 from streammetrics.statistics.histogram.resampling import Thinned
@@ -158,9 +159,11 @@ class Histograms:
 
     def settled(self) -> Bins:
         """All rows so far, as bins."""
-        if self._waiting.parts:
-            self._take_in(self._waiting.drain())
-        self._empty_sieve()
+        if self._waiting.parts or self._sieve:
+            with Uninterrupted():
+                if self._waiting.parts:
+                    self._take_in(self._waiting.drain())
+                self._empty_sieve()
         self._bins = self._bins.padded(self._size)
         return self._bins
 

@@ -21,15 +21,12 @@ def distance(a: Array, b: Array, width: int) -> float:
     return float(np.sqrt(total))
 
 
-@kernel
 def by_feature(points: Array) -> Array:
     """Points as columns, under rows of zeros that make the features a multiple of 4."""
     size, width = points.shape
     # Rows a power of two apart would evict each other from the cache.
     columns = np.zeros(((width + 3) // 4 * 4, (size + 15) // 16 * 16 + 8))
-    for i in range(size):
-        for j in range(width):
-            columns[j, i] = points[i, j]
+    columns[:width, :size] = points.T
     return columns
 
 
@@ -154,34 +151,47 @@ def to_centroids(points: Array, homes: Array, origins: Array, offsets: Array) ->
 
 
 @kernel
-def cluster_means(values: Array, homes: Array, weights: Array, totals: Array) -> Array:
-    """Weighted means. `totals` are roughly the clusters' weights, and keep products in range."""
-    sums, shares = np.zeros(len(totals)), np.zeros(len(totals))
+def _add_shares(
+    values: Array, homes: Array, weights: Array, totals: Array, sums: Array, shares: Array
+) -> None:
     for i in range(len(values)):
         home = np.uint64(homes[i])
         sums[home] += weights[i] / totals[home] * values[i]
         shares[home] += weights[i] / totals[home]
-    for cluster in range(len(totals)):
-        sums[cluster] /= shares[cluster]
-    return sums
 
 
-def _rivals(origins: Array, offsets: Array, radii: Array) -> tuple[Array, Array]:
+def cluster_means(values: Array, homes: Array, weights: Array, totals: Array) -> Array:
+    """Weighted means. `totals` are roughly the clusters' weights, and keep products in range."""
+    sums, shares = np.zeros((2, len(totals)))
+    _add_shares(values, homes, weights, totals, sums, shares)
+    with np.errstate(invalid="ignore"):
+        return np.divide(sums, shares, sums)
+
+
+def rivals(origins: Array, offsets: Array, radii: Array) -> tuple[Array, Array]:
     """For each cluster: the one with the greatest sum of radii over distance, and that distance.
 
     Clusters with one centroid are no rivals; without any, the distance is infinite. One that is
     too near to measure comes first.
     """
+    found, apart = np.zeros(len(radii), np.int64), np.full(len(radii), np.inf)
+    _run_rivals(by_feature(origins), by_feature(offsets), origins.shape[1], radii, found, apart)
+    return found, apart
+
+
+def _rivals(
+    bases: Array, shifts: Array, width: int, radii: Array, found: Array, apart: Array
+) -> None:
     size = len(radii)
-    found, apart = np.zeros(size, np.int64), np.full(size, np.inf)
-    bases, shifts, squares = by_feature(origins), by_feature(offsets), np.empty(size)
+    squares = np.empty(size)
     for i in range(size):
         for k in range(size):
             squares[k] = 0
-        for j in range(origins.shape[1]):
+        for j in range(width):
             base, shift = bases[j], shifts[j]
+            own_base, own_shift = base[i], shift[i]
             for k in range(size):
-                gap = (base[k] - origins[i, j]) + (shift[k] - offsets[i, j])
+                gap = (base[k] - own_base) + (shift[k] - own_shift)
                 squares[k] += above_zero(gap * gap, abs(gap))
         worst = 0.0
         for k in range(size):
@@ -189,7 +199,6 @@ def _rivals(origins: Array, offsets: Array, radii: Array) -> tuple[Array, Array]
             if squares[k] and (too_near or (radii[i] + radii[k]) ** 2 > worst * squares[k] * worst):
                 found[i], apart[i] = k, np.sqrt(squares[k])
                 worst = np.inf if too_near else (radii[i] + radii[k]) / apart[i]
-    return found, apart
 
 
-rivals = kernel(_rivals, sources=(inspect.unwrap(above_zero),))
+_run_rivals = kernel(_rivals, sources=(inspect.unwrap(above_zero),))

@@ -24,12 +24,18 @@ _MARGIN = 1 + 1e-9  # Keeps rounding from pruning the best pair.
 _MIXED = -1
 
 
-@kernel
 def _leaves(points: Array) -> tuple[Array, Array, Array]:
     """The leaves of a k-d tree: an order of the points, where each leaf starts, and its box."""
     size, width = points.shape
-    order, starts, ends = np.arange(size), np.zeros(size + 1, np.int64), np.empty(size, np.int64)
-    boxes, count, waiting = np.empty((size, 2, width)), 0, 1
+    order, starts, boxes = np.arange(size), np.zeros(size + 1, np.int64), np.empty((size, 2, width))
+    count = _split(points, order, starts, boxes)
+    return order, starts[: count + 1], boxes[:count]
+
+
+@kernel
+def _split(points: Array, order: Array, starts: Array, boxes: Array) -> int:
+    size, width = points.shape
+    ends, count, waiting = np.empty(size, np.int64), 0, 1
     ends[0] = size
     while waiting:
         start, stop = starts[count], ends[waiting - 1]
@@ -55,7 +61,7 @@ def _leaves(points: Array) -> tuple[Array, Array, Array]:
             middle += points[row, widest] < cut
         ends[waiting] = middle if start < middle < stop else (start + stop) // 2
         waiting += 1
-    return order, starts[: count + 1], boxes[:count]
+    return count
 
 
 @summing
