@@ -82,13 +82,14 @@ def _reduce(scores: Any, places: Any, logits: bool, wanted: Set[str]) -> dict[st
     import torch
 
     largest, top = scores.max(-1, keepdim=True)
-    rows = {"largest": largest, "top": top}
+    rows = {"largest": largest, "top": top.int()}
     if wanted:
         rows["own"] = own = scores.gather(-1, places)
         wide = torch.float64 if scores.dtype == torch.float64 else torch.float32
     if "rank" in wanted:
         later = torch.arange(scores.shape[-1], device=scores.device) > places
-        rows["rank"] = torch.where(later, scores >= own, scores > own).sum(-1, keepdim=True)
+        ahead = torch.where(later, scores >= own, scores > own)
+        rows["rank"] = ahead.sum(-1, keepdim=True, dtype=torch.int32)
     if "rival" in wanted:
         rows["rival"] = scores.to(wide).scatter(-1, places, -math.inf).amax(-1, keepdim=True)
     if "rival" in wanted or ("chance" in wanted and not logits):
@@ -121,27 +122,30 @@ class ReducedMatrix:
         self.classes, self.features, self.rows = data.shape[-1], data.rows, rows
 
     def __getitem__(self, name: str) -> Array:
+        return self.as_sent(name).astype(np.float64)
+
+    def as_sent(self, name: str) -> Array:
         column = self.features[name].reshape(-1)
-        column = column if self.rows is None else column[self.rows]
-        return column if name in ("top", "rank") else column.astype(np.float64)
+        return column if self.rows is None else column[self.rows]
 
     def reduce(
         self, reduction: Any, chosen: Any = None, parameter: float = 0.0, dtype: Any = float
     ) -> tuple[Array, Array]:
         with np.errstate(all="ignore"):
             values, fine = _ANSWERS[reduction](self, chosen, parameter)
-            return frozen(values.astype(dtype, copy=False)), ~fine | np.isnan(values)
+            bad = ~fine | np.isnan(values) if values.dtype.kind == "f" else ~fine
+            return frozen(values.astype(dtype, copy=False)), bad
 
 
 Answer = tuple[Array, Array]  # Values, and which of them stand.
 
 
 def _top_class(rows: ReducedMatrix, unused: None, most: float) -> Answer:
-    return rows["top"], rows["largest"] <= most
+    return rows.as_sent("top"), rows.as_sent("largest") <= np.float64(most)
 
 
 def _true_rank(rows: ReducedMatrix, truth: Array, most: float) -> Answer:
-    return rows["rank"], rows["largest"] <= most
+    return rows.as_sent("rank"), _top_class(rows, None, most)[1]
 
 
 def _hinge(rows: ReducedMatrix, truth: Array, unused: float) -> Answer:
@@ -151,7 +155,7 @@ def _hinge(rows: ReducedMatrix, truth: Array, unused: float) -> Answer:
 
 def _true_probability(rows: ReducedMatrix, chosen: Array, slack: float) -> Answer:
     fine = (rows["smallest"] >= 0) & (rows["largest"] <= 1) & (abs(rows["total"] - 1) <= slack)
-    return np.where(chosen == rows["top"], rows["largest"], rows["own"]), fine
+    return np.where(chosen == rows.as_sent("top"), rows["largest"], rows["own"]), fine
 
 
 def _misses_of_probabilities(rows: ReducedMatrix, truth: Array, slack: float) -> Answer:

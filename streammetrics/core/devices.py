@@ -1,6 +1,6 @@
 """Batches on an accelerator wait there, reduced to small columns, and move over in bulk.
 
-Small batches of one layout are joined first, so that they share the cost of each operation. A full
+Batches of one layout are joined first, so that they share the cost of each operation. A full
 load moves while the next one fills, so that the host works on it while the device is busy. All this
 is plain torch, and the host's kernels remain the only accumulators.
 """
@@ -20,7 +20,7 @@ from streammetrics.core.loads import Load, Run
 CPU_IS_HOST = True  # Tests clear this, to send CPU tensors down this path.
 MOST_BATCHES = 256
 MOST_BYTES = 1 << 25
-_JOINED_BYTES = 1 << 22  # Larger batches are reduced at once, which spares a copy.
+_RAW_BYTES = 1 << 22  # Larger batches are reduced before they are joined, which spares a copy.
 
 
 def on_device(given: Mapping[str, Any]) -> bool:
@@ -55,12 +55,16 @@ class DeviceQueue:
 
     def put(self, given: Mapping[str, Any]) -> None:
         layout, size = _layout(given) if self.joinable else (None, 0)
-        if layout and layout == self.layout:
-            self.alike.append({r: _copy(x) if is_tensor(x) else x for r, x in given.items()})
+        alike = layout and layout == self.layout
+        if alike and size <= _RAW_BYTES:
+            columns = {role: _copy(x) if is_tensor(x) else x for role, x in given.items()}
         else:
-            self._join()
             columns = {role: _kept(x) for role, x in self._reduced(given).items()}
             size = sum(map(_bytes, columns.values()))
+        if alike:
+            self.alike.append(columns)
+        else:
+            self._join()
             self.runs.append(Run(self.count + 1, columns))
             self.layout = layout
         self.count += 1
@@ -85,13 +89,9 @@ class DeviceQueue:
     def _join(self) -> None:
         if not (batches := self.alike):
             return
-        import torch
-
-        joined = dict(batches[0])
-        for role in (role for role, x in batches[0].items() if is_tensor(x)):
-            parts = [batch[role] for batch in batches]
-            joined[role] = (torch.cat if parts[0].ndim else torch.stack)(parts)
-        lengths = tuple(part.shape[0] if part.ndim else 1 for part in parts)
+        joined = {role: _joined([batch[role] for batch in batches]) for role in batches[0]}
+        role = next(role for role, x in joined.items() if is_tensor(x))
+        lengths = tuple(x.shape[0] if x.ndim else 1 for x in (batch[role] for batch in batches))
         run = Run(self.count - len(batches) + 1, self._reduced(joined), lengths)
         self.runs, self.alike = [*self.runs, run], []  # Ctrl-C cannot come between these.
 
@@ -129,7 +129,17 @@ def _layout(given: Mapping[str, Any]) -> tuple[list[Any] | None, int]:
             layout += role, type(x), x
         else:
             return None, 0
-    return layout if len(lengths) == 1 and 0 < size <= _JOINED_BYTES else None, size
+    return [*layout, size <= _RAW_BYTES] if len(lengths) == 1 and size else None, size
+
+
+def _joined(parts: list[Any]) -> Any:
+    import torch
+
+    if isinstance(first := parts[0], Features):
+        return first._replace(rows={x: _joined([p.rows[x] for p in parts]) for x in first.rows})
+    if not is_tensor(first) or (len(parts) == 1 and first.ndim):
+        return first
+    return (torch.cat if first.ndim else torch.stack)(parts)
 
 
 def _copy(tensor: Any) -> Any:

@@ -28,7 +28,9 @@ def device(request, monkeypatch):
 
 
 @pytest.mark.parametrize("subject", SUBJECTS, ids=title)
-def test_every_metric(subject, device):
+@pytest.mark.parametrize("raw", [0, devices._RAW_BYTES])
+def test_every_metric(subject, raw, device, monkeypatch):
+    monkeypatch.setattr(devices, "_RAW_BYTES", raw)
     metric = subject.metric.copy()
     for chosen in np.array_split(np.arange(subject.size), 5):
         columns = {
@@ -45,12 +47,14 @@ def test_every_metric(subject, device):
 @given(
     st.lists(st.tuples(st.integers(0, 4), st.integers(1, 2), st.booleans()), max_size=30),
     st.sampled_from([0, 1, -1]),
+    st.sampled_from([0, 100, 10_000]),
 )
-def test_only_bad_batches_are_lost_however_they_are_joined(device, plan, axis):
+def test_only_bad_batches_are_lost_however_they_are_joined(device, plan, axis, raw):
     random, good, refusals = np.random.default_rng(0), {0: [], 1: []}, ""
     loss = sm.Grouped(sm.LogLoss(class_axis=axis, normalize=False))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(devices, "MOST_BATCHES", 7)
+        patch.setattr(devices, "_RAW_BYTES", raw)
         for number, (rows, length, bad) in enumerate(plan, 1):
             y, z = random.integers(0, 3, (rows, length)), random.normal(size=(rows, length, 3))
             group = number // 9 % 2
