@@ -1,6 +1,7 @@
 """The same rows, in every format and container."""
 
 import gzip
+import os
 import uuid
 
 import numpy as np
@@ -210,3 +211,20 @@ def test_a_large_record_batch_of_flags(tmp_path):
         writer.write_batch(batch)
     loss = sm.accumulate(sm.HammingLoss(multilabel=True), tmp_path / "log", y_true="y", y_pred="y")
     assert (loss.rows, loss.compute()) == (rows, 0)
+
+
+def test_a_folder_that_cannot_be_read_is_an_error(tmp_path, monkeypatch):
+    for name in ("open", "lost+found"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "log.csv").write_text("v\n1\n")
+
+    def scandir(folder, real=os.scandir):  # Permissions would not stop root.
+        if str(folder).endswith(("locked", "lost+found")):
+            raise PermissionError(13, "Permission denied", str(folder))
+        return real(folder)
+
+    monkeypatch.setattr(os, "scandir", scandir)
+    assert sm.accumulate(sm.Mean(), tmp_path, values="v").rows == 1
+    (tmp_path / "locked").mkdir()
+    with pytest.raises(PermissionError, match="locked"):
+        sm.accumulate(sm.Mean(), tmp_path, values="v")
