@@ -128,6 +128,10 @@ class ReducedMatrix:
         column = self.features[name].reshape(-1)
         return column if self.rows is None else column[self.rows]
 
+    def at_most(self, most: float) -> Array:
+        """Which rows have no score above `most`, which float32 may not hold."""
+        return self.as_sent("largest") <= np.float64(most)
+
     def reduce(
         self, reduction: Any, chosen: Any = None, parameter: float = 0.0, dtype: Any = float
     ) -> tuple[Array, Array]:
@@ -141,11 +145,11 @@ Answer = tuple[Array, Array]  # Values, and which of them stand.
 
 
 def _top_class(rows: ReducedMatrix, unused: None, most: float) -> Answer:
-    return rows.as_sent("top"), rows.as_sent("largest") <= np.float64(most)
+    return rows.as_sent("top"), rows.at_most(most)
 
 
 def _true_rank(rows: ReducedMatrix, truth: Array, most: float) -> Answer:
-    return rows.as_sent("rank"), _top_class(rows, None, most)[1]
+    return rows.as_sent("rank"), rows.at_most(most)
 
 
 def _hinge(rows: ReducedMatrix, truth: Array, unused: float) -> Answer:

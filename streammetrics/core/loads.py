@@ -15,12 +15,12 @@ class _Position(int):
     """Stands for a tensor in a load."""
 
 
-def each_tensor(change: Callable[[Any], Any], column: Any) -> Any:
+def _each_tensor(change: Callable[[Any], Any], column: Any) -> Any:
     """A column with each of its tensors, or of their positions, changed."""
     if isinstance(column, Features):
         return column._replace(rows={name: change(x) for name, x in column.rows.items()})
     if isinstance(column, list | tuple) and column and _is_held(column[0]):
-        return [each_tensor(change, item) for item in column]
+        return [_each_tensor(change, item) for item in column]
     return change(column) if _is_held(column) else column
 
 
@@ -36,7 +36,7 @@ class Run(NamedTuple):
     lengths: tuple[int, ...] = ()
 
     def changed(self, change: Callable[[Any], Any]) -> "Run":
-        return self._replace(columns={r: each_tensor(change, x) for r, x in self.columns.items()})
+        return self._replace(columns={r: _each_tensor(change, x) for r, x in self.columns.items()})
 
     def whole(self) -> dict[str, Any]:
         """Once on the host: the arguments of one update."""
@@ -49,7 +49,7 @@ class Run(NamedTuple):
 
 def _rows(column: Any, rows: slice) -> Any:
     if isinstance(column, Features):
-        return each_tensor(lambda feature: feature[rows], column)
+        return _each_tensor(lambda feature: feature[rows], column)
     return column[rows] if isinstance(column, np.ndarray) else column
 
 

@@ -1,4 +1,4 @@
-"""Logarithms and exponentials without branches or calls, so that loops over them vectorise."""
+"""Logarithms and sort keys without branches or calls, so that loops over them vectorise."""
 
 import math
 from typing import Any
@@ -7,9 +7,6 @@ import numpy as np
 
 from streammetrics.kernels.compile import scalar
 from streammetrics.kernels.intrinsics import reinterpret
-from streammetrics.kernels.vectors import exp, log1p
-
-__all__ = ["atanh_tail", "exp", "flipped", "log", "log1p", "ordered", "split_ratio"]
 
 _LN2 = math.log(2)
 _ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))

@@ -10,9 +10,9 @@ from streammetrics.batch.batch import Batch
 from streammetrics.batch.domains import PROBABILITIES
 from streammetrics.batch.truth import is_positive
 from streammetrics.kernels.compile import Array
-from streammetrics.kernels.maths import exp
 from streammetrics.kernels.rows import at, part
 from streammetrics.kernels.threads import chunks_for, threaded
+from streammetrics.kernels.vectors import exp
 from streammetrics.statistics.base import Context, Statistic, require
 from streammetrics.statistics.table import Table
 

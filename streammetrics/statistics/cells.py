@@ -41,7 +41,8 @@ def _add_inside(
     block[-1] += new
 
 
-def _joined(one: Part, other: Part) -> Part:
+def joined(one: Part, other: Part) -> Part:
+    """The cells of both, without a copy if either has none."""
     if not (len(one[1]) and len(other[1])):
         return one if len(one[1]) else other
     return np.concatenate([one[0], other[0]]), np.concatenate([one[1], other[1]])
@@ -95,7 +96,7 @@ class Cells:
 
     def _arrange(self, keys: Array, weights: Array) -> Part:
         """Move all cells and these to one block, if they fill enough of it. Returns any left."""
-        every = _joined(self.listed(), (keys, weights))
+        every = joined(self.listed(), (keys, weights))
         box = window(every[0][:, 1]) + window(every[0][:, 2]) + window(every[0][:, 0])
         dense = math.prod(box[1::2]) <= 8 * len(every[0])
         self._arranged = len(every[0]) // (8 if dense else 1)
@@ -113,7 +114,7 @@ class Cells:
         if self._listed is None:
             self._listed = self._index.keys, self._weights[: self._index.size]
             if self._block is not None:
-                self._listed = _joined(occupied(*self._block, self._block[1][3]), self._listed)
+                self._listed = joined(occupied(*self._block, self._block[1][3]), self._listed)
         return self._listed
 
     def of_slots(self, first: int, last: int) -> Part:

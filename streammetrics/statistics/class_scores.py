@@ -10,8 +10,8 @@ from streammetrics.batch.batch import Batch
 from streammetrics.batch.domains import FINITE, LOGITS, PROBABILITIES
 from streammetrics.batch.truth import CLASSES, is_positive, true_class
 from streammetrics.kernels.compile import Array
-from streammetrics.kernels.maths import exp
 from streammetrics.kernels.tally import count
+from streammetrics.kernels.vectors import exp
 from streammetrics.statistics.base import Context, Statistic, require
 from streammetrics.statistics.sums import Sum, Sums, Term, sum_rows, sum_terms, verified
 from streammetrics.statistics.table import Table

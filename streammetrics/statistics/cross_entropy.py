@@ -11,9 +11,9 @@ from streammetrics.batch.domains import LOGITS, PROBABILITIES
 from streammetrics.batch.truth import is_positive
 from streammetrics.kernels import vectors
 from streammetrics.kernels.compile import Array, scalar, summing
-from streammetrics.kernels.maths import exp, log, log1p
+from streammetrics.kernels.maths import log
 from streammetrics.kernels.threads import CHUNK, chunks_for, threaded
-from streammetrics.kernels.vectors import LANES, cast, larger, load, store, where
+from streammetrics.kernels.vectors import LANES, cast, exp, larger, load, log1p, store, where
 from streammetrics.statistics.base import Context
 from streammetrics.statistics.class_scores import sum_binary
 from streammetrics.statistics.sums import Sum, sum_rows, sum_terms

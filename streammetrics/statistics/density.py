@@ -23,7 +23,7 @@ from streammetrics.kernels.rows import at, part
 from streammetrics.kernels.sort import partition
 from streammetrics.kernels.threads import chunks_for, threaded
 from streammetrics.statistics.base import Context, Routes, Statistic, require
-from streammetrics.statistics.cells import Cells, Part
+from streammetrics.statistics.cells import Cells, Part, joined
 from streammetrics.statistics.guards import Uninterrupted
 
 LEAST_CELLS = 64  # The coarsest grid covers all floats with so many.
@@ -273,8 +273,7 @@ class Grids:
 
     def _refit(self) -> None:
         """Give each slot the finest grid that fits its budget."""
-        pairs = zip(self._cells.listed(), self._close_window(), strict=True)
-        keys, weights = map(np.concatenate, pairs)
+        keys, weights = joined(self._cells.listed(), self._close_window())
         self._coarsen(keys)
         while True:
             self._cells = Cells()

@@ -10,7 +10,8 @@ from streammetrics.batch.arrays import frozen
 from streammetrics.batch.batch import OUTPUTS, Batch
 from streammetrics.batch.domains import FINITE, Domain
 from streammetrics.kernels.compile import Array, scalar
-from streammetrics.kernels.maths import atanh_tail, exp, log, split_ratio
+from streammetrics.kernels.maths import atanh_tail, log, split_ratio
+from streammetrics.kernels.vectors import exp
 from streammetrics.statistics.base import Context
 from streammetrics.statistics.sums import Sum, Term, sum_by_slot, sum_terms, verified
 from streammetrics.statistics.table import Table

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streammetrics.kernels import maths
+from streammetrics.kernels import maths, vectors
 from streammetrics.kernels.index import Index
 from streammetrics.kernels.sort import sort
 from streammetrics.kernels.tally import tally
@@ -25,8 +25,8 @@ def apply(function, values):
     [
         (maths.log, np.log, np.geomspace(1e-300, 1e300, 9999), 2e-15),
         (maths.log, np.log, np.linspace(0.5, 2, 9999), 2e-15),
-        (maths.log1p, np.log1p, np.geomspace(1e-300, 1e9, 9999), 2e-15),
-        (maths.exp, np.exp, -np.geomspace(1e-20, 700, 9999), 2e-15),
+        (vectors.log1p, np.log1p, np.geomspace(1e-300, 1e9, 9999), 2e-15),
+        (vectors.exp, np.exp, -np.geomspace(1e-20, 700, 9999), 2e-15),
     ],
 )
 def test_maths(ours, theirs, values, rtol):
