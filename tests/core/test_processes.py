@@ -66,7 +66,6 @@ for attempt in range(40):
         threading.Timer(0.001 + attempt * 0.0003, os.kill, (os.getpid(), signal.SIGINT)).start()
         for _ in range(20_000):
             report.update(y, p)
-        signal.raise_signal(signal.SIGINT)  # Python drops one that comes within a finaliser.
     except KeyboardInterrupt:
         print(whole())
 """

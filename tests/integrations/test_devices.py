@@ -173,6 +173,7 @@ def test_staging_is_bounded(device):
     mean = sm.Mean()
     for step in range(1000):
         mean.update(torch.tensor(float(step), device=device))
+        assert mean._state._waiting.count - mean._state._waiting.sent < devices.MOST_BATCHES
         assert step - mean._state.ledgers[mean._needs()[0].settings].rows < 3 * devices.MOST_BATCHES
     assert mean.compute() == 499.5
 
@@ -211,6 +212,8 @@ def test_tokens_and_pixels_in_place(shape, axis, dtype, on_device, device, monke
 def test_the_truth_in_other_forms(form, device):
     y, logits = torch.arange(40) % 5, torch.randn(40, 5, dtype=torch.float64)
     loss = sm.LogLoss().update(form(y), y_logit=logits.to(device))
+    (run,) = loss._state._waiting.runs
+    assert all(tensor.numel() <= 40 for tensor in run.columns["y_logit"].rows.values())
     assert loss._state._waiting.bytes < logits.nbytes + y.nbytes
     assert loss.compute() == pytest.approx(torch.nn.functional.cross_entropy(logits, y).item())
 
