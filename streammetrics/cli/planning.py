@@ -33,6 +33,8 @@ class Plan(NamedTuple):
 
     metric: Any
     open_averages: Sequence[str] = ()
+    task: str | None = None
+    positive: int | str | None = None
 
 
 @dataclass

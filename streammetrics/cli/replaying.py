@@ -14,6 +14,7 @@ from streammetrics.cli.messages import INTERRUPTED, ROLE_FLAGS, UsageError, expl
 from streammetrics.cli.planning import SAMPLE_ROWS, Plan, Sample, plan
 from streammetrics.cli.results import check_report, conclude
 from streammetrics.cli.wrapping import check_wrapping, wrapped
+from streammetrics.report.origin import Origin
 from streammetrics.report.page import write_report
 from streammetrics.report.readings import members_of
 from streammetrics.report.slices import Sliced, summarise_slices
@@ -84,11 +85,16 @@ def run(
     metric = states.settled(chosen)
     if report and (complete or follow):
         write_report(metric, report, read=[file.name for file in replay.files], level=level or 0.95)
-    status = conclude(summarise_slices(metric, level, partial=not complete), style, tests)
+    result = summarise_slices(metric, level, _origin(replay, chosen), partial=not complete)
+    status = conclude(result, style, tests)
     if complete or follow:
         return status
     say("interrupted" + f"; {save} was not written" * bool(save))
     return INTERRUPTED
+
+
+def _origin(replay: Replay, chosen: Plan) -> Origin:
+    return Origin(chosen.task, chosen.positive, len(replay.files), dict(replay.passed_over))
 
 
 def _spread(replay: Replay, chosen: Plan, address: str) -> None:
@@ -107,7 +113,7 @@ def _replay(
 
     def so_far() -> Sliced:
         metric = states.settled(chosen._replace(metric=replay.metric))
-        return summarise_slices(metric, level, partial=True)
+        return summarise_slices(metric, level, _origin(replay, chosen), partial=True)
 
     replay.metric, complete = chosen.metric, True
     try:

@@ -9,6 +9,7 @@ from streammetrics.cli.checks import Check
 from streammetrics.cli.messages import FAILED_CHECK, UsageError, in_flags, say
 from streammetrics.cli.terminal import print_rich, print_text
 from streammetrics.report.companions import sharing_companions
+from streammetrics.report.origin import Origin
 from streammetrics.report.page import write_report
 from streammetrics.report.slices import (
     Sliced,
@@ -75,4 +76,4 @@ def merge_states(
     metric = states.settled(total)
     if report:
         write_report(metric, report, read=paths, level=interval or 0.95)
-    return conclude(summarise_slices(metric, interval), style, tests)
+    return conclude(summarise_slices(metric, interval, Origin()), style, tests)

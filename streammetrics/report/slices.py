@@ -11,8 +11,9 @@ from streammetrics.core.metric import BoundedMetric
 from streammetrics.core.results import NoInterval, is_curve, key_fields, numbers
 from streammetrics.core.undefined import quietly, undefined
 from streammetrics.report.companions import without_companions
-from streammetrics.report.escaping import shortened
+from streammetrics.report.escaping import printable, shortened
 from streammetrics.report.formats import csv_lines, json_line, to_csv, to_tree
+from streammetrics.report.origin import Origin
 from streammetrics.report.summary import Summary, plain, summarise
 
 _MOST_SHOWN = 60
@@ -49,13 +50,16 @@ class Sliced:
     late: int = 0
     expired: int = 0
     slices: list[Slice] = field(default_factory=list)
+    origin: Origin = field(default_factory=Origin)
 
 
-def summarise_slices(metric: Accumulator, level: float | None, *, partial: bool = False) -> Sliced:
+def summarise_slices(
+    metric: Accumulator, level: float | None, origin: Origin, *, partial: bool = False
+) -> Sliced:
     """With a `level`, intervals are added; those of a comparison are of its difference."""
     metric = without_companions(metric)
     base = metric.unwrapped() if isinstance(metric, Wrapper) else metric
-    result = Sliced(summarise(base, partial=partial), level)
+    result = Sliced(summarise(base, partial=partial), level, origin=origin)
     result.expired = metric.rows - result.overall.rows
     if isinstance(metric, Wrapper):
         result.late = metric.late
@@ -138,7 +142,7 @@ def sliced_json(result: Sliced) -> str:
                 name: parts[name] for name in ("intervals", "comparison") if name in parts
             }
     tree |= {name: n for name, n in (("late", result.late), ("expired", result.expired)) if n}
-    return json_line(tree)
+    return json_line(tree | {"settled": result.origin.tree()})
 
 
 def _key_cells(piece: Slice) -> dict[str, Any]:
@@ -177,7 +181,8 @@ def sliced_table(result: Sliced, width: int) -> Any:
     def span(line: Mapping[str, Any]) -> str:
         return "" if line["low"] is None else f"{line['low']:.4g} to {line['high']:.4g}"
 
-    parts: list[Any] = [to_table(result.overall, width)]
+    settled = printable(result.origin.line())
+    parts: list[Any] = [*[Text(settled)] * bool(settled), to_table(result.overall, width)]
     labels = result.overall.labels
     whole, *others = result.slices or [Slice({}, 0)]
     if result.level:

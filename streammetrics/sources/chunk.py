@@ -34,6 +34,7 @@ class Chunk:
 
     `lost` counts the lines that gave no row, and `broken` lists the first of them, with the reason.
     `unfinished` is for a last line without its line end, to which a writer may yet add.
+    `passed_over` counts what was no data, by a singular noun such as "repeated header".
     """
 
     size: int = 0
@@ -41,6 +42,7 @@ class Chunk:
     locate: Callable[[int], tuple[int, Mapping[str, Any]]] = lambda row: (row + 1, {})
     broken: Sequence[tuple[int, str]] = ()
     lost: int = 0
+    passed_over: Mapping[str, int] = field(default_factory=dict)
     unit: str = "line"
     file: str = ""
     key: str = ""

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -61,6 +62,7 @@ class Replay:
         self.in_step = True
         self.widths: dict[str, int] = {}
         self.examples: list[str] = []
+        self.passed_over = Counter[str]()
         self.progress: dict[str, int] = {}
         self._unfinished: list[Chunk] = []
         self._peeked: list[Chunk] = []
@@ -112,6 +114,7 @@ class Replay:
             except _MixedLabelsError as mixed:
                 self.text.update(mixed.args)
                 self.metric, self.examples, self._unfinished = template.copy(), [], []
+                self.passed_over.clear()
                 self.marks = self.marks and dict.fromkeys(self.marks, UNREAD)
                 self._chunks = self._read()
 
@@ -149,6 +152,8 @@ class Replay:
         if found and not self.skip_bad_rows:
             raise BadRowError(min(found)[1])
         count_skipped(self.metric, chunk.lost)
+        if chunk.passed_over:
+            self.passed_over += Counter(chunk.passed_over)
         self.examples += [text for _, text in sorted(found)][: MOST_EXAMPLES - len(self.examples)]
 
     def _without_misfits(self, chunk: Chunk, found: list[tuple[int, str]]) -> Chunk:

@@ -128,7 +128,8 @@ def test_open_averages_and_checkpoints_in_wrappers(cli, log):
 def test_a_report_changes_no_result(cli, log):
     plain = cli(f"{REPLAY} --by shop --format json").json
     assert cli(f"{REPLAY} --by shop --format json --report out.html --save state").json == plain
-    assert json.loads(cli("show state --format json --report again.html").out) == plain
+    shown = json.loads(cli("show state --format json --report again.html").out)
+    assert shown["groups"] == plain["groups"]
     assert all("<html" in Path(name).read_text() for name in ("out.html", "again.html"))
     assert "overwrite" in cli(f"{REPLAY} --report log.csv").error
 
