@@ -6,7 +6,6 @@ and a step is a class. Either way a reduction keeps a result in each lane, and e
 """
 
 import functools
-import inspect
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -293,5 +292,4 @@ def _walker(reduce: Reduction, along: bool) -> Callable[..., None]:
                 flags[i] = math.isnan(found[i])
                 values[i] = 0 if math.isnan(found[i]) else found[i]
 
-    walk.__qualname__ += f"_{reduce.__name__}_{height}"
-    return threaded(walk, inspect.unwrap(reduce))
+    return threaded(walk)

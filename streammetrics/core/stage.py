@@ -22,7 +22,7 @@ from streammetrics.kernels.compile import Array
 
 _BYTES = 1 << 20
 MOST_ROWS = 1 << 17
-_DTYPES = frozenset(map(np.dtype, "?bBhHiIlLfd"))
+_DTYPES = frozenset(map(np.dtype, "?bBhHiIlLqQfd"))
 _SCALARS = (float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_, type(None))
 
 

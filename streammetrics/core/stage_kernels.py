@@ -1,7 +1,6 @@
 """Copy small columns into a stage's buffer, checking their values on the way."""
 
 import functools
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +11,8 @@ from numba.extending import overload
 
 from streammetrics.batch.domains import admits
 from streammetrics.kernels.compile import Array, kernel, scalar, summing
-from streammetrics.kernels.intrinsics import pointer, vector
+from streammetrics.kernels.internals import vector
+from streammetrics.kernels.intrinsics import pointer
 
 # The buffer starts with the rows held and their limit, and then these fields for each column.
 HELD, CAPACITY, HEADER = range(3)
@@ -106,7 +106,7 @@ def taker(kinds: tuple[Any, ...]) -> Callable[..., bool]:
     function, arguments = (
         (_take_two, kinds) if len(kinds) == 2 else (_take_any, [types.Tuple(kinds)])
     )
-    dispatcher: Any = kernel(function, sources=(inspect.unwrap(admits),), brief=True)
+    dispatcher: Any = kernel(function, brief=True)
     dispatcher.compile((types.float64[::1], *arguments))
     dispatcher.disable_compile()
     return dispatcher  # type: ignore[no-any-return]
@@ -120,5 +120,4 @@ def address_taker(first: np.dtype[Any], second: np.dtype[Any]) -> Callable[..., 
     def take(buffer: Array, a: int, b: int, rows: int) -> bool:
         return _take(buffer, vector(a, rows, one), vector(b, rows, other))
 
-    take.__qualname__ += f"_{first}_{second}"
-    return kernel(take, sources=(inspect.unwrap(admits),), brief=True)
+    return kernel(take, brief=True)

@@ -1,20 +1,17 @@
-"""The one place for compiler flags and for the cache of compiled code."""
+"""The one place for compiler flags, and for what names and keys compiled code."""
 
 import functools
-import gc
-import hashlib
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from hashlib import sha256
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, TypeAlias, TypeVar, cast
 
-import numba
-from numba.core import caching, codegen
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.targetconfig import ConfigStack
+from numba.extending import is_jitted
 from numpy.typing import NDArray
+
+from streammetrics import __version__
+from streammetrics.kernels.internals import jit
 
 Array: TypeAlias = NDArray[Any]
 F = TypeVar("F", bound=Callable[..., Any])
@@ -28,108 +25,64 @@ _INNER = _STRICT | {"no_cpython_wrapper": True, "_nrt": True}
 _LEAN = _INNER | {"_nrt": False}
 
 
-def kernel(function: F, *, sources: tuple[Callable[..., Any], ...] = (), brief: bool = False) -> F:
-    """Compile a function that Python calls. `sources` are its callees from outside this folder.
+def kernel(function: F, *, brief: bool = False) -> F:
+    """Compile a function that Python calls, and cache it on disk.
 
     It fills arrays and returns none: numba runs Python to hand one over, and takes a Ctrl-C there
     for an error. A `brief` one is cheaper to call: it keeps the GIL, and cannot allocate.
     """
-    dispatcher = numba.jit(**_STRICT | {"nogil": not brief, "_nrt": not brief})(function)
-    dispatcher._cache = _Cache(function, sources)
-    dispatcher.compile = _sparing(dispatcher.targetctx.codegen())(dispatcher.compile)
-    return cast(F, dispatcher)
+    flags = _STRICT | {"nogil": not brief, "_nrt": not brief}
+    return cast(F, jit(_named(function), flags, functools.partial(_key, function)))
 
 
 def helper(function: F) -> F:
     """Compile a function that only kernels call."""
-    return cast(F, numba.jit(**_INNER)(function))
+    return cast(F, jit(_named(function), _INNER, None))
 
 
 def summing(function: F) -> F:
     """Compile a helper whose sums may be reordered, which lets them vectorise."""
-    return cast(F, numba.jit(**_LEAN | {"fastmath": {"reassoc", "contract"}})(function))
+    return cast(F, jit(_named(function), _LEAN | {"fastmath": {"reassoc", "contract"}}, None))
 
 
 def scalar(function: F) -> F:
     """Compile a per-row helper. It is inlined into loops, and its arithmetic keeps its order."""
-    flags = {"fastmath": {"contract"}, "forceinline": True}
-    return cast(F, numba.jit(**_LEAN | flags)(function))
+    flags = _LEAN | {"fastmath": {"contract"}, "forceinline": True}
+    return cast(F, jit(_named(function), flags, None))
 
 
-class _Part(codegen.JITCodeLibrary):  # type: ignore[misc]
-    """The code of a function that Python cannot call, and so needs no machine code of its own.
+def _captured(function: Any) -> list[Any]:
+    return [cell.cell_contents for cell in function.__closure__ or ()]
 
-    Its functions are still simplified one by one: without that, some loops do not vectorise.
+
+def _named(function: F) -> F:
+    """Add to the name of a closure a digest of what it captures.
+
+    Code from different processes meets through the cache, and is linked by name. Two closures of
+    one function would otherwise share a name, and one could run in the other's place.
     """
-
-    codegen = SimpleNamespace(set_env=lambda name, environment: None)
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
+    if captured := _captured(function):
+        parts = [(x.__module__, x.__qualname__) if is_jitted(x) else x for x in captured]
+        function.__qualname__ += "_" + sha256(repr(parts).encode()).hexdigest()[:16]
+    return function
 
 
-@contextmanager
-def _sparing(generator: Any) -> Iterator[None]:
-    """Spare a kernel's compilation some repeated work.
+def _key(function: Any) -> bytes:
+    """A digest of this release, this folder, and each file whose code the function may call."""
+    files = {*Path(__file__).parent.glob("*.py"), *_sources(function, set())}
+    return sha256(b"".join([__version__.encode(), *sorted(map(_digest, files))])).digest()
 
-    numba optimises and assembles each callee, down to `min`, and then again within each caller.
-    Python meanwhile searches the compiler's many live objects for garbage.
-    """
 
-    def create_library(name: str) -> Any:
-        flags = ConfigStack.top_or_none()
-        inner = flags and flags.no_cpython_wrapper
-        return (_Part if inner else codegen.JITCodeLibrary)(generator, name)
-
-    with global_compiler_lock, ExitStack() as undo:
-        undo.callback(setattr, generator, "create_library", generator.create_library)
-        generator.create_library = create_library
-        if gc.isenabled():
-            undo.callback(gc.enable)
-            gc.disable()
-        yield
+def _sources(function: Any, seen: set[str]) -> Iterator[Path]:
+    callees = _captured(function)
+    if function.__module__ not in seen:
+        seen.add(function.__module__)
+        callees += function.__globals__.values()
+        yield Path(inspect.getfile(function))
+    for callee in filter(is_jitted, callees):
+        yield from _sources(callee.py_func, seen)
 
 
 @functools.cache
-def _fingerprint(path: Path) -> bytes:
-    files = sorted(path.glob("*.py")) if path.is_dir() else [path]
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
-
-
-class _Cache(caching.NullCache):  # type: ignore[misc]
-    """numba's cache, with a file of its own for each signature, processor and source text.
-
-    numba numbers the files of a function without a lock, so cold processes can leave one
-    signature's code under another's name. It also misses edits to helpers in other files, and
-    raises where no folder is writable; there we compile in each process.
-    """
-
-    def __init__(self, function: Callable[..., Any], sources: tuple[Callable[..., Any], ...]):
-        self.function = function
-        self.files = [Path(inspect.getfile(source)) for source in (function, *sources)]
-
-    def _entry(self, signature: Any, codegen: Any) -> tuple[Any, Any]:
-        store = caching.CompileResultCacheImpl(self.function)
-        digest = hashlib.sha256(repr((signature, codegen.magic_tuple())).encode())
-        digest.update(repr((numba.__version__, numba.config.BOUNDSCHECK)).encode())
-        for path in (Path(__file__).parent, *self.files):
-            digest.update(_fingerprint(path))
-        name = f"{store.filename_base}-{digest.hexdigest()[:24]}"
-        return store, caching.IndexDataCacheFile(store.locator.get_cache_path(), name, 0)
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
-        with suppress(OSError, RuntimeError):
-            store, entry = self._entry(signature, context.codegen())
-            if (data := entry.load(0)) is not None:
-                return store.rebuild(context, data)
-        return None
-
-    def save_overload(self, signature: Any, result: Any) -> None:
-        with suppress(OSError, RuntimeError):
-            store, entry = self._entry(signature, result.codegen)
-            if store.check_cachable(result):
-                entry.save(0, store.reduce(result))
+def _digest(path: Path) -> bytes:
+    return sha256(path.read_bytes()).digest()

@@ -22,7 +22,7 @@ def block_rows(outputs: int) -> int:
     return max(64, min(BLOCK, 2 * BLOCK // outputs))
 
 
-def blockwise(reduce: Any, *sources: Callable[..., Any]) -> Callable[..., None]:
+def blockwise(reduce: Any) -> Callable[..., None]:
     """The threaded kernel that fills tables of (chunk, slot, output, field) from two columns.
 
     It calls `reduce(a, b, parameter, weights, slots, table, output)` on contiguous blocks.
@@ -48,8 +48,7 @@ def blockwise(reduce: Any, *sources: Callable[..., Any]) -> Callable[..., None]:
                 x, y = _output(a, which, low, high, spare_a), _output(b, which, low, high, spare_b)
                 reduce(x, y, parameter, mass, own, tables[chunk], which)
 
-    fill.__qualname__ = f"{reduce.__module__}.{reduce.__qualname__}"
-    return threaded(fill, reduce.py_func, *sources)
+    return threaded(fill)
 
 
 def part(column: Array | None, start: int, stop: int) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 
 from streammetrics.kernels.compile import Array, kernel, scalar
 from streammetrics.kernels.index import Index, id_of_pair, scramble
-from streammetrics.kernels.intrinsics import vector
+from streammetrics.kernels.internals import vector
 from streammetrics.kernels.threads import threaded
 
 _FIRST_ROWS = 1 << 14  # These usually hold every string, and threads look up the rest.

@@ -20,7 +20,9 @@ import numpy as np
 from numba import types
 
 from streammetrics.kernels.compile import Array, helper, kernel
-from streammetrics.kernels.intrinsics import borrow, exchange, fetch_add, invoke, package, peek
+from streammetrics.kernels.cores import usable_cores
+from streammetrics.kernels.internals import borrow, invoke, package
+from streammetrics.kernels.intrinsics import exchange, fetch_add, peek
 
 CHUNK = 1 << 16
 _MOST_CHUNKS = 64
@@ -83,9 +85,8 @@ def _watch(board: Array, rank: int, patience: int) -> None:
 
 
 def _default_threads() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     limit = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-    return max(1, min(cores or 1, int(limit) if limit.isdigit() else _MOST_CHUNKS))
+    return max(1, min(usable_cores(), int(limit) if limit.isdigit() else _MOST_CHUNKS))
 
 
 class _Helper(threading.Thread):
@@ -137,7 +138,7 @@ def set_num_threads(threads: int) -> None:
 
 
 def get_num_threads() -> int:
-    """The thread limit: by default the CPU affinity, or `OMP_NUM_THREADS` if that is lower."""
+    """The thread limit: by default the least of the CPU affinity, quota and `OMP_NUM_THREADS`."""
     return _pool.size
 
 
@@ -147,19 +148,16 @@ def chunks_for(work: int, output: int = 0) -> int:
     return max(1, chunks & ~1)
 
 
-def threaded(body: Callable[..., None], *sources: Callable[..., Any]) -> Callable[..., None]:
+def threaded(body: Callable[..., None]) -> Callable[..., None]:
     """Turn `body(chunk, start, stop, *args)` into `run(rows, chunks, *args)`."""
     compiled = helper(body)
 
+    @kernel
     def lead(board: Array, rows: int, chunks: int, helpers: int, *args: Any) -> None:
         failed = _lead(board, package(compiled, borrow(args)), rows, chunks, helpers)
         if failed >= 0:  # Raises the same exception here, unless it was a passing lack of memory.
             compiled(failed, rows * failed // chunks, rows * (failed + 1) // chunks, *args)
             raise MemoryError
-
-    # Cached code is linked by name, so each instance needs its own.
-    lead.__qualname__ = f"{body.__module__}.{body.__qualname__}"
-    lead = kernel(lead, sources=(body, *sources))
 
     def run(rows: int, chunks: int, *args: Any) -> None:
         if helpers := max(0, min(chunks, _pool.size) - 1):

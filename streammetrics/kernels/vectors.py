@@ -13,7 +13,6 @@ from typing import Any, TypeAlias
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import (
     intrinsic,
     lower_builtin,
@@ -24,6 +23,7 @@ from numba.extending import (
 )
 
 from streammetrics.kernels.compile import scalar
+from streammetrics.kernels.internals import address_of
 
 LANES = 16
 Vector: TypeAlias = Any
@@ -175,12 +175,8 @@ def pairs(typing: Any, vector: Any) -> Any:
 
 def _run(context: Any, builder: Any, kind: Any, array: Any, start: Any, size: int) -> Any:
     """A pointer to `size` entries of a contiguous array."""
-    array = context.make_array(kind)(context, builder, array)
-    if context.enable_boundscheck:
-        for place in (start, builder.add(start, start.type(size - 1))):
-            cgutils.do_boundscheck(context, builder, place, array.nitems)
     run = ir.VectorType(context.get_data_type(kind.dtype), size)
-    return builder.bitcast(builder.gep(array.data, [start]), run.as_pointer())
+    return builder.bitcast(address_of(context, builder, kind, array, start, size), run.as_pointer())
 
 
 @intrinsic
@@ -212,8 +208,8 @@ def gather(typing: Any, array: Any, starts: Any, offset: Any, width: Any) -> Any
     size = width.literal_value
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        data = context.make_array(starts)(context, builder, args[1]).data
-        places = (builder.load(builder.gep(data, [_INT(i)])) for i in range(LANES))
+        cells = (address_of(context, builder, starts, args[1], _INT(i)) for i in range(LANES))
+        places = map(builder.load, cells)
         runs = (
             _run(context, builder, array, args[0], builder.add(x, args[2]), size) for x in places
         )
@@ -240,8 +236,8 @@ def prefetch(typing: Any, address: Any) -> Any:
     """Start to bring memory into the cache. The address need not be valid."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        kind = ir.FunctionType(ir.VoidType(), [ir.IntType(8).as_pointer(), _INT, _INT, _INT])
+        function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
         builder.call(function, [builder.inttoptr(args[0], kind.args[0]), *map(_INT, (0, 2, 1))])
 
     return types.none(types.intp), build

@@ -39,6 +39,7 @@ def _summer(term: Term) -> tuple[Callable[..., None], Callable[..., None]]:
     """The kernels for one term, which is inlined into their loops."""
     value = scalar(term)
 
+    @summing
     def add_block(
         a: Array, b: Array, parameter: float, weights: Any, slots: Any, table: Array, which: int
     ) -> None:
@@ -55,8 +56,7 @@ def _summer(term: Term) -> tuple[Callable[..., None], Callable[..., None]]:
         table[0, which, 0] += len(a) if weights is None and slots is None else mass
         table[0, which, 1] += total
 
-    add_block.__qualname__ += f"_{term.__qualname__}"
-
+    @summing
     def add_lanes(a: Array, b: Array, parameter: float, lanes: Array) -> None:
         for i in range(len(a)):
             lanes[i] += value(np.float64(a[i]), np.float64(b[i]), parameter)
@@ -69,16 +69,12 @@ def _summer(term: Term) -> tuple[Callable[..., None], Callable[..., None]]:
         lanes = np.zeros(outputs * max(1, _LANES // outputs))
         for low in range(start * outputs, stop * outputs, len(lanes)):
             high = min(low + len(lanes), stop * outputs)
-            spread(a[low:high], b[low:high], parameter, lanes)
+            add_lanes(a[low:high], b[low:high], parameter, lanes)
         tables[chunk, 0, :, 0] = stop - start
         for lane in range(len(lanes)):
             tables[chunk, 0, lane % outputs, 1] += lanes[lane]
 
-    add_lanes.__qualname__ += f"_{term.__qualname__}"
-    spread = summing(add_lanes)
-
-    sum_plain.__qualname__ += f"_{term.__qualname__}"
-    return blockwise(summing(add_block), term), threaded(sum_plain, term)
+    return blockwise(add_block), threaded(sum_plain)
 
 
 def sum_terms(batch: Batch, term: Term, a: Array, b: Array, parameter: float = 0.0) -> Array:

@@ -3,7 +3,6 @@
 One slot at a time is sorted, merged and coarsened, so that its bins stay in the cache.
 """
 
-import inspect
 import itertools
 from bisect import bisect_right
 
@@ -74,7 +73,7 @@ def _settle_slots(
         place += size
 
 
-_settle = threaded(_settle_slots, inspect.unwrap(coarsen), inspect.unwrap(gather))
+_settle = threaded(_settle_slots)
 
 
 def limit_for(counts: Array, most: int, budget: int) -> int:

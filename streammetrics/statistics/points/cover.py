@@ -1,6 +1,5 @@
 """Balls that between them hold every point of each cluster, in bounded number."""
 
-import inspect
 from collections.abc import Mapping
 
 import numpy as np
@@ -32,7 +31,7 @@ def _flag_outside(
         out[i] = not head or distance(points[i], ball, points.shape[1]) * OUTWARDS > ball[RADIUS]
 
 
-_outside = threaded(_flag_outside, inspect.unwrap(distance), shrink)
+_outside = threaded(_flag_outside)
 
 
 class Cover:

@@ -1,6 +1,5 @@
 """Euclidean distances, always from differences: dot products lose digits far from the origin."""
 
-import inspect
 from typing import Any
 
 import numpy as np
@@ -201,4 +200,4 @@ def _rivals(
                 worst = np.inf if too_near else (radii[i] + radii[k]) / apart[i]
 
 
-_run_rivals = kernel(_rivals, sources=(inspect.unwrap(above_zero),))
+_run_rivals = kernel(_rivals)

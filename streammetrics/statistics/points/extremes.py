@@ -4,8 +4,6 @@ Each point has a pad, which moves it that much towards the extreme: so one searc
 for a set of balls. Threads share the best so far only to prune, which cannot change the result.
 """
 
-import inspect
-
 import numpy as np
 
 from streammetrics.kernels.compile import Array, kernel, scalar, summing
@@ -126,7 +124,7 @@ def _closest_from(
         found[chunk] = best
 
 
-_closest = threaded(_closest_from, inspect.unwrap(squares_to))
+_closest = threaded(_closest_from)
 
 
 def separation(points: Array, clusters: Array, pads: Array) -> float:
@@ -178,7 +176,7 @@ def _farthest_from(
         found[chunk] = best
 
 
-_farthest = threaded(_farthest_from, inspect.unwrap(squares_to))
+_farthest = threaded(_farthest_from)
 
 
 def diameter(points: Array, clusters: Array, pads: Array, centres: Array) -> float:

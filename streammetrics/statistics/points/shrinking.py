@@ -7,8 +7,6 @@ cell of a grid become one, whichever blurs less. Any choice of balls gives true 
 choices only make them tight.
 """
 
-import inspect
-
 import numpy as np
 
 from streammetrics.kernels.compile import Array, helper, kernel, scalar, summing
@@ -25,7 +23,6 @@ OUTWARDS = 1 + 1e-12  # Radii round up.
 _CAUTION = 0.85  # The share of its room that a core takes, since its neighbours' cores grow too.
 _FEWEST_FOR_CORE, _PROBES, _SHELLS = 32, 4, 512
 _FAR = 1e300
-_SOURCE = inspect.unwrap(distance)
 
 
 @scalar
@@ -217,9 +214,9 @@ def _gather(balls: Array, rows: Array, out: Array) -> None:
 
 
 _run_survey, _run_find_strangers, _run_stretch, _run_snap = (
-    threaded(body, _SOURCE) for body in (_survey, _find_strangers, _stretch, _snap)
+    threaded(body) for body in (_survey, _find_strangers, _stretch, _snap)
 )
-_run_fill_cores = kernel(_fill_cores, sources=(_SOURCE,))
+_run_fill_cores = kernel(_fill_cores)
 
 
 def _keep(source: Array, starts: Array, kept: Array, balls: Array) -> Array:
