@@ -11,10 +11,25 @@ from streammetrics import api
 from streammetrics.cli.messages import ROLE_FLAGS, UsageError
 from streammetrics.cli.terminal import print_rich, print_text
 from streammetrics.core.metric import SETTINGS, Metric
+from streammetrics.metrics import (
+    density,
+    descriptive,
+    geometry,
+    partitions,
+    quantiles,
+    queries,
+    regression,
+)
 from streammetrics.sources.cells import Spelling, value_of
 
 _SPEC = re.compile(r"(?:([\w-]+)\s*=\s*)?([\w-]+)\s*(?:\((.*)\))?", re.DOTALL)
 _WORDS = {"none": None, "null": None, "nan": float("nan")}
+_TASKS: dict[str, tuple[type[Metric], ...]] = {
+    "regression": (regression.RegressionMetric, density.DensityMetric),
+    "clustering": (geometry.GeometryMetric, partitions.PairMetric, partitions.TableMetric),
+    "ranking": (queries.GainMetric,),
+    "description": (descriptive.Mean, descriptive.Variance, quantiles.Quantile),
+}
 
 
 class Spec(NamedTuple):
@@ -33,6 +48,12 @@ def kinds() -> dict[str, type[Metric]]:
 def options_of(kind: type[Metric]) -> dict[str, Any]:
     """Each option with its default, which is `dataclasses.MISSING` if it is required."""
     return {field.name: field.default for field in dataclasses.fields(kind)}
+
+
+def task_of(kind: type[Metric]) -> str:
+    return next(
+        (task for task, bases in _TASKS.items() if issubclass(kind, bases)), "classification"
+    )
 
 
 def find(name: str) -> type[Metric]:

@@ -6,9 +6,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from streammetrics.cli.catalogue import Spec, build, kinds, lacking, options_of, parse_specs
+from streammetrics.batch.labels import Label
+from streammetrics.batch.truth import CLASSES, ONE_COLUMN
+from streammetrics.cli.catalogue import (
+    Spec,
+    build,
+    kinds,
+    lacking,
+    options_of,
+    parse_specs,
+    task_of,
+)
 from streammetrics.cli.messages import UsageError
 from streammetrics.compose import Collection
+from streammetrics.report.readings import members_of
 from streammetrics.sources.cells import Value, value_of
 from streammetrics.sources.chunk import Chunk
 
@@ -33,8 +44,30 @@ class Plan(NamedTuple):
 
     metric: Any
     open_averages: Sequence[str] = ()
-    task: str | None = None
-    positive: int | str | None = None
+
+    @property
+    def task(self) -> str:
+        """In plain words. It is read from the metric, and so holds for all rows so far."""
+        names = {}
+        for member in members_of(self.metric).values():
+            if (task := task_of(type(member))) == "classification":
+                many = len(self.metric.labels) > 2 or self._form.get(CLASSES, 2) > 2
+                kind = "multilabel" if member.multilabel else "multiclass" if many else "binary"
+                task = f"{kind} {task}"
+            names[task] = None
+        return " and ".join(names)
+
+    @property
+    def positive(self) -> Label | None:
+        """The class that a single score is about, or the one of two scores that is ranked."""
+        settings = self.metric._needs()[0].settings
+        named = settings.positive in (settings.labels or (0, 1))
+        scored = ONE_COLUMN in self._form or (self._form.get(CLASSES) == 2 and named)
+        return settings.positive if scored else None
+
+    @property
+    def _form(self) -> dict[str, Any]:
+        return dict(self.metric._inspect(lambda ledger: ledger.seen.form))
 
 
 @dataclass
