@@ -5,6 +5,7 @@ import math
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
@@ -248,7 +249,7 @@ def _from_arrow(role: str, value: Any) -> Column:
     elif pa.types.is_decimal(kind) and kind.scale <= 0:
         return _from_objects(role, np.array(array.to_pylist(), object))
     elif pa.types.is_decimal(kind):
-        array = array.cast(pa.float64())
+        array = decimals_as_floats(array)
     elif not (pa.types.is_floating(kind) or pa.types.is_temporal(kind) or pa.types.is_nested(kind)):
         array = array.dictionary_encode()
         codes = array.indices.fill_null(0) if array.null_count else array.indices
@@ -259,6 +260,22 @@ def _from_arrow(role: str, value: Any) -> Column:
             missing,
         )
     return _from_numpy(role, array.to_numpy(zero_copy_only=False))._replace(missing=missing)
+
+
+def decimals_as_floats(array: Any) -> Any:
+    """An Arrow array of decimals as one of float64, each rounded as its text would be.
+
+    Arrow's own cast multiplies by a rounded power of ten, which can put 0.1 below 0.1.
+    """
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    kind = array.type
+    if 0 <= kind.scale <= 22:  # Where both sides are exact in float64, a division rounds once.
+        digits = array.view(getattr(pa, f"decimal{kind.bit_width}")(kind.precision, 0))
+        with suppress(pa.ArrowInvalid):
+            return pc.divide(digits.cast(pa.int64()).cast(pa.float64()), float(10**kind.scale))
+    return array.cast(pa.string()).cast(pa.float64())
 
 
 def _from_categories(role: str, codes: Array, categories: Any) -> Column:
