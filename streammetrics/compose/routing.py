@@ -15,13 +15,14 @@ from streammetrics.batch.labels import Label
 from streammetrics.compose.bags import bags_of_rows, bags_of_units
 from streammetrics.compose.keys import Encoded, Keys, encode, key_columns, split_matrix
 from streammetrics.compose.panes import Panes
-from streammetrics.compose.sheet import GROUP, MOST_COLUMNS, PANE
+from streammetrics.compose.sheet import ALL_PANES, GROUP, MOST_COLUMNS, PANE
 from streammetrics.core.ledger import Entry, Ledger
 from streammetrics.kernels.compile import Array
 
 NEVER = -(2**62)  # The pane of rows that come too late.
 RESAMPLED, COLUMNS = "what is resampled", "the number of group columns"
 COMPARABLE = (*PREDICTIONS, "values")  # What `against` may stand for.
+_BLOCKS = 30  # Of kept panes. With a part of one at either end, their pools are not crowded.
 _UNUSED = Keys(np.zeros(0, np.int64), np.zeros((1, 1), np.int64))
 
 
@@ -41,6 +42,13 @@ class Plan:
         """The columns that it needs beside the metric's."""
         wanted = {"group": self.grouped, "time": self.panes, "against": self.compared}
         return [role for role in wanted if wanted[role]]
+
+    @property
+    def block(self) -> int:
+        """How many panes share a pool. When one expires, the rest of its block are read singly."""
+        if self.panes is None or self.keep is None:
+            return ALL_PANES
+        return math.ceil(self.keep * self.panes.step / _BLOCKS)
 
     def horizon(self, newest: Any) -> Any:
         """The oldest pane that is kept once the pane `newest` has been seen."""

@@ -13,16 +13,21 @@ from streammetrics.statistics.base import Routes, require
 # The columns of a key; those of the group come last. One that no wrapper uses holds 0.
 PANE, BAG, GROUP = range(3)
 MOST_COLUMNS = 16  # Of a group.
+ALL_PANES = 0
 
 Lane = tuple[int, bool]  # Which sheet of a wrapper: its model, and whether it has bags.
 
 
 class Sheet(State):
-    """A state whose slot s has the key `keys[s]`. Its owner does the locking."""
+    """A state whose slot s has the key `keys[s]`. Its owner does the locking.
 
-    def __init__(self, needs: Iterable[Need]) -> None:
+    With a `block`, results over many slots stay accurate. It is how many panes share a pool, or
+    `ALL_PANES` if none expires.
+    """
+
+    def __init__(self, needs: Iterable[Need], block: int | None = None) -> None:
         super().__init__(needs)
-        self.index = Index(GROUP)
+        self.index, self.block = Index(GROUP), block
 
     @property
     def keys(self) -> Array:
@@ -44,11 +49,18 @@ class Sheet(State):
             targets = np.full(max(len(keys), 1), -1)
             chosen = np.flatnonzero(kept if kept is not None else ())
             targets[chosen] = self.index.ids(keys.take(chosen, axis=0))
-        return Routes(targets, max(self.index.size, 1))
+        pooled = self.block is not None and self.index.size > 1
+        return Routes(targets, max(self.index.size, 1), self._pools if pooled else None)
+
+    def _pools(self) -> list[Array]:
+        """The pool of each slot: by block of panes, by pane, and by group if no pane expires."""
+        panes, groups = self.keys[:, PANE : PANE + 1], self.keys[:, GROUP:]
+        ways = [panes // self.block, panes] if self.block else [0 * panes, panes, groups]
+        return [Index(keys.shape[1]).ids(keys) for keys in ways if keys.size]
 
     def rekeyed(self, moves: Iterable[tuple[Array, Array | None]]) -> "Sheet":
         """A new sheet. Each move gives new keys for these slots, and which slots it takes."""
-        sheet = Sheet(self.needs)
+        sheet = Sheet(self.needs, self.block)
         for keys, kept in moves:
             sheet.absorb(self, sheet.routes(keys, kept))
         return sheet

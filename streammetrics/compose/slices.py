@@ -47,7 +47,10 @@ class Slices(State):
         super().reset()
         self.facts = Facts({}, {})
         lanes = range(1 + self.plan.compared), range(1 + bool(self.plan.resamples))
-        self.install({(m, bool(b)): Sheet(self.needs) for m in lanes[0] for b in lanes[1]})
+        blocks = self.plan.block, None
+        self.install(
+            {(m, bool(b)): Sheet(self.needs, blocks[b]) for m in lanes[0] for b in lanes[1]}
+        )
 
     def install(self, sheets: dict[Lane, Sheet]) -> None:
         self.sheets, self.ledgers = sheets, sheets[0, False].ledgers
@@ -94,11 +97,11 @@ class Slices(State):
 
     def _routes(self, sheet: Sheet, placed: Placed) -> Routes:
         entry, filled, keys, _ = placed
-        found, size = sheet.routes(keys, keys[:, PANE] != NEVER if self.plan.keep else None)
+        routes = sheet.routes(keys, keys[:, PANE] != NEVER if self.plan.keep else None)
         # Stores pay for dropped slots, even empty ones, so those go to any slot that there is.
         targets = np.full(len(entry.rows), 0 if sheet.index.size else -1)
-        targets[filled] = found[: len(filled)]
-        return Routes(targets, size)
+        targets[filled] = routes.targets[: len(filled)]
+        return routes._replace(targets=targets)
 
     def _adopt(self, facts: Facts) -> None:
         moved = self.plan.horizon(facts.newest) > self.plan.horizon(self.facts.newest)

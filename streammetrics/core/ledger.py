@@ -1,6 +1,6 @@
 """The statistics that are filled from one reading of each batch."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from streammetrics.batch.domains import BadRows
 from streammetrics.batch.labels import Vocabulary, code_of
 from streammetrics.batch.settings import Settings
 from streammetrics.batch.truth import objection
+from streammetrics.core.pools import Pools
 from streammetrics.kernels.compile import Array
 from streammetrics.statistics.base import Context, Routes, Statistic, require
 
@@ -46,6 +47,7 @@ class Ledger:
     def clear(self) -> None:
         """Forget the rows, but not what they have settled."""
         self.stores = {statistic: statistic.store() for statistic in self.stores}
+        self.pools: dict[Statistic, Pools] = {}  # Of the statistics whose slots are crowded.
         self.slot_rows[:] = 0
         self.unplaced = 0  # Rows in no slot: those of weight 0, and those of expired windows.
         self.skipped = 0
@@ -92,8 +94,11 @@ class Ledger:
                 counted.seen = seen
 
     def commit(self, entry: Entry, routes: Routes) -> None:
-        for store, part in zip(self.stores.values(), entry.parts, strict=False):
+        self._pool(routes, entry.batch.seen, entry.rows)
+        for (statistic, store), part in zip(self.stores.items(), entry.parts, strict=False):
             store.add(part, routes)
+            if self.pools and statistic in self.pools:
+                self.pools[statistic].add(part, routes)
         if entry.parts and not self.weighted and (weights := entry.batch.weights) is not None:
             self.weighted = bool((weights != 1).any())
         self._count(entry.batch.seen, entry.rows, entry.unplaced, len(entry.skipped), routes)
@@ -116,10 +121,29 @@ class Ledger:
 
     def merge(self, other: "Ledger", seen: Seen, routes: Routes) -> None:
         """Take in a ledger that has these statistics, and perhaps more."""
+        self._pool(routes, seen, other.slot_rows, other.pools)
         for statistic, store in self.stores.items():
-            store.merge(other.stores[statistic], routes)
+            if statistic in self.pools or statistic in other.pools:
+                self._pools_of(statistic).merge(other._pools_of(statistic), routes)
+            else:
+                store.merge(other.stores[statistic], routes)
         self.weighted |= other.weighted
         self._count(seen, other.slot_rows, other.unplaced, other.skipped, routes)
+
+    def _pools_of(self, statistic: Statistic) -> Pools:
+        return self.pools.get(statistic) or Pools(statistic, self.stores[statistic])
+
+    def _pool(
+        self, routes: Routes, seen: Seen, arriving: Array, pooled: Container[Statistic] = ()
+    ) -> None:
+        """Have pools ready for the statistics that new rows crowd, and those that come `pooled`."""
+        if routes.pools:
+            rows = int(self.slot_rows.sum() + arriving.sum())
+            for statistic in self.stores:
+                if statistic in pooled or statistic.is_crowded(routes.size, rows, seen):
+                    self.pools[statistic] = self._pools_of(statistic)
+        for pools in self.pools.values():
+            pools.follow(routes, len(self.slot_rows))
 
     def _count(self, seen: Seen, rows: Array, unplaced: int, skipped: int, routes: Routes) -> None:
         if routes.size == 1 == len(rows) and not routes.targets[0]:
@@ -137,6 +161,7 @@ class Ledger:
 
     def dump(self) -> dict[str, Any]:
         """The state as a tree of JSON values and arrays."""
+        pools = {repr(s): self.pools[s].dump() for s in self.stores if self._pools_of(s).levels}
         return {
             "rows": self.slot_rows,
             "unplaced": self.unplaced,
@@ -148,7 +173,7 @@ class Ledger:
             "statistics": {
                 repr(statistic): store.dump() for statistic, store in self.stores.items()
             },
-        }
+        } | ({"pools": pools} if pools else {})
 
     def restore(self, tree: Mapping[str, Any]) -> None:
         self.slot_rows = np.array(tree["rows"], np.int64)
@@ -168,6 +193,9 @@ class Ledger:
         for statistic, store in self.stores.items():
             store.restore(tree["statistics"][repr(statistic)], len(self.slot_rows))
             statistic.check(store, self.context)
+            if saved := tree.get("pools", {}).get(repr(statistic)):
+                self.pools[statistic] = Pools(statistic, store)
+                self.pools[statistic].restore(saved, self.context)
 
 
 def _dump_vocabulary(vocabulary: Vocabulary) -> dict[str, Any]:

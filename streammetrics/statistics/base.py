@@ -6,7 +6,7 @@ merges alike. An ungrouped accumulator has the one slot 0.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
@@ -21,10 +21,15 @@ from streammetrics.kernels.compile import Array
 
 
 class Routes(NamedTuple):
-    """The target of each source slot (several may share one, and -1 drops), among `size` slots."""
+    """The target of each source slot (several may share one, and -1 drops), among `size` slots.
+
+    `pools` lists the ways in which those slots are read together. Each gives the pool of every
+    slot, numbered in order of appearance; see `core.pools`.
+    """
 
     targets: Array = np.zeros(1, np.int64)
     size: int = 1
+    pools: Callable[[], list[Array]] | None = None
 
 
 class Store(Protocol):
@@ -124,6 +129,10 @@ class Statistic(ABC):
     @abstractmethod
     def summarise(self, batch: Batch) -> Any:
         """Check a batch that has rows, and reduce it for `Store.add`. This changes no store."""
+
+    def is_crowded(self, slots: int, rows: int, seen: Seen) -> bool:
+        """Whether so many slots and rows may share a budget that one slot would have to itself."""
+        return False
 
     def check(self, store: Any, context: Context) -> None:  # noqa: B027
         """`require` of a restored store what only this statistic knows of it."""

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streammetrics.batch.arrays import frozen
-from streammetrics.batch.batch import Batch
+from streammetrics.batch.batch import Batch, Seen
 from streammetrics.batch.domains import FINITE
 from streammetrics.kernels.compile import Array, helper, kernel, scalar
 from streammetrics.kernels.index import scramble
@@ -27,7 +27,8 @@ from streammetrics.statistics.cells import Cells, Part, joined
 from streammetrics.statistics.guards import Uninterrupted
 
 LEAST_CELLS = 64  # The coarsest grid covers all floats with so many.
-_SHARED_CELLS = 1 << 18
+_SHARED_CELLS = 1 << 18  # All slots have at least so many together,
+_FULL_GRIDS = 16  # and at least so many times as many as one alone.
 _FINEST, _COARSEST = -1074, 1022
 _LARGEST = sys.float_info.max
 _SIDE = 248  # Of a window. Rows a power of two apart would evict each other from the cache.
@@ -177,8 +178,14 @@ def _fill_window(
             table[cells[i]] += at(heavy, i, 1.0)
 
 
+def _cells_for(slots: int, most: int) -> int:
+    """The budget of each of so many slots, where one alone has `most`."""
+    share = max(_SHARED_CELLS, _FULL_GRIDS * most) // slots
+    return min(most, max(share, LEAST_CELLS, LEAST_CELLS * _FULL_GRIDS * most // _SHARED_CELLS))
+
+
 class Grids:
-    """A grid for each slot. Many slots share a budget, down to `LEAST_CELLS` each."""
+    """A grid for each slot. Many slots share a budget, and keep at least `LEAST_CELLS` each."""
 
     def __init__(self, most: int) -> None:
         self._most, self._cells = most, Cells()
@@ -190,7 +197,8 @@ class Grids:
         self._grow(routes.size)
         self._limit()
         slot = routes.targets[0]
-        crowded = part.slots is None and slot >= 0
+        if crowded := slot >= 0 and (routes.targets == slot).all():
+            part = part._replace(slots=None)
         if crowded and self._powers[slot] == _FINEST and len(part.x) > self._budget:
             self._coarsen(part.take(slice(2 * self._budget)).keys(routes.targets))
         while len(part.x):
@@ -261,7 +269,7 @@ class Grids:
 
     @property
     def _budget(self) -> int:
-        return min(int(self._most), max(LEAST_CELLS, _SHARED_CELLS // len(self._powers)))
+        return _cells_for(len(self._powers), int(self._most))
 
     def _coarsen(self, keys: Array) -> None:
         _coarsen(keys, *partition(keys[:, 0], len(self._powers)), self._budget, self._powers)
@@ -342,6 +350,9 @@ class PairGrid(Statistic):
             for column in (batch.weights, batch.slots)
         )
         return Points(y, p, weights, slots, self.line)
+
+    def is_crowded(self, slots: int, rows: int, seen: Seen) -> bool:
+        return _cells_for(slots, self.cells) < self.cells
 
     def check(self, store: Grids, context: Context) -> None:
         require(np.array_equal(store.slots(), np.flatnonzero(context.rows)), "a slot's cells")

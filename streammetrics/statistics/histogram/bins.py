@@ -216,6 +216,21 @@ class Bins(NamedTuple):
         _collapse(keys, mass, middles, order, starts, bins.keys, bins.mass)
         return bins.trimmed()
 
+    def moved(self, targets: Array, size: int) -> "Bins":
+        """With each slot's bins in its target, which is below `size`; a negative one drops them."""
+        counts = np.diff(self.starts)
+        sources = np.flatnonzero((targets[: len(counts)] >= 0) & (counts[: len(targets)] > 0))
+        sources = sources[np.argsort(targets[sources], kind="stable")]
+        homes, counts = targets[sources], counts[sources]
+        places = np.repeat(self.starts[sources + 1] - counts.cumsum(), counts)
+        places += np.arange(len(places))
+        keys, mass = self.keys.take(places, axis=0), self.mass.take(places, axis=0)
+        if not np.diff(homes).all():
+            return Bins.of(keys, mass, homes.repeat(counts), size)
+        starts = np.zeros(size + 1, np.int64)
+        starts[homes + 1] = counts
+        return Bins(keys, mass, starts.cumsum())
+
     def trimmed(self) -> "Bins":
         """Without the unused end of arrays that were just made."""
         size = self.starts[-1]

@@ -6,7 +6,7 @@ import numpy as np
 
 from streammetrics.batch import multilabel, scores
 from streammetrics.batch.arrays import frozen
-from streammetrics.batch.batch import OUTPUTS, Batch
+from streammetrics.batch.batch import OUTPUTS, Batch, Seen
 from streammetrics.batch.domains import FINITE
 from streammetrics.batch.labels import Coded
 from streammetrics.batch.truth import CLASSES, note, true_class
@@ -15,7 +15,7 @@ from streammetrics.kernels.threads import chunks_for, threaded
 from streammetrics.statistics.base import Context, Statistic, require
 from streammetrics.statistics.histogram.ranking import Ranking, Rankings
 from streammetrics.statistics.histogram.rows import Rows
-from streammetrics.statistics.histogram.store import Histograms
+from streammetrics.statistics.histogram.store import Histograms, is_crowded
 
 MOST_PAIRED = 128  # Beyond this many classes, a histogram for each pair would be too coarse.
 
@@ -70,6 +70,11 @@ class ScoreHistogram(Statistic):
         lanes = truth if self.pairs else None
         return Rows(scores.ranking_scores(batch), flags, batch.weights, batch.slots, lanes)
 
+    def is_crowded(self, slots: int, rows: int, seen: Seen) -> bool:
+        classes = int(seen.form.get(CLASSES, 0))
+        columns = int(seen.form.get(multilabel.LABEL_COLUMNS, classes if classes > 2 else 1))
+        return is_crowded(slots, columns * columns if self.pairs else columns, rows)
+
     def check(self, store: Histograms, context: Context) -> None:
         tagged, declared = context.settings.multilabel, context.settings.labels
         columns = int(context.seen.form.get(multilabel.LABEL_COLUMNS if tagged else CLASSES, 0))
@@ -113,6 +118,9 @@ class ValueHistogram(Statistic):
     def summarise(self, batch: Batch) -> Rows:
         values = self.column(batch).reshape(batch.size, -1)
         return Rows(values, np.zeros(values.shape, np.uint8), batch.weights, batch.slots)
+
+    def is_crowded(self, slots: int, rows: int, seen: Seen) -> bool:
+        return is_crowded(slots, int(seen.form.get(OUTPUTS, 1)), rows)
 
     def check(self, store: Histograms, context: Context) -> None:
         outputs = 1 if "values" in self.roles else int(context.seen.form.get(OUTPUTS, 0))

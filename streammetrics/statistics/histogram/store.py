@@ -56,6 +56,16 @@ def _sample(rows: Rows) -> Bins:
     return settled(Bins(), rows.cells(chosen)._replace(slots=None), 1, 2 * _SAMPLE)
 
 
+def _budget_for(size: int, width: int) -> int:
+    return BUDGET if width == 1 else _SHARED_BUDGET
+
+
+def is_crowded(slots: int, width: int, rows: int) -> bool:
+    """Whether slots of `width` histograms may get fewer bins than one alone would."""
+    budget = _budget_for(slots * width, width)
+    return slots * width * MAX_BINS > budget and rows * width > min(MAX_BINS, budget)
+
+
 class Histograms:
     """Each slot has `width` histograms, and all share one budget of bins."""
 
@@ -67,7 +77,9 @@ class Histograms:
     def add(self, part: Rows, routes: Routes) -> None:
         self.width = part.width
         self._size = max(self._size, routes.size * self.width)
-        if part.slots is not None or routes.targets[0]:
+        if not routes.targets.any():
+            part = part._replace(slots=None)
+        else:
             own = np.zeros(len(part.scores), int) if part.slots is None else part.slots
             slots = routes.targets.astype(np.int32).take(own)
             part = part._replace(slots=slots)
@@ -127,7 +139,7 @@ class Histograms:
 
     @property
     def _budget(self) -> int:
-        return BUDGET if self.width == 1 else _SHARED_BUDGET
+        return _budget_for(self._size, self.width)
 
     def _limit(self, bins: Bins, new: Bins | Rows) -> tuple[int, Array]:
         """The most bins for each histogram of both together, and which are sure to be inexact."""
@@ -175,10 +187,7 @@ class Histograms:
         self._size = max(self._size, routes.size * self.width)
         ours, self._sieve = self.settled(), None
         if routed := not np.array_equal(routes.targets, np.arange(len(routes.targets))):
-            homes = self._inner(routes.targets)[theirs.slots()]
-            kept = np.flatnonzero(homes >= 0)
-            keys, mass = (x.take(kept, axis=0) for x in theirs[:2])
-            theirs = Bins.of(keys, mass, homes[kept], self._size)
+            theirs = theirs.moved(self._inner(routes.targets), self._size)
         self._bins = self._joined(ours, theirs) if routed or len(ours.keys) else theirs
 
     def _inner(self, slots: Array) -> Array:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streammetrics.batch.batch import Batch
+from streammetrics.batch.batch import Batch, Seen
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.sort import partition
 from streammetrics.statistics.base import Context, Routes, Statistic, require
@@ -85,7 +85,7 @@ class PointStore:
     def _admit(self, keys: Array, routes: Routes, points: Array) -> Array:
         if not len(self.sample):
             self.sample, self.cover = Sample(points.shape[1]), None
-        targets, count = self.roster.admit(keys, routes)
+        targets, count, _ = self.roster.admit(keys, routes)
         self.sample.cutoffs = extended(self.sample.cutoffs, count)
         self._by_slot = {}
         return targets
@@ -176,6 +176,9 @@ class Points(Statistic):
 
     def summarise(self, batch: Batch) -> Members:
         return members(batch)
+
+    def is_crowded(self, slots: int, rows: int, seen: Seen) -> bool:
+        return rows > self.budget
 
     def check(self, store: PointStore, context: Context) -> None:
         store.roster.check(store.sample.points.shape[1], context)

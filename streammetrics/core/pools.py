@@ -1,0 +1,103 @@
+"""Keep results over many slots as accurate as those of a plain metric.
+
+Slots that share a budget get coarse, and merging them cannot bring back what they forgot. So their
+rows also go to a few pools of slots, which have a budget of their own. A merge that sends all of a
+pool's slots to one target then takes the pool in their place.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streammetrics.kernels.compile import Array
+from streammetrics.statistics.base import Context, Routes, Statistic, Store, require
+
+
+class Level(NamedTuple):
+    """One way to pool the slots: the pool of each, and a store whose slots are those pools."""
+
+    homes: Array
+    store: Store
+
+    @property
+    def size(self) -> int:
+        return int(self.homes.max()) + 1
+
+    def onward(self, routes: Routes) -> Routes:
+        """Routes to slots, as routes to their pools."""
+        return Routes(np.where(routes.targets < 0, -1, self.homes[routes.targets]), self.size)
+
+    def targets(self, of_slots: Array) -> Array:
+        """For each pool, the target that all its slots have, or else -1."""
+        of_slots, of_pools = of_slots[: len(self.homes)], np.empty(self.size, np.int64)
+        of_pools[self.homes] = of_slots
+        of_pools[self.homes[of_pools[self.homes] != of_slots]] = -1
+        return of_pools
+
+
+class Pools:
+    """The levels of pools of one statistic's store, which is `slots`."""
+
+    def __init__(self, statistic: Statistic, slots: Store) -> None:
+        self.statistic, self.slots = statistic, slots
+        self.levels: list[Level] = []
+
+    def follow(self, routes: Routes, held: int) -> None:
+        """Get the levels that these routes ask for, before rows come to the `held` slots."""
+        if routes.pools and self.levels and routes.size == held:
+            return
+        levels: list[Level] = []
+        unused = list(self.levels)
+        for homes in routes.pools() if routes.pools else ():
+            if homes[-1] == len(homes) - 1 or any(np.array_equal(homes, x.homes) for x in levels):
+                continue  # The slots themselves are these pools, or another level is.
+            same = [np.array_equal(x.homes, homes[:held]) for x in unused]
+            store = unused.pop(same.index(True)).store if any(same) else self.statistic.store()
+            levels.append(level := Level(homes, store))
+            if not any(same):
+                self.pour(store, Routes(homes[:held], level.size))
+        self.levels = levels
+
+    def add(self, part: Any, routes: Routes) -> None:
+        for level in self.levels:
+            level.store.add(part, level.onward(routes))
+
+    def merge(self, other: "Pools", routes: Routes) -> None:
+        """Take another store into the slots and the pools."""
+        for level in self.levels:
+            other.pour(level.store, level.onward(routes))
+        if other.levels and np.bincount(routes.targets + 1)[1:].max(initial=0) > 1:
+            other.pour(self.slots, routes)
+        else:
+            self.slots.merge(other.slots, routes)
+
+    def pour(self, store: Store, routes: Routes) -> None:
+        """Merge the slots into a store, with whole pools in their place wherever that can be."""
+        left = routes.targets.copy()
+
+        def served(level: Level) -> tuple[int, int]:
+            return int((level.targets(left)[level.homes] >= 0).sum()), -level.size
+
+        for level in sorted(self.levels, key=served, reverse=True):
+            if ((targets := level.targets(left)) >= 0).any():
+                store.merge(level.store, Routes(targets, routes.size))
+                left[np.flatnonzero(targets[level.homes] >= 0)] = -1
+        if (left >= 0).any():
+            store.merge(self.slots, Routes(left, routes.size))
+
+    def dump(self) -> list[dict[str, Any]]:
+        return [{"homes": level.homes, "store": level.store.dump()} for level in self.levels]
+
+    def restore(self, saved: Sequence[Mapping[str, Any]], context: Context) -> None:
+        for tree in saved:
+            level = Level(homes := np.array(tree["homes"], np.int64), self.statistic.store())
+            require(homes.shape == context.rows.shape, "the slots of its pools")
+            require(homes.min() == 0 and level.size < len(homes), "its number of pools")
+            rows = np.zeros(level.size, np.int64)
+            np.add.at(rows, homes, context.rows)
+            require(np.bincount(homes).all(), "a pool without slots")
+            level.store.restore(tree["store"], level.size)
+            self.statistic.check(level.store, replace(context, rows=rows))
+            self.levels.append(level)
