@@ -2,9 +2,10 @@
 
 import itertools
 import math
+import re
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from numbers import Real
@@ -12,21 +13,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streammetrics.batch.protocols import from_dlpack, is_arrow, offers_arrow, to_arrow
+from streammetrics.batch.tensors import is_tensor, plain_tensor, to_numpy
 from streammetrics.kernels.compile import Array
-from streammetrics.kernels.text import number_arrow, number_cells
+from streammetrics.kernels.text import number_cells
 
 _NATIVE = frozenset(map(np.dtype, "bBhHiIlLqQfd"))
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
 HALVES = (np.dtype(np.float16), BFLOAT16)  # Matrices of scores stay in these; see `widened`.
 FEW_TEXTS = 192  # Up to this many rows, Python numbers them sooner than a kernel.
-_STRING_WIDTHS = {"string": 4, "large_string": 8, "string_view": 16}
 _SCORES = ("y_pred", "y_score", "y_logit", "against")
-# NumPy's own search for a way to convert a series takes ten times as long as these.
-_QUICK: dict[str, Callable[[Any], Any]] = {
-    "pandas": lambda series: np.asarray(getattr(series, "values", series)),
-    "polars": lambda series: series.to_numpy(),
-    "pyarrow": np.asarray,
-}
+_POLARS_NUMBERS = re.compile(r"U?Int(8|16|32|64)|Float(32|64)")
+# Polars exports these in forms of its own, the objects as their addresses.
+_POLARS_ONLY = re.compile(r"(List\(|Array\()*(U?Int128|Object)\b")
 
 
 class Column(NamedTuple):
@@ -52,8 +51,20 @@ def library(value: object) -> str:
     return type(value).__module__.partition(".")[0]
 
 
-def is_tensor(value: object) -> bool:
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+def column_names(table: Any) -> list[Any] | None:
+    """The names in a mapping, data frame, Arrow table or structured array; else None."""
+    if isinstance(table, Mapping):
+        return list(table)
+    if isinstance(table, np.ndarray):
+        return None if table.dtype.names is None else list(table.dtype.names)
+    if hasattr(type(table), "column_names"):
+        return list(table.column_names)
+    return list(table.columns) if hasattr(type(table), "columns") else None
+
+
+def is_pandas_column(value: object) -> bool:
+    """Whether this is a series, an index or an array that follows pandas' interface."""
+    return hasattr(type(value), "factorize")
 
 
 def quick_converter(value: object) -> Callable[[Any], Any] | None:
@@ -65,7 +76,12 @@ def quick_converter(value: object) -> Callable[[Any], Any] | None:
     plain = type(value) is np.ndarray or isinstance(
         value, list | int | float | np.number | np.bool_
     )
-    return np.asarray if plain else _QUICK.get(library(value))
+    if plain or is_arrow(value):
+        return np.asarray
+    # NumPy's own search for a way to convert a series takes ten times as long as these.
+    if is_pandas_column(value) or hasattr(type(value), "iloc"):
+        return lambda series: np.asarray(getattr(series, "values", series))
+    return getattr(type(value), "to_numpy", None) if offers_arrow(value) else None
 
 
 def _from_host(tensor: Any) -> Array:
@@ -77,8 +93,8 @@ def _from_host(tensor: Any) -> Array:
 
 def text_lister(value: object) -> Callable[[Any], Any] | None:
     """A cheap way to a short list of strings for this type."""
-    if library(value) == "pandas":
-        return _listed if hasattr(value, "dtype") else None
+    if is_pandas_column(value):
+        return _listed
     methods = (getattr(type(value), name, None) for name in ("tolist", "to_list", "to_pylist"))
     return list if isinstance(value, list | tuple | str) else next(filter(None, methods), None)
 
@@ -87,34 +103,74 @@ def to_column(role: str, value: Any) -> Column:
     """Read what a user passed for a role."""
     if type(value) is Column:
         return value
+    if type(value) is not np.ndarray and is_tensor(value):
+        value = plain_tensor(role, value)
     if role in _SCORES and getattr(value, "ndim", 0) > 1 and (halves := _halves(value)) is not None:
         return Column(halves)
     if type(value) is np.ndarray:
-        return _from_numpy(role, value)
+        return from_numpy(role, value)
     if isinstance(value, np.ma.MaskedArray):
-        column = _from_numpy(role, np.asarray(value.data))
+        column = from_numpy(role, np.asarray(value.data))
         hidden = np.ma.getmaskarray(value)
         return column._replace(
             missing=hidden if column.missing is None else hidden | column.missing
         )
     if is_tensor(value):
-        return _from_numpy(role, to_numpy(value))
-    if isinstance(value, list | tuple) and value and is_tensor(value[0]):
-        value = [to_numpy(item) if is_tensor(item) else item for item in value]
-    if isinstance(value, list | tuple) and value and isinstance(value[0], str):
-        return _from_items(role, value, (len(value),))
-    if _is_arrow_column(value):
-        return _from_arrow(role, value)
+        return from_numpy(role, to_numpy(value))
+    if isinstance(value, list | tuple):
+        return _from_sequence(role, value)
+    if is_pandas_column(value):
+        return _from_pandas(role, value)
+    if offers_arrow(value):
+        return _from_exporter(role, value)
     try:
         data = np.asanyarray(value) if library(value) == "streammetrics" else np.asarray(value)
+    except TypeError:  # Arrays on a device refuse to be copied unasked.
+        if not hasattr(value, "__dlpack__"):
+            raise
+        data = from_dlpack(role, value)
+    return from_numpy(role, data)
+
+
+def side_by_side(role: str, columns: Sequence[Any]) -> Array:
+    """Several columns as one matrix, which is masked where they have nulls."""
+    read = [to_column(role, column) for column in columns]
+    cells = [widened(x) if names is None else np.array(names, object)[x] for x, names, _ in read]
+    if len(set(map(len, cells))) > 1:
+        raise ValueError(f"{role} has columns of different lengths; make them all alike")
+    matrix = np.column_stack(cells)
+    if all(column.missing is None for column in read):
+        return matrix
+    masks = [np.zeros(x.shape, np.bool_) if nulls is None else nulls for x, _, nulls in read]
+    return np.ma.MaskedArray(matrix, np.column_stack(masks))
+
+
+def _from_sequence(role: str, items: Sequence[Any]) -> Column:
+    if items and is_tensor(items[0]):
+        items = [to_numpy(plain_tensor(role, x)) if is_tensor(x) else x for x in items]
+    if items and isinstance(items[0], str):
+        return from_items(role, items, (len(items),))
+    try:
+        data = np.asarray(items)
     except ValueError as error:
+        absent = np.array([item is None for item in items])
+        if absent.any():
+            return with_missing_rows(to_column(role, [x for x in items if x is not None]), absent)
         raise ValueError(f"{role} has rows of different lengths; make them all alike") from error
-    if isinstance(value, list | tuple) and data.size:
-        # NumPy turns a mix of numbers and text into text, and a mix of large integers into floats.
-        kind = data.dtype.kind
-        if kind in "US" or (kind == "f" and np.abs(data).max() >= np.float64(2**53)):
-            data = np.array(value, object)
-    return _from_numpy(role, data)
+    # NumPy turns a mix of numbers and text into text, and a mix of large integers into floats.
+    kind = data.dtype.kind
+    if data.size and (kind in "US" or (kind == "f" and np.abs(data).max() >= np.float64(2**53))):
+        data = np.array(items, object)
+    return from_numpy(role, data)
+
+
+def with_missing_rows(present: Column, absent: Array) -> Column:
+    """A column of the rows that are present, with missing ones put in where `absent` says."""
+    source = np.maximum(np.cumsum(~absent) - 1, 0)
+    data = present.data[source]
+    missing = np.zeros(data.shape, np.bool_) if present.missing is None else present.missing[source]
+    missing[absent] = True
+    return Column(data, present.names, missing)
 
 
 def _halves(value: Any) -> Array | None:
@@ -136,18 +192,7 @@ def widened(data: Array) -> Array:
     return data.astype(np.float32) if data.dtype == np.float16 else data
 
 
-def to_numpy(tensor: Any) -> Array:
-    """A tensor's values on the host, shared with it where NumPy has its dtype."""
-    try:
-        data: Array = (tensor.detach() if tensor.requires_grad else tensor).numpy()
-    except (RuntimeError, TypeError):  # It is on a device, or NumPy lacks its dtype.
-        tensor = tensor.detach().cpu()
-        narrow = tensor.is_floating_point() and tensor.element_size() < 4
-        data = (tensor.float() if narrow else tensor).numpy(force=True)
-    return data
-
-
-def _from_numpy(role: str, data: Array) -> Column:
+def from_numpy(role: str, data: Array) -> Column:
     dtype = data.dtype
     if dtype in _NATIVE:
         return Column(data if data.flags.aligned else data.copy())
@@ -155,7 +200,7 @@ def _from_numpy(role: str, data: Array) -> Column:
         return Column(data.view(np.uint8))
     if dtype.kind in "US" and data.size > FEW_TEXTS:
         ids, first = number_cells(data)
-        return _named(role, ids.reshape(data.shape), data.flat[first].tolist(), None)
+        return named(role, ids.reshape(data.shape), data.flat[first].tolist(), None)
     if dtype.kind in "OUST":
         return _from_objects(role, data)
     if dtype.kind in "iu":
@@ -167,21 +212,22 @@ def _from_numpy(role: str, data: Array) -> Column:
 
 def _from_objects(role: str, data: Array) -> Column:
     values = data.ravel().tolist()
-    if data.ndim == 1 and values and isinstance(values[0], list | tuple | np.ndarray):
+    first = next((value for value in values if value is not None), None)
+    if data.ndim == 1 and isinstance(first, list | tuple | np.ndarray):
         return to_column(role, values)
-    return _from_items(role, values, data.shape)
+    return from_items(role, values, data.shape)
 
 
-def _from_items(role: str, values: Sequence[Any], shape: tuple[int, ...]) -> Column:
+def from_items(role: str, values: Sequence[Any], shape: tuple[int, ...]) -> Column:
     positions: defaultdict[Any, int] = defaultdict(itertools.count().__next__)
     try:
         codes = np.fromiter(map(positions.__getitem__, values), np.int32, len(values))
     except TypeError as error:
         raise ValueError(f"{role} holds {error}; pass real numbers, booleans or text") from error
-    return _named(role, codes.reshape(shape), list(positions), None)
+    return named(role, codes.reshape(shape), list(positions), None)
 
 
-def _named(role: str, codes: Array, names: list[Any], missing: Array | None) -> Column:
+def named(role: str, codes: Array, names: list[Any], missing: Array | None) -> Column:
     if set(map(type, names)) != {str}:
         names = [_plain(role, name) for name in names]
     if None in names:
@@ -208,58 +254,39 @@ def _plain(role: str, value: Any) -> str | float | None:
     raise ValueError(f"{role} holds a {type(value).__name__}; pass real numbers, booleans or text")
 
 
-def _is_arrow_column(value: Any) -> bool:
-    """Whether NumPy would lose this column's nulls, or make a Python object of each row."""
-    match library(value):
-        case "pyarrow":
-            return hasattr(value, "null_count")
-        case "polars" if hasattr(value, "dtype"):
-            simple = value.dtype.is_integer() or value.dtype.is_float()
-            return bool(value.null_count()) or not simple
-        case "pandas" if hasattr(value, "dtype"):
-            return not isinstance(value.dtype, np.dtype)
-    return False
+def _from_pandas(role: str, series: Any) -> Column:
+    if isinstance(series.dtype, np.dtype):
+        return from_numpy(role, np.asarray(series))
+    array = getattr(series, "array", series)
+    if hasattr(array, "codes") and len(array.categories):
+        return _from_categories(role, array.codes, array.categories)
+    if hasattr(array, "sp_values"):  # Sparse columns have no form in Arrow.
+        return from_numpy(role, np.asarray(array))
+    return _from_arrow(role, array)
+
+
+def _from_exporter(role: str, value: Any) -> Column:
+    """A column or a table that offers Arrow's protocols."""
+    if hasattr(type(value), "iloc"):  # pandas would export its index too.
+        if all(isinstance(dtype, np.dtype) for dtype in value.dtypes):
+            return from_numpy(role, np.asarray(value))
+        return to_column(role, side_by_side(role, [column for _, column in value.items()]))
+    if names := column_names(value):
+        return to_column(role, side_by_side(role, [value[name] for name in names]))
+    dtype = str(getattr(value, "dtype", ""))
+    if _POLARS_NUMBERS.fullmatch(dtype) and not value.null_count():  # This spares loading Arrow.
+        return from_numpy(role, value.to_numpy())
+    if _POLARS_ONLY.match(dtype):
+        narrow = value.cast(int, strict=False) if dtype.endswith("128") else None
+        fits = narrow is not None and narrow.null_count() == value.null_count()
+        return to_column(role, narrow if fits else value.to_list())
+    return _from_arrow(role, value)
 
 
 def _from_arrow(role: str, value: Any) -> Column:
-    import pyarrow as pa
+    from streammetrics.batch.arrow import from_arrow
 
-    array = value
-    if library(value) == "pandas":
-        array = getattr(value, "array", value)
-        if hasattr(array, "codes") and len(array.categories):
-            return _from_categories(role, array.codes, array.categories)
-        array = pa.array(array)
-    elif library(value) == "polars":  # Its text stays in place only on the first way.
-        array = pa.chunked_array(value) if str(value.dtype) == "String" else value.to_arrow()
-    if isinstance(array, pa.ChunkedArray):
-        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
-    missing = array.is_null().to_numpy(zero_copy_only=False) if array.null_count else None
-    kind = array.type
-    if array.null_count == len(array):
-        return Column(np.zeros(len(array), np.int64), None, missing)
-    if hasattr(kind, "value_field"):
-        return _from_lists(role, array, missing)
-    if kind in (pa.string(), pa.large_string()) or (
-        library(value) == "polars" and kind == pa.string_view()
-    ):
-        return _from_strings(role, value, array, missing)
-    if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
-        array = array.fill_null(pa.scalar(0).cast(kind)) if array.null_count else array
-    elif pa.types.is_decimal(kind) and kind.scale <= 0:
-        return _from_objects(role, np.array(array.to_pylist(), object))
-    elif pa.types.is_decimal(kind):
-        array = decimals_as_floats(array)
-    elif not (pa.types.is_floating(kind) or pa.types.is_temporal(kind) or pa.types.is_nested(kind)):
-        array = array.dictionary_encode()
-        codes = array.indices.fill_null(0) if array.null_count else array.indices
-        return _named(
-            role,
-            codes.to_numpy(),
-            array.dictionary.to_numpy(zero_copy_only=False).tolist(),
-            missing,
-        )
-    return _from_numpy(role, array.to_numpy(zero_copy_only=False))._replace(missing=missing)
+    return from_arrow(role, to_arrow(role, value))
 
 
 def decimals_as_floats(array: Any) -> Any:
@@ -284,7 +311,7 @@ def _from_categories(role: str, codes: Array, categories: Any) -> Column:
     if len(categories) > max(len(codes), FEW_TEXTS):
         used, codes = np.unique(codes, return_inverse=True)
         categories = categories[used]
-    return _named(role, codes, _listed(categories), missing)
+    return named(role, codes, _listed(categories), missing)
 
 
 def _listed(series: Any) -> list[Any]:
@@ -295,29 +322,3 @@ def _listed(series: Any) -> list[Any]:
         return list(map(names.__getitem__, array.codes.tolist()))
     in_arrow = getattr(array.dtype, "storage", None) == "pyarrow"
     return array.__arrow_array__().to_pylist() if in_arrow else array.tolist()  # type: ignore[no-any-return]
-
-
-def _from_strings(role: str, value: Any, array: Any, missing: Array | None) -> Column:
-    if len(array) <= FEW_TEXTS:
-        return _from_items(role, array.to_pylist(), (len(array),))
-    ids, first = number_arrow(array, _STRING_WIDTHS[str(array.type)], missing)
-    if library(value) != "polars":
-        return _named(role, ids, array.take(first).to_pylist(), missing)
-    names = [value[row] for row in first.tolist()] if len(first) < 100 else value[first].to_list()
-    return _named(role, ids, names, missing)
-
-
-def _from_lists(role: str, array: Any, missing: Array | None) -> Column:
-    import pyarrow.compute as pc
-
-    lengths = pc.list_value_length(array).drop_null().to_numpy()
-    if (lengths != lengths[0]).any():
-        raise ValueError(f"{role} has rows of different lengths; make them all alike")
-    cells = _from_arrow(role, array.flatten())
-    shape = (len(lengths), lengths[0], *cells.data.shape[1:])
-    data = cells.data.reshape(shape)
-    holes: Any = None if cells.missing is None else cells.missing.reshape(len(data), -1).any(axis=1)
-    if missing is not None:
-        source = np.maximum(np.cumsum(~missing) - 1, 0)
-        data, holes = data[source], missing if holes is None else holes[source] | missing
-    return Column(data, cells.names, holes)

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streammetrics.batch.arrays import Column, frozen, library, to_column
+from streammetrics.batch.arrays import Column, column_names, frozen, to_column
 from streammetrics.batch.batch import Batch
 from streammetrics.batch.labels import NEGATIVE, Label, as_label, code_of
-from streammetrics.core.arguments import column_names
+from streammetrics.batch.protocols import is_arrow
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.index import Index
 from streammetrics.kernels.tally import window
@@ -87,7 +87,7 @@ def _spelt(role: str, column: Any) -> Column:
     else:
         rows = np.empty(index.size, np.int64)
         rows[positions] = np.arange(len(positions))
-        items = column.take(rows).to_pylist() if library(column) == "pyarrow" else column[rows]
+        items = column.take(rows).to_pylist() if is_arrow(column) else column[rows]
     missing = np.isnat(moments) | np.ma.getmask(column)
     return Column(positions.reshape(moments.shape), list(map(str, items)), missing)
 

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streammetrics.batch.arrays import library, to_column
+from streammetrics.batch.arrays import is_pandas_column, to_column
 from streammetrics.batch.domains import AMBIGUOUS_DATE, Domain
+from streammetrics.batch.protocols import offers_arrow, to_arrow
 from streammetrics.kernels.compile import Array
 
 EPOCH = datetime(1970, 1, 1)
@@ -69,7 +70,7 @@ def read_steps(value: Any) -> Times:
 def read_times(value: Any, day_first: bool | None) -> Times:
     """Read datetimes of any library, text, or Unix times."""
     zoned, plain = False, isinstance(getattr(value, "dtype", None), np.dtype)
-    if library(value) in ("pandas", "polars", "pyarrow") and hasattr(value, "__len__"):
+    if is_pandas_column(value) or offers_arrow(value):
         value, zoned = _from_arrow(value)
     data = np.asarray(value, object if isinstance(value, list | tuple) else None)
     if data.dtype.kind == "M":
@@ -119,14 +120,18 @@ def _from_arrow(value: Any) -> tuple[Any, bool]:
     """A column as NumPy, and whether its datetimes are in UTC. Arrow reads ISO 8601 quickly."""
     import pyarrow as pa
 
-    if library(value) == "pandas" and value.dtype == object:
-        return value, False
-    if str(getattr(value, "dtype", "")).startswith("period"):
+    dtype = str(getattr(value, "dtype", ""))
+    if dtype.lower().startswith(("object", "sparse", "int128", "uint128")):  # Arrow lacks these.
+        return (value if is_pandas_column(value) else value.to_list()), False
+    if dtype.startswith("period"):
         value = getattr(value, "dt", value).to_timestamp()
-    array = value.to_arrow() if library(value) == "polars" else value
-    array = pa.array(array) if library(array) == "pandas" else array
-    if pa.types.is_dictionary(array.type):
-        array = array.cast(array.type.value_type)
+    array = pa.array(value) if is_pandas_column(value) else to_arrow("time", value)
+    if pa.types.is_dictionary(kind := array.type):
+        # Arrow can neither take rows of string views nor parse them.
+        values = pa.large_string() if kind.value_type == pa.string_view() else kind.value_type
+        array = array.cast(pa.dictionary(kind.index_type, values)).cast(values)
+    elif kind == pa.string_view():
+        array = array.cast(pa.large_string())
     if "string" in str(array.type):
         for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC"), pa.int64(), pa.float64()):
             with suppress(pa.ArrowInvalid):

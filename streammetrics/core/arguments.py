@@ -1,26 +1,19 @@
 """Give the arguments of `update` their roles."""
 
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from streammetrics.batch.arrays import column_names
+from streammetrics.batch.protocols import imported, is_in_memory
+from streammetrics.batch.records import Records, fields_of
 from streammetrics.statistics.base import Statistic
 
 SPREAD_ROLES = ("group", "time", "unit")  # One value of these may stand for a whole batch.
 _OPTIONAL = ("sample_weight", "mask")
 _DATA = ("y_true", "y_pred", "y_score", "y_logit", "values", "X")
-
-
-def column_names(table: Any) -> list[Any] | None:
-    """The names in a mapping, data frame, Arrow table or structured array; else None."""
-    if isinstance(table, Mapping):
-        return list(table)
-    if isinstance(table, np.ndarray):
-        return None if table.dtype.names is None else list(table.dtype.names)
-    if hasattr(type(table), "column_names"):
-        return list(table.column_names)
-    return list(table.columns) if hasattr(type(table), "columns") else None
 
 
 class Signature(NamedTuple):
@@ -38,10 +31,15 @@ class Signature(NamedTuple):
         return cls(positional, frozenset(_OPTIONAL).union(*declared))
 
     def bind(self, values: tuple[Any, ...], named: Mapping[str, Any]) -> dict[str, Any]:
-        """The columns by role, from arguments or from one tuple, mapping or data frame."""
+        """The columns by role, from arguments or from one tuple, mapping, table or run of records.
+
+        Whatever can be read only once has been read, so callers go on with the result alone.
+        """
         given: dict[str, Any] = {}
         if len(values) == 1:
             (batch,) = values
+            if not is_in_memory(type(batch)):
+                values = (batch := self._table_of(imported("the batch", batch)),)
             if isinstance(batch, tuple) and self.roles.intersection(getattr(batch, "_fields", ())):
                 batch = batch._asdict()  # type: ignore[attr-defined]
             if isinstance(batch, tuple):
@@ -64,10 +62,25 @@ class Signature(NamedTuple):
                 raise ValueError(f"{role} was given twice; pass it in order or by name")
             if value is not None:
                 given[role] = value
-        used = {role: x for role, x in given.items() if x is not None and role in self.roles}
+        used = {r: imported(r, x) for r, x in given.items() if x is not None and r in self.roles}
         if self.positional[0] not in used or len(used.keys() & _DATA) < len(self.positional):
             raise ValueError(
                 f"update needs {' and '.join(self.positional)}, as arguments or as the names of a "
                 f"batch's columns; got {', '.join(given) or 'nothing'}"
             )
         return used
+
+    def _table_of(self, batch: Any) -> Any:
+        """A lazy frame or an iterator with all its rows, and records as their columns."""
+        if isinstance(batch, list):
+            return Records(batch) if batch and self._is_record(batch[0]) else batch
+        if hasattr(batch, "collect_batches"):
+            return batch.collect()
+        if not hasattr(batch, "__next__"):
+            return batch
+        for first in batch:
+            return (Records if self._is_record(first) else list)(chain([first], batch))
+        return {role: [] for role in (*self.positional, "group", "time", "against")}
+
+    def _is_record(self, item: Any) -> bool:
+        return not self.roles.isdisjoint(fields_of(item) or ())

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from streammetrics.batch.arrays import is_tensor
 from streammetrics.batch.reduced import Features
+from streammetrics.batch.tensors import is_tensor
 from streammetrics.core.arguments import SPREAD_ROLES
 from streammetrics.core.ledger import Ledger
 from streammetrics.core.loads import Load, Run

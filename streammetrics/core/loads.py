@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streammetrics.batch.arrays import is_tensor, to_numpy
 from streammetrics.batch.reduced import Features
+from streammetrics.batch.tensors import is_tensor, to_numpy
 
 
 class _Position(int):

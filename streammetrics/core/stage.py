@@ -13,8 +13,9 @@ from typing import Any
 import numba
 import numpy as np
 
-from streammetrics.batch.arrays import is_tensor, quick_converter
+from streammetrics.batch.arrays import quick_converter
 from streammetrics.batch.domains import NUMBERS, Domain
+from streammetrics.batch.tensors import is_tensor
 from streammetrics.core.arguments import SPREAD_ROLES
 from streammetrics.core.stage_columns import Moments, Texts, coder
 from streammetrics.core.stage_kernels import FIELDS, HEADER, HELD, address_taker, taker

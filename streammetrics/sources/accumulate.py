@@ -22,8 +22,9 @@ def accumulate(
     """A copy of `metric` that has also taken in every row of `source`.
 
     source: a file, folder or glob, or a list of them; "-" for standard input; a pandas, Polars or
-        Arrow table; a lazy Polars frame; any iterable of batches; or a data set of Dask, Spark or
-        Ray, which that engine's workers read.
+        Arrow table; a lazy Polars frame; a DuckDB relation, or any other stream of Arrow; any
+        iterable of batches or of records; or a data set of Dask, Spark or Ray, which that engine's
+        workers read.
     roles: the column, or the list of columns, for each role of `update`. Batches in memory whose
         columns are named after their roles need none.
     skip_bad_rows: count the rows that cannot be used in `skipped`, and go on.
