@@ -97,7 +97,9 @@ def parse_options(items: Iterable[str]) -> dict[str, Any]:
         name, equals, value = item.partition("=")
         if not equals:
             raise UsageError(f"write an option as name=value, not {item!r}")
-        options[name.strip().replace("-", "_")] = parse_value(value)
+        if (name := name.strip().replace("-", "_")) in options:
+            raise UsageError(f"the option {name} is given twice")
+        options[name] = parse_value(value)
     return options
 
 

@@ -2,10 +2,10 @@
 
 import operator
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from streammetrics.cli.messages import UsageError
-from streammetrics.report.summary import Summary
+from streammetrics.report.slices import Slice, Sliced
 
 _COMPARISONS = {
     ">=": operator.ge,
@@ -21,7 +21,10 @@ COUNTS = ("rows", "skipped")
 
 
 class Check(NamedTuple):
-    """`part` picks a class or field of the result. All values that are picked must pass."""
+    """`part` picks a class or field of a result, or the group of a single number.
+
+    All values that are picked must pass.
+    """
 
     text: str
     name: str
@@ -35,19 +38,40 @@ class Check(NamedTuple):
             raise UsageError(f"write --check in quotes, as in 'roc_auc>=0.9', not {text!r}")
         return cls(text.strip(), found[1].replace(" ", ""), found[2], found[3], float(found[4]))
 
-    def failure(self, summary: Summary) -> str | None:
+    def failure(self, result: Sliced) -> str | None:
         """Why it fails, if it does. An undefined value fails."""
-        if self.name in COUNTS:
-            values = [getattr(summary, self.name)]
-        elif self.name in summary.values:
-            wanted = [part.strip() for part in self.part.split(",")] if self.part else []
-            entries = summary.entries(self.name)
-            values = [x for key, x, *_ in entries if [*map(str, key[: len(wanted)])] == wanted]
-        else:
-            raise UsageError(f"--check {self.text}: the metrics are {', '.join(summary.values)}")
-        for value in values or [None]:
+        if not (values := self._values(result)):
+            absent = f"the result has no {self.part!r}" if self.part else "the value is undefined"
+            return f"check failed: {self.text}, but {absent}"
+        for value in values:
             if not isinstance(value, int | float) or value != value:
                 return f"check failed: {self.text}, but the value is undefined"
             if not _COMPARISONS[self.comparison](value, self.limit):
                 return f"check failed: {self.text}, but the value is {value!r}"
         return None
+
+    def _values(self, result: Sliced) -> list[Any]:
+        summary = result.overall
+        if self.name not in (*COUNTS, *summary.values):
+            raise UsageError(f"--check {self.text}: the metrics are {', '.join(summary.values)}")
+        overall = getattr(summary, self.name) if self.name in COUNTS else summary.values[self.name]
+        if isinstance(overall, list | dict):
+            entries = summary.entries(self.name)
+            return [x for key, x, *_ in entries if self._picks(key)]
+        if not self.part:
+            return [overall]
+        groups = [piece for piece in result.slices if piece.keys.keys() == {"group"}]
+        if not groups or self.name == "skipped":
+            hint = "; a class needs --average none, and a group needs --by" * (
+                self.name not in COUNTS
+            )
+            raise UsageError(f"--check {self.text}: {self.name} is a single number{hint}")
+        return [self._of(x) for x in groups if self._picks(x.keys["group"])]
+
+    def _of(self, group: Slice) -> Any:
+        return group.rows if self.name == "rows" else group.parts["metrics"][self.name]
+
+    def _picks(self, key: Any) -> bool:
+        parts = [*map(str, key if isinstance(key, tuple) else [key])]
+        wanted = [part.strip() for part in self.part.split(",")] if self.part else []
+        return parts[: len(wanted)] == wanted or parts[:1] == [self.part]

@@ -13,6 +13,24 @@ from streammetrics import __version__
 from streammetrics.cli.messages import BAD_INPUT, INTERRUPTED, explain, say
 
 
+class _Command(click.Command):
+    """Refuses a flag that is given twice, where click would keep the last."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        given = self.make_parser(ctx).parse_args(list(args))[2]
+        for option in given:
+            if isinstance(option, click.Option) and not option.multiple and given.count(option) > 1:
+                flag = "/".join(option.opts + option.secondary_opts)
+                listed = "," in (option.metavar or "")
+                remedy = (
+                    f"list all its values at once, as in {flag} a,b" if listed else "give it once"
+                )
+                if option.name in ("y_pred", "y_score", "y_logit"):
+                    remedy += ", or give a second model with --against"
+                raise click.UsageError(f"{flag} is given twice; {remedy}")
+        return super().parse_args(ctx, args)
+
+
 def _column(flag: str, role: str, text: str, metavar: str = "COL[,COL...]") -> Any:
     return click.option(flag, role, metavar=metavar, help=text)
 
@@ -50,6 +68,9 @@ def cli() -> None:
     """
 
 
+cli.command_class = _Command
+
+
 @cli.command()
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
 @_column("--true", "y_true", "True labels or values.")
@@ -67,10 +88,10 @@ def cli() -> None:
 )
 @click.option(
     "--task",
-    type=click.Choice(["regression", "classification", "clustering"]),
+    type=click.Choice(["regression", "classification", "multiclass", "multilabel", "clustering"]),
     help="Needed only where the columns leave it open.",
 )
-@click.option("--pos-label", metavar="L", help="The positive class.")
+@click.option("--pos-label", metavar="L", help="The positive class, which a single score is about.")
 @click.option("--labels", metavar="A,B,C", help="The classes, in the order of the score columns.")
 @click.option("--average", metavar="HOW", help="binary, micro, macro, weighted or none.")
 @click.option("--threshold", type=float, help="A score from here up predicts the positive class.")

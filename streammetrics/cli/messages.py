@@ -28,6 +28,7 @@ _WORDING = [
     (r"\bset day_first to say which", "give --day-first or --month-first"),
     (r"\bday_first=(True|False)", lambda m: "--day-first" if m[1] == "True" else "--month-first"),
     (r'\bsize=?(?:"(\w+)")?(?= must| takes|$)', lambda m: _flag("window", m[1])),
+    (r"must sum to 1; ", "must sum to 1; give a second model with --against, and "),
     (r"\bset ignore_index\b", "use --set ignore_index=LABEL"),
 ]
 _QUOTED = re.compile(r"((?<!\w)'(?:[^'\\]|\\.)*')")

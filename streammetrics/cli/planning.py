@@ -1,49 +1,39 @@
-"""Choose the metrics, and what the options leave open, from the columns and their first rows."""
+"""Choose the metrics, and the options that the flags leave open."""
 
-import os
-import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from streammetrics.batch.labels import Label
 from streammetrics.batch.truth import CLASSES, ONE_COLUMN
-from streammetrics.cli.catalogue import (
-    Spec,
-    build,
-    kinds,
-    lacking,
-    options_of,
-    parse_specs,
-    task_of,
-)
+from streammetrics.cli import classes, tasks
+from streammetrics.cli.catalogue import Spec, build, lacking, options_of, parse_specs, task_of
 from streammetrics.cli.messages import UsageError
 from streammetrics.compose import Collection
+from streammetrics.metrics.queries import LabelOrderMetric
 from streammetrics.report.readings import members_of
-from streammetrics.sources.cells import Value, value_of
-from streammetrics.sources.chunk import Chunk
-
-SAMPLE_ROWS = 10_000
+from streammetrics.sources.indicators import ONE_HOT, TAGS
+from streammetrics.sources.sample import Sample
 
 _LABELS = "accuracy,balanced_accuracy,precision,recall,f1,mcc"
 _DEFAULTS = {
     "regression": "rmse,mae,mse,r2,pearson",
     "classification": f"{_LABELS},roc_auc,average_precision,log_loss,brier_score,confusion_matrix",
     "multilabel": "accuracy,hamming_loss,precision,recall,f1,roc_auc,average_precision",
-    "ranking": "roc_auc,average_precision",
     "clustering": "adjusted_rand_index,normalized_mutual_info,v_measure,rand_index,"
     "calinski_harabasz,davies_bouldin,silhouette",
     "description": "mean,std",
 }
-_AFFIRMATIVE = frozenset({"yes", "y", "t", "positive", "pos"})
-_NEGATIVE = frozenset({"no", "n", "f", "negative", "neg"})
 
 
 class Plan(NamedTuple):
-    """`open_averages` names members that are macro averages unless the labels are just 0 and 1."""
+    """`open_averages` names members that are macro averages unless the labels are just 0 and 1.
+
+    `label_form` says how the logs have the labels, if not as `update` takes them.
+    """
 
     metric: Any
     open_averages: Sequence[str] = ()
+    label_form: str | None = None
 
     @property
     def task(self) -> str:
@@ -70,57 +60,38 @@ class Plan(NamedTuple):
         return dict(self.metric._inspect(lambda ledger: ledger.seen.form))
 
 
-@dataclass
-class Sample:
-    """The first rows, however the files are cut into chunks."""
-
-    roles: Mapping[str, tuple[str, ...]]
-    chunks: Sequence[Chunk]
-
-    def values(self, *roles: str) -> list[Any]:
-        """Of many columns, fewer rows are enough."""
-        names = [name for role in roles for name in self.roles.get(role, ())]
-        found: list[Value] = []
-        for name in names:
-            left = min(SAMPLE_ROWS, 1 + 10 * SAMPLE_ROWS // len(names))
-            for chunk in self.chunks:
-                if left > 0:
-                    found += chunk.cells[name].values(left)
-                left -= chunk.size
-        return [value for value in found if value is not None and value == value]
-
-    def width(self, *roles: str) -> int:
-        """How many values a row has in the first of these roles that is given."""
-        names = next((self.roles[role] for role in roles if role in self.roles), ())
-        lengths = (self.chunks[0].cells[name].lengths if self.chunks else None for name in names)
-        return sum(1 if x is None else int(sorted(x[:99])[len(x[:99]) // 2]) for x in lengths)
-
-
 def plan(
     sample: Sample, specs: list[Spec], task: str | None, shared: dict[str, Any], extra: list[Spec]
 ) -> Plan:
     """`specs`, or else the task's, and `extra`. `shared` options go to all that have them."""
-    roles, outputs = sample.roles, sample.width("y_true")
-    scores = sample.width("y_score", "y_logit")
+    roles, scores = sample.roles, sample.width("y_score", "y_logit")
+    kinds = {task_of(spec.kind) for spec in specs}
+    given = {k: x for spec in specs for k, x in spec.options.items() if x is not None} | shared
+    if given.get("multilabel") or any(issubclass(x.kind, LabelOrderMetric) for x in specs):
+        task = "multilabel"
     if not specs:
-        task = task or _task(sample, shared)
-        specs = _default_specs(sample, task, shared)
+        task = task or tasks.task_from(sample, shared)
+        kinds = {"classification" if task in ("multiclass", "multilabel") else task}
+    tasks.check_pairing(sample)
+    inferred: dict[str, Any] = {}
+    form = None
+    if "ranking" in kinds:
+        inferred = {"multilabel": sample.width("y_true") > 1}
+    elif "y_true" in roles and (scores or kinds == {"classification"}):
+        inferred, form = _classification(sample, task, given, ranked=not specs)
+    if not specs:
+        specs = _default_specs(sample, "multilabel" if "multilabel" in inferred else kinds.pop())
     specs = specs + [spec for spec in extra if spec.key not in {x.key for x in specs}]
     for name in shared:
         if not any(name in options_of(spec.kind) for spec in specs):
             raise UsageError(f"none of {', '.join(x.key for x in specs)} has the option {name}")
-    given = [shared, *(spec.options for spec in specs)]
-    inferred: dict[str, Any] = {}
-    if outputs > 1 and (scores or task == "classification" or _all_classify(specs)):
-        inferred["multilabel"] = True
-    elif scores and not any("labels" in options for options in given):
-        named = any("pos_label" in options for options in given)
-        inferred = _classes(sample, scores, named, shared.get("ignore_index"))
-    _check_against(sample)
-    labels = shared.get("labels") or ()
-    many = outputs > 1 or scores > 2 or len(labels) > 2
-    open_ended = not (many or scores or labels or "pos_label" in shared)
+    if "threshold" in shared and not scores:
+        raise UsageError("--threshold needs --score or --logit")
 
+    labels = (inferred | shared).get("labels") or ()
+    flags = sample.width("y_true") if form != TAGS else 0
+    many = inferred.get("multilabel") or max(scores, len(labels), flags) > 2
+    open_ended = not (many or scores or labels or form or "pos_label" in shared)
     members, open_averages = {}, []
     for spec in specs:
         defaults = options_of(spec.kind)
@@ -136,99 +107,47 @@ def plan(
         if scores > 2 and defaults.get("multi_class") == "raise":
             options.setdefault("multi_class", "ovr")
         members[spec.key] = build(spec._replace(options=options))
-        if flags := lacking(members[spec.key], roles):
-            raise UsageError(f"{spec.key} needs {flags}")
-    return Plan(Collection(members), open_averages)
+        if needed := lacking(members[spec.key], roles):
+            raise UsageError(f"{spec.key} needs {needed}")
+    return Plan(Collection(members), open_averages, form)
 
 
-def _check_against(sample: Sample) -> None:
-    """Refuse columns of a second model whose names say that they are about other classes."""
-    if "against" not in sample.roles:
-        return
-    ours = sample.roles.get("y_score") or sample.roles.get("y_logit") or ()
-    classes = {x.casefold() for x in sample.values("y_true") if isinstance(x, str)}
-    classes |= set(map(str, range(len(ours)))) if len(ours) > 1 and not classes else set()
-    for names in zip(ours, sample.roles["against"], strict=False):
-        one, other = (classes & {x.casefold(), re.split(r"[_. ]", x.casefold())[-1]} for x in names)
-        if one and other and not one & other:
-            raise UsageError(
-                f"{names[0]!r} and {names[1]!r} are about different classes; "
-                "give --against the same ones in the same order"
-            )
+def _classification(
+    sample: Sample, task: str | None, given: Mapping[str, Any], *, ranked: bool
+) -> tuple[dict[str, Any], str | None]:
+    """The settings that describe the classes, and the form in which the logs have them."""
+    truths, scores = sample.roles["y_true"], sample.width("y_score", "y_logit")
+    if task != "multiclass" and tasks.has_tags(sample, multilabel=task == "multilabel"):
+        return {"multilabel": True, "labels": given.get("labels") or tasks.all_tags(sample)}, TAGS
+    options: dict[str, Any] = {}
+    form = None
+    if sample.width("y_true") > 1:
+        if task == "multilabel" or (task != "multiclass" and not tasks.has_one_class_a_row(sample)):
+            return {"multilabel": True}, None
+        form = ONE_HOT
+        if scores == 1:
+            raise UsageError("with one score, give --true only the column that it is about")
+        if len(truths) == sample.width("y_true") and not given.get("labels"):
+            options = {"labels": list(truths)}
+    elif task == "multilabel" and sample.size:
+        raise UsageError("multilabel needs --true to be several columns, or lists such as [a, b]")
+    elif sample.width("y_pred") > 1:
+        raise UsageError(
+            "--pred has several values a row, and --true has one; give a second model with "
+            "--against, scores with --score, or lists of tags with --task multilabel"
+        )
+    elif scores == 1:
+        return classes.of_one_score(sample, given), None
+    elif scores:
+        options = classes.of_class_scores(sample, given, ranked=ranked)
+    if "pos_label" not in given:
+        options |= classes.usual_positive(options.get("labels") or given.get("labels") or ())
+    return options, form
 
 
-def _all_classify(specs: list[Spec]) -> bool:
-    return all("threshold" in options_of(spec.kind) for spec in specs)
-
-
-def _task(sample: Sample, shared: Mapping[str, Any]) -> str:
-    roles = sample.roles.keys()
-    if "X" in roles:
-        return "clustering"
-    if "y_true" not in roles:
-        return "description"
-    if roles & {"y_score", "y_logit"} or shared.keys() & {"labels", "pos_label", "average"}:
-        return "classification"
-    values = sample.values("y_true", "y_pred")
-    text = sum(isinstance(x, str) for x in values)
-    fractions = sum(isinstance(x, float) and not x.is_integer() for x in values)
-    if fractions > text:
-        unit = all(0 <= x <= 1 for x in sample.values("y_pred") if not isinstance(x, str))
-        if unit and set(sample.values("y_true")) == {0, 1}:
-            raise UsageError("--pred looks like probabilities; use --score, or --task regression")
-        return "regression"
-    numbers = {x for x in values if not isinstance(x, str)}
-    if 10 * text > len(values) or numbers <= {0, 1} or numbers <= {-1, 1}:
-        return "classification"
-    raise UsageError(
-        "whole numbers may be classes, amounts or clusters; "
-        "set --task classification, regression or clustering"
-    )
-
-
-def _default_specs(sample: Sample, task: str, shared: Mapping[str, Any]) -> list[Spec]:
-    multilabel = task == "classification" and sample.width("y_true") > 1
-    names = _DEFAULTS["multilabel" if multilabel else task].split(",")
-    scores = [x for x in sample.values("y_score") if not isinstance(x, str)]
-    if task == "classification" and 10 * sum(not 0 <= x <= 1 for x in scores) > len(scores):
-        decided = "y_pred" in sample.roles or "threshold" in shared or sample.width("y_score") > 1
-        names = [x for x in names if x not in ("log_loss", "brier_score")]
-        names = names if decided else _DEFAULTS["ranking"].split(",")
-    specs = parse_specs(name for name in names if name in kinds())
+def _default_specs(sample: Sample, task: str) -> list[Spec]:
+    specs = parse_specs([_DEFAULTS[task]])
     possible = [spec for spec in specs if not lacking(build(spec), sample.roles)]
     if not possible:
         raise UsageError(f"--task {task} needs {lacking(build(specs[0]), sample.roles)}")
     return possible
-
-
-def _classes(sample: Sample, scores: int, named: bool, ignored: Any) -> dict[str, Any]:
-    """What the names of the score columns, or the labels themselves, say the scores are about."""
-    columns = sample.roles.get("y_score") or sample.roles["y_logit"]
-    values = [x for x in sample.values("y_true") if x != ignored]
-    truths = set(values)
-    if len(columns) > 1:
-        prefix, suffix = (os.path.commonprefix([x[::s] for x in columns]) for s in (1, -1))  # noqa: RUF071
-        cuts = ((i, j) for i in range(len(prefix) + 1) for j in range(len(suffix) + 1))
-        for start, end in cuts:
-            labels = [value_of(name[start : len(name) - end]) for name in columns]
-            alike = len({isinstance(x, str) for x in labels}) == 1 and None not in labels
-            if alike and 10 * sum(map(set(labels).__contains__, values)) > 9 * len(values):
-                return {} if labels == list(range(scores)) else {"labels": labels}
-    usual = 10 * sum(x in (-1, 0, 1) for x in values) >= 9 * len(values)
-    if scores > 1 or named or usual or any(isinstance(x, float) and x % 1 for x in truths):
-        if scores > 1 and values and all(isinstance(x, str) for x in values):
-            raise UsageError("name the class of each score, in their order, with --labels A,B,...")
-        return {}
-    words = {str(x).casefold(): x for x in truths}
-    if len(truths) <= 2 and words.keys() <= _AFFIRMATIVE | _NEGATIVE:
-        positive = [words[word] for word in words.keys() & _AFFIRMATIVE]
-    else:
-        ends = (columns[0].casefold(), columns[0].casefold().replace(".", "_").split("_")[-1])
-        negated = bool({"not", "non", "no"} & set(columns[0].casefold().split("_")[:-1]))
-        positive = [x for word, x in words.items() if word in ends and not negated]
-    if len(positive) == 1:
-        return {"pos_label": positive[0]}
-    if len(truths) > 2:
-        return {}  # The first row with a third label says more than could be said here.
-    shown = " or ".join(sorted(map(repr, truths)))
-    raise UsageError(f"set --pos-label to the class that {columns[0]!r} is about, such as {shown}")

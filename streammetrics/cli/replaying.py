@@ -11,7 +11,8 @@ from streammetrics.cli.catalogue import Spec, kinds, parse_options, parse_specs,
 from streammetrics.cli.checks import COUNTS, Check
 from streammetrics.cli.display import Display
 from streammetrics.cli.messages import INTERRUPTED, ROLE_FLAGS, UsageError, explain, say
-from streammetrics.cli.planning import SAMPLE_ROWS, Plan, Sample, plan
+from streammetrics.cli.planning import Plan, plan
+from streammetrics.cli.ranking import Fallback, NoProbabilityError
 from streammetrics.cli.results import check_report, conclude
 from streammetrics.cli.wrapping import check_wrapping, wrapped
 from streammetrics.report.origin import Origin
@@ -21,6 +22,7 @@ from streammetrics.report.slices import Sliced, summarise_slices
 from streammetrics.sources.cells import Spelling, value_of
 from streammetrics.sources.replay import BadRowError, Replay
 from streammetrics.sources.request import Request
+from streammetrics.sources.sample import Sample
 
 
 def run(
@@ -55,12 +57,19 @@ def run(
     level = options["interval"]
     if keeper:
         keeper.restore(replay, drawn=bool(report))
+    checked = _checked(tests)
+    fallback = Fallback(request.roles, replay.widths, [x.key for x in checked], bool(scheduler))
+    replay.adapt = fallback if not specs and "y_score" in roles else None
     if keeper and keeper.plan:
         chosen = keeper.plan
     else:
-        sample = Sample(request.roles, replay.peek(SAMPLE_ROWS))
-        chosen = plan(sample, specs, options["task"], shared, _checked(tests))
-        chosen = chosen._replace(metric=wrapped(chosen.metric, sample, options, drawn=bool(report)))
+        skipped = replay.skip_bad_rows or shared.get("nan_policy") == "omit"
+        sample = Sample(request.roles, replay.preview, shared.get("ignore_index"), skipped=skipped)
+        replay.widths.update(sample.widths)
+        chosen = plan(sample, specs, options["task"], shared, checked)
+        base = fallback.before(chosen.metric, sample) if replay.adapt else chosen.metric
+        chosen = chosen._replace(metric=wrapped(base, sample, options, drawn=bool(report)))
+    replay.label_form = chosen.label_form
     names = list(members_of(chosen.metric))
     for test in tests:
         if test.name not in (*COUNTS, *names):
@@ -68,7 +77,7 @@ def run(
 
     try:
         if scheduler:
-            _spread(replay, chosen, scheduler)
+            _spread(replay, chosen, scheduler, fallback)
         complete = bool(scheduler) or _replay(replay, chosen, keeper, style, level)
     except BadRowError as error:
         raise UsageError(f"{explain(error)} (--skip-bad-rows skips such rows)") from error
@@ -97,11 +106,13 @@ def _origin(replay: Replay, chosen: Plan) -> Origin:
     return Origin(chosen.task, chosen.positive, len(replay.files), dict(replay.passed_over))
 
 
-def _spread(replay: Replay, chosen: Plan, address: str) -> None:
+def _spread(replay: Replay, chosen: Plan, address: str, fallback: Fallback) -> None:
     from streammetrics.sources.engines.logs import spread
 
     try:
         spread(replay, chosen.metric, address)
+    except NoProbabilityError as error:
+        spread(replay, fallback.after(chosen.metric, *error.args), address)
     except ModuleNotFoundError as error:
         raise UsageError(str(error)) from error
 
@@ -112,8 +123,8 @@ def _replay(
     """Run until the end or until Ctrl-C, and say whether it was the end."""
 
     def so_far() -> Sliced:
-        metric = states.settled(chosen._replace(metric=replay.metric))
-        return summarise_slices(metric, level, _origin(replay, chosen), partial=True)
+        now = chosen._replace(metric=replay.metric)
+        return summarise_slices(states.settled(now), level, _origin(replay, now), partial=True)
 
     replay.metric, complete = chosen.metric, True
     try:
@@ -144,6 +155,8 @@ def _roles(options: Mapping[str, Any]) -> dict[str, list[str]]:
     for role, names in roles.items():
         if not names or (len(names) > 1 and role in ("sample_weight", "values", "time")):
             raise UsageError(f"{ROLE_FLAGS[role]} takes the name of one column")
+        if len(set(names)) < len(names):
+            raise UsageError(f"{ROLE_FLAGS[role]} names a column twice")
     predictions = roles.keys() & {"y_pred", "y_score", "y_logit"}
     if {"y_score", "y_logit"} <= predictions:
         raise UsageError("give --score or --logit, not both")
@@ -162,6 +175,9 @@ def _shared(options: Mapping[str, Any]) -> dict[str, Any]:
     parsed = [as_label(value_of(text, Spelling(frozenset()))) for text in labels + positive]
     if options["text_labels"] or not all(isinstance(label, int) for label in parsed):
         parsed = labels + positive
+    for name in ("labels", "pos_label", "average", "threshold"):
+        if name in shared and options[name] is not None:
+            raise UsageError(f"{name} is given twice, by its own flag and by --set")
     if labels:
         shared["labels"] = parsed[: len(labels)]
     if positive:

@@ -31,7 +31,7 @@ def print_summary(result: Sliced, style: str) -> None:
 def conclude(result: Sliced, style: str, checks: Sequence[Check]) -> int:
     """Print the final result, and return the exit status."""
     summary = result.overall
-    failures = [failure for check in checks if (failure := check.failure(summary))]
+    failures = [failure for check in checks if (failure := check.failure(result))]
     print_summary(result, style)
     for message in (*map(in_flags, summary.notes if summary.rows else ()), *failures):
         say(message)

@@ -39,7 +39,8 @@ def settled(plan: Plan) -> Any:
 
 def save(path: str, plan: Plan, **more: Any) -> None:
     tree = storage.decode(settled(plan).to_bytes())
-    storage.write(path, storage.encode(tree | more | {"open_averages": list(plan.open_averages)}))
+    tree |= {"open_averages": list(plan.open_averages), "label_form": plan.label_form}
+    storage.write(path, storage.encode(tree | more))
 
 
 @contextmanager
@@ -57,7 +58,7 @@ def load(path: str) -> tuple[Plan, Mapping[str, Any]]:
     with _reading(path):
         data = storage.read(path)
         tree = storage.decode(data)
-        plan = Plan(from_bytes(data), list(tree.get("open_averages", ())))
+        plan = Plan(from_bytes(data), list(tree.get("open_averages", ())), tree.get("label_form"))
         return plan._replace(metric=averaged(plan, "macro")), tree
 
 

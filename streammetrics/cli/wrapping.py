@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from streammetrics.cli.messages import UsageError
-from streammetrics.cli.planning import Sample
 from streammetrics.compose import Bootstrap, Collection, Compare, Grouped, Windowed
 from streammetrics.report.companions import companions
+from streammetrics.sources.sample import Sample
 from streammetrics.statistics.class_counts import ClassCounts
 from streammetrics.statistics.contingency import Confusions, Contingency
 from streammetrics.statistics.histogram import ScoreHistogram

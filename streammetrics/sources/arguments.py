@@ -1,32 +1,50 @@
 """Turn the cells of a chunk into the arguments of `update`."""
 
-import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from streammetrics.batch.labels import Label
 from streammetrics.kernels.compile import Array
 from streammetrics.sources.cells import Spelling, Value, value_of
+from streammetrics.sources.chunk import Chunk
 from streammetrics.sources.columns import Cells
+from streammetrics.sources.indicators import ONE_HOT, TAGS, hot_labels, label_roles, tag_flags
 from streammetrics.sources.request import KEY_ROLES, NUMERIC_ROLES
+from streammetrics.sources.sample import as_float
+
+_MOST_FLAGS = 1 << 24  # That lists of tags become at once.
 
 
 class Arguments:
     """`text` lists the roles whose labels are text even where they look like numbers.
 
     It may also list one column of a role, as "group 0". Such labels are spelt as in `declared`.
-    `widths` holds the length of each column's lists.
+    `widths` holds the length of each column's lists. A `label_form` is turned into `labels`.
     """
 
-    def __init__(self, declared: Iterable[str], text: set[str], widths: dict[str, int]) -> None:
+    def __init__(
+        self,
+        roles: Mapping[str, tuple[str, ...]],
+        declared: Iterable[str],
+        text: set[str],
+        widths: dict[str, int],
+        label_form: str | None = None,
+        labels: Sequence[Label] = (),
+    ) -> None:
         self._spelt = {value_of(label, Spelling(frozenset())): label for label in declared}
-        self.text, self.widths = text, widths
+        self.roles, self.text, self.widths = roles, text, widths
+        self._form, self._labels = label_form, labels
+        self._tagged = label_roles(roles) if label_form == TAGS else []
+        self.most_rows = 1 + _MOST_FLAGS // len(labels) if self._tagged else None
 
     def misfits(self, name: str, cells: Cells) -> Array | None:
         """Flags for the rows whose lists have another length than their column's, if any do."""
         lengths = cells.lengths
+        if any(name in self.roles[role] for role in self._tagged):
+            return None
         if name not in self.widths:
             if lengths is None and any(isinstance(x, int | float) for x in cells.values(9)):
                 self.widths[name] = 1
@@ -37,12 +55,16 @@ class Arguments:
             return None if width == 1 else np.ones(len(cells.data), np.bool_)
         return flags if (flags := lengths != width).any() else None
 
-    def of(
-        self, roles: Mapping[str, tuple[str, ...]], cells: Mapping[str, Cells]
-    ) -> dict[str, Any]:
-        """The columns by role, from cells without misfits."""
-        columns = {}
-        for role, names in roles.items():
+    def of(self, chunk: Chunk) -> dict[str, Any]:
+        """The columns by role, from a chunk without misfits. It may refuse rows."""
+        columns, cells = {}, chunk.cells
+        for role, names in self.roles.items():
+            if role in self._tagged:
+                columns[role] = tag_flags(self.roles, role, chunk, self._labels)
+                continue
+            if self._is_one_hot(role):
+                columns[role] = hot_labels(self.roles, role, chunk, self._labels)
+                continue
             arrays = []
             for position, name in enumerate(names):
                 lengths = cells[name].lengths
@@ -59,6 +81,11 @@ class Arguments:
                 columns[role] = np.ma.column_stack(arrays) if masked else np.column_stack(arrays)
         return columns
 
+    def _is_one_hot(self, role: str) -> bool:
+        if self._form != ONE_HOT or role not in label_roles(self.roles):
+            return False
+        return sum(self.widths.get(name, 1) for name in self.roles[role]) > 1
+
     def _items(self, role: str, cells: Cells, alone: bool, text: bool) -> Any:
         data, names, missing, _, utc = cells
         if utc:
@@ -73,7 +100,7 @@ class Arguments:
         else:
             return data if missing is None else np.ma.MaskedArray(data, missing)
         if role in NUMERIC_ROLES:
-            names = [math.nan if isinstance(x, str | None) else _float(x) for x in names]
+            names = list(map(as_float, names))
         elif text and role in KEY_ROLES:
             names = [str(x) if isinstance(x, int) else x for x in names]
         elif text:
@@ -97,7 +124,3 @@ class Arguments:
         if isinstance(value, bool):
             return str(value).lower()
         return value if isinstance(value, float) and not value.is_integer() else str(int(value))
-
-
-def _float(value: float) -> float:
-    return float(value) if isinstance(value, float) or abs(value) < 2**1023 else math.nan

@@ -1,9 +1,10 @@
 """Some parsed rows of a file, and where they came from."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from streammetrics.kernels.compile import Array
 from streammetrics.sources.columns import Cells
 
 MOST_EXAMPLES = 5
@@ -50,6 +51,15 @@ class Chunk:
     unfinished: bool = False
     progress: int = 0  # How many bytes of the file on disk have been read.
     weight: int = 0  # About how many bytes it keeps in memory.
+
+    def take(self, rows: Array) -> "Chunk":
+        """With only these of its rows."""
+        return replace(
+            self,
+            size=len(rows),
+            cells={name: cells.take(rows) for name, cells in self.cells.items()},
+            locate=lambda row: self.locate(int(rows[row])),
+        )
 
 
 Task = Callable[[], Chunk]

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -26,6 +26,7 @@ from streammetrics.statistics.guards import Uninterrupted
 A = TypeVar("A", bound=Accumulator)
 
 _MOST_PEEKED = 64 << 20  # Bytes.
+_LEAST_WEIGHT = 1 << 12  # Of a chunk, however few rows it has.
 
 
 class BadRowError(PlacedError):
@@ -41,6 +42,8 @@ class Replay:
 
     With `marks`, it starts from them and keeps them up to date, for a checkpoint. They agree with
     `metric` while `in_step`, which they are not after a chunk has been given up halfway.
+
+    `label_form` is that of `Arguments`. `adapt` sees each batch first, and may replace `metric`.
     """
 
     metric: Accumulator
@@ -61,6 +64,8 @@ class Replay:
         self.text = {*LABEL_ROLES, *KEY_ROLES} if text_labels else set()
         self.in_step = True
         self.widths: dict[str, int] = {}
+        self.label_form: str | None = None
+        self.adapt: Callable[[Accumulator, Mapping[str, Any]], Accumulator] | None = None
         self.examples: list[str] = []
         self.passed_over = Counter[str]()
         self.progress: dict[str, int] = {}
@@ -73,17 +78,25 @@ class Replay:
         marks = None if self.marks is None else dict(self.marks)
         return read_chunks(self.files, self.request, marks, follow=self.follow)
 
-    def peek(self, rows: int) -> list[Chunk]:
-        """Chunks with the first rows, or with all that a live log has so far. They still count."""
-        seen = weight = 0
-        for chunk in self._chunks:
+    def preview(self) -> Generator[Chunk | None, None, None]:
+        """The chunks from the start, which still count later. None: no more can be had for now."""
+        yield from self._peeked
+        weight = sum(max(chunk.weight, _LEAST_WEIGHT) for chunk in self._peeked)
+        for chunk in self._chunks if weight < _MOST_PEEKED else ():
             if chunk:
                 self._peeked.append(chunk)
-                seen, weight = seen + chunk.size, weight + chunk.weight
-            full = max(seen, len(self._peeked)) >= rows or weight >= _MOST_PEEKED
-            if full or (seen and not chunk and self.follow):
+                weight += max(chunk.weight, _LEAST_WEIGHT)
+            yield chunk
+            if weight >= _MOST_PEEKED:
                 break
-        return [chunk for chunk in self._peeked if chunk.size]
+        if weight >= _MOST_PEEKED and not self._rereadable:
+            yield None
+        elif weight >= _MOST_PEEKED:
+            shown = sum(chunk.size for chunk in self._peeked)
+            with closing(read_chunks(self.files, self.request)) as again:
+                for chunk in filter(None, again):
+                    if (shown := shown - chunk.size) < 0:
+                        yield chunk
 
     def close(self) -> None:
         """Stop reading, if the rest of the rows are not wanted from here."""
@@ -101,8 +114,11 @@ class Replay:
         self.metric = template.copy() if resumed is None else resumed
         declared = text_labels_of(need.settings for need in template._needs())
         self.text.update(LABEL_ROLES if declared else ())
+        labels = template._needs()[0].settings.labels or ()
         while True:
-            self._arguments = Arguments(declared, self.text, self.widths)
+            self._arguments = Arguments(
+                self.request.roles, declared, self.text, self.widths, self.label_form, labels
+            )
             peeked, self._peeked = self._peeked, []
             try:
                 with closing(self._chunks):
@@ -138,8 +154,8 @@ class Replay:
         found = [(line, f"{chunk.file}, line {line}: {why}") for line, why in chunk.broken]
         try:
             chunk = self._without_misfits(chunk, found)
-            if chunk.size:
-                self._update(chunk, found, may_restart)
+            for part in _parts(chunk, self._arguments.most_rows):
+                self._update(part, found, may_restart)
         except PlacedError:
             raise
         except MemoryError as error:
@@ -169,17 +185,20 @@ class Replay:
         if keep.all():
             return chunk
         rows = np.flatnonzero(keep)
-        return replace(
-            chunk,
-            size=len(rows),
-            cells={name: cells.take(rows) for name, cells in chunk.cells.items()},
-            locate=lambda row: chunk.locate(int(rows[row])),
-            lost=chunk.lost + chunk.size - len(rows),
-        )
+        return replace(chunk.take(rows), lost=chunk.lost + chunk.size - len(rows))
 
     def _update(self, chunk: Chunk, found: list[tuple[int, str]], may_restart: bool) -> None:
-        columns = self._arguments.of(self.request.roles, chunk.cells)
         report = partial(self._report, chunk, found, may_restart)
+        try:
+            columns = self._arguments.of(chunk)
+        except BadRows as refused:
+            report(refused)
+            count_skipped(self.metric, len(refused.rows))
+            if len(rest := np.delete(np.arange(chunk.size), refused.rows)):
+                self._update(chunk.take(rest), found, may_restart)
+            return
+        if self.adapt:
+            self.metric = self.adapt(self.metric, columns)
         if self.skip_bad_rows:
             skipping_bad_rows(self.metric, columns, (chunk.size,), report)
         elif bad := first_bad_row(self.metric, columns, (chunk.size,)):
@@ -211,6 +230,13 @@ class Replay:
         if self._any_labels is None and isinstance(bad.value, str | int):
             self._any_labels = takes_any_labels(self.metric, self.request.roles)
         return isinstance(bad.value, str | int) and bool(self._any_labels)
+
+
+def _parts(chunk: Chunk, most: int | None) -> Iterator[Chunk]:
+    """The rows of a chunk, at `most` so many at a time."""
+    for start in range(0, chunk.size, step := most or max(chunk.size, 1)):
+        stop = min(start + step, chunk.size)
+        yield chunk if stop - start == chunk.size else chunk.take(np.arange(start, stop))
 
 
 def _cut(text: str, most: int) -> str:

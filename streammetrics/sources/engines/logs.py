@@ -36,10 +36,15 @@ class _Round:
 
     job: Job
     text: frozenset[str]
+    widths: dict[str, int]
+    label_form: str | None
+    adapt: Any
 
     def read(self, files: Sequence[LogFile]) -> _Part:
         replay = Replay(files, self.job.request, skip_bad_rows=self.job.skip_bad_rows)
         replay.text.update(self.text)
+        replay.widths.update(self.widths)
+        replay.label_form, replay.adapt = self.label_form, self.adapt
         with one_thread:
             state = replay.fill(self.job.template).to_bytes()
         return _Part(state, frozenset(replay.text), replay.widths, replay.examples)
@@ -89,7 +94,7 @@ def spread(replay: Replay, template: A, address: str) -> A:
     files = [file.anchored() for file in replay.files]
     shares = [[file] for file in files]
     job = Job(template._empty(), replay.request, replay.skip_bad_rows)
-    turn = _Round(job, frozenset(replay.text))
+    turn = _Round(job, frozenset(replay.text), replay.widths, replay.label_form, replay.adapt)
     try:
         with distributed.Client(address, set_as_default=False) as client:
             while (part := turn.run(client, shares)).state is None:
