@@ -4,7 +4,7 @@ import dataclasses
 import difflib
 import inspect
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from streammetrics import api
@@ -15,6 +15,7 @@ from streammetrics.metrics import (
     density,
     descriptive,
     geometry,
+    labels,
     partitions,
     quantiles,
     queries,
@@ -155,6 +156,13 @@ def lacking(metric: Metric, roles: Iterable[str]) -> str | None:
             if choices and given.isdisjoint(choices):
                 return " or ".join(ROLE_FLAGS.get(role, role) for role in choices)
     return None
+
+
+def reads_scores(metric: Metric, roles: Collection[str]) -> bool:
+    """Whether a metric takes its predictions from the scores, given columns in these roles."""
+    if isinstance(metric, labels.LabelMetric):
+        return "y_pred" not in roles or metric.threshold is not None
+    return any("y_score" in statistic.roles for statistic in metric.statistics())
 
 
 def _written(kind: type[Metric], settings: bool) -> list[str]:

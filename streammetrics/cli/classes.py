@@ -10,7 +10,14 @@ import numpy as np
 from streammetrics.batch.labels import Label, as_label
 from streammetrics.batch.settings import Settings
 from streammetrics.cli.messages import ROLE_FLAGS, UsageError
-from streammetrics.cli.names import looks_reversed, scored_class, stems, usual_pairs, words
+from streammetrics.cli.names import (
+    looks_reversed,
+    scored_class,
+    stated_class,
+    stems,
+    usual_pairs,
+    words,
+)
 from streammetrics.sources.cells import Spelling, value_of
 from streammetrics.sources.sample import Sample
 
@@ -52,49 +59,71 @@ def _listed(labels: Any, joint: str) -> str:
 
 def of_one_score(sample: Sample, given: Mapping[str, Any]) -> dict[str, Any]:
     """The options that say which class a single score is about, and which is the other."""
-    (column,), truth = sample.roles[score_role(sample)], sample.roles["y_true"][0]
-    declared, positive = given.get("labels"), given.get("pos_label")
-    options: dict[str, Any] = {}
-    if declared:
-        classes = list(declared)
-    else:
+    (column,), declared = sample.roles[score_role(sample)], given.get("labels")
+    seen = Counter[Label]()
+    if not declared:
         seen = _labels(sample.counts("y_true", until=lambda found: len(found) > 1))
-        classes = _two_classes(seen, column)
-    if not 0 < len(classes) < 3:
+    classes = list(declared or _two_classes(seen, column))
+    if len(classes) > 2:
         return {}
-    if len(classes) == 1 and classes[0] in (-1, 0, 1):
-        classes = [classes[0] if classes[0] != 1 else 0, 1]
-    if positive is None:
-        _check_not_confidence(sample, column)
-        positive = scored_class(column, classes, truth)
-        if positive is None and {*classes} == {0, 1}:  # The 0 of `fold_0` is no class.
-            scores = sample.table(score_role(sample))
-            positive = 1 if _beats_chance(np.hstack([-scores, scores]), sample) else None
-        if positive is None:
+    if {*classes} <= {0, 1} or classes == [-1]:
+        classes = [-1 if -1 in classes else 0, 1]
+    options: dict[str, Any] = {}
+    if (positive := given.get("pos_label")) is None:
+        positive = _scored_class(sample, column, classes)
+        plain = positive != 1 or {*classes} <= {-1, 0, 1}
+        options = _positive(positive, declared) if plain else {"pos_label": 1}
+    elif len(seen) > 1 and str(positive) not in map(str, classes):
+        raise UsageError(f"--pos-label {positive} is neither {_listed(classes, ' nor ')}")
+    for name in (column, *sample.roles.get("against", ())):
+        if (stated := stated_class(name, classes)) is not None and str(stated) != str(positive):
             raise UsageError(
-                f"set --pos-label to the class that {column!r} is about, "
-                f"such as {_listed(classes, ' or ')}"
+                f"{name!r} and the positive class {positive!r} are about different classes; "
+                "--pos-label, a single score and --against must all be about the same"
             )
-        _check_not_opposed(sample, column, positive)
-        options = _positive(positive, declared)
-        if positive == 1 and not {*classes} <= {-1, 0, 1}:
-            options = {"pos_label": 1}
     for other in sample.roles.get("against", ()):
-        ours, theirs = (scored_class(x, classes, truth) for x in (column, other))
-        plain = scored_class("", classes, truth)
-        if theirs is None and given.get("pos_label") is None and plain is not None:
-            raise UsageError(
-                f"{other!r} may be about another class than {column!r}; "
-                "if both are about the same, name it with --pos-label"
-            )
-        if theirs not in (None, plain if "pos_label" in given else None, positive, ours):
-            raise UsageError(
-                f"{column!r} and {other!r} are about different classes; give --against the same one"
-            )
+        _check_against(sample, other, classes, positive, named="pos_label" in given)
     # The library takes the first label other than the positive one for the negative class.
-    if not declared and next((x for x in seen if x != positive), positive) not in classes:
-        options |= {"labels": sorted(classes), "pos_label": positive}  # type: ignore[type-var]
+    if next((x for x in seen if str(x) != str(positive)), classes[0]) not in classes:
+        options |= {"labels": sorted(classes), "pos_label": positive}
     return options
+
+
+def _scored_class(sample: Sample, column: str, classes: list[Label]) -> Label:
+    _check_not_confidence(sample, column)
+    positive = _told_class(sample, score_role(sample), classes)
+    if positive is None:
+        raise UsageError(
+            f"set --pos-label to the class that {column!r} is about, "
+            f"such as {_listed(classes, ' or ')}"
+        )
+    _check_not_opposed(sample, column, positive)
+    return positive
+
+
+def _told_class(sample: Sample, role: str, classes: list[Label]) -> Label | None:
+    """The class that a column's name tells, or 1 if its values dispel a doubt as of `fold_0`."""
+    label = scored_class(sample.roles[role][0], classes, sample.roles["y_true"][0])
+    if label is None and classes == [0, 1]:
+        scores = sample.table(role)[:, :1]
+        return 1 if _beats_chance(np.hstack([-scores, scores]), sample) else None
+    return label
+
+
+def _check_against(
+    sample: Sample, column: str, classes: list[Label], positive: Label, *, named: bool
+) -> None:
+    theirs, unnamed = _told_class(sample, "against", classes), scored_class("", classes, "")
+    if theirs not in (None, unnamed) and str(theirs) != str(positive):
+        raise UsageError(
+            f"{column!r} and the first model's score are about different classes; "
+            "give --against the same one"
+        )
+    if not named and unnamed is not None and theirs != positive:
+        raise UsageError(
+            f"{column!r} may be about another class than {positive!r}; "
+            "if both models' scores are about the same, name it with --pos-label"
+        )
 
 
 def _two_classes(seen: Counter[Label], column: str) -> list[Label]:
@@ -152,11 +181,13 @@ def of_class_scores(sample: Sample, given: Mapping[str, Any], *, ranked: bool) -
     """The options that give each of several scores its class. `ranked` needs probabilities."""
     role = score_role(sample)
     columns, width = sample.roles[role], sample.width(role)
-    if given.get("labels"):
-        _check_probabilities(sample, needed=ranked)
-        return {}
-    seen = _labels(sample.counts("y_true"))
+    declared = given.get("labels")
+    seen = Counter(declared) if declared else _labels(sample.counts("y_true"))
     named = _named_classes(columns, seen) if len(columns) == width else None
+    if declared:
+        _check_probabilities(sample, needed=ranked)
+        _check_declared(declared, named or [])
+        return {}
     numbered = named is None or isinstance(named[0], int)
     _check_probabilities(sample, needed=ranked or (numbered and len(columns) > 1 and len(seen) < 3))
     positions: list[Label] = list(range(width))
@@ -185,6 +216,16 @@ def of_class_scores(sample: Sample, given: Mapping[str, Any], *, ranked: bool) -
     if len(columns) > 1:
         _check_positions(sample, seen)
     return {}
+
+
+def _check_declared(declared: Sequence[Label], named: list[Any]) -> None:
+    """Ascending numbers in the names may be mere positions. Other names of classes must agree."""
+    positions = all(isinstance(x, int) for x in named) and named == sorted(named)
+    if {*named} == {*declared} and named != list(declared) and not positions:
+        raise UsageError(
+            "--labels has another order than the names of the score columns; "
+            "leave it out, or order them alike"
+        )
 
 
 def _named_classes(columns: Sequence[str], seen: Counter[Label]) -> list[Label] | None:

@@ -78,6 +78,16 @@ def scored_class(column: str, classes: Collection[Label], truth: str) -> Label |
     return label if not text.lstrip("-").isdigit() and (len(text) > 2 or rest <= _FILLERS) else None
 
 
+def stated_class(column: str, classes: Collection[Label]) -> Label | None:
+    """The class of a name that says nothing else, such as `p_no` or `prob0`."""
+    name = words(column)
+    for label in classes:
+        rest = {*_without(own := words(label), name)}
+        if _find(own, name) is not None and rest <= {*_CHANCE} and (rest or isinstance(label, str)):
+            return label
+    return None
+
+
 def looks_reversed(first: str, second: str, truth: str) -> bool:
     """Whether the names of two columns suggest that the first is about the positive class."""
 

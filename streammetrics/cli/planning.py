@@ -6,9 +6,18 @@ from typing import Any, NamedTuple
 from streammetrics.batch.labels import Label
 from streammetrics.batch.truth import CLASSES, ONE_COLUMN
 from streammetrics.cli import classes, tasks
-from streammetrics.cli.catalogue import Spec, build, lacking, options_of, parse_specs, task_of
+from streammetrics.cli.catalogue import (
+    Spec,
+    build,
+    lacking,
+    options_of,
+    parse_specs,
+    reads_scores,
+    task_of,
+)
 from streammetrics.cli.messages import UsageError
 from streammetrics.compose import Collection
+from streammetrics.core.metric import Metric
 from streammetrics.metrics.queries import LabelOrderMetric
 from streammetrics.report.readings import members_of
 from streammetrics.sources.indicators import ONE_HOT, TAGS
@@ -66,8 +75,8 @@ def plan(
     """`specs`, or else the task's, and `extra`. `shared` options go to all that have them."""
     roles, scores = sample.roles, sample.width("y_score", "y_logit")
     kinds = {task_of(spec.kind) for spec in specs}
-    given = {k: x for spec in specs for k, x in spec.options.items() if x is not None} | shared
-    if given.get("multilabel") or any(issubclass(x.kind, LabelOrderMetric) for x in specs):
+    given = shared | _common_options(specs)
+    if given.get("multilabel") or any(map(_is_multilabel, specs)):
         task = "multilabel"
     if not specs:
         task = task or tasks.task_from(sample, shared)
@@ -91,6 +100,7 @@ def plan(
     labels = (inferred | shared).get("labels") or ()
     flags = sample.width("y_true") if form != TAGS else 0
     many = inferred.get("multilabel") or max(scores, len(labels), flags) > 2
+    many = many or (task == "multiclass" and not scores)
     open_ended = not (many or scores or labels or form or "pos_label" in shared)
     members, open_averages = {}, []
     for spec in specs:
@@ -109,7 +119,35 @@ def plan(
         members[spec.key] = build(spec._replace(options=options))
         if needed := lacking(members[spec.key], roles):
             raise UsageError(f"{spec.key} needs {needed}")
+    if scores and not inferred.get("multilabel"):
+        _check_agreement(members, sample, single=scores == 1)
     return Plan(Collection(members), open_averages, form)
+
+
+def _common_options(specs: list[Spec]) -> dict[str, Any]:
+    """The options that all these metrics set, with the values of the first."""
+    first = specs[0].options if specs else {}
+    return {k: x for k, x in first.items() if all(s.options.get(k) is not None for s in specs)}
+
+
+def _is_multilabel(spec: Spec) -> bool:
+    return bool(spec.options.get("multilabel")) or issubclass(spec.kind, LabelOrderMetric)
+
+
+def _check_agreement(members: Mapping[str, Metric], sample: Sample, *, single: bool) -> None:
+    """A metric's own pos_label or labels would change what the scores are about."""
+    positions = tuple(range(sample.width("y_score", "y_logit")))
+    readings = {
+        x._settings.positive if single else x._settings.labels or positions: key
+        for key, x in members.items()
+        if reads_scores(x, sample.roles)
+    }
+    if len(readings) > 1:
+        raise UsageError(
+            f"{' and '.join(list(readings.values())[:2])} take the scores to be about different "
+            f"classes; set {'--pos-label' if single else '--labels'} once for all, and get each "
+            "class's result with average=none"
+        )
 
 
 def _classification(

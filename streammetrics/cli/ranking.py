@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from streammetrics.cli.catalogue import reads_scores
 from streammetrics.cli.messages import say
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.metric import Metric
@@ -84,7 +85,7 @@ class Fallback:
 
     def _takes_any_score(self, member: Metric) -> bool:
         if isinstance(member, LabelMetric):
-            return "y_pred" in self.roles or member.threshold is not None
+            return member.threshold is not None or not reads_scores(member, self.roles)
         return isinstance(member, AreaMetric | RankingMetric)
 
 

@@ -44,6 +44,8 @@ def task_from(sample: Sample, shared: Mapping[str, Any]) -> str:
         raise UsageError(
             "the numbers may be classes, amounts or clusters; "
             "set --task classification, regression or clustering"
+            + ", or multilabel for lists of tags"
+            * bool(sample.lists("y_true"))
         )
     if min(len(truths), len(predictions)) > 1 and truths.isdisjoint(predictions):
         raise UsageError(
@@ -77,7 +79,8 @@ def has_tags(sample: Sample, *, multilabel: bool) -> bool:
     if repeats or not (text or len(lengths) > 1):
         raise UsageError(
             "the lists of --true may be sets of tags, or sequences with a label for each place; "
-            "set --task multilabel for tags, and give a sequence one row for each place"
+            "set --task multilabel for tags, or --metrics ndcg for grades of relevance, "
+            "and give a sequence one row for each place"
         )
     return True
 

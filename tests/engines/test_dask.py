@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 from sklearn import metrics as sk
 
 import streammetrics as sm
+from streammetrics.cli.commands import run
 from streammetrics.testing import assert_close
 from tests.engines.common import *  # noqa: F403
 from tests.engines.common import LABEL, ROLES, ROWS, TABLE, WEIGHT, P, expected, report, split
@@ -185,6 +187,23 @@ def test_rows_that_clash_only_with_other_files_are_bad_rows(engine, tmp_path):
     texts = ['y,p\n0,"[0.5,0.5]"\n', 'y,p\n0,"[0.5,0.25,0.25]"\n']
     scores = {"y_true": "y", "y_score": "p"}
     assert "01.csv, line 2" in both_ways(engine, tmp_path, texts, sm.LogLoss(), scores)[1]
+
+
+@pytest.mark.parametrize(
+    ("late", "flags", "name", "value"),
+    [
+        ('{"y": 0, "p": 2.5}', "--true y --score p", "roc_auc", 0.9998),
+        ('{"t": ["c"], "u": ["c"]}', "--true t --pred u", "f1", 2 / 3),
+    ],
+)
+def test_workers_read_the_columns_alike(engine, tmp_path, capsys, late, flags, name, value):
+    rows = [f'{{"y": {y}, "p": 0.{y}, "t": ["a", "b"], "u": ["a"]}}\n' for y in (0, 1)]
+    (tmp_path / "0.jsonl").write_text("".join(rows * 4999) + rows[1] * 2)
+    (tmp_path / "1.jsonl").write_text(late + "\n")
+    options = [*flags.split(), "--skip-bad-rows", "--format", "json"]
+    assert not run(["replay", str(tmp_path), *options, "--scheduler", engine.address])
+    found = json.loads(capsys.readouterr().out)
+    assert (found["rows"], found["metrics"][name]) == (10_001, pytest.approx(value))
 
 
 def test_the_command_line_prints_the_same_with_a_scheduler(engine, tmp_path):
