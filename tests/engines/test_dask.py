@@ -9,7 +9,6 @@ import pytest
 from sklearn import metrics as sk
 
 import streammetrics as sm
-from streammetrics.cli.commands import run
 from streammetrics.testing import assert_close
 from tests.engines.common import *  # noqa: F403
 from tests.engines.common import LABEL, ROLES, ROWS, TABLE, WEIGHT, P, expected, report, split
@@ -196,13 +195,13 @@ def test_rows_that_clash_only_with_other_files_are_bad_rows(engine, tmp_path):
         ('{"t": ["c"], "u": ["c"]}', "--true t --pred u", "f1", 2 / 3),
     ],
 )
-def test_workers_read_the_columns_alike(engine, tmp_path, capsys, late, flags, name, value):
+def test_workers_read_the_columns_alike(engine, tmp_path, late, flags, name, value):
     rows = [f'{{"y": {y}, "p": 0.{y}, "t": ["a", "b"], "u": ["a"]}}\n' for y in (0, 1)]
     (tmp_path / "0.jsonl").write_text("".join(rows * 4999) + rows[1] * 2)
     (tmp_path / "1.jsonl").write_text(late + "\n")
     options = [*flags.split(), "--skip-bad-rows", "--format", "json"]
-    assert not run(["replay", str(tmp_path), *options, "--scheduler", engine.address])
-    found = json.loads(capsys.readouterr().out)
+    command = [sys.executable, "-m", "streammetrics", "replay", str(tmp_path), *options]
+    found = json.loads(subprocess.check_output([*command, "--scheduler", engine.address]))
     assert (found["rows"], found["metrics"][name]) == (10_001, pytest.approx(value))
 
 
