@@ -14,6 +14,7 @@ from streammetrics.compose.sheet import GROUP, PANE
 from streammetrics.compose.slices import Slices
 from streammetrics.compose.view import View, keys_of
 from streammetrics.core.accumulator import Accumulator, leaves
+from streammetrics.core.eager import eager
 from streammetrics.core.metric import Metric
 from streammetrics.core.results import NoInterval, key_fields, tidy_rows
 from streammetrics.core.state import Need, State
@@ -153,6 +154,7 @@ class Wrapper(Accumulator):
         """An independent accumulator without the slices by "group" or "window", or without both."""
         return self._extract(axes or self._axes, self._state, None)
 
+    @eager
     def unwrapped(self, *, against: bool = False) -> Any:
         """The plain metric or collection on all rows, for the model or for the one `against` it."""
         plain = self._base._empty()
@@ -164,6 +166,7 @@ class Wrapper(Accumulator):
             ledger.unplaced = 0  # Expired rows are no part of its result.
         return plain
 
+    @eager
     def __getitem__(self, key: Any) -> Any:
         """An independent accumulator of one group or window, whichever is outermost."""
         with self._state.lock:
@@ -189,6 +192,7 @@ class Wrapper(Accumulator):
             base = base if layer._axis in without else type(layer)(base, **layer._own)
         return base
 
+    @eager
     def _extract(
         self, axes: Any, source: Slices | View, select: Callable[[Any], Any] | None
     ) -> Any:

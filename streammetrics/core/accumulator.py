@@ -6,10 +6,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
+from sys import modules
 from typing import Any, ClassVar, Self, TypeVar
 
 from streammetrics.batch.labels import Label
 from streammetrics.core import storage
+from streammetrics.core.eager import disabled, eager, is_compiling, uncompiled
 from streammetrics.core.ledger import Ledger
 from streammetrics.core.results import NoInterval, check_level, tidy_rows
 from streammetrics.core.state import Need, State
@@ -56,7 +58,11 @@ class Accumulator(ABC):
             self._refuse_change()
         state = self._state
         with state.lock:
-            if not state.stage.take(batch, columns):
+            # The test of `uncompiled` is spelled out, as the call would slow a small update.
+            if "torch._dynamo" in modules and (disabled or is_compiling()):
+                if not uncompiled(state.stage.take)(batch, columns):
+                    uncompiled(state.update)(batch, columns)
+            elif not state.stage.take(batch, columns):
                 state.update(batch, columns)
         return self
 
@@ -64,12 +70,15 @@ class Accumulator(ABC):
         """Add a batch as `update` does, and return its own result, from the same pass over it."""
         if self._is_member:
             self._refuse_change()
-        return warning_once(lambda: self._step(batch, columns), depth=1)
+        with self._state.lock:
+            evaluate = uncompiled(warning_once)
+        return evaluate(lambda: self._step(batch, columns), depth=1)
 
     def _step(self, batch: tuple[Any, ...], columns: dict[str, Any]) -> Any:
         with self._state.lock:
             return self._evaluate(self._state.step(batch, columns), 0)
 
+    @eager
     def merge(self, other: Self) -> Self:
         """Add all that `other` has taken in, leaving it as it is."""
         if self._is_member:
@@ -108,6 +117,7 @@ class Accumulator(ABC):
             rows += tidy_rows(name, metric._evaluate(state, slot), interval, ledger, slot)
         return rows
 
+    @eager
     def reset(self) -> Self:
         """Forget all rows."""
         if self._is_member:
@@ -116,6 +126,7 @@ class Accumulator(ABC):
             self._state.reset()
         return self
 
+    @eager
     def copy(self) -> Self:
         """An independent accumulator with the same options and rows."""
         twin = self._empty()
@@ -132,6 +143,7 @@ class Accumulator(ABC):
         """How many rows `nan_policy="omit"` has dropped."""
         return self._inspect(lambda ledger: ledger.skipped)
 
+    @eager
     def to_bytes(self) -> bytes:
         """The options and the state, for `from_bytes`."""
         state = (self.copy() if self._is_member else self)._state
@@ -146,6 +158,7 @@ class Accumulator(ABC):
         """The state for a checkpoint. It passes through `torch.load(weights_only=True)`."""
         return {"state": self.to_bytes()}
 
+    @eager
     def load_state_dict(self, state: Mapping[str, bytes]) -> Self:
         """Replace all rows with those of a `state_dict` from an accumulator with these options."""
         if self._is_member:
@@ -179,11 +192,13 @@ class Accumulator(ABC):
     def _empty(self) -> Self:
         return type(self)(**self._options())
 
+    @eager
     def _read(self, evaluate: Callable[[State, int], T]) -> T:
         with self._state.lock:
             self._state.flush()
-            return warning_once(lambda: evaluate(self._state, 0), depth=2)
+            return warning_once(lambda: evaluate(self._state, 0), depth=3)
 
+    @eager
     def _inspect(self, look: Callable[[Ledger], T]) -> T:
         with self._state.lock:
             self._state.flush()

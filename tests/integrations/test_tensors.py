@@ -1,6 +1,7 @@
 import gc
 import io
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -101,3 +102,16 @@ except ImportError as error:
     print(error)
 """
     assert "[torch] extra" in python("-c", script)
+
+
+def test_inside_torch_compile(python):
+    assert "agreed" in python(
+        "-W", "error::UserWarning", str(Path(__file__).with_name("compiled_run.py"))
+    )
+
+
+def test_a_warning_points_at_the_caller():
+    for read in (lambda auc: auc([1], [0.5]), lambda auc: auc.compute()):
+        with pytest.warns(sm.UndefinedMetricWarning) as caught:
+            read(sm.ROCAUC())
+        assert caught[0].filename == __file__
