@@ -120,6 +120,7 @@ cli.command_class = _Command
 @click.option("--encoding", default="utf-8", metavar="NAME", help="Of text files, if not UTF-8.")
 @click.option("--follow", is_flag=True, help="Keep reading as the logs grow, until Ctrl-C.")
 @click.option("--checkpoint", metavar="PATH", help="Keep the state and position here, to resume.")
+@click.option("--allow-gaps", is_flag=True, help="Go on where rotated or deleted rows may be gone.")
 @click.option("--scheduler", metavar="ADDRESS", help="Spread the files over this Dask cluster.")
 def replay(**options: Any) -> int:
     """Compute metrics from prediction logs.
@@ -140,8 +141,9 @@ def replay(**options: Any) -> int:
 @click.argument("states", nargs=-1, required=True, metavar="STATE...")
 @_output_options
 @_save
+@click.option("--any-columns", is_flag=True, help="Merge states of columns with other names.")
 def merge(states: Sequence[str], **options: Any) -> int:
-    """Combine saved states and print the result."""
+    """Combine saved states and print the result. STATE is a file, a folder or a glob."""
     from streammetrics.cli.results import merge_states
 
     return merge_states(states, **options)
@@ -179,7 +181,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
     except click.ClickException as error:
         say(f"error: {error.format_message()}")
         return BAD_INPUT
-    except (ValueError, OSError, MemoryError) as error:
+    except (ValueError, OSError, MemoryError, ModuleNotFoundError) as error:
         say(f"error: {explain(error)}")
         return BAD_INPUT
     return int(status or 0)

@@ -8,18 +8,19 @@ from typing import Any
 from streammetrics.batch.labels import as_label
 from streammetrics.cli import states
 from streammetrics.cli.catalogue import Spec, kinds, parse_options, parse_specs, parse_value
+from streammetrics.cli.checkpoints import Checkpoint
 from streammetrics.cli.checks import COUNTS, Check
 from streammetrics.cli.display import Display
-from streammetrics.cli.messages import INTERRUPTED, ROLE_FLAGS, UsageError, explain, say
+from streammetrics.cli.messages import BAD_INPUT, INTERRUPTED, ROLE_FLAGS, UsageError, explain, say
 from streammetrics.cli.planning import Plan, plan
 from streammetrics.cli.ranking import Fallback, NoProbabilityError
 from streammetrics.cli.results import check_report, conclude
 from streammetrics.cli.wrapping import check_wrapping, wrapped
-from streammetrics.report.origin import Origin
 from streammetrics.report.page import write_report
 from streammetrics.report.readings import members_of
 from streammetrics.report.slices import Sliced, summarise_slices
 from streammetrics.sources.cells import Spelling, value_of
+from streammetrics.sources.following import GapError
 from streammetrics.sources.replay import BadRowError, Replay
 from streammetrics.sources.request import Request
 from streammetrics.sources.sample import Sample
@@ -34,6 +35,7 @@ def run(
     checkpoint: str | None,
     scheduler: str | None,
     report: str | None,
+    allow_gaps: bool,
     **options: Any,
 ) -> int:
     """`options` are those that decide the result, and so cannot change under a checkpoint."""
@@ -43,7 +45,7 @@ def run(
     request = Request.of(roles, options["encoding"])
     declared = [shared.get("pos_label"), shared.get("ignore_index"), *shared.get("labels", ())]
     request = replace(request, missing=request.missing - set(map(str, declared)))
-    keeper = states.Checkpoint(checkpoint, _described(options)) if checkpoint else None
+    keeper = Checkpoint(checkpoint, _described(options)) if checkpoint else None
     replay = Replay(
         options["files"],
         request,
@@ -51,13 +53,17 @@ def run(
         text_labels=options["text_labels"],
         follow=follow,
         marks=keeper.marks if keeper else None,
+        allow_gaps=allow_gaps,
+        outputs=list(filter(None, [save, checkpoint, report])),
     )
+    for error in replay.listing.missing:
+        say(explain(error) + "; waiting" * follow)
     _check_paths(replay, save, checkpoint)
     check_report(report, [*(file.path for file in replay.files), *filter(None, [save, checkpoint])])
-    level = options["interval"]
+    level, record = options["interval"], keeper.record if keeper else states.Record.new()
     if keeper:
         keeper.restore(replay, drawn=bool(report))
-    checked = _checked(tests)
+    checked, old_gaps = _checked(tests), len(replay.gaps)
     fallback = Fallback(request.roles, replay.widths, [x.key for x in checked], bool(scheduler))
     replay.adapt = fallback if not specs and "y_score" in roles else None
     if keeper and keeper.plan:
@@ -81,29 +87,31 @@ def run(
         complete = bool(scheduler) or _replay(replay, chosen, keeper, style, level)
     except BadRowError as error:
         raise UsageError(f"{explain(error)} (--skip-bad-rows skips such rows)") from error
-    chosen = chosen._replace(metric=replay.metric)
+    except GapError as error:
+        raise UsageError(
+            f"{error}; put the file back, go on with --allow-gaps, or delete "
+            f"{checkpoint} to start again"
+        ) from error
+    chosen, record = chosen._replace(metric=replay.metric), record.of(replay)
     if complete and replay.examples and not replay.metric.rows:
         first = explain(ValueError(replay.examples[0]))
         raise UsageError(f"every row is bad; the first is {first}")
     if complete and not replay.metric.rows:
-        others = " or the other files" * (len(replay.files) > 1)
-        raise UsageError(f"there are no rows in {replay.files[0].name}{others}")
+        first, *others = replay.names_read or options["files"]
+        raise UsageError(f"there are no rows in {first}" + " or the other files" * bool(others))
     if save and (complete or follow):
-        states.save(save, chosen)
+        states.save(save, chosen, record)
     _report_skipped(replay)
-    metric = states.settled(chosen)
+    metric, origin = states.settled(chosen), record.settled(chosen)
     if report and (complete or follow):
-        write_report(metric, report, read=[file.name for file in replay.files], level=level or 0.95)
-    result = summarise_slices(metric, level, _origin(replay, chosen), partial=not complete)
-    status = conclude(result, style, tests)
+        write_report(metric, report, read=replay.names_read, level=level or 0.95, origin=origin)
+    status = conclude(summarise_slices(metric, level, origin, partial=not complete), style, tests)
+    if len(replay.gaps) > old_gaps and not allow_gaps:
+        return BAD_INPUT
     if complete or follow:
         return status
     say("interrupted" + f"; {save} was not written" * bool(save))
     return INTERRUPTED
-
-
-def _origin(replay: Replay, chosen: Plan) -> Origin:
-    return Origin(chosen.task, chosen.positive, len(replay.files), dict(replay.passed_over))
 
 
 def _spread(replay: Replay, chosen: Plan, address: str, fallback: Fallback) -> None:
@@ -113,23 +121,25 @@ def _spread(replay: Replay, chosen: Plan, address: str, fallback: Fallback) -> N
         spread(replay, chosen.metric, address)
     except NoProbabilityError as error:
         spread(replay, fallback.after(chosen.metric, *error.args), address)
-    except ModuleNotFoundError as error:
-        raise UsageError(str(error)) from error
 
 
 def _replay(
-    replay: Replay, chosen: Plan, keeper: states.Checkpoint | None, style: str, level: float | None
+    replay: Replay, chosen: Plan, keeper: Checkpoint | None, style: str, level: float | None
 ) -> bool:
     """Run until the end or until Ctrl-C, and say whether it was the end."""
 
     def so_far() -> Sliced:
         now = chosen._replace(metric=replay.metric)
-        return summarise_slices(states.settled(now), level, _origin(replay, now), partial=True)
+        origin = states.Record.new().of(replay).settled(now)
+        return summarise_slices(states.settled(now), level, origin, partial=True)
 
-    replay.metric, complete = chosen.metric, True
+    replay.metric, complete, told = chosen.metric, True, len(replay.gaps)
     try:
         with Display(replay, style, so_far) as display:
             for _ in replay.steps(chosen.metric._empty(), chosen.metric):
+                for gap in replay.gaps[told:]:
+                    say(f"{gap}, so rows may be gone")
+                told = len(replay.gaps)
                 if keeper:
                     keeper.write(replay, chosen)
                 display.refresh()

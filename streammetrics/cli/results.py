@@ -6,7 +6,8 @@ from importlib.util import find_spec
 
 from streammetrics.cli import states
 from streammetrics.cli.checks import Check
-from streammetrics.cli.messages import FAILED_CHECK, UsageError, in_flags, say
+from streammetrics.cli.messages import FAILED_CHECK, ROLE_FLAGS, UsageError, in_flags, say
+from streammetrics.cli.planning import Plan
 from streammetrics.cli.terminal import print_rich, print_text
 from streammetrics.report.companions import sharing_companions
 from streammetrics.report.origin import Origin
@@ -18,7 +19,9 @@ from streammetrics.report.slices import (
     sliced_table,
     summarise_slices,
 )
+from streammetrics.sources.finding import find_files
 from streammetrics.sources.mixing import merge_logs
+from streammetrics.sources.request import folded
 
 
 def print_summary(result: Sliced, style: str) -> None:
@@ -33,6 +36,8 @@ def conclude(result: Sliced, style: str, checks: Sequence[Check]) -> int:
     summary = result.overall
     failures = [failure for check in checks if (failure := check.failure(result))]
     print_summary(result, style)
+    if style == "csv" and (left_out := result.origin.left_out()):
+        say(left_out)
     for message in (*map(in_flags, summary.notes if summary.rows else ()), *failures):
         say(message)
     return FAILED_CHECK if failures else 0
@@ -49,20 +54,48 @@ def check_report(path: str | None, others: Iterable[str]) -> None:
 
 
 def merge_states(
-    paths: Sequence[str],
+    sources: Sequence[str],
     save: str | None,
     style: str,
     checks: Sequence[str],
     interval: float | None,
     report: str | None,
+    any_columns: bool = False,
 ) -> int:
     tests = [Check.parse(text) for text in checks]
     if save:
         states.check_target("--save", save)
+    # Each is searched alone, so that a state that is given twice is refused and not passed over.
+    listings = [find_files([source], suffixes=["sm"]).check() for source in sources]
+    paths = [file.path for listing in listings for file in listing.files]
+    if not paths:
+        raise UsageError(f"there are no states in {sources[0]}")
     check_report(report, [*paths, *filter(None, [save])])
-    total = states.load(paths[0])[0]
+    total, record = _merged(paths, any_columns=any_columns)
+    if save:
+        states.save(save, total, record)
+    metric, origin = states.settled(total), record.settled(total)
+    for listing in listings:
+        origin = origin.passing_over(listing.passed_over)
+    if report:
+        write_report(metric, report, read=paths, level=interval or 0.95, origin=origin)
+    return conclude(summarise_slices(metric, interval, origin), style, tests)
+
+
+def _merged(paths: Sequence[str], *, any_columns: bool) -> tuple[Plan, states.Record]:
+    total, (origin, runs), _ = states.load(paths[0])
+    holders, named = dict.fromkeys(runs, paths[0]), paths[0]
     for path in paths[1:]:
-        plan = states.load(path)[0]
+        plan, record, _ = states.load(path)
+        if twice := next((holders[run] for run in record.runs if run in holders), None):
+            raise UsageError(
+                f"{twice} and {path} hold the same rows, which would count twice; leave one out"
+            )
+        if not any_columns and (difference := _other_columns(origin, record.origin)):
+            raise UsageError(
+                f"{named} and {path} were made from other columns: {difference}; "
+                "if those hold the same thing, add --any-columns"
+            )
         try:
             if plan.open_averages != total.open_averages:
                 total, plan = (type(x)(states.settled(x)) for x in (total, plan))
@@ -71,9 +104,15 @@ def merge_states(
             )
         except ValueError as error:
             raise UsageError(f"{paths[0]} and {path}: {error}") from error
-    if save:
-        states.save(save, total)
-    metric = states.settled(total)
-    if report:
-        write_report(metric, report, read=paths, level=interval or 0.95)
-    return conclude(summarise_slices(metric, interval, Origin()), style, tests)
+        holders |= dict.fromkeys(record.runs, path)
+        origin, named = origin + record.origin, named if origin.columns else path
+    return total, states.Record(origin, list(holders))
+
+
+def _other_columns(one: Origin, other: Origin) -> str | None:
+    for role, flag in ROLE_FLAGS.items() if one.columns and other.columns else ():
+        ours, theirs = ([*map(folded, x.columns.get(role, ()))] for x in (one, other))
+        if ours != theirs:
+            was, now = (x.name_of(role) or "not given" for x in (one, other))
+            return f"{flag} is {was} in one and {now} in the other"
+    return None

@@ -40,12 +40,12 @@ class Evidence:
     def has_axis(self, axis: str) -> bool:
         return axis in axes_of(self.source)
 
-    def sides(self) -> list["Evidence"]:
+    def sides(self, names: tuple[str, str] = ("model", "against")) -> list["Evidence"]:
         """Itself, or the two models of a comparison."""
         if not is_compared(self.source):
             return [self]
         other = self.source.unwrapped(against=True)  # type: ignore[attr-defined]
         return [
-            Evidence(self.plain, self.name or "model", self.plain),
-            Evidence(other, f"{self.name} against".strip(), other),
+            Evidence(self.plain, self.name or names[0], self.plain),
+            Evidence(other, f"{self.name} {names[1]}".strip(), other),
         ]

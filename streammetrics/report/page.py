@@ -16,8 +16,9 @@ from streammetrics.core.extras import needs_extra
 from streammetrics.core.results import check_level
 from streammetrics.report.companions import companions
 from streammetrics.report.crossings import confusions_of
-from streammetrics.report.escaping import shortened
+from streammetrics.report.escaping import printable, shortened
 from streammetrics.report.evidence import Evidence
+from streammetrics.report.origin import Origin
 from streammetrics.report.plotting import KINDS, allows, draw, figures
 from streammetrics.report.readings import COMPANION, LEVEL, Reader, Series, key_text, number_text
 from streammetrics.report.summary import summarise
@@ -36,12 +37,14 @@ def write_report(
     read: Sequence[str | os.PathLike[str]] = (),
     skipped: int | None = None,
     level: float = LEVEL,
+    origin: Origin | None = None,
 ) -> None:
     """Write a page of the values, their intervals, and every plot that the state allows.
 
     read: the names of the files that the rows came from.
     skipped: the number of bad rows in all; by default `metric.skipped`.
     level: that of the confidence intervals.
+    origin: what the command line knows of the columns and files.
     """
     check_level(level)
     if not isinstance(metric, Accumulator):
@@ -56,8 +59,9 @@ def write_report(
         lstrip_blocks=True,
     )
     environment.filters |= {"number": number_text, "text": _text, "count": "{:,}".format}
+    environment.filters["printable"] = printable
     metric = metric.copy()
-    model = Evidence(metric)
+    model, origin = Evidence(metric), origin or Origin()
     files = [read] if isinstance(read, str | os.PathLike) else list(read)
     page = environment.get_template("page.html").render(
         title=title or "Evaluation report",
@@ -66,7 +70,8 @@ def write_report(
         late=getattr(metric, "late", 0),
         files=files[:_MOST_LISTED],
         more_files=len(files[_MOST_LISTED:]),
-        plots=list(_task_plots(model)),
+        plots=list(_task_plots(model, origin)),
+        origin=origin,
         mistakes=_mistakes(model),
         slices=_sliced(model, "slices", level),
         windows=_sliced(model, "windows", level),
@@ -103,8 +108,8 @@ def _values(model: Evidence, level: float) -> dict[str, Any]:
     }
 
 
-def _task_plots(model: Evidence) -> Iterator[tuple[str, str]]:
-    sides = model.sides()
+def _task_plots(model: Evidence, origin: Origin) -> Iterator[tuple[str, str]]:
+    sides = model.sides(origin.models)
     for name, kind in KINDS.items():
         told_already = name == "classes" and len(model.plain.labels) <= 2
         if not kind.axis and not told_already and allows(model, name):

@@ -1,6 +1,6 @@
 """Results with groups, windows, intervals or a comparison, as JSON, CSV and tables."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -149,19 +149,33 @@ def _key_cells(piece: Slice) -> dict[str, Any]:
     return key_fields({k: _start(x) if k == "window" else x for k, x in piece.keys.items()})
 
 
+def _key_headings(piece: Slice, origin: Origin, taken: Collection[str] = ()) -> dict[str, str]:
+    """For each of a slice's keys, its column's name, marked if another heading has `taken` it."""
+    headings = {key: key for key in _key_cells(piece)}
+    groups, names = [key for key in headings if key != "window"], origin.columns.get("group", ())
+    for key, name in zip(groups, names, strict=True) if len(groups) == len(names) else ():
+        while name in taken or name in (x for other, x in headings.items() if other != key):
+            name = f"by_{name}"
+        headings[key] = name
+    return headings
+
+
 def sliced_csv(result: Sliced) -> str:
     """Tidy rows. `scope` names the keys that a row is sliced by."""
     if not result.slices:
         return to_csv(result.overall)
-    keys = list(_key_cells(result.slices[-1]))
+    keys, models = list(_key_cells(result.slices[-1])), {}
+    if result.origin.name_of("against"):
+        models = dict(zip(("value_column", "against_column"), result.origin.models, strict=True))
     rows = [
         {"scope": "+".join(piece.keys) or "all", **dict.fromkeys(keys), **_key_cells(piece)}
-        | {"rows": piece.rows, **line}
+        | {"rows": piece.rows, **line, **models}
         for piece in result.slices
         for line in piece.lines(result.overall.labels, whole=True)
     ]
     header = list({name: None for row in rows for name in row})
-    return csv_lines([header, *(map(row.get, header) for row in rows)])
+    headings = _key_headings(result.slices[-1], result.origin, set(header) - set(keys))
+    return csv_lines([map(headings.get, header, header), *(map(row.get, header) for row in rows)])
 
 
 def sliced_table(result: Sliced, width: int) -> Any:
@@ -193,10 +207,12 @@ def sliced_table(result: Sliced, width: int) -> Any:
             + ([f"{line['p_value']:.2g}"] if compared else [])
             for line in whole.lines(labels)
         ]
-        parts += grid(["metric", "value", *extra, heading, *["p-value"] * compared], rows, 1)
+        named = compared and result.origin.name_of("against")
+        titles = [*result.origin.models, "difference"] if named else ["value", *extra]
+        parts += grid(["metric", *titles, heading, *["p-value"] * compared], rows, 1)
     finest = [piece for piece in others if len(piece.keys) == len(others[-1].keys)]
     if finest:
-        keys, rows = list(_key_cells(finest[0])), []
+        keys, rows = list(_key_headings(finest[0], result.origin, ["rows"]).values()), []
         for piece in finest[:_MOST_SHOWN]:
             lines = list(piece.lines(labels))
             cells = ["(missing)" if x is None else shortened(x) for x in _key_cells(piece).values()]

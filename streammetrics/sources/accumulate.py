@@ -1,6 +1,7 @@
 """Fill an accumulator from wherever the rows are."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -45,11 +46,15 @@ def accumulate(
         fill = engines.fill if engines.adapter_for(source) else frames.fill
         return fill(metric.copy(), source, request, skip_bad_rows)
 
+    from streammetrics.sources.finding import is_marker, some_of
     from streammetrics.sources.replay import Replay
 
     if not request.roles:
         raise ValueError('name the columns to read, as in y_true="label", y_score="p"')
     replay = Replay(paths, request, skip_bad_rows=skip_bad_rows, text_labels=text_labels)
+    # Markers such as _SUCCESS are in most folders that a job has written.
+    if passed := {x: why for x, why in replay.files_passed_over.items() if not is_marker(x, why)}:
+        warnings.warn(f"passed over {some_of(passed)}", stacklevel=2)
     return replay.fill(metric)
 
 

@@ -17,16 +17,24 @@ class Mark(NamedTuple):
     are those of all that text, and of its first and last bytes as (length, checksum).
     """
 
-    stat: Sequence[int]  # The inode, size and time of modification when the file was opened.
+    stat: Sequence[int]  # The inode, size and time of modification when it was last seen.
     offset: int = 0
     lines: int = 0
     checksum: int = 0
     first: Sequence[int] = (0, 0)
     last: Sequence[int] = (0, 0)
-    finished: bool = False
+    finished: bool = False  # Whether it was read as far as `stat` says.
+    path: str = ""  # Where the file was last seen.
+    log: str = ""  # The path of the log that it is, or is a rotation of.
+    header: bytes | None = b""  # That of its table. 0.3.0 did not keep it.
+    tail: bytes = b""  # A last line without its end, which has not counted yet.
+    live: bool = False  # Whether it was ever at the log's path.
+    rotated: bool = False  # Whether it is elsewhere now.
+    gone: bool = False
+    ignored: str = ""  # Why it does not count, if it does not.
 
-
-UNREAD = Mark((0, 0, 0))
+    def unread(self) -> "Mark":
+        return self._replace(offset=0, lines=0, checksum=0, last=(0, 0), finished=False, tail=b"")
 
 
 @dataclass
@@ -48,6 +56,9 @@ class Chunk:
     file: str = ""
     key: str = ""
     mark: Mark | None = None
+    marks: Mapping[str, Mark] | None = None  # Those of all files, if files have come or moved.
+    finishes: bool = False  # Whether the file's last mark was at its end.
+    gaps: Sequence[str] = ()  # Where rows may be gone.
     unfinished: bool = False
     progress: int = 0  # How many bytes of the file on disk have been read.
     weight: int = 0  # About how many bytes it keeps in memory.
@@ -60,6 +71,17 @@ class Chunk:
             cells={name: cells.take(rows) for name, cells in self.cells.items()},
             locate=lambda row: self.locate(int(rows[row])),
         )
+
+
+def note_marks(marks: dict[str, Mark], chunk: Chunk) -> None:
+    """Bring `marks` to where they stand after a chunk."""
+    if chunk.marks is not None:
+        marks.clear()
+        marks.update(chunk.marks)
+    if chunk.mark and chunk.key in marks:
+        marks[chunk.key] = chunk.mark
+    if chunk.finishes:
+        marks[chunk.key] = marks[chunk.key]._replace(finished=True)
 
 
 Task = Callable[[], Chunk]

@@ -1,39 +1,57 @@
-"""Find log files, and read them as bytes of UTF-8, however they are compressed or encoded."""
+"""Read a file as bytes of UTF-8, however it is compressed or encoded."""
 
+import bz2
 import codecs
-import errno
-import glob
+import gzip
+import io
+import lzma
 import os
-import select
+import queue
+import re
 import stat
 import sys
+import threading
 import time
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+import zlib
+from collections.abc import Callable, Hashable
+from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 BLOCK = 4 << 20
 SMALL = 1 << 17  # So few bytes are parsed sooner than another thread would take them over.
+HEAD = 1 << 16  # So many bytes tell one log from another.
 STDIN = "-"
-_CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
-_SUFFIXES = frozenset(
-    f".{suffix}"
-    for kinds in ("csv tsv tab txt log json jsonl ndjson", "parquet pq arrow arrows feather ipc")
-    for suffix in (*kinds.split(), "gz", "zst")
-)
+_CODECS: dict[bytes, Callable[[Any], Any]] = {
+    rb"\x1f\x8b": lambda file: gzip.GzipFile(fileobj=file),
+    rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": lambda file: pa.input_stream(file, "zstd"),
+    rb"BZh[1-9](?:1AY&|\x17rE8)": bz2.BZ2File,
+    rb"\xfd7zXZ\0": lzma.LZMAFile,
+}
+_COMPRESSED = re.compile(b"|".join(b"(%b)" % start for start in _CODECS))
 _EDGE, _MANY_COLUMNS = 256, 200
+_PIPE_BYTES, _PIPE_SECONDS = 1 << 16, 0.2
+
+
+class ChangedError(ValueError):
+    """A file no longer holds what was read from it, or what was found in it."""
+
+    def __init__(self) -> None:
+        super().__init__("it was rotated or rewritten while it was read; run again")
 
 
 class LogFile(NamedTuple):
-    """`key` tells it from all others of a replay. One that a pattern `matched` may be empty."""
+    """`key` tells it from all others of a replay. One that a pattern `matched` may be empty.
+
+    `status` is from when it was found. What can be read only once, such as a pipe, has none.
+    """
 
     path: str
     key: str
     matched: bool = False
     alias: str = ""
+    status: os.stat_result | None = None
 
     @property
     def name(self) -> str:
@@ -41,115 +59,153 @@ class LogFile(NamedTuple):
 
     def anchored(self) -> "LogFile":
         """The same file, under the same name, for a process with another working directory."""
-        return self._replace(path=str(Path(self.path).absolute()), alias=self.name)
+        return self._replace(path=self.key, alias=self.name)
 
     @property
     def size(self) -> int | None:
-        """None for what can be read only once, such as a pipe."""
-        path = Path(self.path)
-        return path.stat().st_size if self.path != STDIN and path.is_file() else None
+        return self.status.st_size if self.status else None
 
 
-def find_files(patterns: Iterable[str | LogFile]) -> list[LogFile]:
-    """The files that paths, folders and globs stand for. Patterns match each file only once."""
-    files, times = [], Counter[str]()
-    for pattern in patterns:
-        if isinstance(pattern, LogFile):
-            files.append(pattern)
-            continue
-        path = Path(pattern).expanduser()
-        named = pattern == STDIN or (path.exists() and not path.is_dir())
-        for found in [pattern if pattern == STDIN else str(path)] if named else _matches(path):
-            key = os.path.abspath(found)  # noqa: PTH100
-            if named or not times[key]:
-                files.append(LogFile(found, key + "+" * times[key], not named))
-                times[key] += 1
-    return files
+def identity(path: str, status: os.stat_result) -> Hashable:
+    """What all names of one file share. Some file systems give their files no numbers."""
+    if status.st_ino:
+        return status.st_dev, status.st_ino
+    return os.path.normcase(os.path.realpath(path))
 
 
-def _matches(pattern: Path) -> list[str]:
-    roots = [str(pattern)] if pattern.is_dir() else glob.glob(str(pattern), recursive=True)  # noqa: PTH207
-    found: list[str] = []
-    for root in map(Path, sorted(roots)):
-        found += map(str, _logs_in(root) if root.is_dir() else [root])
-    if not found:
-        reason = "no log files in this folder" if roots else "no such file"
-        raise FileNotFoundError(errno.ENOENT, reason, str(pattern))
-    return found
+def stamp(status: os.stat_result) -> tuple[int, int, int]:
+    """A file's number, size and time of modification."""
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def _logs_in(folder: Path) -> Iterator[Path]:
-    """Unlike `rglob`, it does not pass over a folder that cannot be read."""
-    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        if entry.name[0] in "._" or entry.name == "lost+found":
-            continue
-        path = folder / entry.name
-        if entry.is_dir(follow_symlinks=False):
-            yield from _logs_in(path)
-        elif entry.is_file() and _SUFFIXES & set(map(str.lower, path.suffixes or [".log"])):
-            yield path
+def head_of(path: str, encoding: str = "utf-8") -> bytes:
+    """The first `HEAD` bytes of a file's text, or as many as it gives without an error."""
+    head = b""
+    try:
+        with closing(Stream(path, encoding, growing=True)) as stream:
+            stream.block = HEAD // 4 if stream.compressed else HEAD
+            while len(head) < HEAD and (piece := stream.read()) != b"":
+                head += piece or b""
+    except UnicodeError:  # It may be columnar.
+        return head_of(path)
+    except (OSError, ChangedError) as error:
+        if getattr(error, "errno", None):
+            raise
+    return head[:HEAD]
+
+
+class _Pipe:
+    """Gives what has come so far. A thread reads, since Windows cannot poll a pipe."""
+
+    def __init__(self, file: io.BufferedReader) -> None:
+        self._pieces = queue.Queue[bytes | OSError](BLOCK // _PIPE_BYTES + 2)
+        self._pieces.put(first := file.read1())
+        self._ended = False
+        if first:
+            threading.Thread(target=self._pump, args=[os.dup(file.fileno())], daemon=True).start()
+
+    def _pump(self, descriptor: int) -> None:
+        try:
+            while not self._ended and (piece := os.read(descriptor, _PIPE_BYTES)):
+                self._pieces.put(piece)
+            self._pieces.put(b"")
+        except OSError as error:
+            self._pieces.put(error)
+        finally:
+            os.close(descriptor)
+
+    def read(self, most: int) -> bytes | None:
+        pieces, size, deadline = [], 0, time.monotonic() + _PIPE_SECONDS
+        with suppress(queue.Empty):
+            while size < most and not self._ended and (left := deadline - time.monotonic()) > 0:
+                if isinstance(piece := self._pieces.get(timeout=left), OSError):
+                    raise piece
+                pieces.append(piece)
+                size, self._ended = size + len(piece), not piece
+        return b"".join(pieces) if pieces or self._ended else None
+
+    def close(self) -> None:
+        self._ended = True
+        while not self._pieces.empty():  # The thread may be waiting for room.
+            self._pieces.get()
 
 
 class Stream:
     """An open file. A `plain` one is on disk just as it is read, so it can be sought in.
 
     Each block has a cost for each of the `columns` that are wanted, so many make it larger.
+    A `growing` file may end inside a character. What is added to a file is read after `refresh`.
     """
 
-    def __init__(self, path: str, encoding: str, columns: int = 1) -> None:
-        self._block = BLOCK if columns < _MANY_COLUMNS else 2 * BLOCK
-        target = sys.stdin.fileno() if path == STDIN else path
-        self.file = open(target, "rb", closefd=path != STDIN)  # noqa: SIM115
+    def __init__(
+        self, path: str, encoding: str, columns: int = 1, *, growing: bool = False
+    ) -> None:
+        self.block, self._growing = BLOCK if columns < _MANY_COLUMNS else 2 * BLOCK, growing
+        self.file = io.FileIO(sys.stdin.fileno() if path == STDIN else path, closefd=path != STDIN)
         status = os.fstat(self.file.fileno())
-        self.stat = (status.st_ino, status.st_size, status.st_mtime_ns)
+        self.identity, self.stat = identity(path, status), stamp(status)
         self.regular = stat.S_ISREG(status.st_mode)
-        self.start = self.file.peek(8)[:8]
-        codec = next((name for x, name in _CODECS.items() if self.start.startswith(x)), None)
-        self.compressed = codec is not None
-        self._source: Any = pa.CompressedInputStream(self.file, codec) if codec else self.file
-        self._ahead = b""
+        self._source: Any = self.file if self.regular else io.BufferedReader(self.file)
+        self._buffer = self._source  # It would close the file if it were dropped.
+        self.start = self.read_at(self.file.tell(), 8) if self.regular else self._buffer.peek()[:8]
+        self._first = self._last = self._ahead = b""
+        self._piped = 0
+        self.compressed = bool(codec := _COMPRESSED.match(self.start))
         if codec:
-            self.start = self._ahead = self._source.read(8)
+            self._source = list(_CODECS.values())[codec.groups().index(codec[0])](self._buffer)
+            try:
+                self.start = self._ahead = self._unpack(8)
+            except OSError:
+                self.close()
+                raise
+        elif not self.regular:
+            self._source = _Pipe(self._buffer)
         self._decoder = None if encoding == "utf-8" else codecs.getincrementaldecoder(encoding)()
         self.plain = self.regular and not codec and not self._decoder
-        self._first = self._last = b""
-        self._waiting, self._piped = bool(self.start), 0
+
+    def _unpack(self, size: int) -> bytes:
+        try:
+            return bytes(self._source.read(size))
+        except (EOFError, zlib.error, lzma.LZMAError) as error:
+            raise OSError(str(error)) from error
 
     def read_bytes(self) -> bytes | None:
         """The next bytes, not decoded; none at the end; None while a pipe has nothing to give."""
-        if not (self.regular or self.compressed or os.name == "nt"):
-            piped = self._read_pipe()
-            self._piped += len(piped or b"")
-            return piped
-        data: bytes = self._ahead + self._source.read(self._block)
-        self._ahead, self._piped = b"", self._piped + len(data)
-        if not self.compressed:
-            self._first = self._first or data[:_EDGE]
-            self._last = data[-_EDGE:] or self._last
+        if self.compressed:
+            data, self._ahead = self._ahead + self._unpack(self.block), b""
+        elif self.regular:
+            return self._read_file()
+        else:
+            data = self._source.read(self.block)
+        self._piped += len(data or b"")
         return data
 
-    def _read_pipe(self) -> bytes | None:
-        pieces, size, deadline = [], 0, time.monotonic() + 0.2
-        while size < self._block and (left := deadline - time.monotonic()) > 0:
-            if self._waiting or select.select([self.file], [], [], left)[0]:
-                self._waiting = False
-                pieces.append(self.file.read1(1 << 16))
-                size += len(pieces[-1])
-                if not pieces[-1]:
-                    break
-        return b"".join(pieces) if pieces else None
+    def _read_file(self) -> bytes:
+        position, size = self.file.tell(), self.stat[1]
+        if size and position >= size:  # Some file systems give every size as 0.
+            return b""
+        data = self.file.read(min(self.block, size - position) if size else self.block)
+        if (size and not data) or (self._last and not self.still_holds(position)):
+            raise ChangedError
+        self._first = self._first or (b"" if position else data[:_EDGE])
+        self._last = (self._last + data[-_EDGE:])[-_EDGE:]
+        return data
 
-    def read(self, *, growing: bool = False) -> bytes | None:
-        """Like `read_bytes`, in UTF-8. A `growing` file may end inside a character."""
+    def read(self) -> bytes | None:
+        """Like `read_bytes`, in UTF-8."""
         data = self.read_bytes()
         if data is None or not self._decoder:
             return data
-        text = self._decoder.decode(data, final=not data and not growing)
-        return text.encode() or (None if data else b"")
+        text = self._decoder.decode(data, final=not data and not self._growing)
+        return text.encode() or (self.read() if data else b"")
 
     def read_at(self, offset: int, size: int) -> bytes:
         """Bytes as they are on disk now, leaving the position as it is."""
-        return os.pread(self.file.fileno(), size, offset)
+        position = self.file.tell()
+        self.file.seek(offset)
+        data = self.file.read(size)
+        self.file.seek(position)
+        return data
 
     def seek(self, offset: int) -> None:
         self.file.seek(offset)
@@ -159,18 +215,14 @@ class Stream:
     def position(self) -> int:
         return self.file.tell() if self.regular else self._piped
 
-    def was_truncated(self) -> bool:
-        """Whether what has been read is gone, even if new text has taken its place."""
-        last = self.read_at(self.position - len(self._last), len(self._last))
-        return last != self._last or self.read_at(0, len(self._first)) != self._first
+    def refresh(self) -> None:
+        self.stat = stamp(os.fstat(self.file.fileno()))
 
-    def was_replaced(self, path: str) -> bool:
-        """Whether the path now leads to another file, to which the writer has moved."""
-        try:
-            status = Path(path).stat()
-        except FileNotFoundError:
-            return False
-        return status.st_ino != self.stat[0] and status.st_size > 0
+    def still_holds(self, end: int) -> bool:
+        """Whether what was read up to `end` is there, which it is not after a truncation."""
+        last = self.read_at(end - len(self._last), len(self._last))
+        return last == self._last and self.read_at(0, len(self._first)) == self._first
 
     def close(self) -> None:
+        self._source.close()
         self.file.close()

@@ -1,26 +1,25 @@
 """Read log files as chunks, in order, while threads parse those ahead."""
 
 import itertools
-import time
+import os
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from streammetrics.kernels.threads import get_num_threads
-from streammetrics.sources.chunk import UNREAD, Block, Chunk, Mark, Task
+from streammetrics.sources import names
+from streammetrics.sources.chunk import Block, Chunk, Mark, Task
 from streammetrics.sources.columnar import MAGIC, read_columnar
 from streammetrics.sources.delimited import Delimited, read_together
-from streammetrics.sources.files import SMALL, STDIN, LogFile, Stream
+from streammetrics.sources.files import SMALL, ChangedError, LogFile, Stream, head_of, identity
 from streammetrics.sources.request import Request
-from streammetrics.sources.text import ChangedError, Layout, Parse, TextReader, is_intact
+from streammetrics.sources.text import Parse, TextReader, header_of, kept_last_line
 
 NO_MEMORY = "a row or batch of it needs more memory than there is"
 _MOST_THREADS = 8  # Each holds a block and its columns, so this bounds the memory.
-_POLL_SECONDS = 0.1
 _MOST_TOGETHER = 64
 
 
@@ -40,20 +39,12 @@ class PlacedError(ValueError):
     """Its message already says where the trouble is."""
 
 
-def read_chunks(
-    files: Iterable[LogFile],
-    request: Request,
-    marks: Mapping[str, Mark] | None = None,
-    *,
-    follow: bool = False,
-) -> Generator[Chunk | None, None, None]:
-    """The rows of the files, after their `marks` if any are kept. None means waiting for more."""
-    logs = [_Log(file, request, marks, follow).tasks() for file in files]
+def read_chunks(steps: Generator[Step, None, None]) -> Generator[Chunk | None, None, None]:
+    """What the steps give. None means waiting for more, and comes after all that went before."""
     threads = min(get_num_threads(), _MOST_THREADS)
     pool, ahead = ThreadPoolExecutor(threads), deque[Future[Chunk]]()
     try:
-        steps = _with_errors_in_turn(_in_turns(logs) if follow else itertools.chain(*logs))
-        for task in _with_errors_in_turn(_small_ones_together(steps)):
+        for task in _with_errors_in_turn(_small_ones_together(_with_errors_in_turn(steps))):
             if isinstance(task, Chunk):
                 ahead.append(Future())
                 ahead[-1].set_result(task)
@@ -67,24 +58,19 @@ def read_chunks(
             yield ahead.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
-        for log in logs:
-            log.close()
+        steps.close()
 
 
-def _in_turns(logs: Iterable[Iterator[Step]]) -> Iterator[Step]:
-    """Read each log until it has to wait, round after round."""
-    live = list(logs)
-    while live:
-        for log in list(live):
-            for task in log:
-                if task is None:
-                    break
-                yield task
-            else:
-                live.remove(log)
-        if live:
-            yield None
-            time.sleep(_POLL_SECONDS)
+def read_once(files: Sequence[LogFile], request: Request) -> Generator[Step, None, None]:
+    """The steps that read each file whole."""
+    headers = Headers(request)
+    found = {identity(file.path, file.status): file for file in files if file.status}
+    for file in files:
+        with closing(FileReader(file, request, headers)) as reader:
+            with reader.naming_errors():
+                if found.get(reader.open().identity, file) is not file and file.status:
+                    raise ChangedError  # It would count twice.
+            yield from reader.steps()
 
 
 def _small_ones_together(steps: Iterator[Step]) -> Iterator[Chunk | Task | None]:
@@ -109,29 +95,92 @@ def _raise(error: Exception) -> Chunk:
     raise error
 
 
-class _Log:
-    """One path, and each file that it leads to in turn if it is followed."""
+class Headers:
+    """The last header of each log, which serves for a later file of it that has none."""
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.known: dict[str, bytes] = {}
+
+    def before(self, path: str, log: str) -> bytes | None:
+        if log in self.known:
+            return self.known[log]
+        folder, own = os.path.split(log)
+        with suppress(OSError):
+            found = {name for name in os.listdir(folder) if names.rotation(name)[0] == own}
+            order = names.oldest_first(found | {own})
+            for name in reversed(list(itertools.takewhile(os.path.basename(path).__ne__, order))):
+                head = head_of(os.path.join(folder, name), self.request.encoding)
+                if head.strip() and (header := header_of(head, self.request)):
+                    return header
+        return None
+
+
+class FileReader:
+    """Reads one file from its `mark`, if marks are kept. A `growing` one can be read again."""
 
     def __init__(
-        self, file: LogFile, request: Request, marks: Mapping[str, Mark] | None, follow: bool
+        self,
+        file: LogFile,
+        request: Request,
+        headers: Headers,
+        mark: Mark | None = None,
+        *,
+        growing: bool = False,
     ) -> None:
-        self.file, self.request, self.follow = file, request, follow
-        self.checksums, self.resume = marks is not None, (marks or {}).get(file.key)
-        self.layout: Layout | None = None
+        self.file, self.request, self.mark, self.growing = file, request, mark, growing
+        self.stream: Stream | None = None
+        self._headers = headers
+        self._text: TextReader | None = None
 
-    def tasks(self) -> Generator[Step, None, None]:
-        with self._naming_errors():
-            path, again = self._path_to_resume(), True
-            while again:
-                stream = Stream(path, self.request.encoding, len(self.request.names))
-                with closing(stream):
-                    again = self.follow and stream.regular and path != STDIN
-                    again &= not stream.compressed and not stream.start.startswith(MAGIC)
-                    for task in self._read(stream, path, growing=again):
-                        yield task and self._step(task, stream)
-                path, self.resume = self.file.path, None
-                if again:  # From here on, a checkpoint is about the next file.
-                    yield partial(self._run, partial(Chunk, mark=UNREAD))
+    def open(self) -> Stream:
+        if not self.stream:
+            path, encoding, columns = self.file.path, self.request.encoding, len(self.request.names)
+            self.stream = Stream(path, encoding, columns, growing=self.growing)
+        return self.stream
+
+    def close(self) -> None:
+        if self.stream:
+            self.stream.close()
+        self._text = None
+
+    @property
+    def can_grow(self) -> bool:
+        return bool(self._text and not self._text.stream.compressed)
+
+    @property
+    def has_layout(self) -> bool:
+        return bool(self._text and self._text.layout)
+
+    def steps(self, *, closed: bool = True) -> Iterator[Step]:
+        """See `TextReader.tasks` for `closed`."""
+        with self.naming_errors():
+            stream = self.open()
+            for task in self._tasks(stream, closed or (self.growing and stream.compressed)):
+                yield task and self._step(task, stream)
+
+    def kept_last_line(self) -> Task:
+        assert self.mark
+        with self.naming_errors():
+            return partial(self._run, kept_last_line(self.mark, self.request))
+
+    def _tasks(self, stream: Stream, closed: bool) -> Iterator[Task | None]:
+        if stream.start.startswith(MAGIC):
+            mark = (self.mark or Mark(stream.stat))._replace(stat=stream.stat)
+            yield from read_columnar(stream, self.file.path, self.request, mark)
+            if self.mark:
+                yield partial(Chunk, finishes=True, progress=stream.stat[1])
+            return
+        log = self.mark.log if self.mark else names.log_of(self.file.key)
+        earlier = partial(self._headers.before, self.file.path, log)
+        self._text = self._text or TextReader(stream, self.request, self.mark, earlier)
+        if self.mark:  # It may have moved since it was last read.
+            self._text.mark = self.mark
+        yield from self._text.tasks(growing=self.growing, closed=closed)
+        if header := self._text.mark.header:
+            self._headers.known[log] = header
+        if not (self.has_layout or self.growing or self.file.matched):
+            raise ValueError("it is empty")
 
     def _step(self, task: Task, stream: Stream) -> Step:
         run = partial(self._run, task)
@@ -143,51 +192,14 @@ class _Log:
             return _Small(task.layout, task.block, run)
         return run()
 
-    def _path_to_resume(self) -> str:
-        """The log's path, or the one it was rotated to since the checkpoint."""
-        if self.follow and self.resume and self.resume.offset:
-            for path in Path(self.file.path).parent.iterdir():
-                with suppress(OSError):
-                    if path.stat().st_ino == self.resume.stat[0]:
-                        with closing(Stream(str(path), self.request.encoding)) as stream:
-                            if stream.plain and is_intact(stream, self.resume):
-                                return str(path)
-        return self.file.path
-
-    def _read(self, stream: Stream, path: str, *, growing: bool) -> Iterator[Task | None]:
-        resume = self.resume if self.resume and self.resume.offset else None
-        unchanged = resume is not None and tuple(resume.stat[1:]) == stream.stat[1:]
-        if stream.start.startswith(MAGIC):
-            if resume and not unchanged:
-                raise ChangedError
-            yield from read_columnar(stream, path, self.request, resume or Mark(stream.stat))
-        elif resume and resume.finished and unchanged and not growing:
-            yield partial(Chunk, progress=stream.stat[1])
-        else:
-            reader = TextReader(stream, self.request, checksums=self.checksums, layout=self.layout)
-            pieces = self._growing(stream) if growing else iter(stream.read, b"")
-            yield from reader.tasks(pieces, resume)
-            self.layout = reader.layout
-            if not (self.layout or growing or self.file.matched):
-                raise ValueError("it is empty")
-
-    def _growing(self, stream: Stream) -> Iterator[bytes | None]:
-        """A file's text as it is written, until it is truncated or another takes its place."""
-        while not stream.was_truncated():
-            replaced = stream.was_replaced(self.file.path)
-            piece = stream.read(growing=True)
-            if replaced and piece == b"":
-                return
-            yield piece or None
-
     def _run(self, task: Task) -> Chunk:
-        with self._naming_errors():
+        with self.naming_errors():
             chunk = task()
         chunk.file, chunk.key = self.file.name, self.file.key
         return chunk
 
     @contextmanager
-    def _naming_errors(self) -> Iterator[None]:
+    def naming_errors(self) -> Iterator[None]:
         try:
             yield
         except PlacedError:

@@ -15,11 +15,13 @@ from streammetrics.batch.domains import BadRows
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.sources.arguments import Arguments
 from streammetrics.sources.cells import CODE, THOUSANDS, value_of
-from streammetrics.sources.chunk import MOST_EXAMPLES, UNREAD, Chunk, Mark
+from streammetrics.sources.chunk import MOST_EXAMPLES, Chunk, Mark, note_marks
 from streammetrics.sources.feeding import count_skipped, first_bad_row, skipping_bad_rows
-from streammetrics.sources.files import LogFile, find_files
+from streammetrics.sources.files import LogFile
+from streammetrics.sources.finding import find_files
+from streammetrics.sources.following import Follower
 from streammetrics.sources.mixing import LABEL_ROLES, mixed_keys, takes_any_labels
-from streammetrics.sources.reading import NO_MEMORY, PlacedError, read_chunks
+from streammetrics.sources.reading import NO_MEMORY, PlacedError, read_chunks, read_once
 from streammetrics.sources.request import KEY_ROLES, Request, text_labels_of
 from streammetrics.statistics.guards import Uninterrupted
 
@@ -43,6 +45,7 @@ class Replay:
     With `marks`, it starts from them and keeps them up to date, for a checkpoint. They agree with
     `metric` while `in_step`, which they are not after a chunk has been given up halfway.
 
+    `gaps` says where rows may be gone; see `Follower`. The caller's `outputs` are not read.
     `label_form` is that of `Arguments`. `adapt` sees each batch first, and may replace `metric`.
     """
 
@@ -57,10 +60,18 @@ class Replay:
         text_labels: bool = False,
         follow: bool = False,
         marks: dict[str, Mark] | None = None,
+        allow_gaps: bool = False,
+        outputs: Sequence[str] = (),
     ) -> None:
-        self.files, self.request, self.marks = find_files(paths), request, marks
-        self.skip_bad_rows, self.follow = skip_bad_rows, follow
+        self._search = partial(find_files, paths, outputs=outputs)
+        known = {path for mark in (marks or {}).values() for path in (mark.log, mark.path)}
+        self.listing = self._search().check(known, follow=follow)
+        self.files, self.request = self.listing.files, request
+        self.marks = {} if follow and marks is None else marks
+        self.skip_bad_rows, self.follow, self.allow_gaps = skip_bad_rows, follow, allow_gaps
         self._rereadable = not follow and all(file.size is not None for file in self.files)
+        self._rereadable &= not any(mark.gone and mark.offset for mark in (marks or {}).values())
+        self.gaps: list[str] = []
         self.text = {*LABEL_ROLES, *KEY_ROLES} if text_labels else set()
         self.in_step = True
         self.widths: dict[str, int] = {}
@@ -69,14 +80,36 @@ class Replay:
         self.examples: list[str] = []
         self.passed_over = Counter[str]()
         self.progress: dict[str, int] = {}
-        self._unfinished: list[Chunk] = []
+        self._unfinished: dict[str, Chunk] = {}
+        self._follower: Follower | None = None
         self._peeked: list[Chunk] = []
         self._any_labels: bool | None = None
         self._chunks = self._read()
 
     def _read(self) -> Any:
-        marks = None if self.marks is None else dict(self.marks)
-        return read_chunks(self.files, self.request, marks, follow=self.follow)
+        if self.marks is None:
+            return read_chunks(read_once(self.files, self.request))
+        self._follower = Follower(
+            self.listing,
+            self._search,
+            self.request,
+            self.marks,
+            follow=self.follow,
+            allow_gaps=self.allow_gaps,
+        )
+        return self._follower.chunks()
+
+    @property
+    def names_read(self) -> list[str]:
+        """The files that count, with any that a checkpoint holds and that have since gone."""
+        if self.marks is None:
+            return [file.name for file in self.files]
+        pipes = [file.name for file in self.files if file.size is None]
+        return pipes + [mark.path or mark.log for mark in self.marks.values() if not mark.ignored]
+
+    @property
+    def files_passed_over(self) -> Mapping[str, str]:
+        return (self._follower or self.listing).passed_over
 
     def preview(self) -> Generator[Chunk | None, None, None]:
         """The chunks from the start, which still count later. None: no more can be had for now."""
@@ -93,7 +126,7 @@ class Replay:
             yield None
         elif weight >= _MOST_PEEKED:
             shown = sum(chunk.size for chunk in self._peeked)
-            with closing(read_chunks(self.files, self.request)) as again:
+            with closing(read_chunks(read_once(self.files, self.request))) as again:
                 for chunk in filter(None, again):
                     if (shown := shown - chunk.size) < 0:
                         yield chunk
@@ -129,25 +162,29 @@ class Replay:
                 return
             except _MixedLabelsError as mixed:
                 self.text.update(mixed.args)
-                self.metric, self.examples, self._unfinished = template.copy(), [], []
+                self.metric, self.examples, self._unfinished = template.copy(), [], {}
                 self.passed_over.clear()
-                self.marks = self.marks and dict.fromkeys(self.marks, UNREAD)
+                self.marks = self.marks and {key: x.unread() for key, x in self.marks.items()}
                 self._chunks = self._read()
 
     def finish(self) -> None:
         """Take in the last lines that a checkpoint leaves out, since they may yet grow."""
-        for chunk in _emptying(self._unfinished):
-            self._take(chunk, may_restart=False)
+        for key in list(self._unfinished):
+            self._take(self._unfinished.pop(key), may_restart=False)
 
     def _step(self, chunk: Chunk) -> None:
         with Uninterrupted():
             self.in_step = False
-            if chunk.unfinished and self.marks is not None and not self.follow:
-                self._unfinished.append(chunk)
+            if chunk.unfinished:
+                self._unfinished[chunk.key] = chunk
             else:
+                self._unfinished.pop(chunk.key, None)
                 self._take(chunk, may_restart=self._rereadable)
-            if chunk.mark and self.marks is not None:
-                self.marks[chunk.key] = chunk.mark
+            if self.marks is not None:
+                note_marks(self.marks, chunk)
+            if chunk.marks and any(mark.gone and mark.offset for mark in chunk.marks.values()):
+                self._rereadable = False
+            self.gaps += chunk.gaps
             self.progress[chunk.key], self.in_step = chunk.progress, True
 
     def _take(self, chunk: Chunk, *, may_restart: bool) -> None:

@@ -2,13 +2,14 @@
 
 import re
 import zlib
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
 from streammetrics.sources.chunk import Block, Chunk, Mark, Task
 from streammetrics.sources.delimited import Delimited
-from streammetrics.sources.files import BLOCK, Stream
+from streammetrics.sources.files import BLOCK, ChangedError, Stream
 from streammetrics.sources.jsonlines import JsonLines
 from streammetrics.sources.records import LONGEST_LINE, count_lines
 from streammetrics.sources.request import Request
@@ -20,19 +21,13 @@ _EDGE = 1 << 16
 _JSON = re.compile(
     rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*["}]|.{0,4096}?\n\{"[^\n]*\}\r?\n\{"', re.DOTALL
 )
+_WHOLE_LINE, _WORD = re.compile(rb"\n|\r."), re.compile(rb"\w+")
 _BINARY = re.compile(rb"[\0-\6\x0e-\x19]")
-
-
-class ChangedError(ValueError):
-    """A file no longer holds what was read from it."""
-
-    def __init__(self) -> None:
-        super().__init__("it has changed since the checkpoint; delete that to start again")
 
 
 @dataclass
 class Parse:
-    """The task of parsing a block. One without a `mark` lacks its line end."""
+    """The task of parsing a block. One without a `mark` may yet grow."""
 
     layout: Layout
     block: Block
@@ -62,102 +57,163 @@ def _check_length(data: bytes, lines: int) -> None:
         raise ValueError(f"line {lines + 1} is longer than the limit of {LONGEST_LINE >> 20} MiB")
 
 
-def is_intact(stream: Stream, mark: Mark) -> bool:
-    """Whether a plain file still starts with the text that `mark` stands for.
+def header_of(head: bytes, request: Request) -> bytes | None:
+    """What comes before the rows of a text that starts so; None if it has no header."""
+    try:
+        return head[: _layout(head, request).header_size]
+    except ValueError:
+        return None
 
-    Of a large file that has grown, it reads only the two ends of that text.
+
+def _is_other_header(head: bytes, header: bytes) -> bool:
+    """Whether a first line is a header of other columns, rather than a row."""
+    ours, theirs = (set(_WORD.findall(x)) for x in (header, head.lstrip().partition(b"\n")[0]))
+    return bool(ours & theirs) and not any(word[:1].isdigit() for word in theirs)
+
+
+def _skip_to(stream: Stream, mark: Mark, data: bytes) -> bytes:
+    """Read on from `data` to the mark, and return what has been read beyond it."""
+    checksum, left = 0, mark.offset
+    while len(data) < left:
+        checksum, left = zlib.crc32(data, checksum), left - len(data)
+        if not (data := stream.read() or b""):
+            raise ChangedError
+    if zlib.crc32(data[:left], checksum) != mark.checksum:
+        raise ChangedError
+    return data[left:]
+
+
+def holds_text(stream: Stream, mark: Mark, *, quick: bool = False) -> bool:
+    """Whether a file, whose first bytes are right, has all the text that `mark` stands for.
+
+    If it is to be `quick`, or is large and has grown, only the end of that text is read.
     """
-    if tuple(mark.stat) == stream.stat:
-        return True
+    if not stream.plain:
+        with suppress(ChangedError):
+            if stream.compressed or not quick or stream.stat[1] < mark.stat[1]:
+                _skip_to(stream, mark, b"")
+            return True
+        return False
     if mark.offset > stream.stat[1]:
         return False
-    if mark.offset > CHECKED_WHOLE and stream.stat[1] > max(mark.stat[1], mark.offset):
-        ends = ((0, *mark.first), (mark.offset - mark.last[0], *mark.last))
-        return all(zlib.crc32(stream.read_at(at, size)) == crc for at, size, crc in ends)
+    if quick or (mark.offset > CHECKED_WHOLE and stream.stat[1] > max(mark.stat[1], mark.offset)):
+        size, checksum = mark.last
+        return zlib.crc32(stream.read_at(mark.offset - size, size)) == checksum
     checksum = 0
     for start in range(0, mark.offset, BLOCK):
         checksum = zlib.crc32(stream.read_at(start, min(BLOCK, mark.offset - start)), checksum)
     return checksum == mark.checksum
 
 
-class TextReader:
-    """Turns `pieces` of text into tasks that parse them. None, in and out, means waiting.
+def _past(mark: Mark, text: bytes | memoryview) -> Mark:
+    last = (min(len(text), _EDGE), zlib.crc32(text[-_EDGE:])) if len(text) else mark.last
+    return mark._replace(checksum=zlib.crc32(text, mark.checksum), last=last)
 
-    `layout` is that of the log before it was rotated, which serves if it now has no header.
+
+def _last_line(layout: Layout, mark: Mark, progress: int, *, counts: bool) -> Parse:
+    """The task for a mark's `tail`. One that `counts` for good moves the mark past it."""
+    block = Block(memoryview(mark.tail), mark.lines, 1, b'"' in mark.tail, last=True)
+    offset, lines = mark.offset + len(mark.tail), mark.lines + 1
+    after = _past(mark, mark.tail)._replace(offset=offset, lines=lines, tail=b"")
+    return Parse(layout, block, after if counts else None, progress)
+
+
+def kept_last_line(mark: Mark, request: Request) -> Parse:
+    """The task for the `tail` of a file that is gone."""
+    layout = _layout((mark.header or b"") + mark.tail + b"\n", request)
+    return _last_line(layout, mark, 0, counts=True)
+
+
+class TextReader:
+    """Turns a stream's text into tasks that parse it, from a `mark` that is kept up to date.
+
+    `earlier_header` gives that of the log before it was rotated, for a file that has none.
     """
 
     def __init__(
-        self, stream: Stream, request: Request, *, checksums: bool, layout: Layout | None = None
+        self,
+        stream: Stream,
+        request: Request,
+        mark: Mark | None,
+        earlier_header: Callable[[], bytes | None],
     ) -> None:
-        self.stream, self.request, self.layout = stream, request, layout
-        self.mark, self._checksums = Mark(stream.stat), checksums
+        self.stream, self.request, self._earlier_header = stream, request, earlier_header
+        self.mark, self._checksums = mark or Mark(stream.stat), mark is not None
+        self.layout: Layout | None = None
+        self._rest = b""
 
-    def tasks(self, pieces: Iterator[bytes | None], resume: Mark | None) -> Iterator[Task | None]:
-        data = yield from self._read_head(pieces)
-        if not data or data.isspace():
-            if resume:
-                raise ChangedError
+    def tasks(self, *, growing: bool = False, closed: bool = True) -> Iterator[Task | None]:
+        """For the text that is there now; call it again for more. None means waiting for a pipe.
+
+        Unless the file is `closed`, a last line without its end stays in the mark. Its chunk is
+        then `unfinished`, and of a `growing` file there is none.
+        """
+        self.mark = self.mark._replace(stat=self.stream.stat, finished=False, tail=b"")
+        waits, pieces = growing and not closed, iter(self.stream.read, b"")
+        if self.layout is None:
+            yield from self._start(pieces, waits=waits)
+        if self.layout is not None:
+            self._rest = yield from self._cut(self._rest, final=False)
+            for piece in pieces:
+                if piece is None:
+                    yield None
+                else:
+                    self._rest = yield from self._cut(self._rest + piece, final=False)
+            if not waits:
+                self._rest = yield from self._cut(self._rest, final=True)
+        tail = self._rest if self.layout else b""
+        self.mark = self.mark._replace(finished=True, tail=tail)
+        if self._checksums:
+            yield partial(Chunk, mark=self.mark, progress=self.stream.position)
+        if self.layout and tail and not waits:
+            yield (task := _last_line(self.layout, self.mark, self.stream.position, counts=closed))
+            if task.mark:
+                self.mark, self._rest = task.mark, b""
+
+    def _start(self, pieces: Iterator[bytes | None], *, waits: bool) -> Iterator[None]:
+        """Find the layout, if there is text enough, and move past the header or to the mark."""
+        data = self._rest = yield from self._read_head(pieces)
+        if not data or data.isspace() or (waits and not _WHOLE_LINE.search(data.lstrip())):
             return
-        try:
-            self.layout = _layout(data, self.request)
-            header = self.layout.header_size
-        except ValueError:
-            if self.layout is None:
-                raise
-            header = 0
-        if resume and resume.offset:
-            data = yield from self._skip_to(resume, data, pieces)
+        self.layout, size = self._find_layout(data)
+        if not self.mark.offset:
+            self._advance(memoryview(data)[:size])
+            self._rest = data[size:]
+        elif self.stream.plain:
+            if not holds_text(self.stream, self.mark, quick=True):
+                raise ChangedError
+            self.stream.seek(self.mark.offset)
+            self._rest = b""
         else:
-            self._advance(memoryview(data)[:header])
-            data = data[header:]
-        data = yield from self._cut(data, final=False)
-        for piece in pieces:
-            if piece is None:
-                yield None
-            else:
-                data = yield from self._cut(data + piece, final=False)
-        if data := (yield from self._cut(data, final=True)):
-            block = Block(memoryview(data), self.mark.lines, 1, b'"' in data, last=True)
-            yield Parse(self.layout, block, None, self.stream.position)
-        elif self.mark.lines and self._checksums:
-            mark = self.mark._replace(finished=True)
-            yield partial(Chunk, mark=mark, progress=self.stream.position)
+            self._rest = _skip_to(self.stream, self.mark, data)
+
+    def _find_layout(self, head: bytes) -> tuple[Layout, int]:
+        """With the size of the header in this file."""
+        try:
+            layout = _layout(head, self.request)
+            header, size = head[: layout.header_size], layout.header_size
+        except ValueError:
+            header, size = self.mark.header or self._earlier_header() or b"", 0
+            if not header or _is_other_header(head, header):
+                raise
+            layout = _layout(header + head, self.request)
+        self.mark = self.mark._replace(header=header)
+        return layout, size
 
     def _read_head(self, pieces: Iterator[bytes | None]) -> Generator[None, None, bytes]:
         """Text up to a whole line that is not blank, or up to the end."""
-        data = b""
+        data = self._rest
         for piece in pieces:
             if piece is None:
                 yield None
                 continue
             data += piece
             _check_length(data, 0)
-            if b"\0" in data[:16] or re.search(rb"\n|\r.", data.lstrip()):
+            if b"\0" in data[:16] or _WHOLE_LINE.search(data.lstrip()):
                 break
             if len(data) > 2 * LONGEST_LINE:
                 raise ValueError(f"it starts with over {LONGEST_LINE >> 20} MiB of blank lines")
         return data
-
-    def _skip_to(
-        self, mark: Mark, data: bytes, pieces: Iterator[bytes | None]
-    ) -> Generator[None, None, bytes]:
-        """Move to a checkpoint's mark, and return what has been read beyond it."""
-        self.mark = mark._replace(stat=self.stream.stat, finished=False)
-        if self.stream.plain:
-            if not is_intact(self.stream, mark):
-                raise ChangedError
-            self.stream.seek(mark.offset)
-            return b""
-        checksum, left = 0, mark.offset
-        while len(data) < left:
-            checksum, left = zlib.crc32(data, checksum), left - len(data)
-            if (piece := next(pieces, b"")) == b"":
-                raise ChangedError
-            if not (data := piece or b""):
-                yield None
-        if zlib.crc32(data[:left], checksum) != mark.checksum:
-            raise ChangedError
-        return data[left:]
 
     def _cut(self, data: bytes, *, final: bool) -> Generator[Task, None, bytes]:
         """Hand out the whole records, and return the rest."""
@@ -176,13 +232,6 @@ class TextReader:
 
     def _advance(self, text: memoryview) -> None:
         assert self.layout is not None
-        mark = self.mark
-        if self._checksums:
-            last = (min(len(text), _EDGE), zlib.crc32(text[-_EDGE:]))
-            if (known := mark.first[0]) == mark.offset:
-                more = text[: _EDGE - known]
-                first = (known + len(more), zlib.crc32(more, mark.first[1]))
-                mark = mark._replace(first=first)
-            mark = mark._replace(checksum=zlib.crc32(text, mark.checksum), last=last)
+        mark = _past(self.mark, text) if self._checksums else self.mark
         lines = mark.lines + count_lines(text, self.layout.newline)
         self.mark = mark._replace(offset=mark.offset + len(text), lines=lines)

@@ -14,9 +14,10 @@ ROOT = Path(__file__).parents[2]
 HURRIED = """
 import gc
 gc.disable()
-from streammetrics.cli import display, main, states
+from streammetrics.cli import checkpoints, display, main
 from streammetrics.sources import files, reading
-files.BLOCK, reading.SMALL, states._LEAST_SECONDS, display._RESULT_SECONDS = {}, 0, 0.01, 0.01
+files.BLOCK, reading.SMALL = {}, 0
+checkpoints._LEAST_SECONDS = display._RESULT_SECONDS = 0.01
 main()
 """
 

@@ -105,7 +105,9 @@ def test_a_folder_gains_files_and_options_stay(cli):
     pd.DataFrame({"x": [3, 1]}).to_parquet("log/b.parquet")
     assert "has changed" in cli(RESUME).error
     Path("log/b.parquet").unlink()
-    assert "no longer among the files" in cli(RESUME).error
+    assert result(cli(RESUME).json) == (3, 4)
+    append("x\n1\n", "other")
+    assert "no longer among the files" in cli(RESUME.replace("log", "other")).error
 
 
 def test_following_through_rotation_and_truncation(start):
@@ -118,6 +120,7 @@ def test_following_through_rotation_and_truncation(start):
     append("8\n", "old")
     append("y,x\n0,10\n")
     assert running(process, 4) == (4, 10)
+    Path("log.1").write_bytes(Path("log").read_bytes())
     Path("log").write_text("0,20\n0,10\n0,20\n")
     assert running(process, 7) == (7, 90 / 7)
     process.send_signal(signal.SIGINT)

@@ -149,7 +149,8 @@ def test_bad_rows(cli):
     done = cli(f"{command} --skip-bad-rows --save state")
     assert (done.json["rows"], done.json["skipped"]) == (2, 2)
     assert "line 3" in done.err and "line 4" in done.err
-    assert cli("merge state state --format json").json["skipped"] == 4
+    cli(f"{command} --skip-bad-rows --save again")
+    assert cli("merge state again --format json").json["skipped"] == 4
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ def test_groups(cli, log):
         (shop or None, tier): expected(x) for (shop, tier), x in log.groupby(["shop", "tier"])
     }
     rows = list(csv.DictReader(io.StringIO(cli(f"{REPLAY} --by shop --format csv").out)))
-    keys = [(x["scope"], x["group"]) for x in rows[::2]]
+    keys = [(x["scope"], x["shop"]) for x in rows[::2]]
     assert keys == [("all", ""), ("group", "'=a"), ("group", "b"), ("group", "")]
     assert "(missing)" in cli(f"{REPLAY} --by shop").out
 
@@ -128,8 +128,7 @@ def test_open_averages_and_checkpoints_in_wrappers(cli, log):
 def test_a_report_changes_no_result(cli, log):
     plain = cli(f"{REPLAY} --by shop --format json").json
     assert cli(f"{REPLAY} --by shop --format json --report out.html --save state").json == plain
-    shown = json.loads(cli("show state --format json --report again.html").out)
-    assert shown["groups"] == plain["groups"]
+    assert json.loads(cli("show state --format json --report again.html").out) == plain
     assert all("<html" in Path(name).read_text() for name in ("out.html", "again.html"))
     assert "overwrite" in cli(f"{REPLAY} --report log.csv").error
 
@@ -145,7 +144,8 @@ def test_states_with_and_without_a_report_merge(cli, log, flags):
         result = cli(f"merge {states} --format json").json
         assert result["metrics"].pop("log_loss") == approx(sk.log_loss(log.y, log.p))
         assert (result["rows"], result["metrics"]) == expected(log)
-    assert not cli("merge a.sm a.sm --save twice.sm").status
+    assert not cli(f"{command} {flags} --report b.html --save b.sm").status
+    assert not cli("merge a.sm b.sm --save twice.sm").status
     assert b"plot:expected_calibration_error" in Path("twice.sm").read_bytes()
 
 

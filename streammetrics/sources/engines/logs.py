@@ -1,6 +1,7 @@
 """Replay log files on a Dask cluster, a task for each file."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any, NamedTuple, TypeVar
@@ -28,6 +29,7 @@ class _Part(NamedTuple):
     text: frozenset[str]
     widths: dict[str, int]
     examples: list[str]
+    passed_over: Mapping[str, int]
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,9 @@ class _Round:
         replay.label_form, replay.adapt = self.label_form, self.adapt
         with one_thread:
             state = replay.fill(self.job.template).to_bytes()
-        return _Part(state, frozenset(replay.text), replay.widths, replay.examples)
+        return _Part(
+            state, frozenset(replay.text), replay.widths, replay.examples, replay.passed_over
+        )
 
     def merge(self, parts: list[_Part]) -> _Part:
         text = self.text.union(*(part.text for part in parts))
@@ -59,7 +63,7 @@ class _Round:
             if part.state and part.text == text and part.widths.items() <= widths.items()
         ]
         if len(states) < len(parts):
-            return _Part(None, text, {}, [])
+            return _Part(None, text, {}, [], {})
         total = self.job.template._decode(states[0])
         with one_thread:
             for other in map(self.job.template._decode, states[1:]):
@@ -68,8 +72,9 @@ class _Round:
                 except ValueError:
                     roles = self.job.request.roles
                     mixed = have_mixed_labels(total, other) and takes_any_labels(total, roles)
-                    return _Part(None, text.union(LABEL_ROLES if mixed else ()), {}, [])
-        return _Part(total.to_bytes(), text, widths, examples)
+                    return _Part(None, text.union(LABEL_ROLES if mixed else ()), {}, [], {})
+        passed_over = sum((Counter(part.passed_over) for part in parts), Counter[str]())
+        return _Part(total.to_bytes(), text, widths, examples, passed_over)
 
     def run(self, client: Any, shares: Sequence[Sequence[LogFile]]) -> _Part:
         delayed = import_module("dask").delayed
@@ -104,6 +109,6 @@ def spread(replay: Replay, template: A, address: str) -> A:
                 turn = replace(turn, text=part.text)
     except distributed.KilledWorker as error:
         raise OSError(f"the cluster's workers keep dying: {error}") from error
-    replay.examples = part.examples
+    replay.examples, replay.passed_over = part.examples, Counter(part.passed_over)
     replay.metric = filled = template.copy().merge(template._decode(part.state))
     return filled

@@ -1,0 +1,107 @@
+"""The files around some logs, at one moment."""
+
+import os
+import stat
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache, partial
+
+from streammetrics.sources import names
+from streammetrics.sources.files import head_of, identity, stamp
+from streammetrics.sources.finding import Listing
+
+
+@dataclass(eq=False)
+class File:
+    """A file on disk, which is one object under any name. It is `listed` if a source gave it."""
+
+    path: str
+    stat: tuple[int, int, int]
+    identity: Hashable
+    listed: bool = False
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.path)
+
+
+class Disk:
+    """The files as one survey sees them: each path and folder is looked at once."""
+
+    def __init__(self, listing: Listing, encoding: str) -> None:
+        self.head = lru_cache(16)(partial(_head, encoding=encoding))
+        self._files: dict[Hashable, File] = {}
+        self._paths: dict[str, File | None] = {}
+        self._folders: dict[str, dict[str, list[str]]] = {}
+        self.listed = [self._add(x.key, x.status) for x in listing.files if x.status]
+        for file in self.listed:
+            file.listed = True
+        self._copies = listing.copies
+
+    def _add(self, path: str, status: os.stat_result) -> File:
+        key = identity(path, status)
+        file = self._paths[path] = self._files.setdefault(key, File(path, stamp(status), key))
+        return file
+
+    def at(self, path: str) -> File | None:
+        """A copy that was passed over stands for its original."""
+        if (path := self._copies.get(path, path)) not in self._paths:
+            self._paths[path] = None
+            if status := _status(path):
+                self._add(path, status)
+        return self._paths[path]
+
+    def _logs_in(self, folder: str) -> dict[str, list[str]]:
+        if folder not in self._folders:
+            self._folders[folder] = _by_log(folder)
+        return self._folders[folder]
+
+    def _all(self, folder: str, found: Iterable[str]) -> list[File]:
+        return list(filter(None, (self.at(os.path.join(folder, name)) for name in found)))
+
+    def rotations(self, log: str) -> list[File]:
+        """The files with the log's name and a number or date after it, oldest first."""
+        folder, own = os.path.split(log)
+        found = [name for name in self._logs_in(folder).get(own, ()) if name != own]
+        return self._all(folder, names.oldest_first([*found, own])[:-1]) if found else []
+
+    def beside(self, path: str) -> list[File]:
+        folder = os.path.dirname(path)
+        return self._all(folder, (x for some in self._logs_in(folder).values() for x in some))
+
+    def is_current(self) -> bool:
+        """Whether no file has come, gone or shrunk while the survey was made."""
+        for path, file in self._paths.items():
+            now = _status(path)
+            if (now and identity(path, now)) != (file and file.identity):
+                return False
+            if now and file and now.st_size < file.stat[1]:
+                return False
+        return all(_by_log(folder) == logs for folder, logs in self._folders.items())
+
+
+def _head(file: File, encoding: str) -> bytes:
+    try:
+        return head_of(file.path, encoding)
+    except PermissionError:
+        if file.listed:
+            raise
+        return b""  # It may be anything that lies beside a log.
+
+
+def _status(path: str) -> os.stat_result | None:
+    with suppress(OSError):
+        if stat.S_ISREG((status := os.stat(path)).st_mode):
+            return status
+    return None
+
+
+def _by_log(folder: str) -> dict[str, list[str]]:
+    logs = defaultdict(list)
+    with suppress(OSError):  # A file may be readable in a folder that is not.
+        for name in sorted(os.listdir(folder)):
+            if not name.startswith("."):
+                logs[names.rotation(name)[0]].append(name)
+    return logs

@@ -1,0 +1,247 @@
+"""Which files count. One rule serves folders and globs, and each file counts once."""
+
+import errno
+import fnmatch
+import os
+import re
+import stat
+from collections import deque
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from streammetrics.sources import names, tables
+from streammetrics.sources.files import STDIN, LogFile, head_of, identity
+
+HIDDEN = "hidden"
+_BACKUP = "a backup or temporary file"
+_WILD = re.compile(r"[*?[]")
+_EVERYTHING = ("**",)
+_MOST_NAMED = 3
+
+
+@dataclass
+class Listing:
+    """The files that count, why others do not, and the real paths of the tables among them."""
+
+    files: list[LogFile] = field(default_factory=list)
+    passed_over: dict[str, str] = field(default_factory=dict)
+    copies: dict[str, str] = field(default_factory=dict)  # The key of each one's original.
+    tables: list[str] = field(default_factory=list)
+    missing: list[FileNotFoundError] = field(default_factory=list)
+    is_fixed: bool = True  # Whether every source is one file.
+
+    def check(self, known: Collection[str] = (), *, follow: bool = False) -> "Listing":
+        """Refuse a source that gave no file, unless it gave `known` ones or may yet give some."""
+        for error in self.missing:
+            source = os.path.abspath(error.filename)
+            searched = os.path.isdir(source) or _WILD.search(error.filename)
+            inside = (path == source or path.startswith(source + os.sep) for path in known)
+            if not ((searched and (follow or known)) or any(inside)):
+                raise error
+        return self
+
+
+def is_marker(path: str, reason: str) -> bool:
+    """Whether a file that was passed over is hidden, and not named like a log."""
+    return reason == HIDDEN and names.suffix(os.path.basename(path)) not in names.LOG_SUFFIXES
+
+
+def markers_last(passed_over: Mapping[str, str]) -> list[tuple[str, str]]:
+    return sorted(passed_over.items(), key=lambda entry: is_marker(*entry))
+
+
+def some_of(passed_over: Mapping[str, str], count: int | None = None) -> str:
+    """The first of `count` files, each with its reason."""
+    first = markers_last(passed_over)[:_MOST_NAMED]
+    more = (count or len(passed_over)) - len(first)
+    shown = ", ".join(f"{path} ({reason})" for path, reason in first)
+    return shown + f" and {more:,} more" * bool(more)
+
+
+def find_files(
+    sources: Iterable[str | LogFile],
+    *,
+    suffixes: Collection[str] = names.LOG_SUFFIXES,
+    outputs: Iterable[str] = (),
+) -> Listing:
+    """The files that paths, folders and globs stand for. The caller's `outputs` match none."""
+    search, given = _Search(suffixes, outputs), list(sources)
+    for source in given:
+        if isinstance(source, LogFile):
+            search.listing.files.append(source)
+        else:
+            search.add(source, alone=len(given) == 1)
+    search.drop_copies()
+    return search.listing
+
+
+class _Search:
+    def __init__(self, suffixes: Collection[str], outputs: Iterable[str]) -> None:
+        self.listing, self._suffixes = Listing(), {"", *suffixes}
+        self._outputs = set(map(os.path.abspath, outputs))
+        self._counted: dict[Hashable, LogFile] = {}
+        self._outside_tables: set[str] = set()
+        # These are about the source at hand.
+        self._source, self._matches = "", 0
+        self._entered: set[tuple[Hashable, Sequence[str]]] = set()
+        self._links: deque[tuple[str, Sequence[str], str]] = deque()
+
+    def add(self, source: str, *, alone: bool) -> None:
+        """A file that is not `alone` may be from a shell's glob."""
+        path = source if source == STDIN else str(Path(source).expanduser())
+        self._source, self._matches, self._entered = path, 0, set()
+        before = len(self.listing.passed_over)
+        if source == STDIN:
+            self._count(path, None, matched=False)
+        elif os.path.isdir(path):
+            self._enter(path, _EVERYTHING)
+        elif os.path.exists(path):
+            if not alone:
+                self._refuse_table_file(path)
+            self._count(path, os.stat(path), matched=False)
+        elif _WILD.search(path):
+            parts = Path(path).parts
+            fixed = next(i for i, part in enumerate(parts) if _WILD.search(part))
+            self._visit(str(Path(*parts[:fixed])), parts[fixed:], "")
+        self.listing.is_fixed &= source == STDIN or (os.path.exists(path) and not self._entered)
+        while self._links:  # They come last, so that a file counts under its own name.
+            self._visit(*self._links.popleft())
+        if not self._matches:
+            reason = "no log files in this folder" if os.path.isdir(path) else "no such file"
+            if passed := dict(list(self.listing.passed_over.items())[before:]):
+                reason = f"none of its files counts; passed over {some_of(passed)}"
+            self.listing.missing.append(FileNotFoundError(errno.ENOENT, reason, path))
+
+    def _visit(self, path: str, rest: Sequence[str], pattern: str) -> None:
+        """A path whose name has matched `pattern`, and below which `rest` is to match."""
+        try:
+            status = os.stat(path)
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+                raise
+            if os.path.islink(path):
+                self.listing.passed_over[path] = "a broken link"
+            return
+        if stat.S_ISDIR(status.st_mode):
+            self._enter(path, rest or _EVERYTHING)
+        elif not rest and os.path.abspath(path) not in self._outputs:
+            if reason := self._objection(os.path.basename(path), pattern, status):
+                self.listing.passed_over[path] = reason
+            else:
+                self._refuse_table_file(path)
+                self._count(path, status, matched=True)
+
+    def _objection(self, name: str, pattern: str, status: os.stat_result) -> str | None:
+        """Why a file does not count. A glob that spells out an ending asks for such files."""
+        if not stat.S_ISREG(status.st_mode):
+            return "not a regular file"
+        if pattern[-1] not in "*?]":
+            return None
+        if names.is_backup(name) and not names.is_backup(pattern.rstrip("*")):
+            return _BACKUP
+        suffix = names.suffix(name)
+        known = suffix in self._suffixes or f".{suffix}" in pattern.lower()
+        return None if known else "another suffix"
+
+    def _enter(self, folder: str, parts: Sequence[str]) -> None:
+        place = (identity(folder, os.stat(folder)), parts)
+        if place in self._entered:
+            if os.path.islink(folder):
+                self.listing.passed_over[folder] = "a link to a folder that was read"
+            return
+        self._entered.add(place)
+        first, rest = parts[0], parts[1:]
+        if parts == _EVERYTHING and (kind := tables.table_kind(folder)):
+            self._add_table(folder, kind)
+        elif not _WILD.search(first):
+            self._visit(_joined(folder, first), rest, first)
+        else:
+            # Unlike `glob`, this does not pass over a folder that cannot be read.
+            entries = {entry.name: entry for entry in os.scandir(folder)}
+            if first == "**" and rest:
+                self._enter(folder, rest)
+            for name in names.oldest_first(fnmatch.filter(entries, first)):
+                self._consider(folder, entries[name], first, rest)
+
+    def _consider(
+        self, folder: str, entry: os.DirEntry[str], pattern: str, rest: Sequence[str]
+    ) -> None:
+        path, name = _joined(folder, entry.name), entry.name
+        if rest and not os.path.isdir(path):
+            return
+        below = (pattern, *rest) if pattern == "**" and rest else rest
+        if (name[0] in "._" and name[0] != pattern[0]) or name == "lost+found":
+            self.listing.passed_over[path] = HIDDEN
+        elif entry.is_symlink():
+            self._links.append((path, below, pattern))
+        else:
+            self._visit(path, below, pattern)
+
+    def _add_table(self, folder: str, kind: str) -> None:
+        root = os.path.realpath(folder)
+        for real in tables.current_files(folder, kind):
+            inside = Path(real).is_relative_to(root)
+            path = _joined(folder, os.path.relpath(real, root)) if inside else real
+            self._count(path, os.stat(path), matched=True)
+        self.listing.tables.append(root)
+
+    def _refuse_table_file(self, path: str) -> None:
+        if names.suffix(os.path.basename(path)) not in ("parquet", ""):
+            return
+        folder = os.path.dirname(os.path.realpath(path) if os.path.islink(path) else path)
+        if folder not in self._outside_tables:
+            real = Path(os.path.realpath(folder))
+            for above in map(str, (real, *real.parents)):
+                if above not in self._outside_tables and (kind := tables.table_kind(above)):
+                    raise tables.reaching_into(self._source, above, kind)
+                self._outside_tables.add(above)
+            self._outside_tables.add(folder)
+
+    def _count(self, path: str, status: os.stat_result | None, *, matched: bool) -> None:
+        self._matches += 1
+        status = status if status and stat.S_ISREG(status.st_mode) else None
+        file = LogFile(path, os.path.abspath(path), matched, status=status)
+        first = self._counted.setdefault(identity(path, status) if status else path, file)
+        if first is file:
+            self.listing.files.append(file)
+        elif first.key != file.key:
+            self.listing.passed_over[path] = f"the same file as {first.name}"
+        elif not (matched or first.matched):
+            self.listing.passed_over[file.name] = "named again"
+
+    def drop_copies(self) -> None:
+        """Those that only the other files show to be copies or backups."""
+        files = {file.key: file for file in self.listing.files if file.status}
+        backups = {key for key in files if names.is_backup(os.path.basename(key))}
+        reasons = {}
+        for key, file in files.items():
+            folder, name = os.path.split(key)
+            if key in backups and not file.matched and len(backups) < len(files):
+                if (
+                    name.endswith("~")
+                    or names.suffix(name.rpartition(".")[0]) in names.LOG_SUFFIXES
+                ):
+                    reasons[key] = _BACKUP
+            elif (source := names.original(name)) != name:
+                other = files.get(os.path.join(folder, source))
+                if other and _is_copy(file, other):
+                    reasons[key], self.listing.copies[key] = f"a copy of {other.name}", other.key
+        self.listing.files = [file for file in self.listing.files if file.key not in reasons]
+        self.listing.passed_over |= {files[key].path: why for key, why in reasons.items()}
+        for file in self.listing.files if self.listing.passed_over else ():
+            if self.listing.passed_over.get(file.path) in (HIDDEN, _BACKUP, "another suffix"):
+                del self.listing.passed_over[file.path]  # Another source has asked for it.
+
+
+def _joined(folder: str, name: str) -> str:
+    return name if folder == "." else os.path.join(folder, name)
+
+
+def _is_copy(file: LogFile, other: LogFile) -> bool:
+    """Whether it starts as the other does. The copy may be unfinished, or from earlier."""
+    try:
+        alike = head_of(other.path).startswith(head_of(file.path))
+    except FileNotFoundError:  # Its compression has just ended.
+        return False
+    return alike and (names.is_compressed(file.path) or (file.size or 0) <= (other.size or 0))

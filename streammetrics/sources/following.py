@@ -1,0 +1,238 @@
+"""Read what is new in some logs: once from a checkpoint, or round after round."""
+
+import os
+import time
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import closing, suppress
+
+from streammetrics.sources.chunk import Chunk, Mark, note_marks
+from streammetrics.sources.disk import File
+from streammetrics.sources.files import ChangedError, LogFile, head_of
+from streammetrics.sources.finding import Listing
+from streammetrics.sources.names import is_compressed
+from streammetrics.sources.reading import (
+    FileReader,
+    Headers,
+    PlacedError,
+    Step,
+    read_chunks,
+    read_once,
+)
+from streammetrics.sources.request import Request
+from streammetrics.sources.tracking import Survey, starts_as_marked
+
+_POLL_SECONDS = 0.1
+_MOST_TRIES = 10
+# An open file can be finished wherever it is moved to, but Windows would not let it be moved.
+_MOST_HELD = 0 if os.name == "nt" else 64
+_HELD_SECONDS = 5.0  # How long one that has left its folder stays open, if nothing is added.
+
+
+class GapError(PlacedError):
+    """Rows may be gone."""
+
+
+class Follower:
+    """Surveys the files that `search` finds, and reads each from its mark.
+
+    Rows that may have gone since the `marks` were made are an error, unless `allow_gaps`. Those
+    that go while it is following are only reported, since to stop would lose more.
+    """
+
+    def __init__(
+        self,
+        listing: Listing,
+        search: Callable[[], Listing],
+        request: Request,
+        marks: Mapping[str, Mark],
+        *,
+        follow: bool,
+        allow_gaps: bool,
+    ) -> None:
+        self.listing, self._search, self.request = listing, search, request
+        self.marks, self.follow, self._allow_gaps = dict(marks), follow, allow_gaps
+        self.passed_over = dict(listing.passed_over)
+        self._headers = Headers(request)
+        for mark in sorted(marks.values(), key=lambda mark: (not mark.rotated, mark.stat[2])):
+            self._headers.known |= {mark.log: mark.header} if mark.header else {}
+        self._held: dict[str, tuple[FileReader, float]] = {}
+        self._checked: set[str] = set()
+        self._cut_off: dict[str, tuple[int, int, int]] = {}
+        self._more_may_come = False
+        self._surveyed, self._pause = time.monotonic(), _POLL_SECONDS
+
+    def chunks(self) -> Generator[Chunk | None, None, None]:
+        with closing(read_chunks(self._follow() if self.follow else self._catch_up())) as chunks:
+            for chunk in chunks:
+                if chunk:
+                    note_marks(self.marks, chunk)
+                yield chunk
+
+    def _catch_up(self) -> Generator[Step, None, None]:
+        for tries in range(_MOST_TRIES):
+            moved = yield from self._round(first=not tries)
+            if not moved:
+                return
+        raise moved
+
+    def _follow(self) -> Generator[Step, None, None]:
+        pipes = [read_once([x], self.request) for x in self.listing.files if not x.status]
+        self._more_may_come = not self.listing.is_fixed
+        try:
+            moved = yield from self._round(first=True)
+            while pipes or moved or self._more_may_come:
+                for pipe in list(pipes):
+                    if not (yield from _until_waiting(pipe)):
+                        pipes.remove(pipe)
+                yield None
+                time.sleep(0 if pipes else self._pause)
+                moved = yield from self._round(first=False)
+        finally:
+            for pipe in pipes:
+                pipe.close()
+            for key in list(self._held):
+                self._release(key)
+
+    def _round(self, *, first: bool) -> Generator[Step, None, Exception | None]:
+        """Returns the error of a file that has changed since the survey, if one has."""
+        survey = self._survey(first=first)
+        if survey.gaps and (first or not self.follow) and not self._allow_gaps:
+            raise GapError(f"{survey.gaps[0]}, so rows may be gone")
+        if survey.marks != self.marks:
+            yield Chunk(marks=survey.marks, gaps=survey.gaps)
+        moved = None
+        for key, file in self._in_order(survey):
+            try:
+                yield from self._read(key, file, survey)
+            except (PlacedError, FileNotFoundError) as error:
+                self._release(key)
+                self._checked.discard(key)
+                cause = error.__cause__
+                if isinstance(cause, ChangedError) or isinstance(error, FileNotFoundError):
+                    moved = error
+                    break
+                if not (self.follow and isinstance(cause, OSError) and not self.listing.is_fixed):
+                    raise
+                self._cut_off[key] = survey.files[key].stat
+        self.passed_over = self.listing.passed_over | survey.passed_over
+        for key in self._cut_off.keys() & survey.files.keys():
+            self.passed_over[survey.files[key].path] = "its end is damaged or not yet written"
+        yield None  # So that `marks` are up to date for the next survey.
+        return moved
+
+    def _survey(self, *, first: bool) -> Survey:
+        start, held = time.monotonic(), self._still_held()
+        since = "since the checkpoint" if first else "since it was read"
+        for tries in range(_MOST_TRIES):
+            if tries or not first:
+                self.listing = self._search()
+            try:
+                survey = Survey(
+                    self.listing, self.marks, self.request.encoding, self._checked, held, since
+                )
+            except FileNotFoundError:
+                if tries == _MOST_TRIES - 1:
+                    raise
+                continue
+            if not (survey.moved and self.marks) or survey.disk.is_current():
+                break
+        for key in held - survey.files.keys() if start > self._surveyed + _HELD_SECONDS else ():
+            if path := self.marks[key].path:
+                survey.gaps.append(f"{path} was rotated out of its folder, perhaps more than once")
+        self._surveyed = time.monotonic()
+        self._pause = max(_POLL_SECONDS, min(5 * (self._surveyed - start), _HELD_SECONDS / 2))
+        return survey
+
+    def _still_held(self) -> set[str]:
+        """The open files that are worth keeping so: none that is truncated, or gone and idle."""
+        for key, (reader, read) in list(self._held.items()):
+            stream, mark = reader.open(), self.marks[key]
+            stream.refresh()
+            idle = stream.stat == tuple(mark.stat) and time.monotonic() > read + _HELD_SECONDS
+            if not stream.still_holds(stream.position):
+                self._checked.discard(key)
+                self._release(key)
+            elif idle and mark.rotated:
+                self._release(key)
+        return set(self._held)
+
+    def _in_order(self, survey: Survey) -> Iterator[tuple[str, LogFile]]:
+        """The files with something to read. What has been rotated away comes first."""
+        regular = (file for file in self.listing.files if file.status)
+        listed = dict(zip(survey.disk.listed, regular, strict=True))
+        keys = {file: key for key, file in survey.files.items()}
+        for key, mark in survey.marks.items():
+            if key not in survey.files and (mark.tail if mark.gone else key in self._held):
+                yield key, LogFile("", key, True, mark.path or mark.log)
+        for file in (*(x for x in keys if not x.listed), *listed):
+            if file in keys and self._has_more(keys[file], file, survey):
+                known = listed.get(file) or LogFile(file.path, "", matched=True)
+                rotated = survey.marks[keys[file]].rotated
+                # A log is empty for a while after its rotation.
+                may_be_empty = known.matched or rotated or len(survey.marks) > len(listed)
+                yield keys[file], known._replace(key=keys[file], matched=may_be_empty)
+
+    def _has_more(self, key: str, file: File, survey: Survey) -> bool:
+        mark = survey.marks[key]
+        if mark.ignored or self._cut_off.get(key) == file.stat:
+            return False
+        self._cut_off.pop(key, None)
+        is_text = (mark.lines or not mark.offset) and not is_compressed(mark.path)
+        if self.follow and is_text and not (key in self._checked or mark.rotated):
+            return True  # So that it is open when it is rotated.
+        return not mark.finished or bool(mark.tail and (not self.follow or _is_left(mark, survey)))
+
+    def _read(self, key: str, file: LogFile, survey: Survey) -> Iterator[Step]:
+        mark, found = survey.marks[key], survey.files.get(key)
+        if mark.gone:
+            yield FileReader(file, self.request, self._headers, mark).kept_last_line()
+            return
+        if key in self._held and found and self._held[key][0].open().identity != found.identity:
+            self._release(key)
+        if key in self._held:
+            reader, read = self._held.pop(key)
+            reader.file, reader.mark = file, mark
+            reader.open().refresh()
+        else:
+            reader = FileReader(file, self.request, self._headers, mark, growing=self.follow)
+            read = 0.0
+        self._held[key] = reader, read
+        if not read:
+            self._check_opened(reader, mark)
+        if not mark.finished or not read or reader.open().stat != tuple(mark.stat):
+            self._held[key] = reader, time.monotonic()
+        yield from reader.steps(closed=_is_left(mark, survey))
+        self._checked.add(key)
+        self._more_may_come |= reader.can_grow
+        if not (self.follow and reader.can_grow and reader.has_layout):
+            self._release(key)
+        elif len(self._held) > _MOST_HELD:
+            self._release(next(iter(self._held)))
+
+    def _check_opened(self, reader: FileReader, mark: Mark) -> None:
+        """The file may have been rotated or truncated since the survey."""
+        with reader.naming_errors():
+            number, size, modified = reader.open().stat
+            if (size, modified) != tuple(mark.stat[1:]):
+                head = head_of(reader.file.path, self.request.encoding)
+                if number != mark.stat[0] or not starts_as_marked(head, mark):
+                    raise ChangedError
+
+    def _release(self, key: str) -> None:
+        with suppress(KeyError):
+            self._held.pop(key)[0].close()
+
+
+def _is_left(mark: Mark, survey: Survey) -> bool:
+    """Whether the writer has moved on to a later file of the log."""
+    live = survey.disk.at(mark.log)
+    return mark.rotated and bool(live and live.stat[1])
+
+
+def _until_waiting(steps: Iterator[Step]) -> Generator[Step, None, bool]:
+    """Returns whether there may be more."""
+    for step in steps:
+        if step is None:
+            return True
+        yield step
+    return False

@@ -1,0 +1,85 @@
+"""What a file's name says: whether it is a log, a backup, a copy or a rotation."""
+
+import os
+import re
+from collections.abc import Collection
+
+LOG_SUFFIXES = frozenset(
+    {"csv", "tsv", "tab", "txt", "log", "json", "jsonl", "ndjson"}
+    | {"parquet", "pq", "arrow", "arrows", "feather", "ipc"}
+)
+_COMPRESSED = (".gz", ".zst", ".bz2", ".xz")
+_NUMBERED = re.compile(r"(.+)\.(\d{1,5})")
+_DATED = re.compile(r"(.+?)[._-](\d{4}[-_]?\d\d[\d._:TZ-]*)")
+_BACKUP = re.compile(
+    r"~$|^~\$|^#.*#$|\.(bak|tmp)\.|\.(bak|backup|old|orig|tmp|temp|part|partial|swp)$", re.I
+)
+_COPY = re.compile(r"([ ._-]+(copy|backup|bak|old|orig|tmp|temp)( \d+)?| ?\((\d+|copy)\))+$", re.I)
+
+
+def is_compressed(name: str) -> bool:
+    return name.lower().endswith(_COMPRESSED)
+
+
+def unpacked(name: str) -> str:
+    """The name without the suffix of a compression."""
+    return name.rpartition(".")[0] if is_compressed(name) else name
+
+
+def rotation(name: str) -> tuple[str, str]:
+    """The log's own name, and the number or date that a rotation has put after it, if any.
+
+    >>> rotation("app.csv.2.gz"), rotation("app.csv-20240131"), rotation("app-2.csv")
+    (('app.csv', '2'), ('app.csv', '20240131'), ('app-2.csv', ''))
+    """
+    bare = unpacked(name)
+    found = bare[-1:] in "0123456789Z" and (_NUMBERED.fullmatch(bare) or _DATED.fullmatch(bare))
+    return (found[1], found[2]) if found else (name, "")
+
+
+def rotation_number(name: str) -> int | None:
+    found = _NUMBERED.fullmatch(unpacked(name))
+    return int(found[2]) if found else None
+
+
+def oldest_first(names: Collection[str]) -> list[str]:
+    """The names in order, but with a log's rotations before it, as their rows were written."""
+
+    def place(name: str) -> tuple[str, bool, int, str]:
+        log, stamp = rotation(name)
+        if stamp and log in present:
+            return log, False, -(rotation_number(name) or 0), name
+        return name, True, 0, name
+
+    present = set(names)
+    return sorted(names, key=place)
+
+
+def log_of(path: str) -> str:
+    """The path of the log that a file is, or is a rotation of."""
+    folder, name = os.path.split(path)
+    return os.path.join(folder, rotation(name)[0])
+
+
+def suffix(name: str) -> str:
+    """In lower case, and without those of rotation and compression."""
+    return os.path.splitext(rotation(unpacked(name))[0])[1][1:].lower()
+
+
+def is_backup(name: str) -> bool:
+    """Whether editors, downloads or people name backups and temporary files so."""
+    return bool(_BACKUP.search(name))
+
+
+def original(name: str) -> str:
+    """The name that it would be a copy of: `b.csv` for `b.csv.gz` and for `b (1).csv`."""
+    stem, ending = os.path.splitext(unpacked(name))
+    return _COPY.sub("", stem) + ending
+
+
+def rotations_like(log: str, name: str) -> re.Pattern[str]:
+    """The names that differ only in their numbers from `name`, to which `log` was rotated."""
+    stem, name = os.path.splitext(log)[0], unpacked(name)
+    kept = stem if name.startswith(stem) else ""
+    rest = r"\d+".join(map(re.escape, re.split(r"\d+", name[len(kept) :])))
+    return re.compile(re.escape(kept) + rest)
