@@ -15,6 +15,12 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 ROOT = Path(__file__).parent.parent
 
 
+def pytest_ignore_collect(collection_path):
+    """Helpers are not searched for doctests, since some import an extra."""
+    is_helper = collection_path.suffix == ".py" and not collection_path.name.startswith("test_")
+    return (is_helper and collection_path.is_relative_to(ROOT / "tests")) or None
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of public prediction files and sample logs, which the project does not hold."""

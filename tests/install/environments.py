@@ -37,7 +37,7 @@ FAIR_SUBSET = [
 
 
 def oldest(requirements):
-    return [requirement.replace(">=", "==") for requirement in requirements]
+    return [re.sub(">=([^,]+).*", r"==\1", requirement) for requirement in requirements]
 
 
 class Environment:
