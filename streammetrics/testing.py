@@ -4,11 +4,12 @@ import pickle
 import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from streammetrics.compose import Bootstrap, Collection, Grouped, Windowed
 from streammetrics.core.accumulator import Accumulator, from_bytes
 from streammetrics.core.metric import BoundedMetric, Metric
 from streammetrics.core.undefined import UndefinedMetricWarning
@@ -258,6 +259,38 @@ def loses_nothing_to_concurrent_updates(subject: Subject) -> None:
         batches = map(subject.rows, np.array_split(np.arange(subject.size), 32))
         list(pool.map(lambda columns: metric.update(**columns).rows, batches))
     subject.agrees(metric)
+
+
+@_law
+def ignores_its_company(subject: Subject) -> None:
+    metric, turns = subject.metric, np.arange(subject.size)
+    both = Collection({"ours": metric, "other": subject.omitting()}).update(**subject.columns)
+    groups = Grouped(metric).update(**subject.columns, group=turns % 3)
+    windows = Windowed(metric, 20, 10).update(**subject.columns, time=turns % 30)
+    resampled = Bootstrap(metric).update(**subject.columns)
+    for found in (both["ours"], groups.pooled(), windows.pooled(), resampled.unwrapped()):
+        subject.agrees(found)
+        assert found.rows == subject.size
+        if not _loose_bounds(alone := subject.filled()):
+            assert_close(found.compute(), alone.compute(), subject.rtol)
+
+
+@_law
+def guesses_no_meaning_from_values(subject: Subject) -> None:
+    """Logits that look like probabilities stay logits, and scores that look like logits do not."""
+    for role in subject.columns.keys() & {"y_logit", "y_score"}:
+        column = subject.columns[role]
+        if role == "y_logit":
+            disguised = (np.tanh(column / 4) + 1) / 2
+        else:
+            disguised = column * 3 + np.arange(subject.size).reshape(-1, *[1] * (column.ndim - 1))
+        changed = replace(subject, columns={**subject.columns, role: disguised})
+        try:
+            metric = changed.filled()
+        except ValueError as error:
+            assert role == "y_score" and "y_logit=" in str(error), error
+        else:
+            changed.agrees(metric)
 
 
 @_law

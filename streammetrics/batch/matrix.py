@@ -70,13 +70,6 @@ def true_rank(tile: Tile, truth: Vector, most: float) -> Vector:
 
 
 @scalar
-def chosen_score(tile: Tile, chosen: Vector, most: float) -> Vector:
-    """The score of the chosen class; checked as `top_class` is."""
-    largest, _, faults = _top(tile)
-    return _checked(tile, score_of(tile, chosen), largest, faults, most)
-
-
-@scalar
 def lead(tile: Tile, chosen: Vector, unused: float) -> Vector:
     """How far the chosen logit is above the best other, if none is NaN or +inf."""
     own, rival, faults = score_of(tile, chosen), filled(tile, -math.inf), cast(0, np.int32)

@@ -113,6 +113,12 @@ def true_probability(batch: Batch) -> Array:
     return _reduce_probabilities(batch, matrix.true_probability, _truth(batch))
 
 
+def require_distributions(batch: Batch) -> None:
+    """Refuse class columns of `y_score` that do not sum to 1, such as logits given by position."""
+    if not batch.settings.multilabel and score_role(batch) == "y_score" and columns(batch) > 2:
+        true_probability(batch)
+
+
 @derived
 def cross_entropy(batch: Batch) -> Array:
     """Minus the log of the probability that each row of `y_logit` gives to its true class."""
@@ -198,8 +204,11 @@ def binary_scores(batch: Batch) -> tuple[Array, Array]:
     truth, positive = true_class(batch, 2), batch.settings.positive
     if chosen is None:
         raise ValueError(f"pos_label={positive!r} is no column of {role}; name them with labels=")
-    reduction = matrix.lead if role == "y_logit" else matrix.chosen_score
-    column = _reduce(batch, role, domain, reduction, frozen(np.full(batch.size, chosen)))
+    place = frozen(np.full(batch.size, chosen))
+    if role == "y_logit":
+        column = _reduce(batch, role, domain, matrix.lead, place)
+    else:  # One column alone ranks the rows rightly only if the other follows from it.
+        column = _reduce_probabilities(batch, matrix.true_probability, place)
     return frozen((truth == chosen).view(np.uint8)), column
 
 

@@ -203,11 +203,19 @@ def true_class(batch: Batch, classes: int) -> Array:
         )
         batch.refuse("y_true", flags, column.names.get(code, code), problem)
     note(batch, "y_true", column, codes)
-    ignored = batch.settings.ignore_index
+    ignored, binary = batch.settings.ignore_index, batch.binary or ONE_COLUMN in batch.seen.form
     if declared is None:
+        # Each column has its result, unless that would be a third class of a binary problem.
+        fits = not binary or {
+            *batch.seen.classes.labels(),
+            batch.settings.positive,
+            classes - 1,
+        } <= {0, 1}
+        if fits and not batch.seen.classes.is_run_over(0, classes):
+            note(batch, "y_true", column, np.arange(classes))
         also = ignored if isinstance(ignored, int) else np.nan
         batch.expect("y_true", Domain(0, classes - 1, whole=True, also=also))
-    if batch.binary or ONE_COLUMN in batch.seen.form:  # A column's class may yet be a third one.
+    if binary:  # A column's class may yet be a third one.
         known = {*batch.seen.classes.labels(), ignored}
         batch.stageable &= known.issuperset(declared or range(classes))
     return frozen(positions.astype(np.int64, copy=False))

@@ -18,6 +18,8 @@ from streammetrics.statistics.base import Context, Routes, Statistic, require
 _MOST_COLUMNS = 1 << 24
 _NO_ROWS = np.zeros(0, np.int64)
 
+Check = Callable[[Batch], None]
+
 
 class Entry(NamedTuple):
     """A batch that has passed every check, reduced for each statistic."""
@@ -29,6 +31,14 @@ class Entry(NamedTuple):
     skipped: Array  # The positions of omitted rows.
 
 
+def omitted_unevenly(entries: list[Entry]) -> Array | None:
+    """The rows that any of these entries omits, unless each omits them all."""
+    if len(entries) < 2 or not any(len(entry.skipped) for entry in entries):
+        return None
+    rows = np.unique(np.concatenate([entry.skipped for entry in entries]))
+    return rows if any(len(entry.skipped) < len(rows) for entry in entries) else None
+
+
 class Ledger:
     """Stores that share their settings, labels and counts of rows.
 
@@ -36,8 +46,14 @@ class Ledger:
     `merge` change the stores, and never refuse.
     """
 
-    def __init__(self, settings: Settings, statistics: Iterable[Statistic], binary: bool) -> None:
-        self.settings, self.binary = settings, binary
+    def __init__(
+        self,
+        settings: Settings,
+        statistics: Iterable[Statistic],
+        binary: bool,
+        checks: Iterable[Check],
+    ) -> None:
+        self.settings, self.binary, self.checks = settings, binary, set(checks)
         self.stores: dict[Statistic, Any] = dict.fromkeys(statistics)
         self.seen = Seen()
         self.slot_rows: Array = np.zeros(1, np.int64)
@@ -86,6 +102,8 @@ class Ledger:
                 if place:
                     batch.all_slots = place(batch)
                 parts = [statistic.summarise(batch) for statistic in self.stores]
+                for check in self.checks:
+                    check(batch)
                 return Entry(batch, parts, batch.slot_rows(), counted.size - batch.size, skipped)
             except BadRows as error:
                 if not error.missing or self.settings.nan_policy != "omit":

@@ -15,6 +15,7 @@ from streammetrics.batch.labels import Label
 from streammetrics.batch.settings import Settings
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.intervals import can_redraw, resampled_cells
+from streammetrics.core.ledger import Check
 from streammetrics.core.results import NoInterval, is_curve
 from streammetrics.core.state import Need, State
 from streammetrics.core.undefined import undefined
@@ -95,6 +96,7 @@ class Metric(_WithOptions):
     """The class of torchmetrics that it replaces. Subclasses do not inherit this."""
 
     takes_multilabel: ClassVar[bool] = False
+    _checks: ClassVar[tuple[Check, ...]] = ()
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -112,7 +114,9 @@ class Metric(_WithOptions):
             self.require(
                 name, _is_saveable(value), "a number, text, None, a metric or a list of them"
             )
-        self._need = Need(self._settings, self.statistics(), self.is_binary(), self.outputs())
+        self._need = Need(
+            self._settings, self.statistics(), self.is_binary(), self.outputs(), self._checks
+        )
         self._state = State([self._need])
 
     def __setattr__(self, name: str, value: Any) -> None:

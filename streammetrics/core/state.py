@@ -10,12 +10,12 @@ from streammetrics.batch.settings import Settings
 from streammetrics.batch.truth import safe_labels
 from streammetrics.core.arguments import Signature
 from streammetrics.core.devices import DeviceQueue, on_device
-from streammetrics.core.ledger import Entry, Ledger
+from streammetrics.core.ledger import Check, Entry, Ledger, omitted_unevenly
 from streammetrics.core.loads import Run
 from streammetrics.core.stage import Stage
 from streammetrics.core.stage_columns import MOST_CELLS
 from streammetrics.statistics.base import Routes, Statistic, require
-from streammetrics.statistics.guards import Uninterrupted, new_lock
+from streammetrics.statistics.guards import Changes, Uninterrupted, new_lock
 
 _UNGROUPED = Routes()
 _CLOSED = Stage()
@@ -23,13 +23,14 @@ _CLOSED = Stage()
 
 class Need(NamedTuple):
     """What one metric needs accumulated. `binary` allows only two classes; `outputs` is the number
-    of outputs, where an option fixes it.
+    of outputs, where an option fixes it; `checks` refuse batches that its statistics would take.
     """
 
     settings: Settings
     statistics: tuple[Statistic, ...]
     binary: bool
     outputs: int | None
+    checks: tuple[Check, ...] = ()
 
 
 class State:
@@ -51,11 +52,14 @@ class State:
         for settings in dict.fromkeys(need.settings for need in self.needs):
             alike = [need for need in self.needs if need.settings == settings]
             statistics = (statistic for need in alike for statistic in need.statistics)
-            ledgers[settings] = Ledger(settings, statistics, any(need.binary for need in alike))
+            checks = (check for need in alike for check in need.checks)
+            binary = any(need.binary for need in alike)
+            ledgers[settings] = Ledger(settings, statistics, binary, checks)
             for outputs in filter(None, (need.outputs for need in alike)):
                 ledgers[settings].seen = ledgers[settings].seen.with_form(OUTPUTS, outputs)
         self._waiting: DeviceQueue | None = None
         self._alone: State | None = None
+        self._changes = Changes()
         self.ledgers, self.stage, self._updated = ledgers, _CLOSED, False
 
     def update(self, values: tuple[Any, ...], named: dict[str, Any]) -> None:
@@ -123,24 +127,28 @@ class State:
 
     def _flush_stage(self) -> bool:
         """Take in the staged rows, and say whether there were any."""
+        self._changes.require_whole()
         if staged := self.stage.waiting():
             self._add(staged, staged=True)
         return bool(staged)
 
     def _add(self, given: Mapping[str, Any], *, staged: bool = False) -> list[Entry]:
         entries, commit = self._prepare(given)
-        with Uninterrupted():
+        with self._changes:
+            # What is safe to stage may change with the labels, and nothing is if the commit fails.
+            stage, self.stage = self.stage, _CLOSED
             commit()
-            if staged:
-                self.stage.clear()
-            if not staged or not self._may_stage():
-                self.stage = _CLOSED  # What is safe to stage may have changed with the labels.
+            if staged and self._may_stage():
+                stage.clear()
+                self.stage = stage
         return entries
 
     def _prepare(self, given: Mapping[str, Any]) -> tuple[list[Entry], Callable[[], None]]:
         """Check a batch. Returns an entry for each ledger, and a step that cannot be refused."""
         columns = {role: to_column(role, value) for role, value in given.items()}
         entries = [ledger.prepare(columns) for ledger in self.ledgers.values()]
+        if (skipped := omitted_unevenly(entries)) is not None:
+            entries = [ledger.prepare(columns, skipped=skipped) for ledger in self.ledgers.values()]
 
         def commit() -> None:
             for ledger, entry in zip(self.ledgers.values(), entries, strict=True):
@@ -175,9 +183,9 @@ class State:
             self.flush()
             other.flush()
             commit = self._prepare_merge(other)
-            with Uninterrupted():
-                commit()
+            with self._changes:
                 self.stage = _CLOSED
+                commit()
 
     def _prepare_merge(self, other: Self) -> Callable[[], None]:
         agreed = self.reconcile(other)

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from streammetrics.batch.scores import require_distributions
 from streammetrics.core.intervals import delong
 from streammetrics.core.metric import BoundedMetric
 from streammetrics.core.state import State
@@ -136,6 +137,7 @@ class ROCAUC(AreaMetric):
     name = "roc_auc"
     sklearn = ("roc_auc_score",)
     torchmetrics = "AUROC"
+    _checks = (require_distributions,)
 
     def check_options(self) -> None:
         super().check_options()

@@ -28,6 +28,24 @@ class Uninterrupted:
                 self.handler(*self.caught)
 
 
+class Changes(Uninterrupted):
+    """The changes of one state, which cannot be undone. After one fails, the state is refused."""
+
+    failure: str | None = None
+
+    def require_whole(self) -> None:
+        if self.failure:
+            raise RuntimeError(
+                f"a {self.failure} stopped an earlier change halfway, so this accumulator lacks "
+                "some of its rows; reset() it, or load a saved state"
+            )
+
+    def __exit__(self, *error: Any) -> None:
+        if error[0] is not None:
+            self.failure = error[0].__name__
+        super().__exit__(*error)
+
+
 _locks: "weakref.WeakValueDictionary[int, threading.RLock]" = weakref.WeakValueDictionary()
 _held = threading.local()
 _registry = threading.RLock()

@@ -9,7 +9,9 @@ from scipy.special import softmax
 import streammetrics as sm
 from streammetrics.batch import matrix
 from streammetrics.batch.arrays import frozen
-from streammetrics.batch.tiles import Matrix
+from streammetrics.batch.tiles import Matrix, score_of
+from streammetrics.kernels.compile import scalar
+from streammetrics.kernels.vectors import cast
 
 LAYOUTS = {
     "rows": lambda z: z,
@@ -92,11 +94,14 @@ def test_classes_that_are_ruled_out(classes):
     assert [sm.LogLoss().update([y], y_logit=z).compute() for y in (1, 2)] == [0, np.inf]
 
 
+@scalar
+def chosen_score(tile, chosen, unused):
+    return cast(score_of(tile, chosen), np.float64)
+
+
 def test_every_float16_is_read_exactly():
     halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16).reshape(-1, 1).repeat(2, axis=1)
-    found, bad = Matrix(halves, None).reduce(
-        matrix.chosen_score, frozen(np.ones(1 << 16, np.int64)), np.inf
-    )
+    found, bad = Matrix(halves, None).reduce(chosen_score, frozen(np.ones(1 << 16, np.int64)))
     assert np.array_equal(np.where(bad, np.nan, found), halves[:, 0], equal_nan=True)
 
 

@@ -70,3 +70,11 @@ def test_a_member_follows_its_collection():
 def test_rows_are_not_dropped_silently():
     with pytest.raises(ValueError, match="already holds rows"):
         sm.Collection([sm.MAE().update(0, 1)])
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, sm.Bootstrap])
+def test_a_row_that_one_member_omits_is_omitted_for_all(wrap):
+    report = wrap(sm.Collection([sm.Accuracy(), sm.ROCAUC(pos_label=1)], nan_policy="omit"))
+    report.update([0, 1, 1, 0], y_pred=[0, 1, 0, None], y_score=[0.1, 0.9, None, 0.95])
+    assert report.compute() == {"accuracy": 1, "roc_auc": 1}
+    assert (report.rows, report.skipped, {row["rows"] for row in report.tidy()}) == (2, 2, {2})

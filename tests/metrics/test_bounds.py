@@ -125,6 +125,7 @@ def test_a_thousand_classes_fit_in_256_mb():
     y = random.permutation(np.arange(24_000) % 1000)
     s = random.standard_normal((len(y), 1000), np.float32)
     s[np.arange(len(y)), y] += 2
+    s = np.exp(s, out=s) / s.sum(axis=1, keepdims=True)
     report = sm.Collection({"ovr": sm.ROCAUC(multi_class="ovr")})
     report.copy().update(y[:2000], s[:2000]).update(y[:2000], s[:2000]).compute()  # Compiles.
     tracemalloc.start()

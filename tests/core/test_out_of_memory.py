@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+
+import streammetrics as sm
+from streammetrics.statistics.cells import Cells
+
+
+def fail(*args):
+    raise MemoryError
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, sm.Bootstrap])
+@pytest.mark.parametrize("change", ["update", "staged", "merge"])
+def test_half_a_batch_is_never_read_or_saved(wrap, change, monkeypatch):
+    y = np.array([0, 1, 1])
+    report = wrap(sm.Collection([sm.MAE(), sm.Accuracy()])).update(y, y)
+    other, saved = report.copy(), report.state_dict()
+    for _ in range(4 * (change == "staged")):
+        report.update(y, y)
+    with monkeypatch.context() as patch, pytest.raises(MemoryError):
+        patch.setattr(Cells, "add", fail)  # The sums have been changed by then.
+        patch.setattr(Cells, "merge", fail)
+        report.merge(other) if change == "merge" else report.update(y, 1 - y).compute()
+    for use in (
+        report.compute,
+        report.to_bytes,
+        lambda: report.update(y, y),
+        lambda: other + report,
+    ):
+        with pytest.raises(RuntimeError, match="MemoryError stopped an earlier change"):
+            use()
+    assert report.load_state_dict(saved).compute() == {"mae": 0, "accuracy": 1}
