@@ -11,7 +11,7 @@ from streammetrics.kernels.compile import Array, scalar
 from streammetrics.kernels.rows import BLOCK
 from streammetrics.kernels.threads import chunks_for, threaded
 
-AMBIGUOUS_DATE = "the order of day and month is ambiguous"
+AMBIGUOUS = "it is ambiguous"  # How a problem begins that an option settles.
 _LARGEST = sys.float_info.max
 
 
@@ -30,7 +30,7 @@ class BadRows(ValueError):  # noqa: N818
     @property
     def skippable(self) -> bool:
         """Whether the rows are at fault. Otherwise an option is, and good rows would be lost."""
-        return not self.problem.startswith(AMBIGUOUS_DATE)
+        return not self.problem.startswith(AMBIGUOUS)
 
     def __str__(self) -> str:
         shown = "a missing value" if self.value is None else repr(self.value)[:80]

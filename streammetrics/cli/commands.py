@@ -109,6 +109,7 @@ cli.command_class = _Command
 @click.option("--keep", type=int, metavar="N", help="Keep only the newest windows.")
 @click.option("--tz", metavar="ZONE", help="Of windows, and of timestamps that name none.")
 @click.option("--day-first/--month-first", default=None, help="How to read 01/02/2024.")
+@click.option("--time-format", metavar="FORMAT", help="As in %Y%m%d, or a unit: s, ms, us, ns.")
 @_column("--against", "against", "A second model's predictions, to compare with.")
 @_column("--unit", "unit", "Ids, such as of users, whose rows are resampled together.")
 @click.option("--resamples", type=int, metavar="N", help="For --interval and --against.")

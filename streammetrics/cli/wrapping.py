@@ -12,9 +12,10 @@ from streammetrics.statistics.contingency import Confusions, Contingency
 from streammetrics.statistics.histogram import ScoreHistogram
 from streammetrics.statistics.losses import SelfPairs
 
+_SPELLING = ("tz", "day_first", "time_format")
 _NEEDS = {
     "time": ("window",),
-    **dict.fromkeys(("window", "step", "keep", "tz", "day_first"), ("time",)),
+    **dict.fromkeys(("window", "step", "keep", *_SPELLING), ("time",)),
     **dict.fromkeys(("unit", "resamples", "seed"), ("interval", "against")),
 }
 _COUNTS = (ClassCounts, Confusions, Contingency, SelfPairs)
@@ -48,6 +49,6 @@ def wrapped(base: Collection, sample: Sample, options: Mapping[str, Any], *, dra
             int(x) if x and x.isdecimal() else x for x in (options["window"], options["step"])
         )
         metric = Windowed(
-            metric, size, step, options["keep"], tz=options["tz"], day_first=options["day_first"]
+            metric, size, step, options["keep"], **{name: options[name] for name in _SPELLING}
         )
     return metric if options["group"] is None else Grouped(metric)

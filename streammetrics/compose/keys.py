@@ -1,6 +1,9 @@
 """Keys of rows, such as groups and panes, as small consecutive numbers."""
 
+import functools
+import re
 from collections.abc import Sequence
+from datetime import date
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +17,8 @@ from streammetrics.kernels.index import Index
 from streammetrics.kernels.tally import window
 
 MISSING = NEGATIVE  # No label has this code.
+_MOMENTS = date, np.datetime64
+_NAIVE = re.compile(r"([\d-]+)[T ]([\d:]+)(?:\.(\d+))?")
 _ROOM = 1 << 12  # For distinct keys, before a batch's index has to grow.
 
 
@@ -68,28 +73,47 @@ def key_columns(role: str, value: Any) -> list[Column]:
 
 
 def _is_temporal(column: Any) -> bool:
-    if type(column) is np.ndarray:
+    if type(column) is np.ndarray and column.dtype.kind != "O":
         return bool(column.dtype.kind == "M")
     dtype = getattr(column, "dtype", getattr(column, "type", None))
+    if isinstance(column, list | tuple) or (isinstance(dtype, np.dtype) and dtype.kind == "O"):
+        items = column if isinstance(column, list | tuple) else np.asarray(column).flat
+        return isinstance(next((x for x in items if not isinstance(x, float | None)), 0), _MOMENTS)
     kind = str(getattr(getattr(dtype, "categories", None), "dtype", dtype)).lower()
-    return kind.startswith(("date", "timestamp", "period", "interval"))
+    return kind.startswith(("date", "timestamp", "period", "interval")) or isinstance(column, date)
 
 
 def _spelt(role: str, column: Any) -> Column:
     """Dates, periods and intervals as text. Each distinct one is spelt once."""
     if hasattr(column, "factorize"):
         positions, items = column.factorize()
-        return Column(positions.clip(0), list(map(str, items)) or [""], positions < 0)
+        return Column(positions.clip(0), list(map(_text, items)) or [""], positions < 0)
     moments, index = np.asarray(column), Index(1)
+    if moments.dtype.kind == "O":
+        texts = functools.cache(_text)
+        items = [texts(x) if isinstance(x, _MOMENTS) and x == x else x for x in moments.flat]
+        return to_column(role, np.array(items, object).reshape(moments.shape))
     positions = index.ids(moments.ravel().view(np.int64))
-    if isinstance(column, np.ndarray | np.generic):
-        items = index.keys[:, 0].view(moments.dtype).astype(str).tolist()
+    if isinstance(column, np.ndarray | np.generic | list | tuple):
+        items = index.keys[:, 0].view(moments.dtype)
     else:
         rows = np.empty(index.size, np.int64)
         rows[positions] = np.arange(len(positions))
         items = column.take(rows).to_pylist() if is_arrow(column) else column[rows]
     missing = np.isnat(moments) | np.ma.getmask(column)
-    return Column(positions.reshape(moments.shape), list(map(str, items)), missing)
+    return Column(positions.reshape(moments.shape), list(map(_text, items)), missing)
+
+
+def _text(moment: Any) -> str:
+    """One spelling for a moment of any library and unit. Midnight in no zone is its date."""
+    text = str(moment)
+    if not isinstance(moment, _MOMENTS) or not (found := _NAIVE.fullmatch(text)):
+        return text
+    day, clock, fraction = found.groups("")
+    clock, fraction = clock + "00:00:00"[len(clock) :], fraction.rstrip("0")
+    if fraction:
+        return f"{day} {clock}.{fraction.ljust(9 if len(fraction) > 6 else 6, '0')}"
+    return day if clock == "00:00:00" else f"{day} {clock}"
 
 
 def _is_column(value: Any) -> bool:

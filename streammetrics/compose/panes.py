@@ -2,28 +2,31 @@
 
 import math
 import re
-from datetime import UTC, datetime, timedelta, timezone
+from datetime import UTC, timedelta
 from numbers import Integral
 from typing import Any
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
 
 from streammetrics.batch.batch import Batch
 from streammetrics.compose.keys import counted
-from streammetrics.compose.times import MICROSECOND, Times, read_steps, read_times
+from streammetrics.compose.times import Spelling, Times, read_steps, read_times
+from streammetrics.compose.zones import DAY, offset_at, offsets, with_offset, zone_named
 from streammetrics.kernels.compile import Array
 
 MOST_OVERLAP = 1000
-_DAY = 86_400 * 10**6
+# How windows shorter than a day follow their zone. Saved state says which.
+WALL, FIXED = "the wall clock", "the zone's offset in January, as version 0.3.0 saved it"
+_HOUR = DAY // 24
+_JANUARY = 19_723 * DAY  # The start of 2024.
 _UNITS = {
     "ms": ("time", 1000),
     "s": ("time", 10**6),
     "m": ("time", 60 * 10**6),
     "min": ("time", 60 * 10**6),
-    "h": ("time", 3600 * 10**6),
-    "d": ("days", _DAY),
-    "w": ("days", 7 * _DAY),
+    "h": ("time", _HOUR),
+    "d": ("days", DAY),
+    "w": ("days", 7 * DAY),
     "mo": ("months", 1),
     "M": ("months", 1),
     "y": ("months", 12),
@@ -48,7 +51,7 @@ def _length(name: str, given: Any) -> tuple[str, int]:
     if (
         found
         and unit
-        and int(found[1]) * unit[1] <= (1200 if unit[0] == "months" else 36_600 * _DAY)
+        and int(found[1]) * unit[1] <= (1200 if unit[0] == "months" else 36_600 * DAY)
     ):
         return unit[0], int(found[1]) * unit[1]
     raise ValueError(
@@ -60,7 +63,14 @@ def _length(name: str, given: Any) -> tuple[str, int]:
 class Panes:
     """Window w is the panes from `w * step` up to `w * step + size`."""
 
-    def __init__(self, size: Any, step: Any, tz: str | None, day_first: bool | None) -> None:
+    def __init__(
+        self,
+        size: Any,
+        step: Any,
+        tz: str | None,
+        day_first: bool | None,
+        time_format: str | None = None,
+    ) -> None:
         kind, length = _length("size", size)
         other, stride = (kind, length) if step is None else _length("step", step)
         if kind != other and {kind, other} != {"days", "time"}:
@@ -70,74 +80,83 @@ class Panes:
         self.kind = kind if kind == other else "time"
         self.width = math.gcd(length, stride)
         self.size, self.step = length // self.width, stride // self.width
-        self.tz, self.day_first = tz, day_first
-        try:
-            self.zone = None if tz is None else ZoneInfo(tz)
-        except (ZoneInfoNotFoundError, ValueError, TypeError, OSError) as error:
-            raise ValueError(f'tz must name a zone, such as "Europe/Oslo", not {tz!r}') from error
-        self.origin = 0
-        if self.kind == "days" and not stride % (7 * _DAY):
-            self.origin = 4 * _DAY  # A Monday.
-        elif self.kind == "time" and self.zone:
-            # Hours are counted from the zone's midnight in one fixed season, so all are equal.
-            self.origin = -(datetime(2024, 1, 1, tzinfo=self.zone).utcoffset() // MICROSECOND)  # type: ignore[operator]
+        self.zone = None if tz is None else zone_named(tz)
+        self.spelling = Spelling(day_first, time_format, self.zone).checked()
+        if self.kind == "steps" and time_format:
+            raise ValueError('time_format is for timestamps; give them a length such as size="1h"')
+        self.origin = 4 * DAY if self.kind == "days" and not stride % (7 * DAY) else 0  # A Monday.
+        # Lengths of time count from the zone's midnight in one season, and on the wall clock if
+        # they fit its days. Those that fit an hour tell the two passes of a repeated hour apart.
+        self.clock = None
+        if self.kind == "time" and self.zone:
+            self.origin = -offset_at(self.zone, _JANUARY, wall=True)
+            self.clock = WALL if not DAY % stride or not stride % DAY else None
+        self._cycle = 0 if _HOUR % stride else stride
 
     def read(self, value: Any) -> Times:
-        return read_steps(value) if self.kind == "steps" else read_times(value, self.day_first)
+        return read_steps(value) if self.kind == "steps" else read_times(value, self.spelling)
 
-    def of_rows(self, batch: Batch, times: Times) -> Array:
+    def of_rows(self, batch: Batch, times: Times, clock: str | None) -> Array:
         """The pane of each row that counts."""
         if times.missing.any() and (missing := counted(batch, "time", times.missing)).any():
             batch.refuse("time", missing, None, "values must be present", missing=True)
-        if times.refused.any() and (refused := counted(batch, "time", times.refused)).any():
-            row = batch.take(np.arange(times.refused.size))[refused][0] if times.refused.ndim else 0
-            batch.refuse("time", refused, *times.problems(int(row)))
+        for flags in (times.ambiguous, times.refused):  # The first must not be skipped as bad rows.
+            if flags.any() and (refused := counted(batch, "time", flags)).any():
+                row = batch.take(np.arange(flags.size))[refused][0] if flags.ndim else 0
+                batch.refuse("time", refused, *times.problems(int(row)))
         if times.safe:
             batch.expect("time", times.safe)
         else:
             batch.stageable = False
         ticks = counted(batch, "time", times.ticks)
         if self.zone and self.kind != "steps":
-            ticks = self._on_our_clock(ticks, counted(batch, "time", times.naive))
+            ticks = self._on_our_clock(ticks, counted(batch, "time", times.naive), clock)
         if self.kind == "months":
             ticks = ticks.view("M8[us]").astype("M8[M]").view(np.int64)
         panes: Array = (ticks - self.origin if self.origin else ticks) // self.width
         return panes
 
-    def _on_our_clock(self, ticks: Array, naive: Array) -> Array:
-        """Calendar windows follow the wall clock, and shorter ones the time that has passed."""
-        import pyarrow as pa
-        import pyarrow.compute as pc
+    def _on_our_clock(self, ticks: Array, naive: Array, clock: str | None) -> Array:
+        assert self.zone
+        if self.kind != "time" or (clock == WALL and not self._cycle):
+            if not naive.all():
+                ticks = ticks + offsets(self.zone, ticks, wall=False) * ~naive
+            return ticks + self.origin if self.kind == "time" else ticks
+        if naive.any():
+            ticks = ticks - offsets(self.zone, ticks, wall=True) * naive
+        return ticks + self._shift(ticks) if clock == WALL else ticks
 
-        if self.kind == "time":
-            if not naive.any():
-                return ticks
-            wall = pa.array(ticks, pa.timestamp("us"))
-            moved = pc.assume_timezone(wall, self.tz, ambiguous="earliest", nonexistent="latest")
-            return np.where(naive, moved.cast(pa.int64()).to_numpy(), ticks)
-        if naive.all():
-            return ticks
-        moved = pc.local_timestamp(pa.array(ticks, pa.timestamp("us", self.tz)))
-        return np.where(naive, ticks, moved.cast(pa.int64()).to_numpy())
+    def _shift(self, moments: Array) -> Array:
+        """How far the wall clock moves the edges of panes at these moments, against January."""
+        assert self.zone
+        shift = offsets(self.zone, moments, wall=False) + self.origin
+        return shift % self._cycle if self._cycle else shift
+
+    def clock_of(self, saved: Array) -> str | None:
+        """The clock of panes that version 0.3.0 saved: the wall clock, if that gives the same."""
+        if not self.clock or not len(saved):
+            return None
+        starts = saved * self.width + self.origin
+        return FIXED if self._shift(np.append(starts, starts + self.width - 1)).any() else WALL
 
     def could_hold_rows(self, panes: Array) -> bool:
         """Whether these panes lie about where the times that are accepted do."""
-        years = 12 if self.kind == "months" else 365 * _DAY
+        years = 12 if self.kind == "months" else 365 * DAY
         low, high = (-5 << 60, 5 << 60) if self.kind == "steps" else (-1100 * years, 7100 * years)
         return bool(((low // self.width <= panes) & (panes <= high // self.width)).all())
 
-    def starts(self, windows: Array) -> list[Any]:
+    def starts(self, windows: Array, clock: str | None) -> list[Any]:
         """Where windows begin: step numbers, or datetimes."""
         ticks = windows * (self.step * self.width) + self.origin
-        if self.kind != "steps":
-            ticks = ticks.view("M8[M]" if self.kind == "months" else "M8[us]").astype("M8[us]")
-        starts: list[Any] = ticks.tolist()
-        return list(map(self._zoned, starts)) if self.zone and self.kind != "steps" else starts
-
-    def _zoned(self, moment: datetime) -> datetime:
-        if self.kind == "time":
-            moment = moment.replace(tzinfo=UTC).astimezone(self.zone)
-        else:
-            moment = moment.replace(tzinfo=self.zone)
-        # A fixed offset, since the two 02:00 at the end of summer time are equal in their zone.
-        return moment.replace(tzinfo=timezone(moment.utcoffset() or timedelta()))
+        if self.kind == "steps":
+            return list(ticks.tolist())
+        in_utc = self.kind == "time"
+        if clock == WALL and self._cycle:
+            ticks = ticks - self._shift(ticks)
+        elif clock == WALL:
+            ticks, in_utc = ticks - self.origin, False
+        starts = ticks.view("M8[M]" if self.kind == "months" else "M8[us]").astype("M8[us]")
+        if not self.zone:
+            return list(starts.tolist())
+        given = UTC if in_utc else None
+        return [with_offset(x.replace(tzinfo=given), self.zone) for x in starts.tolist()]

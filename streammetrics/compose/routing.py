@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -15,12 +15,13 @@ from streammetrics.batch.labels import Label
 from streammetrics.compose.bags import bags_of_rows, bags_of_units
 from streammetrics.compose.keys import Encoded, Keys, encode, key_columns, split_matrix
 from streammetrics.compose.panes import Panes
+from streammetrics.compose.retention import NEVER, Kept
 from streammetrics.compose.sheet import ALL_PANES, GROUP, MOST_COLUMNS, PANE
 from streammetrics.core.ledger import Entry, Ledger
 from streammetrics.kernels.compile import Array
 
-NEVER = -(2**62)  # The pane of rows that come too late.
 RESAMPLED, COLUMNS = "what is resampled", "the number of group columns"
+CLOCK = "what the windows follow"
 COMPARABLE = (*PREDICTIONS, "values")  # What `against` may stand for.
 _BLOCKS = 30  # Of kept panes. With a part of one at either end, their pools are not crowded.
 _UNUSED = Keys(np.zeros(0, np.int64), np.zeros((1, 1), np.int64))
@@ -50,11 +51,11 @@ class Plan:
             return ALL_PANES
         return math.ceil(self.keep * self.panes.step / _BLOCKS)
 
-    def horizon(self, newest: Any) -> Any:
-        """The oldest pane that is kept once the pane `newest` has been seen."""
+    def keeping(self, kept: Kept, arrivals: Array) -> Kept:
+        """What is kept once these panes have rows too."""
         if self.panes is None or self.keep is None:
-            return NEVER
-        return (newest // self.panes.step - self.keep + 1) * self.panes.step
+            return kept
+        return kept.after(np.unique(arrivals[arrivals != NEVER]), self.panes, self.keep)[0]
 
 
 @dataclass
@@ -63,12 +64,16 @@ class Facts:
 
     names: dict[int, Label]
     kinds: dict[str, str]
-    newest: int = NEVER
+    kept: Kept = field(default_factory=Kept)
     offered: int = 0  # Rows, counted or not. A row's number picks its bag.
     late: int = 0
 
     def copy(self) -> "Facts":
         return replace(self, names=dict(self.names), kinds=dict(self.kinds))
+
+    def forget_windows(self) -> None:
+        self.kept = Kept()
+        self.kinds.pop(CLOCK, None)
 
     def settle(self, what: str, kind: str) -> None:
         if self.kinds.setdefault(what, kind) != kind:
@@ -93,9 +98,10 @@ class Reading:
 
     def __init__(self, plan: Plan, facts: Facts, given: Mapping[str, Any]) -> None:
         self.plan, self.known = plan, facts.names
-        self.facts = Facts({}, dict(facts.kinds), facts.newest, facts.offered, facts.late)
+        self.facts = Facts({}, dict(facts.kinds), facts.kept, facts.offered, facts.late)
         self.groups = key_columns("group", given["group"]) if plan.grouped else []
         self.units = key_columns("unit", given["unit"]) if "unit" in given else []
+        self.clock = facts.kinds.get(CLOCK, plan.panes.clock) if plan.panes else None
         self.times = plan.panes and plan.panes.read(given["time"])
         self.encoded: list[Encoded] = []
         own = {r: to_column(r, x) for r, x in given.items() if r not in ("unit", *plan.roles)}
@@ -132,10 +138,9 @@ class Reading:
     def _keys(self, batch: Batch, bagged: bool) -> Keys:
         panes = bags = _UNUSED
         if self.plan.panes and self.times:
-            of_rows = self.plan.panes.of_rows(batch, self.times)
+            of_rows = self.plan.panes.of_rows(batch, self.times, self.clock)
             if self.plan.keep:
-                newest = np.maximum(np.maximum.accumulate(of_rows), self.facts.newest)
-                of_rows = np.where(of_rows < self.plan.horizon(newest), NEVER, of_rows)
+                of_rows = self.facts.kept.without_late(of_rows, self.plan.panes, self.plan.keep)
             panes = Keys.of(of_rows)
         if bagged and self.units:
             units = [encode(batch, "unit", unit).keys for unit in split_matrix(batch, self.units)]
@@ -158,7 +163,9 @@ class Reading:
             entry, filled, keys, groups = placed
             if not entry.parts:
                 continue
-            facts.newest = max(facts.newest, int(keys[:, PANE].max()))
+            facts.kept = self.plan.keeping(facts.kept, keys[:, PANE])
+            if self.clock:
+                facts.settle(CLOCK, self.clock)
             if self.plan.keep and placed is ledgers[0]:
                 facts.late += int(entry.rows[filled[keys[:, PANE] == NEVER]].sum())
             if self.plan.resamples:

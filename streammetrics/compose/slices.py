@@ -11,9 +11,11 @@ from streammetrics.batch.labels import code_of
 from streammetrics.batch.settings import Settings
 from streammetrics.compose.bags import shuffled_bags
 from streammetrics.compose.integrity import check_alike, check_keys
+from streammetrics.compose.panes import FIXED, WALL, Panes
+from streammetrics.compose.retention import NEVER, Kept
 from streammetrics.compose.routing import (
+    CLOCK,
     COMPARABLE,
-    NEVER,
     RESAMPLED,
     Facts,
     Placed,
@@ -21,7 +23,7 @@ from streammetrics.compose.routing import (
     Reading,
 )
 from streammetrics.compose.sheet import BAG, GROUP, PANE, Lane, Sheet
-from streammetrics.core.ledger import Entry
+from streammetrics.core.ledger import Entry, omitted_unevenly
 from streammetrics.core.stage import MOST_ROWS
 from streammetrics.core.state import Need, State
 from streammetrics.kernels.compile import Array
@@ -59,10 +61,10 @@ class Slices(State):
         if absent := [role for role in self.plan.roles if role not in given]:
             raise ValueError(f"{absent[0]} is missing: got {', '.join(given)}; pass {absent[0]}=")
         reading = Reading(self.plan, self.facts, given)
-        placed: dict[Lane, list[Placed]] = {lane: [] for lane in self.sheets}
-        for settings in self.ledgers:
-            for lane, result in self._place(reading, settings).items():
-                placed[lane].append(result)
+        read = [self._place(reading, x, np.zeros(0, np.int64)) for x in self.ledgers]
+        if (skipped := omitted_unevenly([x[0, False].entry for x in read])) is not None:
+            read = [self._place(reading, x, skipped) for x in self.ledgers]
+        placed = {lane: [x[lane] for x in read] for lane in self.sheets}
         for lane, results in placed.items():
             self._check_room(lane, [result.keys for result in results])
         facts = reading.finish(placed[0, False])
@@ -75,12 +77,11 @@ class Slices(State):
 
         return [x.entry for lane in placed if not lane[1] for x in placed[lane]], commit
 
-    def _place(self, reading: Reading, settings: Settings) -> dict[Lane, Placed]:
+    def _place(self, reading: Reading, settings: Settings, skipped: Array) -> dict[Lane, Placed]:
         """Read a batch for one ledger of each sheet.
 
         Both models lose the same rows and have the classes of either, so their results line up.
         """
-        skipped: Array = np.zeros(0, np.int64)
         results: dict[Lane, Placed] = {}
         seen = Seen()
         while lane := next((lane for lane in self.sheets if lane not in results), None):
@@ -104,7 +105,7 @@ class Slices(State):
         return routes._replace(targets=targets)
 
     def _adopt(self, facts: Facts) -> None:
-        moved = self.plan.horizon(facts.newest) > self.plan.horizon(self.facts.newest)
+        moved = facts.kept.horizon > self.facts.kept.horizon
         self.facts.names.update(facts.names)
         facts.names, self.facts = self.facts.names, facts
         if moved:
@@ -113,7 +114,7 @@ class Slices(State):
     def _expire(self) -> None:
         sheets = dict(self.sheets)
         for lane, old in self.sheets.items():
-            if not (kept := old.keys[:, PANE] >= self.plan.horizon(self.facts.newest)).all():
+            if not (kept := old.keys[:, PANE] >= self.facts.kept.horizon).all():
                 sheets[lane] = new = old.rekeyed([(old.keys, kept)])
                 for settings, ledger in new.ledgers.items():
                     ledger.unplaced += old.ledgers[settings].rows - ledger.rows
@@ -155,7 +156,9 @@ class Slices(State):
 
     def _prepare_merge(self, other: Self) -> Callable[[], None]:
         ours, theirs = self.facts, other.facts
-        facts = Facts(dict(theirs.names), dict(ours.kinds), max(ours.newest, theirs.newest))
+        kept = ours.kept._replace(horizon=max(ours.kept.horizon, theirs.kept.horizon))
+        kept = self.plan.keeping(kept, other.sheets[0, False].keys[:, PANE])
+        facts = Facts(dict(theirs.names), dict(ours.kinds), kept)
         facts.offered, facts.late = ours.offered + theirs.offered, ours.late + theirs.late
         for what, kind in theirs.kinds.items():
             facts.settle(what, kind)
@@ -179,17 +182,34 @@ class Slices(State):
 
     def dump(self) -> dict[str, Any]:
         self.flush()
-        facts = vars(self.facts) | {"names": list(self.facts.names.values())}
+        facts: dict[str, Any] = vars(self.facts) | {"names": list(self.facts.names.values())}
+        facts["horizon"] = facts.pop("kept").horizon
         return facts | {"sheets": [sheet.dump() for sheet in self.sheets.values()]}
 
     def restore(self, tree: Mapping[str, Any]) -> None:
         require(set(map(type, tree["names"])) <= {int, str}, "the names of its groups")
         names = {code_of(name): name for name in tree["names"]}
-        newest, *counts = (int(tree[name]) for name in ("newest", "offered", "late"))
-        require(abs(newest) <= 2**62 and 0 <= min(counts) <= max(counts) <= 2**62, "its counts")
-        self.facts = Facts(names, dict(tree["kinds"]), newest, *counts)
+        counts = [int(tree[name]) for name in ("offered", "late")]
+        require(0 <= min(counts) <= max(counts) <= 2**62, "its counts")
+        self.facts = Facts(names, dict(tree["kinds"]), Kept(), *counts)
         require(len(tree["sheets"]) == len(self.sheets), "its number of sheets")
         for sheet, saved in zip(self.sheets.values(), tree["sheets"], strict=True):
             sheet.restore(saved)
         check_keys(self.sheets[0, False].keys, self.plan, self.facts)
         check_alike(self.sheets)
+        if self.plan.panes:
+            self._restore_windows(tree, self.plan.panes)
+
+    def _restore_windows(self, tree: Mapping[str, Any], panes: Panes) -> None:
+        saved, horizon = np.unique(self.sheets[0, False].keys[:, PANE]), NEVER
+        if "horizon" in tree:
+            horizon = int(tree["horizon"])
+        else:  # Version 0.3.0 kept a run of windows that ended with the newest, with rows or not.
+            if self.plan.keep and len(saved):
+                horizon = (int(tree["newest"]) // panes.step - self.plan.keep + 1) * panes.step
+            if clock := panes.clock_of(saved):
+                self.facts.kinds[CLOCK] = clock
+        clocks = (WALL, FIXED) if panes.clock else (None,)
+        require(not len(saved) or self.facts.kinds.get(CLOCK) in clocks, "its clock")
+        require(abs(horizon) <= 2**62 and (saved >= horizon).all(), "its oldest window")
+        self.facts.kept = self.plan.keeping(Kept(horizon=horizon), saved)

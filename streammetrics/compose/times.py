@@ -2,40 +2,70 @@
 
 import re
 from contextlib import suppress
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime
+from functools import partial
 from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from streammetrics.batch.arrays import is_pandas_column, to_column
-from streammetrics.batch.domains import AMBIGUOUS_DATE, Domain
+from streammetrics.batch.domains import AMBIGUOUS, Domain
 from streammetrics.batch.protocols import offers_arrow, to_arrow
+from streammetrics.compose.zones import EPOCH, MICROSECOND
 from streammetrics.kernels.compile import Array
 
-EPOCH = datetime(1970, 1, 1)
-MICROSECOND = timedelta(microseconds=1)
 _EARLIEST, _LATEST = ((datetime(year, 1, 1) - EPOCH) // MICROSECOND for year in (1000, 9000))
 _NUMERIC = re.compile(r"\s*(\d{1,2})[-/.](\d{1,2})[-/.]")
 _YEAR_FIRST, _DOTTED = re.compile(r"\s*\d{4}\D"), re.compile(r"\s*\d{1,2}\.\d{1,2}\.\d")
 _NO = np.asarray(False)
 _STEPS, _MOMENTS = Domain(-4e18, 4e18), Domain(_EARLIEST * (1 - 1e-15), _LATEST * (1 - 1e-15))
-# Unix times from 1973 on, whose size tells their unit, with the nanoseconds in that. The gaps are
-# for numbers like 202401311200.
+_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+# Unix times from 1973 on, whose size tells their unit.
 _UNITS = {
-    (10**8, 10**11): 10**9,
-    (10**11, 19 * 10**10): 10**6,
-    (21 * 10**10, 19 * 10**12): 10**6,
-    (21 * 10**12, 10**14): 10**6,
-    (10**14, 10**17): 10**3,
-    (10**17, 9 * 10**18): 1,
+    (10**8, 10**11): "s",
+    (10**11, 10**14): "ms",
+    (10**14, 10**17): "us",
+    (10**17, 9 * 10**18): "ns",
 }
+# Numbers that may spell a date: the years that they begin with, and their digits after the day.
+_COMPACT = (*((1970, 2100, digits) for digits in (0, 2, 4, 6, 9)), (20, 40, 4), (20, 40, 6))
+_USUAL = 4e8, 1.97e9  # Seconds from 1982 to 2032, which spell no date in any unit.
+_OUT_OF_RANGE = "it is no timestamp in the years 1000 to 8999"
+_NO_UNIX = 'it is no clear Unix time; set time_format="s" for seconds since 1970'
+_DATE_OR_UNIX = (
+    f"{AMBIGUOUS}: these digits spell a date, and so are no clear Unix time; "
+    'set time_format="%Y%m%d" or the like for a date, or time_format="s" for seconds since 1970'
+)
+
+
+class Spelling(NamedTuple):
+    """What the options say of how timestamps are written."""
+
+    day_first: bool | None
+    format: str | None
+    zone: ZoneInfo | None
+
+    def checked(self) -> "Spelling":
+        if self.format not in (None, *_NANOSECONDS) and not re.search("%[Yy]", str(self.format)):
+            raise ValueError(
+                'time_format must have a year, as "%Y%m%d" has, or be one of '
+                f"{', '.join(_NANOSECONDS)}; not {self.format!r}"
+            )
+        return self
+
+    @property
+    def pattern(self) -> str | None:
+        """The format, if it is one for `strptime`."""
+        return None if self.format in _NANOSECONDS else self.format
 
 
 class Times(NamedTuple):
     """Microseconds in UTC, or on the wall clock where `naive`; or step numbers.
 
     `refused` flags rows that cannot be read, and `problems` has for each of them a value and why.
-    Numbers in `safe` are sure to be read as these were.
+    Of those, the `ambiguous` ones only lack an option. Numbers in `safe` are sure to be read as
+    these were.
     """
 
     ticks: Array
@@ -44,6 +74,7 @@ class Times(NamedTuple):
     refused: Array = _NO
     problems: Any = None
     safe: Domain | None = None
+    ambiguous: Array = _NO
 
 
 def _within(data: Array, domain: Domain) -> bool:
@@ -67,11 +98,11 @@ def read_steps(value: Any) -> Times:
     return Times(ticks, _NO, absent, refused, lambda at: (shown.item(at), problem), _STEPS)
 
 
-def read_times(value: Any, day_first: bool | None) -> Times:
+def read_times(value: Any, spelling: Spelling) -> Times:
     """Read datetimes of any library, text, or Unix times."""
     zoned, plain = False, isinstance(getattr(value, "dtype", None), np.dtype)
     if is_pandas_column(value) or offers_arrow(value):
-        value, zoned = _from_arrow(value)
+        value, zoned = _from_arrow(value, spelling)
     data = np.asarray(value, object if isinstance(value, list | tuple) else None)
     if data.dtype.kind == "M":
         ticks = data.astype("M8[us]", copy=False).view(np.int64)
@@ -79,44 +110,72 @@ def read_times(value: Any, day_first: bool | None) -> Times:
             return Times(ticks, np.asarray(not zoned), safe=_MOMENTS if plain else None)
         missing = np.isnat(data) | np.ma.getmask(value)
         refused = ~missing & ((ticks < _EARLIEST) | (ticks > _LATEST))
-        problem = "timestamps lie in the years 1000 to 8999"
         return Times(
-            ticks, np.asarray(not zoned), missing, refused, lambda at: (str(data.flat[at]), problem)
+            ticks,
+            np.asarray(not zoned),
+            missing,
+            refused,
+            lambda at: (str(data.flat[at]), _OUT_OF_RANGE),
         )
     if data.dtype.kind in "OUST":
-        return _from_objects(data, day_first)
+        return _from_objects(data, spelling)
     numbers, _, hidden = to_column("time", value)
     numbers = numbers.astype(
         np.float64 if numbers.dtype.kind == "f" else numbers.dtype.kind + "8", copy=False
     )
-    for (low, stop), nanoseconds in _UNITS.items() if hidden is None and numbers.size else ():
-        # A stage compares in float64, so its domain stops short of the next unit.
-        safe = Domain(low * (1 + 1e-15), stop * (1 - 1e-15))
-        if low <= numbers.item(0) < stop and _within(numbers, safe):
-            return Times(_ticks(numbers, nanoseconds), safe=safe)
+    for unit in _NANOSECONDS if hidden is None and spelling.format is None else ():
+        low, high = (x * (10**9 // _NANOSECONDS[unit]) for x in _USUAL)
+        safe = Domain(low, high)
+        if numbers.size and safe.holds(numbers.item(0)) and _within(numbers, safe):
+            return Times(_ticks(numbers, unit), safe=safe)
     missing = np.isnan(numbers) if hidden is None else hidden | np.isnan(numbers)
-    ticks, refused = _from_unix(numbers)
-    return Times(ticks, _NO, missing, refused & ~missing, lambda at: (numbers.item(at), _UNIX))
+    if spelling.pattern:
+        distinct, places = np.unique(np.where(missing, 0, numbers), return_inverse=True)
+        read = _from_objects(distinct.astype(object), spelling)
+        ticks, naive, refused = (x[places] for x in (read.ticks, read.naive, read.refused))
+        return Times(
+            ticks, naive, missing, refused & ~missing, lambda at: read.problems(places.item(at))
+        )
+    read = _from_unix(np.where(missing, 0, numbers), spelling.format)
+    return read._replace(missing=missing, refused=read.refused & ~missing)
 
 
-_UNIX = "it is no clear Unix time; write dates as in 2024-01-31, or give steps a whole size"
-
-
-def _ticks(numbers: Array, nanoseconds: int) -> Array:
-    ticks = numbers * (nanoseconds // 1000) if nanoseconds > 1 else numbers // 1000
+def _ticks(numbers: Array, unit: str) -> Array:
+    ticks = numbers // 1000 if unit == "ns" else numbers * (_NANOSECONDS[unit] // 1000)
     return np.asarray(ticks).astype(np.int64, copy=False)
 
 
-def _from_unix(numbers: Array) -> tuple[Array, Array]:
-    """The ticks of Unix times in any mix of units, and which are none."""
+def _from_unix(numbers: Array, unit: str | None) -> Times:
+    """Unix times in this unit, or else in any mix of units."""
     ticks, refused = np.zeros(numbers.shape, np.int64), np.ones(numbers.shape, np.bool_)
-    for (low, stop), nanoseconds in _UNITS.items():
+    units: Any = _UNITS
+    if unit:
+        units = {tuple(x * 1000 / _NANOSECONDS[unit] for x in (_EARLIEST, _LATEST)): unit}
+    for (low, stop), own in units.items():
         if (inside := (low <= numbers) & (numbers < stop)).any():
-            ticks[inside], refused[inside] = _ticks(numbers[inside], nanoseconds), False
-    return ticks, refused
+            ticks[inside], refused[inside] = _ticks(numbers[inside], own), False
+    dates = np.zeros_like(refused) if unit else _spell_dates(np.clip(numbers, 0, 10**18))
+
+    def problem(at: int) -> tuple[Any, str]:
+        why = _OUT_OF_RANGE if unit else _DATE_OR_UNIX if dates.item(at) else _NO_UNIX
+        return numbers.item(at), why
+
+    return Times(ticks, _NO, _NO, refused | dates, problem, ambiguous=dates)
 
 
-def _from_arrow(value: Any) -> tuple[Any, bool]:
+def _spell_dates(numbers: Array) -> Array:
+    """Which numbers have the digits of a year, a month, a day and an hour."""
+    found = np.zeros(numbers.shape, np.bool_)
+    for first, stop, digits in _COMPACT:
+        rest, clock = np.divmod(numbers, 10**digits)
+        rest, day = np.divmod(rest, 100)
+        year, month = np.divmod(rest, 100)
+        in_year = (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)
+        found |= in_year & (clock < 0.24 * 10**digits) & (first <= year) & (year < stop)
+    return found
+
+
+def _from_arrow(value: Any, spelling: Spelling) -> tuple[Any, bool]:
     """A column as NumPy, and whether its datetimes are in UTC. Arrow reads ISO 8601 quickly."""
     import pyarrow as pa
 
@@ -132,7 +191,7 @@ def _from_arrow(value: Any) -> tuple[Any, bool]:
         array = array.cast(pa.dictionary(kind.index_type, values)).cast(values)
     elif kind == pa.string_view():
         array = array.cast(pa.large_string())
-    if "string" in str(array.type):
+    if "string" in str(array.type) and not spelling.pattern:
         for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC"), pa.int64(), pa.float64()):
             with suppress(pa.ArrowInvalid):
                 array[:8].cast(kind)  # Failing on many rows is slow.
@@ -141,16 +200,23 @@ def _from_arrow(value: Any) -> tuple[Any, bool]:
     return array.to_numpy(zero_copy_only=False), getattr(array.type, "tz", None) is not None
 
 
-def _from_objects(data: Array, day_first: bool | None) -> Times:
+def _from_objects(data: Array, spelling: Spelling) -> Times:
     values = data.ravel().tolist()
     # Datetimes in one zone are equal across the end of summer time, so only text is looked up.
-    texts = {text: _read(text, day_first) for text in {x for x in values if isinstance(x, str)}}
-    read = [texts[x] if isinstance(x, str) else _read(x, day_first) for x in values]
+    texts = {text: _read(text, spelling) for text in {x for x in values if isinstance(x, str)}}
+    read = [texts[x] if isinstance(x, str) else _read(x, spelling) for x in values]
     table = np.array([row[:3] for row in read], np.int64).reshape(*data.shape, 3)
-    refused = np.array([bool(row[3]) for row in read], np.bool_).reshape(data.shape)
-    flags = table[..., 1:].astype(np.bool_)
+    problems = np.array([row[3][: len(AMBIGUOUS)] for row in read], str).reshape(data.shape)
+    naive, missing = (table[..., j].astype(np.bool_) for j in (1, 2))
+    refused, ambiguous = problems != "", problems == AMBIGUOUS
     return Times(
-        table[..., 0], flags[..., 0], flags[..., 1], refused, lambda at: (values[at], read[at][3])
+        table[..., 0],
+        naive,
+        missing,
+        refused,
+        lambda at: (values[at], read[at][3]),
+        None,
+        ambiguous,
     )
 
 
@@ -160,7 +226,7 @@ def _number(value: Any) -> float | None:
     return None
 
 
-def _read(value: Any, day_first: bool | None) -> tuple[int, bool, bool, str]:
+def _read(value: Any, spelling: Spelling) -> tuple[int, bool, bool, str]:
     """One timestamp's ticks, whether it is naive, whether it is missing, and any problem."""
     if isinstance(value, np.datetime64):
         value = value.astype("M8[us]").item()
@@ -170,12 +236,17 @@ def _read(value: Any, day_first: bool | None) -> tuple[int, bool, bool, str]:
     if not isinstance(value, date) and (number := _number(value)) is not None:
         if np.isnan(number):
             return 0, False, True, ""
-        ticks, refused = _from_unix(np.array(number))
-        return int(ticks), False, False, _UNIX if refused else ""
+        if not spelling.pattern:
+            unix = _from_unix(np.array(number), spelling.format)
+            return int(unix.ticks), False, False, unix.problems(0)[1] if unix.refused else ""
     try:
-        moment = _parse(value, day_first) if isinstance(value, str) else value
+        moment = value
+        if spelling.pattern and not isinstance(value, date):
+            moment = _formatted(value, spelling.pattern)
+        elif isinstance(value, str):
+            moment = _parse(value, spelling.day_first, spelling.zone)
         if not isinstance(moment, date) or not 1000 <= moment.year < 9000:
-            raise ValueError("it is no timestamp in the years 1000 to 8999")
+            raise ValueError(_OUT_OF_RANGE)
     except (ValueError, OverflowError) as error:
         return 0, False, False, str(error)
     if not isinstance(moment, datetime):
@@ -189,13 +260,22 @@ def _read(value: Any, day_first: bool | None) -> tuple[int, bool, bool, str]:
     )
 
 
-def _zone(name: str | None, offset: int | None) -> int | None:
+def _formatted(value: Any, pattern: str) -> datetime:
+    text = value.strip() if isinstance(value, str) else str(value).removesuffix(".0")
+    width = len(datetime(2000, 1, 1).strftime(pattern))
+    # A number has lost its leading zeros, and `strptime` would cut 2024111 anywhere.
+    return datetime.strptime(text.zfill(width) if text.isdecimal() else text, pattern)
+
+
+def _zone(zone: ZoneInfo | None, named: list[str], name: str | None, offset: int | None) -> Any:
+    """For dateutil: an offset as written, or else our zone for a name, which joins `named`."""
     if name and offset is None:
-        raise ValueError(f"the zone {name} is ambiguous; write an offset, as in +02:00")
+        named.append(name)
+        return zone
     return offset
 
 
-def _parse(text: str, day_first: bool | None) -> datetime:
+def _parse(text: str, day_first: bool | None, zone: ZoneInfo | None) -> datetime:
     with suppress(ValueError):
         return datetime.fromisoformat(text.strip())
     from dateutil import parser
@@ -208,6 +288,7 @@ def _parse(text: str, day_first: bool | None) -> datetime:
         day_first = False
     elif _DOTTED.match(text) and day_first is None:
         day_first = True
+    named: list[str] = []
     try:
         # A part that the text lacks shows as a difference between the two defaults.
         one, other = (
@@ -215,7 +296,7 @@ def _parse(text: str, day_first: bool | None) -> datetime:
                 text,
                 default=datetime(year, 1, 1),
                 dayfirst=first if day_first is None else day_first,
-                tzinfos=_zone,
+                tzinfos=partial(_zone, zone, named),
             )
             for year, first in ((2000, False), (2004, True))
         )
@@ -223,9 +304,14 @@ def _parse(text: str, day_first: bool | None) -> datetime:
         raise ValueError(f"it cannot be read as a timestamp ({error})") from error
     if one.year != other.year:
         raise ValueError("it has no year")
+    if named and one.tzname() != named[0]:
+        raise ValueError(
+            f"{AMBIGUOUS} which zone {named[0]} is; set tz= to one with this name at that time, "
+            "or write an offset, as in +02:00"
+        )
     numeric = _NUMERIC.match(text)
     if numeric and day_first is not None and one.month != int(numeric[1 + day_first]):
         raise ValueError(f"it is no date with day_first={day_first}")
     if one != other or (day_first is None and not re.search(r"\d{4}", text)):
-        raise ValueError(f"{AMBIGUOUS_DATE}; set day_first to say which")
+        raise ValueError(f"{AMBIGUOUS} which of day and month is first; set day_first to say which")
     return one

@@ -11,7 +11,7 @@ import numpy as np
 
 from streammetrics.compose.bags import resampled
 from streammetrics.compose.keys import MISSING
-from streammetrics.compose.routing import Plan
+from streammetrics.compose.routing import CLOCK, Plan
 from streammetrics.compose.sheet import GROUP, PANE, Sheet
 from streammetrics.compose.slices import Slices
 from streammetrics.core.accumulator import Accumulator, leaves
@@ -61,7 +61,7 @@ class View:
         """Moves of each pane into the newest window that holds it, the one before, and so on."""
         assert self.plan.panes is not None
         size, step = self.plan.panes.size, self.plan.panes.step
-        panes, horizon = sheet.keys[:, PANE], self.plan.horizon(self.facts.newest)
+        panes, horizon = sheet.keys[:, PANE], self.facts.kept.horizon
         for back in range(math.ceil(size / step)):
             keys = sheet.keys.copy()
             keys[:, PANE] = panes // step - back
@@ -90,7 +90,9 @@ class View:
         """The rank of each window, and the start of each rank."""
         assert self.plan.panes is not None
         distinct, ranks = np.unique(windows, return_inverse=True)
-        return ranks, np.fromiter(self.plan.panes.starts(distinct), object)
+        return ranks, np.fromiter(
+            self.plan.panes.starts(distinct, self.facts.kinds.get(CLOCK)), object
+        )
 
     def _labels(self, codes: Array) -> tuple[Array, Array]:
         """The rank of each code, and the label of each rank."""

@@ -106,7 +106,11 @@ class Wrapper(Accumulator):
 
     def _step(self, batch: tuple[Any, ...], columns: dict[str, Any]) -> Any:
         alone = self._empty().update(*batch, **columns)
-        self.merge(alone)
+        if self._state.plan.keep:  # Only an update, which sees the order of rows, finds late ones.
+            alone._state.flush()
+            self.update(*batch, **columns)
+        else:
+            self.merge(alone)
         return alone._evaluate(alone._state, 0)
 
     def _interval(self, state: State, slot: int, level: float) -> Any:
@@ -210,6 +214,8 @@ class Wrapper(Accumulator):
             if isinstance(part, Wrapper):
                 part._state.install(sheets)
                 part._state.facts = self._state.facts.copy()
+                if "window" in axes:
+                    part._state.facts.forget_windows()
             else:
                 part._state.absorb(sheets[0, False], Routes())
         return part

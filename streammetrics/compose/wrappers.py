@@ -36,9 +36,11 @@ class Windowed(Wrapper):
 
     size: a number of steps, or a length of time such as "15m", "1h", "1d", "1w" or "1mo".
     step: how far apart windows start; by default `size`.
-    keep: how many of the newest windows to keep; by default all.
+    keep: how many of the newest windows that have rows to keep; by default all.
     tz: the zone of calendar windows and of timestamps that name none; by default UTC.
     day_first: whether 01/02/2024 is in February. Unset, such a date is refused.
+    time_format: how timestamps are written, as for `strptime`; or the unit of Unix times, "s",
+        "ms", "us" or "ns". Unset, a number such as 2024013112, which could be either, is refused.
 
     >>> from streammetrics import Mean
     >>> Windowed(Mean(), size=10).update([1, 3, 8], time=[0, 9, 25]).compute()
@@ -56,6 +58,7 @@ class Windowed(Wrapper):
         *,
         tz: str | None = None,
         day_first: bool | None = None,
+        time_format: str | None = None,
     ) -> None:
         keep = None if keep is None else _whole("keep", keep, 1, 2**20)
         layout = {
@@ -64,6 +67,7 @@ class Windowed(Wrapper):
             "tz": None if tz is None else str(tz),
             "day_first": day_first,
         }
+        layout |= {} if time_format is None else {"time_format": time_format}
         super().__init__(metric, layout | {"keep": keep}, panes=Panes(**layout), keep=keep)
 
 

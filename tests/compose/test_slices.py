@@ -226,9 +226,9 @@ def test_windows_in_any_order_on_any_workers(rows, step, extra, keep, workers):
     for i, (time, value) in enumerate(rows):
         parts[i % workers].update(value, time=time)
     merged, (times, values) = sum(parts), np.array(rows).T
-    starts = np.arange(-50, times.max() // step + 1)[-(keep or 1000) :] * step
-    inside = {int(s): (times >= s) & (times < s + step + extra) for s in starts}
-    assert merged.compute() == {s: values[at].mean() for s, at in inside.items() if at.any()}
+    inside = {s: (times >= s) & (times < s + step + extra) for s in range(-50 * step, 31, step)}
+    means = [(s, values[at].mean()) for s, at in inside.items() if at.any()]
+    assert merged.compute() == dict(means[-(keep or 1000) :])
     assert merged.rows + merged.late == len(rows)
 
 
@@ -294,7 +294,7 @@ def test_dates_and_wall_clocks():
 @pytest.mark.parametrize(
     ("stamp", "message"),
     [
-        ("01/02/2024", "day and month is ambiguous"),
+        ("01/02/2024", "ambiguous which of day and month"),
         ("2024-02-30", "cannot be read"),
         ("15:30", "no year"),
         ("2024-03-14 10:00 CST", "zone CST"),
