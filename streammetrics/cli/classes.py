@@ -205,7 +205,7 @@ def of_class_scores(sample: Sample, given: Mapping[str, Any], *, ranked: bool) -
     if named and as_named and not zero_based:
         return {"labels": named}
     if named:
-        fits = zero_based and not as_named and named == sorted(named)  # type: ignore[type-var]
+        fits = zero_based and not as_named and named == sorted(named)
     else:
         fits = zero_based or seen.keys() <= set(positions)
     if not fits:

@@ -47,7 +47,7 @@ class Plan(NamedTuple):
     @property
     def task(self) -> str:
         """In plain words. It is read from the metric, and so holds for all rows so far."""
-        names = {}
+        names: dict[str, None] = {}
         for member in members_of(self.metric).values():
             if (task := task_of(type(member))) == "classification":
                 many = len(self.metric.labels) > 2 or self._form.get(CLASSES, 2) > 2

@@ -59,7 +59,7 @@ class Fallback:
             raise NoProbabilityError(score)
         return self.after(metric, score)
 
-    def before(self, metric: Accumulator, sample: Sample) -> Accumulator:
+    def before(self, metric: Accumulator, sample: Sample) -> Any:
         """The metric to begin with, given the first rows."""
         scores = sample.table("y_score")
         outside = scores[(scores < 0) | (scores > 1)]

@@ -57,7 +57,8 @@ class Arguments:
 
     def of(self, chunk: Chunk) -> dict[str, Any]:
         """The columns by role, from a chunk without misfits. It may refuse rows."""
-        columns, cells = {}, chunk.cells
+        columns: dict[str, Any] = {}
+        cells = chunk.cells
         for role, names in self.roles.items():
             if role in self._tagged:
                 columns[role] = tag_flags(self.roles, role, chunk, self._labels)
