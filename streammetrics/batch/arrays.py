@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streammetrics.batch.protocols import from_dlpack, is_arrow, offers_arrow, to_arrow
-from streammetrics.batch.tensors import is_tensor, plain_tensor, to_numpy
+from streammetrics.batch.tensors import from_tensor, is_tensor, plain_tensor, to_numpy
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.text import number_cells
 
@@ -103,9 +103,8 @@ def to_column(role: str, value: Any) -> Column:
     """Read what a user passed for a role."""
     if type(value) is Column:
         return value
-    if type(value) is not np.ndarray and is_tensor(value):
-        value = plain_tensor(role, value)
-    if role in _SCORES and getattr(value, "ndim", 0) > 1 and (halves := _halves(value)) is not None:
+    is_matrix = role in _SCORES and getattr(value, "ndim", 0) > 1
+    if is_matrix and (halves := _halves(role, value)) is not None:
         return Column(halves)
     if type(value) is np.ndarray:
         return from_numpy(role, value)
@@ -116,7 +115,7 @@ def to_column(role: str, value: Any) -> Column:
             missing=hidden if column.missing is None else hidden | column.missing
         )
     if is_tensor(value):
-        return from_numpy(role, to_numpy(value))
+        return from_numpy(role, from_tensor(role, value))
     if isinstance(value, list | tuple):
         return _from_sequence(role, value)
     if is_pandas_column(value):
@@ -147,7 +146,7 @@ def side_by_side(role: str, columns: Sequence[Any]) -> Array:
 
 def _from_sequence(role: str, items: Sequence[Any]) -> Column:
     if items and is_tensor(items[0]):
-        items = [to_numpy(plain_tensor(role, x)) if is_tensor(x) else x for x in items]
+        items = [from_tensor(role, x) if is_tensor(x) else x for x in items]
     if items and isinstance(items[0], str):
         return from_items(role, items, (len(items),))
     try:
@@ -173,7 +172,7 @@ def with_missing_rows(present: Column, absent: Array) -> Column:
     return Column(data, present.names, missing)
 
 
-def _halves(value: Any) -> Array | None:
+def _halves(role: str, value: Any) -> Array | None:
     """An array or a tensor on the host in place, if it is of half precision."""
     if getattr(getattr(value, "dtype", None), "itemsize", 0) != 2:
         return None
@@ -181,7 +180,9 @@ def _halves(value: Any) -> Array | None:
     if name not in ("float16", "bfloat16") or np.ma.isMaskedArray(value):
         return None
     if is_tensor(value):
-        value = to_numpy(value.detach().view(sys.modules["torch"].int16))
+        value = from_tensor(
+            role, plain_tensor(role, value).detach().view(sys.modules["torch"].int16)
+        )
     return np.asarray(value).view(np.float16 if name == "float16" else BFLOAT16)
 
 

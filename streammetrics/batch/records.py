@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from streammetrics.batch.tensors import is_tensor, plain_tensor, to_numpy
+from streammetrics.batch.tensors import from_tensor, is_tensor
 
 _MOST_ROWS = 1 << 13
 _MOST_BYTES = 1 << 22
@@ -45,7 +45,7 @@ class Records(Mapping[Any, list[Any]]):
         self.names.update(row)
 
     def _kept(self, name: Any, value: Any) -> Any:
-        value = to_numpy(plain_tensor(name, value)) if is_tensor(value) else value
+        value = from_tensor(name, value) if is_tensor(value) else value
         if isinstance(value, Mapping):
             value = {key: self._kept(key, x) for key, x in value.items()}
         elif isinstance(value, np.ndarray):

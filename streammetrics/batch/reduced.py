@@ -64,18 +64,21 @@ def _places(truth: Any, settings: Settings, device: Any) -> Any:
         columns = {label: j for j, label in enumerate(settings.labels or ())}
         labels = map(as_label, (data if names is None else np.array(names, object)[data]).flat)
         found = [columns.get(x, x if isinstance(x, int) and abs(x) < 2**31 else 0) for x in labels]  # type: ignore[arg-type]
-        return torch.tensor(found, dtype=torch.int64).to(device, non_blocking=True)
+        return _sent(torch.tensor(found, dtype=torch.int64), device)
     # A transfer reads pinned memory later, when the caller may have reused it.
     truth = truth.detach().clone() if truth.is_cpu else truth.detach()
-    truth = truth.to(device, torch.int64, non_blocking=True)
+    truth = _sent(truth.long(), device)
     if settings.labels is None or not all(
         isinstance(x, int) and abs(x) < 2**63 for x in settings.labels
     ):
         return truth
-    declared, order = (
-        x.to(device, non_blocking=True) for x in torch.tensor(settings.labels).sort()
-    )
+    declared, order = (_sent(x, device) for x in torch.tensor(settings.labels).sort())
     return order[torch.searchsorted(declared, truth.contiguous()).clamp(max=len(order) - 1)]
+
+
+def _sent(tensor: Any, device: Any) -> Any:
+    """Only CUDA keeps the source of a copy alive, and its later work in order, without waiting."""
+    return tensor.to(device, non_blocking=device.type == "cuda")
 
 
 def _reduce(scores: Any, places: Any, logits: bool, wanted: Set[str]) -> dict[str, Any]:

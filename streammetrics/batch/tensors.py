@@ -33,6 +33,14 @@ def plain_tensor(role: str, tensor: Any) -> Any:
     return tensor.dequantize() if tensor.is_quantized else tensor
 
 
+def from_tensor(role: str, tensor: Any) -> Array:
+    """Any tensor's values on the host, or a refusal that names its role."""
+    try:
+        return to_numpy(plain_tensor(role, tensor))
+    except (RuntimeError, TypeError) as error:
+        raise ValueError(f"{role} is a tensor that cannot be read: {error}") from error
+
+
 def to_numpy(tensor: Any) -> Array:
     """A tensor's values on the host, shared with it where NumPy has its dtype."""
     try:

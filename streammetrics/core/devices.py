@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from streammetrics.batch.reduced import Features
-from streammetrics.batch.tensors import is_tensor
+from streammetrics.batch.tensors import is_tensor, plain_tensor
 from streammetrics.core.arguments import SPREAD_ROLES
 from streammetrics.core.ledger import Ledger
 from streammetrics.core.loads import Load, Run
@@ -54,6 +54,7 @@ class DeviceQueue:
         return self.count - self.sent >= MOST_BATCHES or self.bytes >= MOST_BYTES
 
     def put(self, given: Mapping[str, Any]) -> None:
+        given = {role: _plain(role, x) for role, x in given.items()}
         layout, size = _layout(given) if self.joinable else (None, 0)
         alike = layout and layout == self.layout
         if alike and size <= _RAW_BYTES:
@@ -84,16 +85,21 @@ class DeviceQueue:
 
     def move(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """One batch on the host, now."""
+        given = {role: _plain(role, x) for role, x in given.items()}
         return Load([Run(0, self._reduced(given))]).arrive()[0].whole()
 
     def _join(self) -> None:
         if not (batches := self.alike):
             return
-        joined = {role: _joined([batch[role] for batch in batches]) for role in batches[0]}
-        role = next(role for role, x in joined.items() if is_tensor(x))
-        lengths = tuple(x.shape[0] if x.ndim else 1 for x in (batch[role] for batch in batches))
-        run = Run(self.count - len(batches) + 1, self._reduced(joined), lengths)
-        self.runs, self.alike = [*self.runs, run], []  # Ctrl-C cannot come between these.
+        first = self.count - len(batches) + 1
+        try:
+            joined = {role: _joined([batch[role] for batch in batches]) for role in batches[0]}
+            role = next(role for role, x in joined.items() if is_tensor(x))
+            lengths = tuple(x.shape[0] if x.ndim else 1 for x in (batch[role] for batch in batches))
+            runs = [Run(first, self._reduced(joined), lengths)]
+        except RuntimeError:  # Then each goes by itself, and only the one at fault is lost.
+            runs = [Run(number, batch) for number, batch in enumerate(batches, first)]
+        self.runs, self.alike = self.runs + runs, []  # Ctrl-C cannot come between these.
 
     def _reduced(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The columns, with features in place of class scores where those serve every statistic."""
@@ -113,6 +119,14 @@ class DeviceQueue:
                 wanted = set() if role == "y_pred" else self.features
                 columns[role] = Features.of(scores, given["y_true"], logits, wanted, self.settings)
         return columns
+
+
+def _plain(role: str, column: Any) -> Any:
+    if is_tensor(column):
+        return plain_tensor(role, column)
+    if isinstance(column, list | tuple) and any(map(is_tensor, column)):
+        return [_plain(role, item) for item in column]
+    return column
 
 
 def _layout(given: Mapping[str, Any]) -> tuple[list[Any] | None, int]:
@@ -149,7 +163,7 @@ def _copy(tensor: Any) -> Any:
 def _kept(column: Any) -> Any:
     if isinstance(column, Features):
         return column
-    if isinstance(column, list | tuple) and any(map(is_tensor, column)):
+    if isinstance(column, list) and any(map(is_tensor, column)):
         return [*map(_kept, column)]
     return _copy(column) if is_tensor(column) else copy.deepcopy(column)
 

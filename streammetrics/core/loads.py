@@ -29,22 +29,29 @@ def _is_held(value: Any) -> bool:
 
 
 class Run(NamedTuple):
-    """Batch number `first`; or with `lengths`, it and the next ones joined on their first axis."""
+    """Batch number `first`; or with `lengths`, it and the next ones joined on their first axis.
+
+    With a `failure`, it could not be brought to the host.
+    """
 
     first: int
     columns: dict[str, Any]
     lengths: tuple[int, ...] = ()
+    failure: str = ""
 
     def changed(self, change: Callable[[Any], Any]) -> "Run":
         return self._replace(columns={r: _each_tensor(change, x) for r, x in self.columns.items()})
 
     def whole(self) -> dict[str, Any]:
         """Once on the host: the arguments of one update."""
+        if self.failure:
+            raise ValueError(f"its tensors cannot be read: {self.failure}")
         return {r: x.stand_in() if isinstance(x, Features) else x for r, x in self.columns.items()}
 
     def apart(self) -> Iterator["Run"]:
         for number, ends in enumerate(pairwise(accumulate(self.lengths, initial=0)), self.first):
-            yield Run(number, {role: _rows(x, slice(*ends)) for role, x in self.columns.items()})
+            columns = {role: _rows(x, slice(*ends)) for role, x in self.columns.items()}
+            yield Run(number, columns, failure=self.failure)
 
 
 def _rows(column: Any, rows: slice) -> Any:
@@ -54,7 +61,10 @@ def _rows(column: Any, rows: slice) -> Any:
 
 
 class Load:
-    """Runs on their way to the host, by one transfer for each device and dtype."""
+    """Runs on their way to the host, by one transfer for each device and dtype.
+
+    A tensor that cannot be read costs only its own run.
+    """
 
     def __init__(self, runs: list[Run]) -> None:
         import torch
@@ -63,18 +73,31 @@ class Load:
         alike: dict[Any, dict[int, Any]] = defaultdict(dict)
 
         def hold(tensor: Any) -> _Position:
-            alike[tensor.device, tensor.dtype][len(self.shapes)] = tensor.ravel()
+            alike[tensor.device, tensor.dtype][len(self.shapes)] = tensor
             self.shapes.append(tensor.shape)
             return _Position(len(self.shapes) - 1)
 
         self.runs = [run.changed(hold) for run in runs]
-        self.moved = []
+        self.moved: list[tuple[list[int], Any]] = []
+        self.failures: dict[int, str] = {}
         for held in alike.values():
-            parts = list(held.values())
-            joined = torch.cat(parts) if len(parts) > 1 else parts[0]
-            self.moved.append((list(held), joined.to("cpu", non_blocking=joined.is_cuda)))
+            self._move(held)
         cards = {device for device, _ in alike if device.type == "cuda"}
         self.events = [torch.cuda.current_stream(card).record_event() for card in cards]
+
+    def _move(self, held: dict[int, Any]) -> None:
+        import torch
+
+        try:
+            parts = [tensor.ravel() for tensor in held.values()]
+            joined = torch.cat(parts) if len(parts) > 1 else parts[0]
+            self.moved.append((list(held), joined.to("cpu", non_blocking=joined.is_cuda)))
+        except RuntimeError as error:
+            for position, tensor in held.items():
+                if len(held) > 1:
+                    self._move({position: tensor})
+                else:
+                    self.failures[position] = str(error)
 
     def arrive(self) -> list[Run]:
         """The runs as arrays, once the transfers have ended."""
@@ -82,9 +105,19 @@ class Load:
             event.synchronize()
         arrays = {}
         for positions, joined in self.moved:
-            host, start = to_numpy(joined), 0
+            try:
+                host, start = to_numpy(joined), 0
+            except (RuntimeError, TypeError) as error:
+                self.failures |= dict.fromkeys(positions, str(error))
+                continue
             for position in positions:
                 shape = self.shapes[position]
                 arrays[position] = host[start : start + shape.numel()].reshape(shape)
                 start += shape.numel()
-        return [run.changed(arrays.__getitem__) for run in self.runs]
+        return [self._arrived(run, arrays) for run in self.runs]
+
+    def _arrived(self, run: Run, arrays: dict[int, Any]) -> Run:
+        try:
+            return run.changed(arrays.__getitem__)
+        except KeyError as error:
+            return run._replace(columns={}, failure=self.failures[error.args[0]])

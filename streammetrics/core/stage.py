@@ -159,17 +159,20 @@ class _TensorStage(Stage):
     def take(self, values: tuple[Any, ...], named: dict[str, Any]) -> bool:
         if not named and len(values) == 2:
             a, b = values
-            if (
-                type(a) is type(b) is self.kind
-                and a.dtype is self.first
-                and b.dtype is self.second
-                and a.is_cpu
-                and b.is_cpu
-                and a.stride() == b.stride() == (1,)
-                and not (a.is_neg() or b.is_neg())
-                and (rows := a.numel()) == b.numel()
-                and (here := a.data_ptr())
-                and (there := b.data_ptr())
-            ):
-                return self.copy(self.buffer, here, there, rows)
+            try:
+                if (
+                    type(a) is type(b) is self.kind
+                    and a.dtype is self.first
+                    and b.dtype is self.second
+                    and a.is_cpu
+                    and b.is_cpu
+                    and a.stride() == b.stride() == (1,)
+                    and not (a.is_neg() or b.is_neg())
+                    and (rows := a.numel()) == b.numel()
+                    and (here := a.data_ptr())
+                    and (there := b.data_ptr())
+                ):
+                    return self.copy(self.buffer, here, there, rows)
+            except RuntimeError:  # It has no strides or no memory, which the full path names.
+                return False
         return super().take(values, named)

@@ -11,7 +11,7 @@ from streammetrics.batch.arrays import column_names, side_by_side, to_column
 from streammetrics.batch.batch import PREDICTIONS
 from streammetrics.batch.protocols import imported, is_stream, offers_arrow, to_arrow
 from streammetrics.batch.records import Records, fields_of
-from streammetrics.batch.tensors import is_tensor, plain_tensor, to_numpy
+from streammetrics.batch.tensors import from_tensor, is_tensor
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.arguments import SPREAD_ROLES, Signature
 from streammetrics.sources.feeding import first_bad_row, skipping_bad_rows
@@ -74,7 +74,7 @@ def _on_host(role: str, column: Any) -> Any:
     """A batch on a device would be checked later, when its bad rows could no longer be skipped."""
     if isinstance(column, list | tuple) and column and is_tensor(column[0]):
         return [_on_host(role, item) for item in column]
-    return to_numpy(plain_tensor(role, column)) if is_tensor(column) else column
+    return from_tensor(role, column) if is_tensor(column) else column
 
 
 def _batches(source: Any, request: Request, signature: Signature) -> Iterable[Any]:

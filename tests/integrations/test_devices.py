@@ -1,6 +1,7 @@
 """The accelerator path, on CPU and meta tensors, and on a CUDA device if there is one."""
 
 import tracemalloc
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -239,3 +240,86 @@ def test_ctrl_c_counts_no_batch_twice(device):
     for _ in interrupted_everywhere(lambda: [mean.update(x) for x in batches]):
         assert mean.rows <= 8
         mean.reset()
+
+
+@pytest.fixture(scope="module")
+def mesh():
+    """A process group of this process alone."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GLOO_SOCKET_IFNAME", "lo")
+        dist = torch.distributed
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    yield dist.device_mesh.init_device_mesh("cpu", (1,))
+    dist.destroy_process_group()
+
+
+def sharded(x, mesh):
+    from torch.distributed.tensor import Shard, distribute_tensor
+
+    return distribute_tensor(x, mesh, [Shard(0)])
+
+
+def reduced_later(x, mesh):
+    from torch.distributed.tensor import DTensor, Partial, Replicate
+
+    partial = DTensor.from_local(x, mesh, [Partial()])
+    return partial.redistribute(mesh, [Replicate()], async_op=True).to_local()
+
+
+class Tagged(torch.Tensor):
+    pass
+
+
+ODD_TENSORS = {  # With the words of their refusal.
+    "DTensor": (sharded, "y_pred is a DTensor; pass to_local"),
+    "jagged": (lambda x, _: torch.nested.as_nested_tensor([x], layout=torch.jagged), "nested"),
+    "nested": (lambda x, _: torch.nested.as_nested_tensor([x]), "y_pred is a nested tensor"),
+    "masked": (lambda x, _: torch.masked.masked_tensor(x, x > 0), "y_pred is a MaskedTensor"),
+    "meta": (lambda x, _: x.to("meta"), "cannot be read"),
+    "no such dtype": (lambda x, _: x.half().view(torch.bits16), "cannot be read"),
+    "collective": (reduced_later, None),
+    "sparse": (lambda x, _: x.to_sparse(), None),
+    "quantized": (lambda x, _: torch.quantize_per_tensor(x, 0.5, 0, torch.quint8), None),
+    "subclass": (lambda x, _: x.as_subclass(Tagged), None),
+}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("on_host", [False, True])
+@pytest.mark.parametrize(("make", "refusal"), ODD_TENSORS.values(), ids=ODD_TENSORS)
+def test_an_odd_tensor_is_taken_or_refused_alone(make, refusal, on_host, mesh, monkeypatch):
+    monkeypatch.setattr(devices, "CPU_IS_HOST", on_host)
+    mae, y, p = sm.MAE(), torch.zeros(4), torch.ones(4)
+    for _ in range(100):
+        mae.update(y, p)
+    with pytest.raises(ValueError, match=refusal) if refusal else nullcontext():
+        try:
+            mae.update(y, make(p, mesh))
+        finally:
+            mae.update(y, p).compute()
+    assert (mae.compute(), mae.rows) == (1, 404 if refusal else 408)
+
+
+def test_a_batch_that_cannot_be_joined_is_lost_alone(device):
+    mean, ones = sm.Mean(), torch.ones(4, device=device)
+    mean.update(ones).update(ones)
+    torch.vmap(lambda row: mean.update(row) and row)(ones[None])  # Its copy is void outside.
+    with pytest.raises(ValueError, match="batch 3 .*cannot be read"):
+        mean.update(ones).compute()
+    assert mean.rows == 12
+
+
+@pytest.mark.parametrize("truth", [list, torch.tensor])
+def test_only_copies_to_cuda_do_not_wait(truth):
+    waits = []
+
+    class Copies(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, values=(), named=None):
+            if function is torch.Tensor.to and values[0].is_cpu:
+                waits.append(not (named or {}).get("non_blocking"))
+            return function(*values, **named or {})
+
+    with Copies():
+        logits = torch.zeros(2, 3, device="meta")
+        sm.LogLoss(labels=[5, 3, 4]).update(truth([3, 4]), y_logit=logits)
+    assert waits and all(waits)
