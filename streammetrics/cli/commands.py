@@ -56,6 +56,34 @@ def _output_options(command: Callable[..., Any]) -> Any:
     )
 
 
+def _dialect_options(command: Callable[..., Any]) -> Any:
+    skip_or_keep = click.Choice(["skip", "keep"])
+    options = [
+        click.option("--separator", metavar="CHAR", help="Between cells, as in ';' or tab."),
+        click.option(
+            "--header-line", type=int, metavar="N", help="The line that names the columns."
+        ),
+        click.option("--no-header", is_flag=True, help="Name the columns by number, from 1."),
+        click.option("--row-names", is_flag=True, help="Rows start with a name, as R writes them."),
+        click.option(
+            "--decimal", type=click.Choice([".", ","]), help="The other is for thousands."
+        ),
+        click.option("--backslash-escapes", is_flag=True, help="Quotes are escaped as by Spark."),
+        click.option("--totals", type=skip_or_keep, help="Rows that look like totals."),
+        click.option(
+            "--repeated-headers", type=skip_or_keep, help="Rows that look like the header."
+        ),
+        click.option(
+            "--json-layout",
+            type=click.Choice(["lines", "document"]),
+            help="An object on each line, or one table.",
+        ),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
 _save = click.option("--save", metavar="STATE", help="Write the state, for merge and show.")
 
 
@@ -117,7 +145,8 @@ cli.command_class = _Command
 @_output_options
 @_save
 @click.option("--skip-bad-rows", is_flag=True, help="Count and report bad rows, and go on.")
-@click.option("--text-labels", is_flag=True, help="Read labels as text, even numbers.")
+@click.option("--text-labels", is_flag=True, help="Keep labels as written, even numbers.")
+@_dialect_options
 @click.option("--encoding", default="utf-8", metavar="NAME", help="Of text files, if not UTF-8.")
 @click.option("--follow", is_flag=True, help="Keep reading as the logs grow, until Ctrl-C.")
 @click.option("--checkpoint", metavar="PATH", help="Keep the state and position here, to resume.")
@@ -126,8 +155,8 @@ cli.command_class = _Command
 def replay(**options: Any) -> int:
     """Compute metrics from prediction logs.
 
-    FILE is a CSV, TSV, JSON Lines, Parquet or Arrow file, perhaps under gzip or zstd; a folder; a
-    glob; or - for standard input. Name nested fields with dots.
+    FILE is a CSV, TSV, JSON, JSON Lines, Parquet or Arrow file, perhaps under gzip or zstd; a
+    folder; a glob; or - for standard input. Name nested fields with dots.
 
     \b
       streammetrics replay log.csv --true label --score p

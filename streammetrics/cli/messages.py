@@ -21,10 +21,14 @@ ROLE_FLAGS = {
     "unit": "--unit",
     "against": "--against",
 }
-_OWN_FLAGS = "tz|time_format|pos_label|labels|average|threshold|encoding|text_labels|keep"
+_OWN_FLAGS = (
+    "pos_label|labels|average|threshold|encoding|text_labels|keep|separator|no_header|row_names"
+    "|tz|time_format|decimal|backslash_escapes|totals|repeated_headers|json_layout"
+)
 _WORDING = [
     (r"\b(y_true|y_pred|y_score|y_logit|sample_weight)\b=?", lambda m: ROLE_FLAGS[m[1]]),
-    (rf'\b({_OWN_FLAGS})=(?:"([\w%-]+)"|True)?', lambda m: _flag(m[1], m[2])),
+    (rf'\b({_OWN_FLAGS})=(?:"([\w%.,-]+)"|True)?', lambda m: _flag(m[1], m[2])),
+    (r"\bheader_line=(\d*)", lambda m: _flag("header_line", m[1])),
     (r"\bset day_first to say which", "give --day-first or --month-first"),
     (r"\bday_first=(True|False)", lambda m: "--day-first" if m[1] == "True" else "--month-first"),
     (r'\bsize=?(?:"(\w+)")?(?= must| takes|$)', lambda m: _flag("window", m[1])),

@@ -2,7 +2,7 @@
 
 import csv
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 from streammetrics.batch.labels import as_label
@@ -20,9 +20,10 @@ from streammetrics.report.page import write_report
 from streammetrics.report.readings import members_of
 from streammetrics.report.slices import Sliced, summarise_slices
 from streammetrics.sources.cells import Spelling, value_of
+from streammetrics.sources.dialect import Dialect
 from streammetrics.sources.following import GapError
 from streammetrics.sources.replay import BadRowError, Replay
-from streammetrics.sources.request import Request
+from streammetrics.sources.request import Request, refuse_lacking
 from streammetrics.sources.sample import Sample
 
 
@@ -42,7 +43,8 @@ def run(
     roles, shared = _roles(options), _shared(options)
     check_wrapping(options)
     specs, tests = parse_specs(options["metrics"]), [Check.parse(text) for text in checks]
-    request = Request.of(roles, options["encoding"])
+    dialect = Dialect(**{field.name: options[field.name] for field in fields(Dialect)})
+    request = Request.of(roles, options["encoding"], dialect=dialect)
     declared = [shared.get("pos_label"), shared.get("ignore_index"), *shared.get("labels", ())]
     request = replace(request, missing=request.missing - set(map(str, declared)))
     keeper = Checkpoint(checkpoint, _described(options)) if checkpoint else None
@@ -70,7 +72,15 @@ def run(
         chosen = keeper.plan
     else:
         skipped = replay.skip_bad_rows or shared.get("nan_policy") == "omit"
-        sample = Sample(request.roles, replay.preview, shared.get("ignore_index"), skipped=skipped)
+        sample = Sample(
+            request.roles,
+            replay.preview,
+            shared.get("ignore_index"),
+            skipped=skipped,
+            text_labels=options["text_labels"],
+        )
+        if not sample.size and replay.lacking:
+            refuse_lacking({x: y for x, y in replay.lacking.items() if request.holds[x] != "keys"})
         replay.widths.update(sample.widths)
         chosen = plan(sample, specs, options["task"], shared, checked)
         base = fallback.before(chosen.metric, sample) if replay.adapt else chosen.metric

@@ -9,6 +9,7 @@ from streammetrics.batch.labels import Label, as_label
 from streammetrics.cli.classes import sums_to_one
 from streammetrics.cli.messages import UsageError
 from streammetrics.cli.names import in_another_order, stems
+from streammetrics.sources.cells import tag_of
 from streammetrics.sources.indicators import is_one_hot, label_roles
 from streammetrics.sources.sample import Sample
 
@@ -35,7 +36,7 @@ def task_from(sample: Sample, shared: Mapping[str, Any]) -> str:
         if fractions and (truths <= text or _are_flags(truths - text)):
             raise UsageError("--pred looks like scores; use --score, or --task regression")
         return "regression"
-    if 2 * sum(bool(_AMOUNT.fullmatch(x)) for x in text) > len(text):
+    if not sample.text_labels and 2 * sum(bool(_AMOUNT.fullmatch(x)) for x in text) > len(text):
         raise UsageError(
             f"values such as {min(filter(_AMOUNT.fullmatch, text))[:40]!r} may be amounts or "
             "classes; write amounts as plain numbers, or set --task classification"
@@ -88,7 +89,7 @@ def has_tags(sample: Sample, *, multilabel: bool) -> bool:
 def all_tags(sample: Sample) -> list[Label]:
     """The labels that lists name: those of the scores, or else all that the logs have."""
     found: Counter[Any] = sample.counts(*label_roles(sample.roles), until=lambda found: False)
-    tags = [x if (label := as_label(x)) is None else label for x in found]
+    tags = [x if (label := as_label(x)) is None else label for x in {*map(tag_of, found)}]
     numbers = all(isinstance(x, int) for x in tags)
     if columns := sample.roles.get("y_score") or sample.roles.get("y_logit"):
         named = (x for x in stems(columns) if len(x) > 1 and {*map(str, tags)} <= {*x})

@@ -3,9 +3,10 @@
 import os
 import warnings
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from streammetrics.core.accumulator import Accumulator
+from streammetrics.sources.dialect import Dialect
 from streammetrics.sources.request import Request
 
 A = TypeVar("A", bound=Accumulator)
@@ -18,7 +19,16 @@ def accumulate(
     skip_bad_rows: bool = False,
     encoding: str = "utf-8",
     text_labels: bool = False,
-    **roles: str | Sequence[str] | None,
+    separator: str | None = None,
+    header_line: int | None = None,
+    no_header: bool = False,
+    row_names: bool = False,
+    decimal: Literal[".", ","] | None = None,
+    backslash_escapes: bool = False,
+    totals: Literal["skip", "keep"] | None = None,
+    repeated_headers: Literal["skip", "keep"] | None = None,
+    json_layout: Literal["lines", "document"] | None = None,
+    **roles: str | int | Sequence[str | int] | None,
 ) -> A:
     """A copy of `metric` that has also taken in every row of `source`.
 
@@ -30,7 +40,9 @@ def accumulate(
         columns are named after their roles need none.
     skip_bad_rows: count the rows that cannot be used in `skipped`, and go on.
     encoding: that of text files.
-    text_labels: read the labels in files as text, even those that look like numbers.
+    text_labels: keep the labels and keys in files as written, even those that look like numbers.
+    separator ... json_layout: how the files are written, as for the flags of these names. One is
+        needed only where an error asks for it. With `no_header`, columns are numbered from 1.
 
     >>> from streammetrics import MAE
     >>> table = {"price": [10.0, 20.0], "estimate": [11.0, 17.0]}
@@ -39,7 +51,18 @@ def accumulate(
     """
     if not isinstance(metric, Accumulator):
         raise TypeError(f"accumulate takes a metric, such as MSE(), not {metric!r}")
-    request = Request.of(roles, encoding, [need.settings for need in metric._needs()])
+    dialect = Dialect(
+        separator=separator,
+        header_line=header_line,
+        no_header=no_header,
+        row_names=row_names,
+        decimal=decimal,
+        backslash_escapes=backslash_escapes,
+        totals=totals,
+        repeated_headers=repeated_headers,
+        json_layout=json_layout,
+    )
+    request = Request.of(roles, encoding, [need.settings for need in metric._needs()], dialect)
     if (paths := _paths(source)) is None:
         from streammetrics.sources import engines, frames
 

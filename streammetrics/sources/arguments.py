@@ -1,6 +1,6 @@
 """Turn the cells of a chunk into the arguments of `update`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,9 @@ from streammetrics.sources.cells import Spelling, Value, value_of
 from streammetrics.sources.chunk import Chunk
 from streammetrics.sources.columns import Cells
 from streammetrics.sources.indicators import ONE_HOT, TAGS, hot_labels, label_roles, tag_flags
-from streammetrics.sources.request import KEY_ROLES, NUMERIC_ROLES
-from streammetrics.sources.sample import as_float
+from streammetrics.sources.mixing import AS_WRITTEN
+from streammetrics.sources.request import KEY_ROLES, is_numeric
+from streammetrics.sources.sample import as_float, filled_lists
 
 _MOST_FLAGS = 1 << 24  # That lists of tags become at once.
 
@@ -28,13 +29,15 @@ class Arguments:
     def __init__(
         self,
         roles: Mapping[str, tuple[str, ...]],
-        declared: Iterable[str],
+        declared: Sequence[str],
         text: set[str],
         widths: dict[str, int],
         label_form: str | None = None,
         labels: Sequence[Label] = (),
     ) -> None:
         self._spelt = {value_of(label, Spelling(frozenset())): label for label in declared}
+        if len(self._spelt) < len(set(declared)) and AS_WRITTEN not in text:
+            raise ValueError("two labels spell one number; set text_labels=True to keep them apart")
         self.roles, self.text, self.widths = roles, text, widths
         self._form, self._labels = label_form, labels
         self._tagged = label_roles(roles) if label_form == TAGS else []
@@ -48,8 +51,8 @@ class Arguments:
         if name not in self.widths:
             if lengths is None and any(isinstance(x, int | float) for x in cells.values(9)):
                 self.widths[name] = 1
-            elif lengths is not None and lengths.any():
-                self.widths[name] = int(np.bincount(lengths[lengths > 0][:1000]).argmax())
+            elif lengths is not None and (filled := filled_lists(cells)).any():
+                self.widths[name] = int(np.bincount(lengths[filled][:1000]).argmax())
         width = self.widths.get(name, 1)
         if lengths is None:
             return None if width == 1 else np.ones(len(cells.data), np.bool_)
@@ -100,7 +103,7 @@ class Arguments:
             names = found.tolist()
         else:
             return data if missing is None else np.ma.MaskedArray(data, missing)
-        if role in NUMERIC_ROLES:
+        if is_numeric(role, self.roles):
             names = list(map(as_float, names))
         elif text and role in KEY_ROLES:
             names = [str(x) if isinstance(x, int) else x for x in names]

@@ -1,11 +1,16 @@
 """Some parsed rows of a file, and where they came from."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import pyarrow as pa
+
 from streammetrics.kernels.compile import Array
-from streammetrics.sources.columns import Cells
+from streammetrics.sources.cells import Spelling
+from streammetrics.sources.columns import Cells, DoubtfulNumberError, matches, read_column, whole
+from streammetrics.sources.request import Request
 
 MOST_EXAMPLES = 5
 
@@ -44,6 +49,7 @@ class Chunk:
     `lost` counts the lines that gave no row, and `broken` lists the first of them, with the reason.
     `unfinished` is for a last line without its line end, to which a writer may yet add.
     `passed_over` counts what was no data, by a singular noun such as "repeated header".
+    `lacking` has the error for each column that these rows do without, in case all others do too.
     """
 
     size: int = 0
@@ -52,6 +58,7 @@ class Chunk:
     broken: Sequence[tuple[int, str]] = ()
     lost: int = 0
     passed_over: Mapping[str, int] = field(default_factory=dict)
+    lacking: Mapping[str, str] = field(default_factory=dict)
     unit: str = "line"
     file: str = ""
     key: str = ""
@@ -72,6 +79,25 @@ class Chunk:
             locate=lambda row: self.locate(int(rows[row])),
         )
 
+    def read(self, columns: Mapping[str, Any], request: Request, spelling: Spelling) -> "Chunk":
+        """Take the cells from Arrow columns. This is the one way in, for every format."""
+        self.cells = cells = {}
+        for name, holds in request.holds.items():
+            column = whole(columns[name]) if name in columns else pa.nulls(self.size)
+            try:
+                cells[name] = read_column(column, spelling, holds, name)
+            except DoubtfulNumberError as error:
+                cell = error.args[0]
+                found = matches(column.cast(pa.string()), rf"^\W*{re.escape(cell)}\W*$")
+                raise ValueError(
+                    f"{self.unit} {self.locate(int(found.argmax()))[0]}, column {name!r} has "
+                    f"{cell!r}: it may be a fraction or thousands; say which mark is the decimal "
+                    'one with decimal="." or decimal=","'
+                    + ", or set text_labels=True"
+                    * (holds == "labels")
+                ) from None
+        return self
+
 
 def note_marks(marks: dict[str, Mark], chunk: Chunk) -> None:
     """Bring `marks` to where they stand after a chunk."""
@@ -90,7 +116,7 @@ Task = Callable[[], Chunk]
 class Block(NamedTuple):
     """`length` whole lines, which follow `lines` others. `ragged` ones may have a stray quote.
 
-    The `last` one ends where the file did when it was opened.
+    No rows are known to follow the `last` one.
     """
 
     data: memoryview

@@ -6,15 +6,16 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from functools import partial
-from typing import IO, Any
+from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
 from streammetrics.sources.cells import Spelling
 from streammetrics.sources.chunk import Chunk, Mark, Task
-from streammetrics.sources.columns import nested_column, read_column
+from streammetrics.sources.columns import nested_column
 from streammetrics.sources.files import SMALL, Stream
-from streammetrics.sources.request import FieldPath, Request, find_fields
+from streammetrics.sources.request import FieldPath, Request, find_fields, refuse_lacking
 
 _PARQUET, _ARROW_FILE, _ARROW_STREAM = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
 MAGIC = (_PARQUET, _ARROW_FILE, _ARROW_STREAM)
@@ -39,44 +40,56 @@ def read_columnar(stream: Stream, path: str, request: Request, mark: Mark) -> It
     """The rows after `mark`."""
     with ExitStack() as stack:
         if stream.compressed or not stream.regular or path == "-":
-            path = _spool(stream, stack.enter_context(tempfile.NamedTemporaryFile()))
+            folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+            path = _spool(stream, Path(folder, "unpacked"))
         file = stack.enter_context(pa.OSFile(path))
         read = _parquet if stream.start.startswith(_PARQUET) else _arrow
         try:
-            for start, share, batch, paths in read(file, path, request, mark.offset):
-                if (done := max(0, mark.offset - start)) < len(batch):
-                    rest = batch.slice(done)
-                    columns = {name: nested_column(rest, paths[name]) for name in paths}
-                    end = mark._replace(offset=start + len(batch))
-                    yield partial(_chunk, columns, request, end, int(share * stream.stat[1]))
+            for start, share, columns, lacking in read(file, path, request, mark.offset):
+                size = len(next(iter(columns.values())))
+                if (done := max(0, mark.offset - start)) < size:
+                    rest = {name: column.slice(done) for name, column in columns.items()}
+                    end, progress = mark._replace(offset=start + size), int(share * stream.stat[1])
+                    yield partial(_chunk, rest, lacking, request, end, progress)
         except MemoryError:
             raise
         except (pa.ArrowException, UnicodeError) as error:
             raise OSError(error) from error
 
 
-def _spool(stream: Stream, spool: IO[bytes]) -> str:
+def _spool(stream: Stream, path: Path) -> str:
     """A path to the unpacked bytes, which are needed whole since their index comes last."""
     most = max(MOST_UNPACKED, MOST_RATIO * stream.stat[1])
-    while (data := stream.read_bytes()) != b"":
-        spool.write(data or b"")
-        if stream.compressed and spool.tell() > most:
-            raise ValueError(f"it unpacks to over {most >> 20:,} MiB; unpack it first")
-    spool.flush()
-    return spool.name
+    with path.open("wb") as spool:  # Windows lets no one else open it until it is closed.
+        while (data := stream.read_bytes()) != b"":
+            spool.write(data or b"")
+            if stream.compressed and spool.tell() > most:
+                raise ValueError(f"it unpacks to over {most >> 20:,} MiB; unpack it first")
+    return str(path)
 
 
-def _chunk(columns: dict[str, Any], request: Request, end: Mark, progress: int) -> Chunk:
-    size, spelling = len(next(iter(columns.values()))), Spelling(request.missing)
+def _find(request: Request, schema: Any) -> tuple[dict[str, FieldPath], dict[str, str]]:
+    paths, lacking = find_fields(request.names, _fields(schema))
+    if not (paths and request.several):
+        refuse_lacking(lacking)
+    return paths, lacking
+
+
+def _columns(batch: Any, paths: dict[str, FieldPath]) -> dict[str, Any]:
+    return {name: nested_column(batch, path) for name, path in paths.items()}
+
+
+def _chunk(
+    columns: dict[str, Any], lacking: dict[str, str], request: Request, end: Mark, progress: int
+) -> Chunk:
+    size = len(next(iter(columns.values())))
 
     def locate(row: int) -> tuple[int, dict[str, Any]]:
         return end.offset - size + row + 1, {x: _shown(columns[x][row]) for x in columns}
 
-    cells = {
-        name: read_column(x, spelling, request.holds[name], name) for name, x in columns.items()
-    }
-    weight = sum(column.get_total_buffer_size() for column in columns.values())
-    return Chunk(size, cells, locate, unit="row", mark=end, progress=progress, weight=weight)
+    chunk = Chunk(size, locate=locate, lacking=lacking, unit="row", mark=end, progress=progress)
+    chunk.weight = sum(column.get_total_buffer_size() for column in columns.values())
+    return chunk.read(columns, request, Spelling.of(request))
 
 
 def _shown(cell: Any) -> Any:
@@ -101,24 +114,35 @@ def _refuse_joined(path: str, spare: int) -> None:
                 raise ValueError(_JOINED)
 
 
-Batches = Iterator[tuple[int, float, Any, dict[str, FieldPath]]]
-"""For each batch: the rows before it, the share of the file read, itself, and its columns."""
+Batches = Iterator[tuple[int, float, dict[str, Any], dict[str, str]]]
+"""For each batch: the rows before it, the share of the file read, its columns, those lacking."""
 
 
 def _parquet(file: Any, path: str, request: Request, skipped: int) -> Batches:
     import pyarrow.parquet as pq
 
     open_file = partial(
-        pq.ParquetFile, file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+        pq.ParquetFile,
+        file,
+        buffer_size=1 << 20,
+        pre_buffer=False,
+        page_checksum_verification=True,
+        coerce_int96_timestamp_unit="us",  # Nanoseconds reach only to the year 2262.
     )
     plain = open_file()
-    paths, metadata = find_fields(request.names, _fields(plain.schema_arrow)), plain.metadata
+    (paths, lacking), metadata = _find(request, plain.schema_arrow), plain.metadata
     wanted = set(paths.values())
     leaves = [
         i
         for i, leaf in enumerate(plain.reader.column_paths)
         if any(tuple(leaf[:depth]) in wanted for depth in range(1, len(leaf) + 1))
     ]
+    int96 = {
+        tuple(plain.reader.column_paths[i])
+        for i in leaves
+        if metadata.schema.column(i).physical_type == "INT96"
+    }
+    moments = [name for name, field in paths.items() if field in int96]  # Spark's are in UTC.
     groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
     starts = [0, *itertools.accumulate(group.num_rows for group in groups)]
     if starts[-1] != metadata.num_rows or starts != sorted(starts):
@@ -138,7 +162,9 @@ def _parquet(file: Any, path: str, request: Request, skipped: int) -> Batches:
         reader = open_file(metadata=metadata, read_dictionary=coded) if coded else plain
         for batch in reader.reader.iter_batches(rows, run_groups, leaves, use_threads=threads):
             batch.validate(full=True)
-            yield start, (start + len(batch)) / metadata.num_rows, batch, paths
+            columns = _columns(batch, paths)
+            columns |= {name: columns[name].cast(pa.timestamp("us", "UTC")) for name in moments}
+            yield start, (start + len(batch)) / metadata.num_rows, columns, lacking
             start += len(batch)
         if start != starts[run_groups[-1] + 1]:
             raise OSError("it holds other rows than its index counts")
@@ -167,7 +193,7 @@ def _arrow(file: Any, path: str, request: Request, skipped: int) -> Batches:
     file.seek(0)
     open_file = pa.ipc.open_file if indexed else pa.ipc.open_stream
     schema = open_file(file).schema
-    paths = find_fields(request.names, _fields(schema))
+    paths, lacking = _find(request, schema)
     tops = {path[0] for path in paths.values()}
     fields = [i for i, name in enumerate(schema.names) if name in tops]
     if len(fields) > len(tops):
@@ -184,7 +210,7 @@ def _arrow(file: Any, path: str, request: Request, skipped: int) -> Batches:
         rows = max(1, min(_CELLS, _BYTES * len(batch) // size))
         for first in range(0, len(batch), rows):
             share = (i + 1) / count if indexed else file.tell() / file.size()
-            yield start + first, share, batch.slice(first, rows), paths
+            yield start + first, share, _columns(batch.slice(first, rows), paths), lacking
         start += len(batch)
     if not indexed and file.tell() < file.size():
         raise ValueError(_JOINED)

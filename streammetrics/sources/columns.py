@@ -7,24 +7,55 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from streammetrics.batch.arrays import decimals_as_floats
 from streammetrics.kernels.compile import Array
-from streammetrics.sources.cells import KEY_NUMBER, WORDS, Spelling, Value, key_of, value_of
+from streammetrics.sources.cells import (
+    KEY_NUMBER,
+    NUMPY_SCALAR,
+    THOUSANDS,
+    WORDS,
+    Spelling,
+    Value,
+    items_of,
+    key_of,
+    spelt,
+    text_key_of,
+    text_of,
+    value_of,
+)
 from streammetrics.sources.request import Holds
 
 MOST_ITEMS = 1 << 26  # In the lists of one batch, where a few bytes can stand for very many.
 _MANY = 200  # From so many distinct cells up, Arrow repays the cost of calling it.
 _DTYPES = {pa.from_numpy_dtype(code).id: np.dtype(code) for code in "?bBhHiIqQefd"}
-_BRACKET = re.compile(r"[\[({]")
-_NUMBER_LIST = r"^\s*\[[-+0-9.,eE\s]+\]\s*$"
-_ANY_LIST = r"^\s*[\[({].*[\])}]\s*$"
+_READERS = {"keys": key_of, "text": text_of, "text keys": text_key_of}
+_LISTED = ("numbers", "labels", "text")
+_BRACKET = re.compile(rb"[\[({]")
+_NUMBER_LIST = r"^\s*\[\s*[-+0-9.][-+0-9.,eE\s]*\]\s*$"
+_INTERVAL = r"^\s*(\([^,]*,[^,]*\]|\[[^,]*,[^,]*\))\s*$"
+# What is surely a list. [UNK] may be a label, and (5) is how accountants write a negative number.
+_LIST_OF_NUMBERS = r"\[.*\]|\{.*\}|\(.*,.*\)"
+_LIST_OF_LABELS = "|".join(
+    [
+        r"\[([-+0-9.eE\s]*[0-9.]|\s|True|False)*\]",
+        r"\[[^][]*,[^][]*\]",
+        rf"""\[\s*(['"]|{NUMPY_SCALAR}).*\]""",
+        r"""\{([^{}:]*[,'"][^{}:]*)?\}|set\(\)""",
+    ]
+)
 # A word, a date, or a code such as a UUID, in ASCII and without spaces around it.
 _SURELY_TEXT = r"^([A-Za-z]|[0-9a-f]{4,}-[0-9a-f]+-)([ -~]*[!-~])?$"
+
+
+class DoubtfulNumberError(ValueError):
+    """A cell such as 1,200, where nothing tells a fraction from thousands. It holds that cell."""
 
 
 class Cells(NamedTuple):
     """Numbers, or with `names` the positions in that list, or in that Arrow array of plain text.
 
-    With `lengths`, each row is a list, and these are the items of all rows.
+    With `lengths`, each row is a list, and these are the items of all rows. A row that has no list
+    has one item, which is missing.
     """
 
     data: Array
@@ -105,12 +136,12 @@ def is_exact(array: Any) -> bool:
     return not (pa.types.is_floating(array.type) and (np.abs(view(array)) >= 2.0**53).any())
 
 
-def as_numbers(texts: Any, kind: Any) -> Any:
-    """A column of text as this type of numbers, if all its cells are such, or else None."""
+def _as_floats(texts: Any) -> Any:
+    """A column of text as floats, if all its cells are such, or else None."""
     with suppress(pa.ArrowInvalid):
         if len(texts) > 10 * _MANY:
-            texts[:64].cast(kind)  # Failing on many rows is slow.
-        return texts.cast(kind)
+            texts[:64].cast(pa.float64())  # Failing on many rows is slow.
+        return texts.cast(pa.float64())
     return None
 
 
@@ -118,41 +149,71 @@ def read_column(array: Any, spelling: Spelling, holds: Holds, name: str) -> Cell
     """An Arrow column, as its roles need it."""
     array = whole(array)
     try:
-        return _read(array, spelling, holds)
+        cells = _read(array, spelling, holds, listed=False)
     except (pa.ArrowNotImplementedError, TypeError) as error:
         raise ValueError(f"column {name!r} holds {array.type}, not numbers or text") from error
     except ValueError as error:
         raise ValueError(f"column {name!r}: {error}") from error
+    if holds not in _READERS and isinstance(cells.names, list) and cells.lengths is None:
+        for word in cells.names:
+            if type(word) is str and THOUSANDS.fullmatch(word):
+                raise DoubtfulNumberError(word)
+    return cells
 
 
-def _read(array: Any, spelling: Spelling, holds: Holds) -> Cells:
-    kind, types = array.type, pa.types
+def _read(array: Any, spelling: Spelling, holds: Holds, listed: bool) -> Cells:
+    """`listed` cells are the items of lists, so their brackets are text."""
+    kind, types, written = array.type, pa.types, holds in _READERS
     if array.null_count == len(array):
         return Cells(np.zeros(len(array), np.int64), None, np.ones(len(array), np.bool_))
-    if kind.id in _DTYPES and (holds != "keys" or types.is_integer(kind)):
+    if kind.id in _DTYPES and (not written or types.is_integer(kind)):
         return Cells(view(array), None, _nulls(array))
+    if types.is_decimal(kind) and not written:
+        floats = decimals_as_floats(array)
+        if holds == "numbers" or is_exact(floats):
+            return _read(floats, spelling, holds, listed)
+    if kind.id in _DTYPES or types.is_decimal(kind):  # Arrow spells a float32 as it was meant.
+        coded = array.cast(pa.string()).dictionary_encode()
+        values = [value_of(word) for word in coded.dictionary.to_pylist()]
+        if written:
+            values = [x and _READERS[holds](x, spelling) for x in map(spelt, values)]
+        return _spread(Cells(np.arange(len(values)), values), coded.indices)
     if types.is_dictionary(kind):
-        return _spread(_distinct(array.dictionary, spelling, holds), array.indices)
+        return _spread(_distinct(array.dictionary, spelling, holds, listed), array.indices)
     if isinstance(kind, pa.UuidType):
         coded = array.storage.dictionary_encode()
-        return _spread(_distinct(_spelt_uuids(coded.dictionary), spelling, holds), coded.indices)
+        words = _spelt_uuids(coded.dictionary)
+        return _spread(_distinct(words, spelling, holds, listed), coded.indices)
     if isinstance(kind, pa.BaseExtensionType):
-        return _read(array.storage, spelling, holds)
+        return _read(array.storage, spelling, holds, listed)
     if holds == "times" and (types.is_timestamp(kind) or types.is_date(kind)):
         zoned = getattr(kind, "tz", None) is not None
         return Cells(array.to_numpy(zero_copy_only=False), None, _nulls(array), utc=zoned)
-    if types.is_duration(kind) and holds != "keys":
+    if types.is_duration(kind) and not holds.endswith("keys"):
         raise TypeError("its unit would be lost")
     if hasattr(kind, "value_field"):
-        lengths = _checked(_filled(array.value_lengths()))
-        items = _read(array.flatten(), spelling, "numbers" if holds == "numbers" else "labels")
-        if items.lengths is not None:
+        if listed:
             raise ValueError("it holds lists of lists; give each row one list")
-        return items._replace(lengths=lengths)
-    spelling = Spelling() if types.is_decimal(kind) else spelling
+        lengths = _checked(_filled(array.value_lengths()))
+        holds = holds if holds in _LISTED else "labels"
+        items = _read(array.flatten(), Spelling(spelling.missing), holds, listed=True)
+        return _with_missing(items._replace(lengths=lengths), _nulls(array))
     array, plain = array.cast(pa.string()), holds == "numbers" and spelling.decimal == "."
-    numbers = as_numbers(array, pa.float64()) if plain else None
-    return _read(numbers or array.dictionary_encode(), spelling, holds)
+    numbers = _as_floats(array) if plain else None
+    return _read(numbers or array.dictionary_encode(), spelling, holds, listed)
+
+
+def _with_missing(lists: Cells, absent: Array | None) -> Cells:
+    """Tell the `absent` lists from empty ones, by giving each a missing item."""
+    if absent is None or lists.lengths is None:
+        return lists
+    places = np.cumsum(lists.lengths)[absent]
+    missing = np.zeros(len(lists.data), np.bool_) if lists.missing is None else lists.missing
+    return lists._replace(
+        data=np.insert(lists.data, places, 0),
+        missing=np.insert(missing, places, True),
+        lengths=lists.lengths + absent,
+    )
 
 
 def _spelt_uuids(uuids: Any) -> Any:
@@ -169,36 +230,37 @@ def _checked(lengths: Array) -> Array:
     return lengths
 
 
-def _distinct(values: Any, spelling: Spelling, holds: Holds) -> Cells:
+def _distinct(values: Any, spelling: Spelling, holds: Holds, listed: bool) -> Cells:
     """The cells of a dictionary."""
     if not str(values.type).endswith(("string", "string_view", "binary")):
-        return _read(values, spelling, holds)
+        return _read(values, spelling, holds, listed)
     words = values.cast(pa.string())
-    found = _keys(words, spelling) if holds == "keys" else _from_text(words, spelling, holds)
-    return found if isinstance(found, Cells) else Cells(np.arange(len(words)), found)
+    if not listed and (lists := _lists(words, holds)) is not None:
+        return _read(lists, spelling, holds, listed)
+    spelling = spelling._replace(codes=holds != "numbers")
+    if len(words) < _MANY:
+        names = _each(words, spelling, holds)
+    elif holds != "numbers" and _mean_themselves(words, spelling):
+        names = words
+    elif holds == "keys" and matches(words, f"^({KEY_NUMBER.pattern})$").all():
+        return Cells(view(words.cast(pa.int64())))
+    else:
+        names = (_each if holds in _READERS else _many)(words, spelling, holds)
+    return Cells(np.arange(len(words)), names)
 
 
 def _spread(distinct: Cells, indices: Any) -> Cells:
     """The cells of each row, from those of its dictionary."""
     codes, missing = _filled(indices), _nulls(indices)
-    if distinct.lengths is not None:  # A null is an empty list.
+    if distinct.lengths is not None:
         lengths = np.append(distinct.lengths, 0)
         codes = codes if missing is None else np.where(missing, np.int64(len(lengths) - 1), codes)
         _checked(lengths[codes])
-        return distinct._replace(lengths=lengths).take(codes)
+        return _with_missing(distinct._replace(lengths=lengths).take(codes), missing)
     if distinct.missing is not None:
         missing = distinct.missing[codes] if missing is None else distinct.missing[codes] | missing
     named = distinct.names is not None and (distinct.data == np.arange(len(distinct.data))).all()
     return distinct._replace(data=codes if named else distinct.data[codes], missing=missing)
-
-
-def _keys(words: Any, spelling: Spelling) -> Any:
-    if len(words) >= _MANY and not words.null_count:
-        if _mean_themselves(words, spelling):
-            return words
-        if matches(words, f"^({KEY_NUMBER.pattern})$").all():
-            return Cells(view(words.cast(pa.int64())))
-    return [None if word is None else key_of(word, spelling) for word in words.to_pylist()]
 
 
 def _mean_themselves(words: Any, spelling: Spelling) -> bool:
@@ -206,32 +268,46 @@ def _mean_themselves(words: Any, spelling: Spelling) -> bool:
     return matches(words, _SURELY_TEXT).all() and not matches(words, f"(?i)^({special})$").any()  # type: ignore[return-value]
 
 
-def _from_text(words: Any, spelling: Spelling, holds: Holds) -> Any:
-    """What distinct texts mean: as `Cells` if they are lists, and else as names.
+def _each(words: Any, spelling: Spelling, holds: Holds) -> list[Value]:
+    read = _READERS.get(holds, value_of)
+    return [None if word is None else read(word, spelling) for word in words.to_pylist()]
 
-    In a column of numbers, any brackets make a list.
-    """
-    numeric = holds == "numbers"
-    spelling = spelling._replace(codes=not numeric)
-    if len(words) < _MANY:
-        texts = words.to_pylist()
-        if not _BRACKET.search("".join(filter(None, texts))):
-            return [None if text is None else value_of(text, spelling) for text in texts]
-    if not numeric and _mean_themselves(words, spelling):
-        return words
 
+def _many(words: Any, spelling: Spelling, holds: Holds) -> list[Value]:
+    """Like `_each`. Plain fractions can be many and all distinct, so Arrow converts those."""
     import pyarrow.compute as pc
 
-    if matches(words, _ANY_LIST if numeric else _NUMBER_LIST).any():
-        items = pc.ascii_trim(pc.replace_substring(words, ",", " "), "[](){} ")
-        return _read(pc.ascii_split_whitespace(items), Spelling(spelling.missing), "numbers")
-    # Plain fractions can be many and all distinct, so Arrow converts those.
-    plain = matches(words, rf"^-?\d{{1,15}}[{spelling.decimal}]\d+$")
+    plain = matches(words, rf"^-?\d{{1,15}}[{spelling.decimal or '.,'}]\d+$")
+    if not spelling.decimal:
+        plain &= ~matches(words, f"^{THOUSANDS.pattern}$")
     names = np.empty(len(words), object)
     names[plain] = view(pc.replace_substring(kept(words, plain), ",", ".").cast(pa.float64()))
-    others = kept(words, ~plain).to_pylist()
-    names[~plain] = [None if word is None else value_of(word, spelling) for word in others]
-    return names.tolist()
+    names[~plain] = _each(kept(words, ~plain), spelling, holds)
+    return list(names.tolist())
+
+
+def _lists(words: Any, holds: Holds) -> Any:
+    """Texts as an Arrow array of lists, if any of them surely is one."""
+    if holds not in _LISTED or not _BRACKET.search(words.buffers()[2] or b""):
+        return None
+    pattern = _LIST_OF_NUMBERS if holds == "numbers" else _LIST_OF_LABELS
+    found = matches(words, rf"(?s)^\s*({pattern})\s*$")
+    if not found.any() or (holds != "numbers" and matches(words, _INTERVAL).any()):
+        return None  # Beside (10, 20], [0, 10] is a bin too.
+    if holds == "numbers" or _only_numbers(words, found):
+        import pyarrow.compute as pc
+
+        if matches(words, NUMPY_SCALAR).any():
+            words = pc.replace_substring_regex(words, rf"{NUMPY_SCALAR}|\)", "")
+        items = pc.ascii_trim(pc.replace_substring(words, ",", " "), "[](){} \r\n")
+        return pc.ascii_split_whitespace(items)
+    lists = [None if word is None else items_of(word) for word in words.to_pylist()]
+    return pa.array(lists, pa.list_(pa.string()))
+
+
+def _only_numbers(words: Any, lists: Array) -> bool:
+    """Whether Arrow can split all these cells at their commas and spaces."""
+    return not (~matches(words, _NUMBER_LIST) & (lists | matches(words, r"[\s,\[({]"))).any()
 
 
 def kept(array: Any, flags: Array) -> Any:

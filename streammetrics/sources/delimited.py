@@ -1,11 +1,10 @@
 """CSV, TSV and their kin."""
 
-import csv
 import io
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -14,179 +13,144 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
 from streammetrics.kernels.compile import Array
-from streammetrics.sources.cells import CODE, THOUSANDS, Spelling, decimal_mark_of, shows_grouping
+from streammetrics.sources.cells import CODE, Spelling, decimal_mark_of, marks_of
 from streammetrics.sources.chunk import MOST_EXAMPLES, Block, Chunk
-from streammetrics.sources.columns import is_exact, kept, matches, read_column, view, whole
+from streammetrics.sources.columns import matches, view, whole
+from streammetrics.sources.header import FIRST_ROWS, find_header, find_places, rows_of
+from streammetrics.sources.nonrows import SAMPLE_LINES, TOTALS, NonRows
 from streammetrics.sources.records import (
     STRAY_QUOTE,
     as_array,
     count_lines,
     has_lone_return,
     records,
+    with_doubled_quotes,
 )
-from streammetrics.sources.request import MOST_COLUMNS, Request, check_width, find_columns, folded
+from streammetrics.sources.request import Request, folded
 
-_SEPARATORS = ",\t;| "
-_TOTALS = re.compile(rb'"?((grand )?totals?|sum|average|mean):?"?', re.IGNORECASE)
 _QUOTED_COMMA = re.compile(rb'"[^",\r\n]++,')
 _NUMBER, _INTEGER = re.compile(r"[-+.,\de ]+", re.IGNORECASE), re.compile(r"[-\d ]+")
-_TITLE_LINES = 50
-_SAMPLE_ROWS, _TYPED_ROWS = 1000, 20
-_OTHER_ENDING = STRAY_QUOTE - 1
+_OTHER_ENDING, _TOTALS = STRAY_QUOTE - 1, STRAY_QUOTE - 2
 _TEXT = pa.string()
 _LABELS = pa.dictionary(pa.int32(), _TEXT)
 
 
-def _rows(lines: Iterable[bytes], separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Rows, each with the number of lines up to its end."""
-    text = (line.decode("utf-8-sig", "replace") for line in lines)
-    reader = csv.reader(text, delimiter=separator, skipinitialspace=separator != " ")
-    with suppress(csv.Error):
-        for row in reader:
-            yield reader.line_num, row
-
-
-def _lines(text: bytes, newline: int) -> Iterator[bytes]:
-    return io.BytesIO(text.replace(bytes([newline]), b"\n"))
-
-
-def _find_header(lines: list[bytes], names: list[str]) -> tuple[str, int, list[str]]:
-    """The separator, the number of lines up to the header's end, and the header.
-
-    It is the line that has the most of the names, and then the most fields.
-    """
-    wanted, candidates, last = set(map(folded, names)), [], _TITLE_LINES
-    for separator in _SEPARATORS:
-        for end, row in itertools.islice(_rows(lines, separator), last):
-            if separator != " ":
-                check_width(len(row))
-            found = len(wanted.intersection(map(folded, row[:MOST_COLUMNS])))
-            rank = (found, separator != " ", -end if found else 0, len(row))
-            candidates.append((rank, separator, end, row))
-            if found == len(wanted):
-                last = min(last, end)
-                break
-    if not candidates:
-        raise ValueError("its first line is no header of a table")
-    return max(candidates, key=lambda candidate: candidate[0])[1:]
+def _first_lines(text: bytes | memoryview, newline: int, most: int = SAMPLE_LINES) -> list[bytes]:
+    return list(itertools.islice(io.BytesIO(bytes(text).replace(bytes([newline]), b"\n")), most))
 
 
 class Delimited:
     """The layout of a table, from its first lines. `header_size` bytes come before its rows."""
 
     def __init__(self, head: bytes, request: Request) -> None:
-        self.holds = request.holds
+        self.request, self.holds = request, request.holds
         self.newline = ord("\r" if b"\n" not in head and b"\r" in head else "\n")
-        lines = list(itertools.islice(_lines(head, self.newline), _SAMPLE_ROWS))
-        self.separator, length, self.header = _find_header(lines, request.names)
-        check_width(len(self.header))
-        if self.separator == " " and self.header[:1] == ["#"]:  # As numpy.savetxt writes it.
-            del self.header[0]
-        self.header_size = sum(map(len, lines[:length]))
-        try:
-            self.columns = dict(
-                zip(request.names, find_columns(request.names, self.header), strict=True)
-            )
-        except ValueError:
-            b"".join(lines[:length]).decode()  # The likelier cause is the encoding, if this fails.
-            raise
-        self._folded = list(map(folded, self.header))
-        rows = (row for _, row in _rows(lines[length:], self.separator) if any(row))
-        sample = list(itertools.islice(rows, _TYPED_ROWS))
-        self.width = len(self.header)
-        if sample and len(sample[0]) == self.width + 1 and not any(row[-1] for row in sample):
-            self.width += 1  # Each row ends with a separator.
-        elif sample and len(sample[0]) == self.width - 1 and not self.header[-1]:
-            self.width -= 1
-        self.spelling = Spelling(request.missing)
-        if self._may_have_commas(b"".join(lines[length:])):
-            self.spelling = Spelling(request.missing, *self._marks([*sample, *rows]))
+        lines = _first_lines(head, self.newline, SAMPLE_LINES + (request.dialect.header_line or 0))
+        self.header = header = find_header(lines, request)
+        self.separator, above, below = (
+            header.separator,
+            lines[: header.lines],
+            lines[header.lines :],
+        )
+        self.header_size, text = sum(map(len, above)), b"".join(below)
+        if b'\\"' in text:
+            below = _first_lines(self._standard(text, ord("\n")), ord("\n"))
+        places = find_places(header, above, below, request)
+        self.width, self.columns, self.lacking, _ = places
+        self._non_rows = NonRows(header, places, below, request)
+        first = rows_of(below, self.separator, FIRST_ROWS)
+        self.spelling = self._spelling(text, below, first)
+        self._floats = pa.float64() if self.spelling.decimal else _TEXT
         self._types = {
-            str(i): self._likely_type([row[i] for row in sample if len(row) > i], name)
+            str(i): self._likely_type([row[i] for row in first if len(row) > i], name)
             for name, i in self.columns.items()
         }
+        self._has_cut = False
         self._read_ahead: dict[tuple[int, int], Any] = {}  # By first line and number of bytes.
 
-    def _may_have_commas(self, text: bytes) -> bool:
-        """Whether the numbers in these lines may have commas, or be of a kind that can."""
-        if self.separator == ",":
-            return b'"' in text and bool(_QUOTED_COMMA.search(text))
-        return self.separator == ";" or b"," in text
+    def _standard(self, data: bytes | memoryview, newline: int) -> bytes | memoryview:
+        stated = self.request.dialect.backslash_escapes
+        return with_doubled_quotes(data, ord(self.separator), newline, backslashes=stated)
 
-    def _marks(self, rows: list[list[str]]) -> tuple[str, bool]:
-        """They settle only what 1,234 and 1.234 are; any other fraction may have either mark."""
-        holds = {i: self.holds[name] for name, i in self.columns.items()}
-        places = [i for i in holds if holds[i] in ("numbers", "labels")]
+    def _spelling(self, text: bytes, lines: list[bytes], first: list[list[str]]) -> Spelling:
+        """The marks that the wanted numbers show, unless the decimal one is stated."""
+        spelling = Spelling.of(self.request)
+        quoted = self.separator == ","
+        commas = b'"' in text and _QUOTED_COMMA.search(text) if quoted else b"," in text
+        if spelling.grouped or (quoted and not commas):
+            return spelling
+        columns = self._numbers(first)
+        if commas or (b"." in text and not any(map(decimal_mark_of, itertools.chain(*columns)))):
+            columns = self._numbers(rows_of(lines, self.separator))
+        return Spelling(spelling.missing, *marks_of(columns, self.separator))
+
+    def _numbers(self, rows: list[list[str]]) -> list[list[str]]:
+        """The distinct cells of each column that may hold numbers."""
         columns = []
-        for i in places:
-            cells = dict.fromkeys(row[i].strip() for row in rows if len(row) > i)
-            columns.append([x for x in cells if holds[i] == "numbers" or not CODE.fullmatch(x)])
-        if mark := next(filter(None, map(decimal_mark_of, itertools.chain(*columns))), None):
-            return mark, shows_grouping(itertools.chain(*columns), mark)
-        dotted = [cells for cells in columns if any("." in cell for cell in cells)]
-        if self.separator != ";" or not dotted:
-            return "," if self.separator == ";" else ".", False
-        # Semicolons suggest decimal commas. So does 950 beside 1.300, or 2,5 in any other column.
-        grouped = (cells for cells in dotted if any(map(THOUSANDS.fullmatch, cells)))
-        others = (x for row in rows for i, x in enumerate(row) if i not in self.columns.values())
-        suggested = any(map(str.isdigit, itertools.chain(*grouped)))
-        marks = map(decimal_mark_of, itertools.filterfalse(CODE.fullmatch, others))
-        return "," if suggested or "," in marks else ".", False
+        for name, i in self.columns.items():
+            if (holds := self.holds[name]) in ("numbers", "labels"):
+                cells = {row[i].strip() for row in rows if len(row) == self.width}
+                columns.append([x for x in cells if holds == "numbers" or not CODE.fullmatch(x)])
+        return columns
 
     def _likely_type(self, cells: list[str], name: str) -> Any:
         """What Arrow should try first. A wrong guess costs time, and changes no value."""
-        if self.holds[name] == "keys":
+        if self.holds[name] not in ("numbers", "labels", "times"):
             return _LABELS
         cells = [cell for cell in cells if cell not in self.spelling.missing]
         if 2 * len(list(filter(_NUMBER.fullmatch, cells))) < len(cells):
             return _TEXT if self.holds[name] == "numbers" else _LABELS
-        integers = self.holds[name] != "numbers" and all(map(_INTEGER.fullmatch, cells))
-        return pa.int64() if integers else pa.float64()
+        integers = self.holds[name] != "numbers" or not self.spelling.decimal
+        return pa.int64() if integers and all(map(_INTEGER.fullmatch, cells)) else self._floats
 
     def cut(self, data: bytes, final: bool) -> tuple[int, bool]:
         """Where the last whole record ends, and whether a stray quote was seen on the way."""
         end = data.rfind(self.newline) + 1
+        if len(sample := self._non_rows.sample) < FIRST_ROWS and self._has_cut:  # It is live.
+            sample += _first_lines(memoryview(data)[:end], self.newline)
+        self._has_cut = True
         quote = data.rfind(b'"', 0, end)
         # A lone quote within a field leaves none open, whatever came before it.
-        closed = quote > 0 and data[quote - 1] not in b'"\n' + self.separator.encode()
+        closed = quote > 0 and data[quote - 1] not in b'"\n\\' + self.separator.encode()
         if quote < 0 or (closed and not has_lone_return(data)):
             return end, False
         ends, fields = records(
-            memoryview(data)[:end], ord(self.separator), self.newline, final=final
+            memoryview(data)[:end],
+            ord(self.separator),
+            self.newline,
+            final=final,
+            backslashes=self.request.dialect.backslash_escapes,
         )
         return int(ends[-1]) if len(ends) else 0, bool((fields == STRAY_QUOTE).any())
 
     def parse(self, block: Block) -> Chunk:
-        totals = self._totals_start(block) if block.last else None
-        if totals is None:
-            return self._parse(block)
-        rows = block._replace(data=block.data[:totals])
-        chunk, line = self._parse(rows) if totals else Chunk(), count_lines(rows.data, self.newline)
-        chunk.broken = [*chunk.broken, (block.lines + line + 1, "it looks like a row of totals")]
-        chunk.lost += 1
+        ahead = self._read_ahead.pop((block.lines, len(block.data)), None)
+        if ahead is None:
+            block = block._replace(data=memoryview(self._standard(block.data, self.newline)))
+        chunk = self._parse_plainly(block, ahead) or self._parse_with_care(block)
+        if self.header.titles and block.lines == self.header.lines:
+            chunk.passed_over = {"title line": self.header.titles, **chunk.passed_over}
         return chunk
 
-    def _totals_start(self, block: Block) -> int | None:
-        """Where the last line starts, if a spreadsheet's word for a summary is on it alone."""
-        text = bytes(block.data).rstrip()
-        start = text.rfind(self.newline) + 1
-        first, _, _ = text[start:].partition(self.separator.encode())
-        holds = {self.holds[name] for name, i in self.columns.items() if i == 0}
-        free = not holds or (holds == {"keys"} and b"total" in first.lower())  # "mean" is a key.
-        named = free and _TOTALS.fullmatch(first)
-        return start if named and text.find(first, 0, start) < 0 else None
-
-    def _parse(self, block: Block) -> Chunk:
-        floats = {i: pa.float64() if x == pa.int64() else x for i, x in self._types.items()}
-        for types in () if block.ragged else (self._types, floats):
-            with suppress(pa.ArrowInvalid):
-                ahead = self._read_ahead.pop((block.lines, len(block.data)), None)
+    def _parse_plainly(self, block: Block, ahead: Any) -> Chunk | None:
+        """The rows, if each record is one or is an empty line, and Arrow can convert them."""
+        if block.ragged or self._non_rows.may_be_among(block, self.newline):
+            return None
+        floats = {i: self._floats if x == pa.int64() else x for i, x in self._types.items()}
+        for types in (self._types, floats):
+            try:
                 table = ahead or self._read(block.data, types)
-                columns = self._by_name(table)
-                if self._is_plain(columns) and not self._swallowed_lines(block, len(table)):
-                    return self._chunk(columns, block, None)
+            except pa.ArrowInvalid:
+                continue
+            columns = self._by_name(table)
+            fields = self._records(block)[2] if len(table) != block.length else None
+            if not self._is_plain(columns) or (fields is not None and STRAY_QUOTE in fields):
                 break
-        return self._parse_with_care(block)
+            chunk = self._chunk(columns, block, None)
+            if fields is not None and len(fields) > len(table):
+                chunk.passed_over = {"blank row": len(fields) - len(table)}
+            return chunk
+        return None
 
     def _read(self, data: Any, types: Mapping[str, Any]) -> Any:
         return arrow_csv.read_csv(
@@ -201,7 +165,7 @@ class Delimited:
                 column_types=types,
                 include_columns=list(types),
                 null_values=list(self.spelling.missing),
-                decimal_point=self.spelling.decimal,
+                decimal_point=self.spelling.decimal or ".",
             ),
         )
 
@@ -209,21 +173,20 @@ class Delimited:
         arrays = dict(zip(self._types, map(whole, table.columns), strict=True))
         return {name: arrays[str(i)] for name, i in self.columns.items()}
 
-    def _swallowed_lines(self, block: Block, rows: int) -> bool:
-        """Whether a stray quote is why there are fewer rows than lines."""
-        return rows != block.length and STRAY_QUOTE in self._records(block)[2]
-
     def _is_plain(self, columns: dict[str, Any]) -> bool:
         """Whether every row is sure to be data, and to have kept its value."""
-        if not all(self.holds[name] == "numbers" or is_exact(x) for name, x in columns.items()):
-            return False
+        for name, column in columns.items():
+            # As floats, large integers are joined, and so are the words that Arrow takes for NaN.
+            labels = self.holds[name] != "numbers" and column.type == pa.float64()
+            if labels and not (np.abs(view(column)) < 2.0**53).all():
+                return False
         if numbers := [x for x in columns.values() if isinstance(x, pa.NumericArray)]:
             # A header would not have parsed, and an empty row would be null in each.
             return any(not column.null_count for column in numbers)
-        names = {"", *self._folded}
+        names = {"", *self._non_rows.names}
         return not all(
             any(
-                not word[:1].isdigit() and folded(word) in names
+                (not word[:1].isdigit() or word in names) and folded(word) in names
                 for word in column.dictionary_encode().dictionary.to_pylist()
             )
             for column in columns.values()
@@ -236,7 +199,10 @@ class Delimited:
         texts = pa.Array.from_buffers(pa.large_binary(), len(ends), buffers)
         fields[matches(texts, r'^[\r\n]*[^"\r\n]+[\r\n]+[^\r\n]')] = _OTHER_ENDING
         fits = fields == self.width
-        is_row = ~self._passed_over(texts, fits, lines)
+        passed = self._non_rows.find(texts, fits, lines, block.last)
+        if not self.request.dialect.totals:
+            fields[passed.pop(TOTALS)] = _TOTALS
+        is_row, fits = ~np.any(list(passed.values()), axis=0), fields == self.width
         good, lost = is_row & fits, np.flatnonzero(is_row & ~fits)
         chunk = Chunk()
         if good.any():
@@ -250,54 +216,40 @@ class Delimited:
                 raise ValueError(f"its kind of line ending changes after line {block.lines:,}")
             chunk = self._chunk(self._by_name(table), block, np.flatnonzero(good))
         chunk.lost = len(lost)
-        chunk.broken = [(int(lines[i]), self._why_broken(fields[i])) for i in lost[:MOST_EXAMPLES]]
+        chunk.passed_over = {
+            kind: int(flags.sum()) for kind, flags in passed.items() if flags.any()
+        }
+        chunk.broken = [
+            (int(lines[i]), self._why_broken(fields[i], texts[i].as_py()))
+            for i in lost[:MOST_EXAMPLES]
+        ]
         return chunk
 
-    def _why_broken(self, fields: int) -> str:
+    def _why_broken(self, fields: int, record: bytes) -> str:
         if fields == STRAY_QUOTE:
             return "a quote is never closed"
         if fields == _OTHER_ENDING:
             return "it holds a line ending of another kind than the file's"
-        return f"the header has {self.width} fields, and this line {fields}"
-
-    def _passed_over(self, texts: Any, fits: Array, lines: Array) -> Array:
-        """Flags for the records that are blank, are comments, or repeat the header."""
-        bom, separator = r"^(\xef\xbb\xbf)?", rf"\x{ord(self.separator):02x}"
-        blank = rf'[ \t\x1a\r\n{separator}]|"[ \t]*"'
-        flags = matches(texts, rf"{bom}({blank})*$")
-        flags |= ~fits & matches(texts, rf'{bom} *"?#(\D|$)')
-        # Only a record with a word of each name can be a header.
-        alike = ~flags
-        for i in itertools.islice(self.columns.values(), 3):
-            for word in re.findall(r"\b[a-z0-9]{1,99}\b", self._folded[i], re.ASCII)[:1]:
-                alike &= matches(texts, rf"(?i)(^|[^a-z0-9]){word}([^a-z0-9]|$)")
-        distinct = kept(texts, alike).dictionary_encode()
-        codes, repeats = view(distinct.indices), np.zeros(len(distinct.dictionary), np.bool_)
-        for code, text in enumerate(distinct.dictionary.to_pylist()):
-            found = list(map(folded, self._split(text)[: MOST_COLUMNS + 1]))
-            repeats[code] = found == self._folded
-            if not repeats[code] and self._is_other_header(found):
-                line = lines[alike][codes == code][0]
-                raise ValueError(f"line {line} starts a table with other columns; split it there")
-        flags[alike] = repeats[codes]
-        return flags
-
-    def _is_other_header(self, found: list[str]) -> bool:
-        """Whether some cells name all wanted columns, and are not a row with those words."""
-        wanted = self.columns.values()
-        named = len(found) != self.width or {found[i] for i in wanted} <= {"", *self._folded}
-        return named and {self._folded[i] for i in wanted} <= set(found)
+        if fields == _TOTALS:
+            return 'it looks like a row of totals; set totals="skip" or totals="keep"'
+        others = "other lines have" if self.request.dialect.no_header else "the header has"
+        why = f"{others} {self.width} fields, and this line {fields}"
+        if fields > self.width and b'\\"' in record:
+            return f"{why}; if backslashes escape its quotes, set backslash_escapes=True"
+        first = rows_of(self._non_rows.sample, self.separator, FIRST_ROWS)
+        if self.width == 1 and self.separator == "," and fields == 2:
+            return f'{why}; if that is a decimal comma, set decimal=","'
+        if all(len(row) == fields == self.width + 1 for row in first):
+            return f"{why}; if each row starts with its name, set row_names=True"
+        return why
 
     def _records(self, block: Block) -> tuple[Array, Array, Array, Array]:
         """The start, end, number of fields and first line of each record."""
-        ends, fields = records(block.data, ord(self.separator), self.newline, final=True)
+        ends, fields = records(block.data, ord(self.separator), self.newline)
         starts, lines = np.append(0, ends[:-1]), np.arange(len(ends))
         if len(ends) <= count_lines(block.data[:-1], self.newline):
             lines = np.searchsorted(np.flatnonzero(as_array(block.data) == self.newline), starts)
         return starts, ends, fields, block.lines + 1 + lines
-
-    def _split(self, record: bytes) -> list[str]:
-        return next(_rows([record], self.separator), (0, []))[1]
 
     def _chunk(self, columns: dict[str, Any], block: Block, chosen: Array | None) -> Chunk:
         def locate(row: int) -> tuple[int, dict[str, str]]:
@@ -305,11 +257,12 @@ class Delimited:
             filled = ~np.isin(as_array(block.data)[starts], list(b"\r\n"))
             rows = np.flatnonzero(filled) if chosen is None else chosen
             i = rows[min(row, len(rows) - 1)]
-            cells = self._split(bytes(block.data[starts[i] : ends[i]]))
+            record = bytes(block.data[starts[i] : ends[i]])
+            cells = next(iter(rows_of([record], self.separator)), [])
             return int(lines[i]), {x: cells[j] for x, j in self.columns.items() if j < len(cells)}
 
-        cells = {x: read_column(columns[x], self.spelling, self.holds[x], x) for x in columns}
-        return Chunk(len(next(iter(columns.values()))), cells, locate)
+        chunk = Chunk(len(next(iter(columns.values()))), locate=locate, lacking=self.lacking)
+        return chunk.read(columns, self.request, self.spelling)
 
 
 def read_together(blocks: Iterable[tuple[Delimited, Block]]) -> None:
@@ -329,7 +282,7 @@ def read_together(blocks: Iterable[tuple[Delimited, Block]]) -> None:
         starts = [0, *itertools.accumulate(block.length for _, block in group)]
         with suppress(pa.ArrowInvalid):
             table = first._read(data, types)
-            if len(table) == starts[-1] and not has_lone_return(data):
+            if len(table) == starts[-1] and not has_lone_return(data) and b"\\" not in data:
                 for (layout, block), start in zip(group, starts, strict=False):
                     rows = table.slice(start, block.length)
                     layout._read_ahead[block.lines, len(block.data)] = rows

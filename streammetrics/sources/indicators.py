@@ -8,7 +8,7 @@ import numpy as np
 from streammetrics.batch.domains import BadRows
 from streammetrics.batch.labels import Label
 from streammetrics.kernels.compile import Array
-from streammetrics.sources.cells import Spelling, value_of
+from streammetrics.sources.cells import Spelling, tag_of, value_of
 from streammetrics.sources.chunk import Chunk
 from streammetrics.sources.sample import Roles, absent, complete_rows, numbers_of, rows_of
 
@@ -40,7 +40,9 @@ def tag_flags(roles: Roles, role: str, chunk: Chunk, labels: Sequence[Label]) ->
     for cells in (chunk.cells[name] for name in roles[role]):
         distinct, codes = np.unique(cells.data, return_inverse=True)
         tags = cells._replace(data=distinct, missing=None).values()
-        columns = np.array([places.get(tag, -1) for tag in tags], np.int64)[codes]
+        columns = np.array([places.get(x, places.get(tag_of(x), -1)) for x in tags], np.int64)[
+            codes
+        ]
         rows, known = rows_of(cells), columns >= 0
         missing[rows[absent(cells)]] = True
         flags[rows[known], columns[known]] = 1

@@ -1,8 +1,7 @@
-"""JSON Lines."""
+"""JSON Lines. Arrow parses them, and Python's parser only those that Arrow turns down."""
 
 import io
 import itertools
-import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -13,18 +12,19 @@ import pyarrow.json as arrow_json
 
 from streammetrics.sources.cells import Spelling
 from streammetrics.sources.chunk import MOST_EXAMPLES, Block, Chunk
-from streammetrics.sources.columns import as_numbers, is_exact, nested_column, read_column
-from streammetrics.sources.request import MOST_COLUMNS, FieldPath, Request, find_fields
-from streammetrics.sources.stencil import Stencil
+from streammetrics.sources.columns import is_exact, nested_column
+from streammetrics.sources.objects import BOM, column_of, field_of, find_paths, load_object
+from streammetrics.sources.records import count_lines
+from streammetrics.sources.request import FieldPath, Request, folded
 
-MOST_DEPTH = 32  # Of a field that can be named.
-_BOM = b"\xef\xbb\xbf"
+FILLED_LINE = re.compile(rb"\S[^\n]*")
 _TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
-_LINE = re.compile(rb"[^\n]*\n?")
-_FILLED_LINE = re.compile(rb"\S[^\n]*")
+_NEWLINE = re.compile(rb"\n(?!\Z)")
+_PIECE = 1 << 19  # Arrow is quickest on text that stays in the cache.
 _SMALL = 1 << 15
-_LONGEST_STENCIL = 1 << 16
-_MOST_STENCILLED = 16
+_FIRST_LINES = 20
+
+Paths = Mapping[str, FieldPath]
 
 
 class _Piece(NamedTuple):
@@ -34,14 +34,18 @@ class _Piece(NamedTuple):
     lines: Sequence[int]
 
 
-def _load(line: bytes) -> dict[str, Any] | None:
-    if b"{" not in line:
-        return None
-    try:
-        record = json.loads(line.removeprefix(_BOM).decode(errors="surrogateescape"))
-    except (ValueError, RecursionError):
-        return None
-    return record if isinstance(record, dict) else None
+def _records(data: bytes | memoryview, most: int) -> Iterator[dict[str, Any]]:
+    lines = itertools.islice(FILLED_LINE.finditer(data), most)
+    return filter(None, (load_object(line[0]) for line in lines))
+
+
+def _records_naming(data: bytes, name: str) -> Iterator[dict[str, Any]]:
+    """The records that may have this field, since a key in them ends as its name does."""
+    ending = "".join(re.findall(r"[a-z0-9]+$", folded(name))).encode()
+    pattern, end = re.compile(ending + rb'[ _-]*"\s*:', re.IGNORECASE), 0
+    while found := pattern.search(data, end):
+        end = data.find(b"\n", found.end()) + 1 or len(data)
+        yield load_object(data[data.rfind(b"\n", 0, found.start()) + 1 : end]) or {}
 
 
 def _why_broken(line: bytes) -> str:
@@ -50,29 +54,8 @@ def _why_broken(line: bytes) -> str:
     return f"{shown!r} is not one whole JSON object" + ", or is nested too deeply" * deep
 
 
-def _leaves(record: Mapping[str, Any], parents: FieldPath = ()) -> Iterator[FieldPath]:
-    for key, value in record.items():
-        if isinstance(value, dict) and len(parents) < MOST_DEPTH - 1:
-            yield from _leaves(value, (*parents, key))
-        else:
-            yield (*parents, key)
-
-
-def _get(record: Any, path: FieldPath) -> Any:
-    for key in path:
-        record = record.get(key) if isinstance(record, dict) else None
-    return record
-
-
-def _text(value: Any) -> str | None:
-    """A value as a cell of text, under which it keeps its meaning."""
-    if value is None or isinstance(value, str):
-        return value and value.encode(errors="surrogateescape").decode()
-    return None if isinstance(value, dict) else json.dumps(value)
-
-
 def _type_of(value: Any, floats: bool) -> Any:
-    item = next(iter(value), None) if isinstance(value, list) else value
+    item = value[0] if isinstance(value, list) else value
     kind = pa.float64() if floats and type(item) is int else _TYPES.get(type(item), pa.float64())
     return pa.list_(kind) if isinstance(value, list) else kind
 
@@ -86,96 +69,78 @@ def _fields(types: Mapping[FieldPath, Any]) -> list[tuple[str, Any]]:
 
 
 class JsonLines:
-    """Where the fields are in each record, from the first ones."""
+    """Where the fields are in each record, from the first ones that have them."""
 
     newline = ord("\n")
 
     def __init__(self, head: bytes, request: Request) -> None:
-        self.holds, self.spelling = request.holds, Spelling(request.missing)
-        self.header_size = len(_BOM) if head.startswith(_BOM) else 0
-        found: dict[str, FieldPath] = {}
-        lines = (line[0] for line in _FILLED_LINE.finditer(head))
-        for record in filter(None, map(_load, lines)):
-            for path in _leaves(record):
-                found.setdefault(".".join(path), path)
-            if found.keys() >= set(request.names) or len(found) > MOST_COLUMNS:
-                break
-        if not found:
-            first = _FILLED_LINE.search(head)
-            raise ValueError(f"{_why_broken(first[0] if first else head)}; write one on each line")
-        self.paths = find_fields(request.names, found.values())
+        self.request, self.holds = request, request.holds
+        self.header_size = len(BOM) if head.startswith(BOM) else 0
+        self.paths, self.lacking = find_paths(request.names, _records(head, _FIRST_LINES))
 
     def cut(self, data: bytes, final: bool) -> tuple[int, bool]:
         return data.rfind(b"\n") + 1, False
 
     def parse(self, block: Block) -> Chunk:
-        broken = Chunk()
-        pieces = list(self._read(block.data, block.lines, block.length, broken))
-        cells = {}
-        for name in self.paths:
+        paths = dict(self.paths)
+        for name in self.lacking:
+            paths |= find_paths([name], _records_naming(bytes(block.data), name))[0]
+        chunk = Chunk(lacking={x: error for x, error in self.lacking.items() if x not in paths})
+        pieces = list(self._read(block.data, block.lines, block.length, paths, chunk))
+        columns = {}
+        for name in paths:
             arrays = [piece.columns[name] for piece in pieces]
-            if len({array.type for array in arrays}) > 1:
-                arrays = [_as_text(array) for array in arrays]
-            column = pa.chunked_array(arrays)
-            cells[name] = read_column(column, self.spelling, self.holds[name], name)
+            columns[name] = pa.chunked_array(self._of_one_type(arrays, name))
 
         def locate(row: int) -> tuple[int, dict[str, Any]]:
             numbers = itertools.chain.from_iterable(piece.lines for piece in pieces)
             number = next(itertools.islice(numbers, row, None))
             lines = itertools.islice(io.BytesIO(block.data), number - block.lines - 1, None)
-            record = _load(next(lines))
-            return number, {name: _get(record, path) for name, path in self.paths.items()}
+            record = load_object(next(lines))
+            return number, {name: field_of(record, path) for name, path in paths.items()}
 
-        return Chunk(len(column), cells, locate, broken.broken, broken.lost)
+        chunk.size, chunk.locate = sum(len(piece.lines) for piece in pieces), locate
+        return chunk.read(columns, self.request, Spelling.of(self.request))
 
-    def _read(self, data: memoryview, before: int, count: int, broken: Chunk) -> Iterator[_Piece]:
+    def _of_one_type(self, arrays: list[Any], name: str) -> list[Any]:
+        kinds = {array.type for array in arrays}
+        if kinds == {pa.int64(), pa.float64()}:
+            with suppress(pa.ArrowInvalid):
+                return [array.cast(pa.float64()) for array in arrays]
+        if len(kinds) == 1:
+            return arrays
+        holds = self.holds[name]
+        return [x if x.type == pa.string() else column_of(x.to_pylist(), holds) for x in arrays]
+
+    def _read(
+        self, data: memoryview, before: int, count: int, paths: Paths, chunk: Chunk
+    ) -> Iterator[_Piece]:
         """Columns from Arrow, halving the text until only the lines it turns down are left."""
-        if columns := self._read_alike(data, count):
+        middle = _NEWLINE.search(data, min(len(data) // 2, _PIECE))
+        if (len(data) <= 2 * _PIECE or not middle) and (
+            columns := self._by_arrow(data, count, paths)
+        ) is not None:
             yield _Piece(columns, range(before + 1, before + count + 1))
-            return
-        text = bytes(data)
-        middle = text.find(b"\n", len(text) // 2, -1) + 1
-        if len(text) < _SMALL or not middle:
-            yield self._read_each(text, before, broken)
-            return
-        first = text.count(b"\n", 0, middle)
-        yield from self._read(data[:middle], before, first, broken)
-        yield from self._read(data[middle:], before + first, count - first, broken)
+        elif len(data) < _SMALL or not middle:
+            yield self._read_each(data, before, paths, chunk)
+        else:
+            cut = middle.end()
+            first = count_lines(data[:cut], self.newline)
+            yield from self._read(data[:cut], before, first, paths, chunk)
+            yield from self._read(data[cut:], before + first, count - first, paths, chunk)
 
-    def _read_alike(self, data: memoryview, count: int) -> dict[str, Any] | None:
+    def _by_arrow(self, data: memoryview, count: int, paths: Paths) -> dict[str, Any] | None:
         """The columns, if each line has one record, with the types of the first."""
-        found = _LINE.match(data)
-        if not found or not (first := _load(found[0])) or found[0].startswith(_BOM):
-            return None
-        return self._by_stencil(data, count, found[0]) or self._by_arrow(data, count, first)
-
-    def _by_stencil(self, data: memoryview, count: int, line: bytes) -> dict[str, Any] | None:
-        simple = len(line) <= _LONGEST_STENCIL and len(self.paths) <= _MOST_STENCILLED
-        if len(data) < _SMALL or not simple or data[-1] != self.newline:
-            return None
-        stencil = Stencil.of(line)
-        wanted = [_get(stencil.record, path) for path in self.paths.values()]
-        if not all(isinstance(x, int) for x in wanted) or len(set(wanted)) < len(wanted):
-            return None
-        if not (texts := stencil.extract(data, count, wanted)):
-            return None
-        return {name: self._typed(name, x) for name, x in zip(self.paths, texts, strict=True)}
-
-    def _typed(self, name: str, texts: Any) -> Any:
-        """Numbers if all these cells are, which is quicker to read and means the same."""
-        if self.holds[name] == "keys":
-            return texts
-        numeric = self.holds[name] == "numbers"
-        for kind in (pa.float64(),) if numeric else (pa.int64(), pa.float64()):
-            if (numbers := as_numbers(texts, kind)) and (numeric or is_exact(numbers)):
-                return numbers
-        return texts
-
-    def _by_arrow(self, data: memoryview, count: int, first: Any) -> dict[str, Any] | None:
-        for floats in (False, True):
+        examples: dict[str, Any] = {}
+        for record in _records(data, _FIRST_LINES) if data[:1] == b"{" else ():
+            values = ((name, field_of(record, path)) for name, path in paths.items())
+            examples = {name: x for name, x in values if x not in (None, [])} | examples
+            if len(examples) == len(paths):
+                break
+        for floats in (False, True) if data[:1] == b"{" else ():
             types = {
-                path: _type_of(_get(first, path), floats or self.holds[name] == "numbers")
-                for name, path in self.paths.items()
+                path: _type_of(examples.get(name), floats or self.holds[name] == "numbers")
+                for name, path in paths.items()
             }
             with suppress(pa.ArrowInvalid):
                 table = arrow_json.read_json(
@@ -186,30 +151,24 @@ class JsonLines:
                     ),
                 )
                 table.validate(full=True)
-                columns = {name: nested_column(table, path) for name, path in self.paths.items()}
+                columns = {name: nested_column(table, path) for name, path in paths.items()}
                 exact = all(self.holds[x] == "numbers" or is_exact(columns[x]) for x in columns)
                 return columns if exact and len(table) == count else None
         return None
 
-    def _read_each(self, text: bytes, before: int, broken: Chunk) -> _Piece:
+    def _read_each(self, data: memoryview, before: int, paths: Paths, chunk: Chunk) -> _Piece:
         found = {}
-        for number, line in enumerate(io.BytesIO(text), before + 1):
+        for number, line in enumerate(io.BytesIO(data), before + 1):
             if line.isspace():
                 continue
-            if (record := _load(line)) is not None:
+            if (record := load_object(line)) is not None:
                 found[number] = record
                 continue
-            broken.lost += 1
-            if broken.lost <= MOST_EXAMPLES:
-                broken.broken = [*broken.broken, (number, _why_broken(line))]
+            chunk.lost += 1
+            if chunk.lost <= MOST_EXAMPLES:
+                chunk.broken = [*chunk.broken, (number, _why_broken(line))]
         columns = {
-            name: pa.array([_text(_get(record, path)) for record in found.values()], pa.string())
-            for name, path in self.paths.items()
+            name: column_of((field_of(x, path) for x in found.values()), self.holds[name])
+            for name, path in paths.items()
         }
         return _Piece(columns, list(found))
-
-
-def _as_text(array: Any) -> Any:
-    if pa.types.is_list(array.type):
-        return pa.array(map(_text, array.to_pylist()), pa.string())
-    return array.cast(pa.string())

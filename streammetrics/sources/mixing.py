@@ -11,11 +11,15 @@ from streammetrics.compose.keys import MISSING
 from streammetrics.compose.sheet import GROUP, MOST_COLUMNS
 from streammetrics.compose.slices import Slices
 from streammetrics.core.accumulator import Accumulator
+from streammetrics.sources.cells import Spelling, Value, value_of
 from streammetrics.sources.columns import Cells
 
 A = TypeVar("A", bound=Accumulator)
 
 LABEL_ROLES = ("y_true", "y_pred", "against")
+AS_WRITTEN = (
+    "as written"  # Among the roles that are text: their cells are not read as numbers first.
+)
 _BOTH = {"numbers", "text"}
 
 
@@ -42,6 +46,20 @@ def have_mixed_labels(*metrics: Accumulator) -> bool:
     )
 
 
+def check_spellings(metric: Accumulator) -> None:
+    """Refuse text labels such as 7 and 007, which would be one label if all were numbers."""
+    for ledger in metric._state.ledgers.values():
+        for vocabulary in (ledger.seen.classes, ledger.seen.clusters):
+            found: dict[Value, str] = {}
+            for text in sorted(vocabulary.texts):
+                other = found.setdefault(value_of(text, Spelling(frozenset())), text)
+                if other != text:
+                    raise ValueError(
+                        f"{other!r} and {text!r} may be one label or two; set text_labels=True "
+                        "to keep them apart, or name each label once with labels="
+                    )
+
+
 def _key_kinds(metric: Accumulator) -> list[str | None]:
     """What each column of keys has held so far."""
     kinds = metric._state.facts.kinds if isinstance(metric._state, Slices) else {}
@@ -58,6 +76,13 @@ def mixed_keys(metric: Accumulator, columns: Iterable[Cells]) -> set[str]:
     }
 
 
+def spell_keys(metric: Accumulator, mixed: Iterable[str]) -> None:
+    """Turn the columns of keys that `mixed_keys` named into text."""
+    for position, kind in enumerate(_key_kinds(metric)):
+        if kind == "numbers" and f"group {position}" in mixed:
+            _spell_keys(metric._state, position)
+
+
 def merge_logs(total: A, other: A) -> A:
     """Merge as if the logs were one: a column of keys that is text in either becomes so in both."""
     for position, kinds in enumerate(zip(_key_kinds(total), _key_kinds(other), strict=True)):
@@ -67,7 +92,7 @@ def merge_logs(total: A, other: A) -> A:
 
 
 def _spell_keys(state: Any, position: int) -> None:
-    """Nothing is lost, since a key is read as a number only where that gives its text back."""
+    """Nothing is lost, since a key is read as a number only where that text would mean the same."""
     state.flush()
     sheets, names = {}, state.facts.names
     for lane, sheet in state.sheets.items():

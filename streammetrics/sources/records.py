@@ -2,36 +2,72 @@
 
 import numpy as np
 
-from streammetrics.kernels.compile import Array, kernel
+from streammetrics.kernels.compile import Array, kernel, scalar
 
 LONGEST_LINE = 16 << 20
 STRAY_QUOTE = -1
-_QUOTE, _RETURN = b'"\r'
+_QUOTE, _RETURN, BACKSLASH = b'"\r\\'
+_DROPPED = 1
 
 
-@kernel
-def _closing(data: Array, start: int, separator: int, newline: int, final: bool) -> int:
-    """The quote that closes a field; the end of the data if it may yet come; -1 if none does."""
+@scalar
+def _last_quote(data: Array, start: int, newline: int, backslashes: bool) -> tuple[int, bool]:
+    """The next quote that is not escaped, or the end; and whether a line ends on the way."""
     size, spans_lines, i = len(data), False, start + 1
     while i < size:
         byte = data[np.uint64(i)]
         spans_lines |= byte == newline
-        if byte == _QUOTE:
-            if i + 1 == size:
-                return i if final else size
-            after = data[i + 1]
-            if after != _QUOTE:
-                closes = after in (separator, newline, _RETURN)
-                return i if closes or not spans_lines else -1
-            i += 1
-        i += 1
-    return -1 if final or size - start > LONGEST_LINE else size
+        if byte == _QUOTE and (backslashes or i + 1 == size or data[i + 1] != _QUOTE):
+            break
+        i += 2 if byte == _QUOTE or (backslashes and byte == BACKSLASH) else 1
+    return min(i, size), spans_lines
+
+
+@scalar
+def _ends_field(data: Array, quote: int, separator: int, newline: int, final: bool) -> bool:
+    if quote + 1 >= len(data):
+        return final and quote < len(data)
+    after = data[quote + 1]
+    return bool(after == separator or after == newline or after == _RETURN)  # noqa: SIM109
+
+
+@scalar
+def _closing(
+    data: Array, start: int, separator: int, newline: int, final: bool, backslashes: bool
+) -> tuple[int, bool]:
+    """The quote that closes a field, and whether those within it are escaped by backslashes.
+
+    It is the end of the data if that quote may yet come, and -1 if none does. Unless `backslashes`
+    are stated, they escape only in a field that doubled quotes do not explain.
+    """
+    size = len(data)
+    may_come = not final and size - start <= LONGEST_LINE
+    doubled, spans_lines = _last_quote(data, start, newline, False)
+    closes = _ends_field(data, doubled, separator, newline, final)
+    if backslashes or spans_lines or not closes:
+        escaped, _ = _last_quote(data, start, newline, True)
+        if backslashes or escaped < doubled or not closes:
+            if _ends_field(data, escaped, separator, newline, final):
+                return escaped, True
+            if escaped + 1 >= size and may_come:
+                return size, False
+    if closes or (doubled + 1 < size and not spans_lines):
+        return doubled, False
+    return size if doubled + 1 >= size and may_come else -1, False
 
 
 @kernel
 def _scan(
-    data: Array, separator: int, newline: int, final: bool, ends: Array, fields: Array
+    data: Array,
+    separator: int,
+    newline: int,
+    final: bool,
+    backslashes: bool,
+    ends: Array,
+    fields: Array,
+    edits: Array,
 ) -> int:
+    """`edits`, unless it is empty, gets what must replace each backslash that escapes."""
     size, found, count, field_start, stray, i = len(data), 0, 1, 0, False, 0
     while i < size:
         byte = data[np.uint64(i)]
@@ -41,7 +77,12 @@ def _scan(
             ends[found], fields[found] = i + 1, STRAY_QUOTE if stray else count
             found, count, field_start, stray = found + 1, 1, i + 1, False
         elif byte == _QUOTE and i == field_start and not stray:
-            closing = _closing(data, i, separator, newline, final)
+            closing, escaped = _closing(data, i, separator, newline, final, backslashes)
+            while escaped and len(edits) and i < closing:
+                if data[i] == BACKSLASH and data[i + 1] in (_QUOTE, BACKSLASH):
+                    edits[i] = _QUOTE if data[i + 1] == _QUOTE else _DROPPED
+                    i += 1
+                i += 1
             stray = closing < 0
             i = max(i, closing)
         i += 1
@@ -69,7 +110,13 @@ def has_lone_return(data: bytes) -> bool:
 
 
 def records(
-    data: bytes | memoryview, separator: int, newline: int, *, final: bool
+    data: bytes | memoryview,
+    separator: int,
+    newline: int,
+    *,
+    final: bool = True,
+    backslashes: bool = False,
+    edits: Array | None = None,
 ) -> tuple[Array, Array]:
     """The end of each whole record, and its number of fields.
 
@@ -77,5 +124,19 @@ def records(
     cannot swallow the rows after it.
     """
     ends, fields = np.empty((2, count_lines(data, newline) + 1), np.int64)
-    found = _scan(as_array(data), separator, newline, final, ends, fields)
+    edits = np.empty(0, np.uint8) if edits is None else edits
+    found = _scan(as_array(data), separator, newline, final, backslashes, ends, fields, edits)
     return ends[:found], fields[:found]
+
+
+def with_doubled_quotes(
+    data: bytes | memoryview, separator: int, newline: int, *, backslashes: bool
+) -> bytes | memoryview:
+    """Whole records as standard CSV, where they escape with a backslash as Spark's do."""
+    if not count_lines(data, BACKSLASH):
+        return data
+    edits = np.zeros(len(data), np.uint8)
+    records(data, separator, newline, backslashes=backslashes, edits=edits)
+    if not edits.any():
+        return data
+    return np.where(edits == _QUOTE, edits, as_array(data))[edits != _DROPPED].tobytes()

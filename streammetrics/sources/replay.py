@@ -14,15 +14,28 @@ import numpy as np
 from streammetrics.batch.domains import BadRows
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.sources.arguments import Arguments
-from streammetrics.sources.cells import CODE, THOUSANDS, value_of
+from streammetrics.sources.cells import CODE, value_of
 from streammetrics.sources.chunk import MOST_EXAMPLES, Chunk, Mark, note_marks
 from streammetrics.sources.feeding import count_skipped, first_bad_row, skipping_bad_rows
 from streammetrics.sources.files import LogFile
 from streammetrics.sources.finding import find_files
 from streammetrics.sources.following import Follower
-from streammetrics.sources.mixing import LABEL_ROLES, mixed_keys, takes_any_labels
+from streammetrics.sources.mixing import (
+    AS_WRITTEN,
+    LABEL_ROLES,
+    check_spellings,
+    mixed_keys,
+    spell_keys,
+    takes_any_labels,
+)
 from streammetrics.sources.reading import NO_MEMORY, PlacedError, read_chunks, read_once
-from streammetrics.sources.request import KEY_ROLES, Request, text_labels_of
+from streammetrics.sources.request import (
+    KEY_ROLES,
+    Request,
+    lacking_in_both,
+    refuse_lacking,
+    text_labels_of,
+)
 from streammetrics.statistics.guards import Uninterrupted
 
 A = TypeVar("A", bound=Accumulator)
@@ -72,7 +85,8 @@ class Replay:
         self._rereadable = not follow and all(file.size is not None for file in self.files)
         self._rereadable &= not any(mark.gone and mark.offset for mark in (marks or {}).values())
         self.gaps: list[str] = []
-        self.text = {*LABEL_ROLES, *KEY_ROLES} if text_labels else set()
+        self.text = {*LABEL_ROLES, *KEY_ROLES, AS_WRITTEN} if text_labels else set()
+        self.lacking: dict[str, str] | None = None  # The columns that no row has had so far.
         self.in_step = True
         self.widths: dict[str, int] = {}
         self.label_form: str | None = None
@@ -86,13 +100,34 @@ class Replay:
         self._any_labels: bool | None = None
         self._chunks = self._read()
 
-    def _read(self) -> Any:
+    def _reading(self) -> Request:
+        """The request, with what has turned out about the files."""
+        text = self.request.text.union(self.text if AS_WRITTEN in self.text else ())
+        several = len(self.files) > 1 or any(file.matched for file in self.files)
+        return replace(self.request, text=text, several=several or self.request.several)
+
+    def _read(self) -> Generator[Chunk | None, None, None]:
+        """The chunks. A column may be lacking in some of them, but not in all."""
+        if any(mark.offset for mark in (self.marks or {}).values()):
+            self.lacking = {}  # Earlier rows may have had it.
+        with closing(self._open()) as chunks:
+            for chunk in chunks:
+                if chunk and chunk.size and self.lacking != {}:
+                    errors = {x: f"{chunk.file}: {error}" for x, error in chunk.lacking.items()}
+                    self.lacking = lacking_in_both(self.lacking, errors)
+                elif chunk is None and self.follow:
+                    refuse_lacking(self.lacking or {})
+                yield chunk
+        if not self.request.several:  # Or else there are more files than these.
+            refuse_lacking(self.lacking or {})
+
+    def _open(self) -> Any:
         if self.marks is None:
-            return read_chunks(read_once(self.files, self.request))
+            return read_chunks(read_once(self.files, self._reading()))
         self._follower = Follower(
             self.listing,
             self._search,
-            self.request,
+            self._reading(),
             self.marks,
             follow=self.follow,
             allow_gaps=self.allow_gaps,
@@ -126,7 +161,7 @@ class Replay:
             yield None
         elif weight >= _MOST_PEEKED:
             shown = sum(chunk.size for chunk in self._peeked)
-            with closing(read_chunks(read_once(self.files, self.request))) as again:
+            with closing(read_chunks(read_once(self.files, self._reading()))) as again:
                 for chunk in filter(None, again):
                     if (shown := shown - chunk.size) < 0:
                         yield chunk
@@ -171,6 +206,8 @@ class Replay:
         """Take in the last lines that a checkpoint leaves out, since they may yet grow."""
         for key in list(self._unfinished):
             self._take(self._unfinished.pop(key), may_restart=False)
+        if AS_WRITTEN in self.text and not self.text >= KEY_ROLES:  # No option asked for that.
+            check_spellings(self.metric)
 
     def _step(self, chunk: Chunk) -> None:
         with Uninterrupted():
@@ -189,6 +226,7 @@ class Replay:
 
     def _take(self, chunk: Chunk, *, may_restart: bool) -> None:
         found = [(line, f"{chunk.file}, line {line}: {why}") for line, why in chunk.broken]
+        whole, rows = chunk, None if may_restart else self.metric.rows
         try:
             chunk = self._without_misfits(chunk, found)
             for part in _parts(chunk, self._arguments.most_rows):
@@ -199,8 +237,13 @@ class Replay:
             raise ValueError(f"{chunk.file}: {NO_MEMORY}") from error
         except ValueError as error:
             keys = (chunk.cells[name] for name in self.request.roles.get("group", ()))
-            if may_restart and (mixed := mixed_keys(self.metric, keys) - self.text):
+            if (mixed := mixed_keys(self.metric, keys) - self.text) and may_restart:
                 raise _MixedLabelsError(*mixed) from error
+            if mixed and self.metric.rows == rows:
+                spell_keys(self.metric, mixed)
+                self.text.update(mixed)
+                self._take(whole, may_restart=False)
+                return
             raise ValueError(f"{chunk.file}: {_cut(str(error), 500)}") from error
         if found and not self.skip_bad_rows:
             raise BadRowError(min(found)[1])
@@ -246,7 +289,7 @@ class Replay:
     ) -> None:
         names, mixed = self.request.roles.get(bad.role, ()), self._mixes_labels(bad)
         if mixed and may_restart:
-            raise _MixedLabelsError(*LABEL_ROLES)
+            raise _MixedLabelsError(*LABEL_ROLES, AS_WRITTEN)
         if mixed or not bad.skippable:
             hint = "; set text_labels=True to read them all as text" * mixed
             raise PlacedError(_describe(chunk, names, bad, bad.rows[0])[1] + hint)
@@ -288,14 +331,20 @@ def _describe(chunk: Chunk, names: tuple[str, ...], bad: BadRows, row: int) -> t
     cell = cells[0] if len(cells) == 1 else cells
     problem = bad.problem
     if isinstance(cell, str) and (bad.missing or isinstance(bad.value, str)):
-        if THOUSANDS.fullmatch(cell.strip()):
-            problem = "it may be a fraction or thousands; write it without a thousands mark"
-        elif CODE.fullmatch(cell.strip()):
-            problem = "it must hold numbers; if this is one, write it without thousands marks"
+        if CODE.fullmatch(cell.strip()):
+            problem = 'it must hold numbers; if its points set off thousands, set decimal=","'
         elif bad.missing and value_of(cell) is None:
             problem = "values must be present"
         elif bad.missing and isinstance(value_of(cell), str):
             problem = "it must hold numbers"
+    if (
+        bad.role in LABEL_ROLES
+        and "label" in problem
+        and isinstance(bad.value, float)
+        and not bad.missing
+    ):
+        problem += "; to read codes such as 401.9, set text_labels=True"
+    problem = next((chunk.lacking[name] for name in names if name in chunk.lacking), problem)
     shown = "no value" if cell is None else _cut(repr(cell), 80)
     column = f"column{'s' * (len(names) > 1)} {', '.join(map(repr, names[:8]))}"
     return line, f"{chunk.file}, {chunk.unit} {line}, {column} has {shown}: {_cut(problem, 500)}"

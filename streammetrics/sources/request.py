@@ -5,11 +5,12 @@ import difflib
 import itertools
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, Literal
 
 from streammetrics.batch.settings import Settings
+from streammetrics.sources.dialect import Dialect
 
 NUMERIC_ROLES = frozenset({"y_score", "y_logit", "sample_weight", "mask", "values", "X"})
 KEY_ROLES = frozenset({"group", "unit"})
@@ -19,26 +20,34 @@ MISSING = frozenset(
 MOST_COLUMNS = 1 << 18
 
 FieldPath = tuple[str, ...]
-Holds = Literal["labels", "numbers", "keys", "times"]
-"""Labels may be numbers too. Keys are told apart as they are written."""
-_HOLDS: dict[str, Holds] = {
-    **dict.fromkeys(NUMERIC_ROLES, "numbers"),
-    **dict.fromkeys(KEY_ROLES, "keys"),
-    "time": "times",
-}
+Holds = Literal["labels", "numbers", "keys", "times", "text", "text keys"]
+"""Labels may be numbers too, and keys whole numbers. Text stays as it is written."""
+_HOLDS: dict[str, Holds] = {**dict.fromkeys(KEY_ROLES, "keys"), "time": "times"}
+_AS_TEXT: dict[Holds, Holds] = {"labels": "text", "keys": "text keys"}
 
 
 @dataclass(frozen=True)
 class Request:
-    """The columns of each role, the encoding of text, and the words for a missing value."""
+    """The columns of each role, the encoding of text, and the words for a missing value.
+
+    The labels or keys of the roles in `text` are read as they are written. With `several` files,
+    one may lack a column that another has.
+    """
 
     roles: Mapping[str, tuple[str, ...]]
     encoding: str = "utf-8"
     missing: frozenset[str] = MISSING
+    dialect: Dialect = field(default_factory=Dialect)
+    text: frozenset[str] = frozenset()
+    several: bool = False
 
     @classmethod
     def of(
-        cls, roles: Mapping[str, Any], encoding: str = "utf-8", settings: Iterable[Settings] = ()
+        cls,
+        roles: Mapping[str, Any],
+        encoding: str = "utf-8",
+        settings: Iterable[Settings] = (),
+        dialect: Dialect | None = None,
     ) -> "Request":
         named = {}
         for role, names in roles.items():
@@ -50,7 +59,8 @@ class Request:
             "".encode(encoding)
         except LookupError:
             raise ValueError(f"{encoding!r} is not a known text encoding") from None
-        return cls(named, codecs.lookup(encoding).name, MISSING - set(text_labels_of(settings)))
+        missing = MISSING - set(text_labels_of(settings))
+        return cls(named, codecs.lookup(encoding).name, missing, dialect or Dialect())
 
     @cached_property
     def names(self) -> list[str]:
@@ -62,9 +72,18 @@ class Request:
         """What each column is read as. That is labels if its roles disagree."""
         found: dict[str, Holds] = {}
         for role, names in self.roles.items():
-            kind = _HOLDS.get(role, "labels")
-            found |= {name: kind if found.get(name, kind) == kind else "labels" for name in names}
+            kind = "numbers" if is_numeric(role, self.roles) else _HOLDS.get(role, "labels")
+            kind = _AS_TEXT.get(kind, kind) if role in self.text else kind
+            for name in names:
+                both = {kind, found.get(name, kind)}
+                textual = "text" in both and both <= {"text", "keys", "text keys"}
+                found[name] = kind if len(both) == 1 else "text" if textual else "labels"
         return found
+
+
+def is_numeric(role: str, roles: Iterable[str]) -> bool:
+    """Whether a role holds numbers. A second model's predictions are of the first one's kind."""
+    return role in NUMERIC_ROLES or (role == "against" and bool({"y_score", "y_logit"} & {*roles}))
 
 
 def text_labels_of(settings: Iterable[Settings]) -> list[str]:
@@ -92,31 +111,58 @@ def check_width(columns: int) -> None:
         raise ValueError(f"it has more than the limit of {MOST_COLUMNS:,} columns")
 
 
-def find_fields(names: Sequence[str], paths: Iterable[FieldPath]) -> dict[str, FieldPath]:
-    """The path that each name stands for, whose parts it joins with dots."""
+def find_fields(
+    names: Sequence[str], paths: Iterable[FieldPath]
+) -> tuple[dict[str, FieldPath], dict[str, str]]:
+    """Like `find_present`, for the paths whose parts the names join with dots."""
     listed = list(itertools.islice(paths, MOST_COLUMNS + 1))
     check_width(len(listed))
-    positions = find_columns(names, [".".join(path) for path in listed])
-    return {name: listed[i] for name, i in zip(names, positions, strict=True)}
+    positions, lacking = find_present(names, [".".join(path) for path in listed])
+    return {name: listed[i] for name, i in positions.items()}, lacking
 
 
 def find_columns(names: Sequence[str], available: Sequence[Any]) -> list[int]:
-    """Where each name is: as it is spelt, or else in another case or spacing."""
+    """Where each name is. All must be there."""
+    positions, lacking = find_present(names, available)
+    refuse_lacking(lacking)
+    return [positions[name] for name in names]
+
+
+def find_present(
+    names: Sequence[str], available: Sequence[Any]
+) -> tuple[dict[str, int], dict[str, str]]:
+    """Where the names are, as spelt or else in another case or spacing; and errors for the rest."""
     exact: dict[Any, list[int]] = {}
     alike: dict[str, list[int]] = {}
     for position, candidate in enumerate(available):
         exact.setdefault(candidate, []).append(position)
     for position, candidate in enumerate(() if exact.keys() >= set(names) else available):
         alike.setdefault(folded(candidate), []).append(position)
-    positions = []
+    positions, lacking = {}, dict[str, str]()
     for name in names:
         found = exact.get(name) or alike.get(folded(name), [])
         if len(found) > 1:
             raise ValueError(f"{len(found)} columns are named {name!r}; rename all but one")
-        if not found:
-            raise ValueError(f"there is no column {name!r}; {_suggestion(name, available)}")
-        positions += found
-    return positions
+        if found:
+            positions[name] = found[0]
+        else:
+            hint = f"; {_suggestion(name, available)}" if available and len(lacking) < 9 else ""
+            lacking[name] = f"there is no column {name!r}{hint}"
+    return positions, lacking
+
+
+def lacking_in_both(
+    one: dict[str, str] | None, other: dict[str, str] | None
+) -> dict[str, str] | None:
+    """The errors for the columns that neither of two sets of rows has. None stands for no rows."""
+    if one is None or other is None:
+        return other if one is None else one
+    return {name: error for name, error in one.items() if name in other}
+
+
+def refuse_lacking(lacking: Mapping[str, str]) -> None:
+    for message in lacking.values():
+        raise ValueError(message)
 
 
 def _suggestion(name: str, available: Sequence[Any]) -> str:

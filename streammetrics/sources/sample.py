@@ -55,6 +55,14 @@ def absent(cells: Cells) -> Array:
     return flags if cells.missing is None else flags | cells.missing
 
 
+def filled_lists(cells: Cells) -> Array:
+    """Flags for the rows that have a list with something in it."""
+    lengths = lengths_of(cells)
+    filled: Array = lengths > 1
+    filled[lengths == 1] = ~absent(cells)[np.cumsum(lengths)[lengths == 1] - 1]
+    return filled
+
+
 def complete_rows(roles: Roles, chunk: Chunk) -> Array:
     """Flags for the rows that have all their values, and numbers where those are needed."""
     complete = np.ones(chunk.size, np.bool_)
@@ -84,9 +92,10 @@ class Sample:
         ignored: Any = None,
         *,
         skipped: bool = False,
+        text_labels: bool = False,
     ) -> None:
         self.roles, self._preview, self._ignored, self._skipped = roles, preview, ignored, skipped
-        self._cut_short = False
+        self.text_labels, self._cut_short = text_labels, False
         self._parts: list[Rows] = []
         self.size = 0
         most = _ROWS

@@ -4,23 +4,21 @@ import re
 import zlib
 from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from streammetrics.sources.chunk import Block, Chunk, Mark, Task
 from streammetrics.sources.delimited import Delimited
+from streammetrics.sources.documents import JSON_START, Document, json_layout
 from streammetrics.sources.files import BLOCK, ChangedError, Stream
 from streammetrics.sources.jsonlines import JsonLines
 from streammetrics.sources.records import LONGEST_LINE, count_lines
 from streammetrics.sources.request import Request
 
-Layout = Delimited | JsonLines
+Layout = Delimited | JsonLines | Document
 
 CHECKED_WHOLE = 256 << 20
 _EDGE = 1 << 16
-_JSON = re.compile(
-    rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*["}]|.{0,4096}?\n\{"[^\n]*\}\r?\n\{"', re.DOTALL
-)
 _WHOLE_LINE, _WORD = re.compile(rb"\n|\r."), re.compile(rb"\w+")
 _BINARY = re.compile(rb"[\0-\6\x0e-\x19]")
 
@@ -41,14 +39,13 @@ class Parse:
         return chunk
 
 
-def _layout(head: bytes, request: Request) -> Layout:
-    if _BINARY.search(head[:256].partition(b"\n")[0]) or b"\0" in head[:16]:
+def _layout(head: bytes, request: Request, path: str = "") -> Layout:
+    start = head[:256].partition(b"\n")[0].replace((request.dialect.separator or ",").encode(), b"")
+    if _BINARY.search(start) or b"\0" in head[:16]:
         raise ValueError(
             'it is binary, and not Parquet or Arrow; for text, set encoding="utf-16" or the like'
         )
-    if (found := b"{" in head and _JSON.match(head)) and found[2]:
-        raise ValueError("it holds one JSON array; write one object on each line (jq -c '.[]')")
-    return JsonLines(head, request) if found else Delimited(head, request)
+    return json_layout(head, request, path) or Delimited(head, request)
 
 
 def _check_length(data: bytes, lines: int) -> None:
@@ -120,6 +117,7 @@ def _last_line(layout: Layout, mark: Mark, progress: int, *, counts: bool) -> Pa
 
 def kept_last_line(mark: Mark, request: Request) -> Parse:
     """The task for the `tail` of a file that is gone."""
+    request = replace(request, dialect=replace(request.dialect, json_layout="lines"))
     layout = _layout((mark.header or b"") + mark.tail + b"\n", request)
     return _last_line(layout, mark, 0, counts=True)
 
@@ -190,7 +188,7 @@ class TextReader:
     def _find_layout(self, head: bytes) -> tuple[Layout, int]:
         """With the size of the header in this file."""
         try:
-            layout = _layout(head, self.request)
+            layout = _layout(head, self.request, str(self.stream.file.name))
             header, size = head[: layout.header_size], layout.header_size
         except ValueError:
             header, size = self.mark.header or self._earlier_header() or b"", 0
@@ -208,6 +206,8 @@ class TextReader:
                 yield None
                 continue
             data += piece
+            if len(data) > LONGEST_LINE and JSON_START.match(data):
+                break  # A document may be one long line.
             _check_length(data, 0)
             if b"\0" in data[:16] or _WHOLE_LINE.search(data.lstrip()):
                 break
@@ -218,15 +218,17 @@ class TextReader:
     def _cut(self, data: bytes, *, final: bool) -> Generator[Task, None, bytes]:
         """Hand out the whole records, and return the rest."""
         assert self.layout is not None
-        _check_length(data, self.mark.lines)
+        if lined := not isinstance(self.layout, Document):
+            _check_length(data, self.mark.lines)
         end, ragged = self.layout.cut(data, final)
         if end:
             text, before = memoryview(data)[:end], self.mark.lines
             self._advance(text)
-            last = end == len(data) and self.stream.position == self.stream.stat[1]
+            ended = self.stream.position == self.stream.stat[1] or not self.stream.regular
+            last = ended and not data[end:].strip(b',;|" \t\r')
             block = Block(text, before, self.mark.lines - before, ragged, last)
             yield Parse(self.layout, block, self.mark, self.stream.position)
-        elif len(data) > 2 * LONGEST_LINE:
+        elif lined and len(data) > 2 * LONGEST_LINE:
             raise ValueError(f"its kind of line ending changes after line {self.mark.lines}")
         return data[end:]
 

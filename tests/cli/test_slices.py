@@ -182,7 +182,7 @@ def test_the_published_areas_of_each_fold(cli, shared):
 
 @pytest.mark.parametrize("kind", ["csv", "parquet", "json"])
 def test_keys_stay_as_written(cli, kind):
-    keys = ["01234", "1234", "1.1", "1.10", "NA", "TRUE", "1"]
+    keys = ["01234", "1234", "1.1", "1.10", "NA", "true", "1"]
     rows = pd.DataFrame({"x": range(7), "key": keys}).sample(7000, replace=True, random_state=0)
     options = {"orient": "records", "lines": True} if kind == "json" else {}
     getattr(rows, f"to_{kind}")("log", **options)

@@ -14,7 +14,6 @@ import streammetrics as sm
 from streammetrics.sources import files
 from streammetrics.sources.chunk import Chunk
 from streammetrics.sources.records import LONGEST_LINE
-from streammetrics.sources.stencil import Stencil
 
 PAIR = {"y_true": "y", "y_pred": "p"}
 with_fixtures = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -97,7 +96,6 @@ def test_other_encodings_are_named(write, small_blocks, encoding):
     [
         ("", "it is empty"),
         (bytes(range(256)), "it is binary"),
-        ('[{"y": 1, "p": 2}]', "one JSON array"),
         ("y,pred\n1,2\n", "no column 'p'; did you mean 'pred'"),
         ("id,y,p\na,1,2\nTotal,1,2\n", "line 3: it looks like a row of totals"),
         ("y,p,p\n1,2,3\n", "2 columns are named 'p'"),
@@ -107,7 +105,7 @@ def test_other_encodings_are_named(write, small_blocks, encoding):
         ("y;p\n1;1.400\n1.300,5;0.5\n", "line 2, column 'p' has '1.400': it may be a fraction or"),
         ('y,p\n1,"1,30,000"\n', "line 2, column 'p' has '1,30,000': it must hold numbers"),
         ("y,p\n1,1.300.000\n", "line 2, column 'p' has '1.300.000': it must hold numbers"),
-        ("y;p\n1;2,5\n1;1.300.000\n", "line 3, column 'p' has '1.300.000': .* without thousands"),
+        ("y;p\n1;2,5\n1;1.300.000\n", "line 3, column 'p' has '1.300.000': .* set decimal="),
         ("y;p\n1;1.300\n1;950\n", "line 2, column 'p' has '1.300': it may be a fraction or"),
         ("n;y;p\n2,50;1;1.300\n", "line 2, column 'p' has '1.300': it may be a fraction or"),
         ("y,p\n1,2\n1,\r2\n", "line 3: it holds a line ending of another kind"),
@@ -144,7 +142,7 @@ def as_json(rows):
 
 @pytest.mark.parametrize("written", [as_csv, as_json])
 def test_late_values_change_nothing_before_them(write, small_blocks, written):
-    early = [(1, "", 1), (2.0, "", 2), (1, "", 2), (2, "", 2)] * 50
+    early = [(1, "", 1), (2, "", 2), (1, "", 2), (2, "", 2)] * 50
     mae = sm.accumulate(sm.MAE(), write(written([*early, (0.5, "", 1)])), **PAIR)
     assert mae.compute() == approx(50.5 / 201)
     parts = [write(written(early), "a"), write(written([("other", "", 1)]), "b")]
@@ -213,11 +211,11 @@ def test_many_distinct_cells_mean_what_few_do(write, pattern, odd):
     path = write("y,p\n" + "".join(f"{word},1\n" for word in words))
     keys = sm.accumulate(sm.Grouped(sm.Mean()), path, values="p", group="y").compute()
     numbers = pattern == "{}" and odd in (None, "7")
-    assert set(keys) == {int(word) if numbers else word.strip() for word in words}
+    assert set(keys) == {int(word) if numbers else word.strip().replace("T", "t") for word in words}
     accuracy = sm.Accuracy()
     labels = sm.accumulate(accuracy, path, y_true="y", y_pred="y", skip_bad_rows=True).labels
     if pattern == "w{}":
-        meant = {"True": ["true"], "007": ["7"], "7": ["7"]}.get(odd, [])
+        meant = {"True": ["True"], "007": ["007"], "7": ["7"]}.get(odd, [])
         assert set(labels) == {*words[:300], *meant}
     else:
         assert labels[0] == ("0" if odd == " w7" else 0) and len(labels) == 300 + (odd == " w7")
@@ -263,25 +261,12 @@ def test_no_block_size_changes_the_result(write, small_blocks, monkeypatch, rows
             sm.accumulate(sm.MAE(), path, **PAIR)
 
 
-@settings(max_examples=600)
-@given(st.text('01.-+e"\\utrnl, ', max_size=6) | st.from_regex(r'"\\[un][0ag]{4}"', fullmatch=True))
-def test_the_stencil_accepts_only_valid_json(value):
-    line = f'{{"a": {value}, "b": 7}}\n'.encode()
-    found = Stencil.of(b'{"a": 0, "b": 0}\n').extract(memoryview(line), 1, [1])
-    try:
-        json.loads(line)
-    except ValueError:
-        assert found is None
-    else:
-        assert value != value.strip() or found[0].to_pylist() == ["7"]
-
-
 @pytest.mark.parametrize(
     ("content", "mean"),
     [
         ("g;v\n2.1;12,345\n2.1;0,500\n", 6.4225),
         ('g,v\n"3,7",12.345\n"3,7",0.5\n', 6.4225),
-        ("g;v\na;1.250\na;2.750\n", 2),
+        ("g\tv\n3,7\t1.250\n3,7\t2.750\n", 2),
     ],
 )
 def test_keys_do_not_choose_the_decimal_mark(write, content, mean):

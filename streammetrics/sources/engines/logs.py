@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from importlib import import_module
 from typing import Any, NamedTuple, TypeVar
 
@@ -12,12 +13,14 @@ from streammetrics.sources.chunk import MOST_EXAMPLES
 from streammetrics.sources.engines.job import Job, one_thread, tree
 from streammetrics.sources.files import LogFile
 from streammetrics.sources.mixing import (
+    AS_WRITTEN,
     LABEL_ROLES,
     have_mixed_labels,
     merge_logs,
     takes_any_labels,
 )
 from streammetrics.sources.replay import Replay
+from streammetrics.sources.request import lacking_in_both, refuse_lacking
 
 A = TypeVar("A", bound=Accumulator)
 
@@ -30,6 +33,7 @@ class _Part(NamedTuple):
     widths: dict[str, int]
     examples: list[str]
     passed_over: Mapping[str, int]
+    lacking: dict[str, str] | None = None
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,12 @@ class _Round:
         with one_thread:
             state = replay.fill(self.job.template).to_bytes()
         return _Part(
-            state, frozenset(replay.text), replay.widths, replay.examples, replay.passed_over
+            state,
+            frozenset(replay.text),
+            replay.widths,
+            replay.examples,
+            replay.passed_over,
+            replay.lacking,
         )
 
     def merge(self, parts: list[_Part]) -> _Part:
@@ -72,9 +81,12 @@ class _Round:
                 except ValueError:
                     roles = self.job.request.roles
                     mixed = have_mixed_labels(total, other) and takes_any_labels(total, roles)
-                    return _Part(None, text.union(LABEL_ROLES if mixed else ()), {}, [], {})
+                    return _Part(
+                        None, text.union((*LABEL_ROLES, AS_WRITTEN) if mixed else ()), {}, [], {}
+                    )
         passed_over = sum((Counter(part.passed_over) for part in parts), Counter[str]())
-        return _Part(total.to_bytes(), text, widths, examples, passed_over)
+        lacking = reduce(lacking_in_both, (part.lacking for part in parts))
+        return _Part(total.to_bytes(), text, widths, examples, passed_over, lacking)
 
     def run(self, client: Any, shares: Sequence[Sequence[LogFile]]) -> _Part:
         delayed = import_module("dask").delayed
@@ -98,7 +110,7 @@ def spread(replay: Replay, template: A, address: str) -> A:
     replay.close()
     files = [file.anchored() for file in replay.files]
     shares = [[file] for file in files]
-    job = Job(template._empty(), replay.request, replay.skip_bad_rows)
+    job = Job(template._empty(), replace(replay.request, several=True), replay.skip_bad_rows)
     turn = _Round(job, frozenset(replay.text), replay.widths, replay.label_form, replay.adapt)
     try:
         with distributed.Client(address, set_as_default=False) as client:
@@ -109,6 +121,9 @@ def spread(replay: Replay, template: A, address: str) -> A:
                 turn = replace(turn, text=part.text)
     except distributed.KilledWorker as error:
         raise OSError(f"the cluster's workers keep dying: {error}") from error
+    refuse_lacking(part.lacking or {})
+    replay.text.update(part.text)
     replay.examples, replay.passed_over = part.examples, Counter(part.passed_over)
     replay.metric = filled = template.copy().merge(template._decode(part.state))
+    replay.finish()
     return filled

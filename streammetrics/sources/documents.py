@@ -1,0 +1,179 @@
+"""Files that are one JSON document, which is read whole."""
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+from streammetrics.sources.cells import Spelling
+from streammetrics.sources.chunk import Block, Chunk
+from streammetrics.sources.jsonlines import FILLED_LINE, JsonLines
+from streammetrics.sources.objects import (
+    BOM,
+    column_of,
+    field_of,
+    find_paths,
+    load,
+    load_object,
+)
+from streammetrics.sources.request import FieldPath, Request, folded
+
+LARGEST = 64 << 20
+JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*(\]\s*)?$|(\[\s*)?\{\s*("|\}|$))')
+_CUT_LINES = re.compile(rb'.{0,4096}?\n\{"[^\n]*\}\r?\n\{"', re.DOTALL)
+_DEEPEST_TABLE, _MOST_TABLES = 4, 1000
+_TO_LINES = "write one object on each line (jq -c '.[]')"
+
+
+def json_layout(head: bytes, request: Request, path: str) -> "JsonLines | Document | None":
+    """The layout of a file that starts with `head`, if it is JSON."""
+    stated = request.dialect.json_layout
+    if not (JSON_START.match(head) and (b"{" in head or b"]" in head)):
+        return JsonLines(head, request) if b"{" in head and _CUT_LINES.match(head) else None
+    whole = stated == "document" if stated else _is_document(head, request, path)
+    return Document(request) if whole else JsonLines(head, request)
+
+
+def _is_document(head: bytes, request: Request, path: str) -> bool:
+    lines = [x[0] for x in itertools.islice(FILLED_LINE.finditer(head.removeprefix(BOM)), 3)]
+    suffixes = set(PurePath(path.lower()).suffixes)
+    if lines[0].startswith(b"["):
+        return True
+    if suffixes & {".jsonl", ".ndjson"}:
+        return False
+    if (record := load_object(lines[0])) is None:  # It goes on, or else it is a damaged line.
+        return not (lines[1:] and load_object(lines[1])) or any(x[:1] in b"]}," for x in lines[2:])
+    if lines[1:] or not (tables := _best_tables(record, request.names)):
+        return False
+    as_row, as_table = len(find_paths(request.names, [record])[0]), len(tables[0].paths)
+    if as_row == as_table and ".json" not in suffixes:
+        raise ValueError(
+            "its one object may be a row or a table; "
+            'say which with json_layout="lines" or json_layout="document"'
+        )
+    return as_table >= as_row
+
+
+class _Table(NamedTuple):
+    """Records within a document, the keys that lead to them, and their wanted fields."""
+
+    place: FieldPath
+    records: list[Any]
+    paths: dict[str, FieldPath]
+    lacking: dict[str, str]
+    even: bool
+
+
+def _readings(node: Any, names: Sequence[str]) -> Iterator[tuple[list[Any], bool]]:
+    """The records that a part of a document may stand for, and whether its columns are even."""
+    if isinstance(node, list):
+        yield node, True
+        return
+    header, rows = node.get("columns"), node.get("data")
+    if isinstance(header, list) and isinstance(rows, list):  # pandas' orient="split".
+        rows = [row if isinstance(row, list) else [] for row in rows]
+        records = [dict(zip(map(str, header), row, strict=False)) for row in rows]
+        yield records, all(len(row) == len(header) for row in rows)
+    if all(isinstance(value, dict) for value in node.values()):  # Records by their ids.
+        yield list(node.values()), True
+    tops = {folded(x) for name in map(str, names) for x in (name, name.partition(".")[0])}
+    wanted = {key: column for key, column in node.items() if folded(key) in tops}
+    if lists := {key: x for key, x in wanted.items() if isinstance(x, list)}:
+        rows = list(itertools.zip_longest(*lists.values()))
+        even = all(len(column) == len(rows) for column in lists.values())
+        yield [dict(zip(lists, row, strict=True)) for row in rows], even
+    if maps := {key: x for key, x in wanted.items() if isinstance(x, dict)}:  # pandas' default.
+        index = dict.fromkeys(itertools.chain(*maps.values()))
+        yield [{key: column.get(row) for key, column in maps.items()} for row in index], True
+
+
+def _tables(node: Any, names: Sequence[str], place: FieldPath = ()) -> Iterator[_Table]:
+    """A name may start with the keys that lead to its table."""
+    prefix = "".join(f"{key}." for key in place)
+    inner = {name: str(name).removeprefix(prefix) for name in names}
+    for records, even in _readings(node, list(inner.values())):
+        paths, lacking = find_paths(list(inner.values()), records)
+        found = {name: paths[x] for name, x in inner.items() if x in paths}
+        errors = {name: lacking[x] for name, x in inner.items() if x in lacking}
+        yield _Table(place, records, found, errors, even)
+    if isinstance(node, dict) and len(place) < _DEEPEST_TABLE and len(node) <= _MOST_TABLES:
+        for key, value in node.items():
+            if value and isinstance(value, list | dict):
+                yield from _tables(value, names, (*place, key))
+
+
+def _best_tables(document: Any, names: Sequence[str]) -> list[_Table]:
+    """Those with the most of the names, the innermost first."""
+    tables = [table for table in _tables(document, names) if table.paths]
+    most = max((len(table.paths) for table in tables), default=0)
+    return sorted((x for x in tables if len(x.paths) == most), key=lambda x: -len(x.place))
+
+
+def _table_of(document: Any, names: Sequence[str]) -> _Table:
+    tables = _best_tables(document, names)
+    # What holds a table by name can also be read as records by their ids, or as a column of them.
+    inner = {x.place: x for x in tables if not any(_holds(x, other) for other in tables)}
+    if len(inner) > 1:
+        one, other = (".".join(place) for place in list(inner)[:2])
+        raise ValueError(
+            f"both {one!r} and {other!r} hold these columns; "
+            f"name them with their table, as in {f'{one}.{names[0]}'!r}"
+        )
+    records = document if isinstance(document, list) else [document]
+    row = _Table((), records, *find_paths(names, records), True)
+    table = next(iter(inner.values()), None)
+    if table is None and not row.paths:  # The longest list has the names worth suggesting.
+        return max([row, *_tables(document, names)], key=lambda x: len(x.records))
+    if table is None or len(row.paths) > len(table.paths):
+        return row
+    if not table.even:
+        raise ValueError('its columns differ in length; if it is one row, set json_layout="lines"')
+    return table
+
+
+def _holds(outer: _Table, inner: _Table) -> bool:
+    return len(outer.place) < len(inner.place) and inner.place[: len(outer.place)] == outer.place
+
+
+class Document:
+    """A layout with one block, which is the whole file."""
+
+    header_size, newline = 0, ord("\n")
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self._loaded: list[Any] = []
+
+    def cut(self, data: bytes, final: bool) -> tuple[int, bool]:
+        """A file that is followed has no end, so the document's own end counts too."""
+        if len(data) > LARGEST:
+            raise ValueError(f"a JSON document may have at most {LARGEST >> 20} MiB; {_TO_LINES}")
+        if data.isspace() or not data:
+            return len(data), False
+        if final or data[-99:].rstrip().endswith((b"]", b"}")):
+            try:
+                self._loaded.append(load(data))
+                return len(data), False
+            except (ValueError, RecursionError) as error:
+                if final:
+                    raise ValueError(
+                        f"it is not one whole JSON document ({error}); "
+                        'if it has an object on each line, set json_layout="lines"'
+                    ) from error
+        return 0, False
+
+    def parse(self, block: Block) -> Chunk:
+        if not FILLED_LINE.search(block.data):
+            return Chunk()
+        table = _table_of(self._loaded.pop(0), self.request.names)
+        values = {
+            x: [field_of(row, path) for row in table.records] for x, path in table.paths.items()
+        }
+
+        def locate(row: int) -> tuple[int, dict[str, Any]]:
+            return row + 1, {name: column[row] for name, column in values.items()}
+
+        columns = {name: column_of(x, self.request.holds[name]) for name, x in values.items()}
+        chunk = Chunk(len(table.records), locate=locate, lacking=table.lacking, unit="row")
+        return chunk.read(columns, self.request, Spelling.of(self.request))

@@ -1,0 +1,76 @@
+"""The fields of JSON objects, as the columns that Arrow's own parser would give."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from streammetrics.sources.cells import THOUSANDS, spelt
+from streammetrics.sources.request import MOST_COLUMNS, FieldPath, Holds, find_fields, folded
+
+BOM = b"\xef\xbb\xbf"
+MOST_DEPTH = 32  # Of a field that can be named.
+
+
+def load(text: bytes) -> Any:
+    """Bytes that are not UTF-8 are an error only in a value that is read."""
+    return json.loads(text.removeprefix(BOM).decode(errors="surrogateescape"))
+
+
+def load_object(line: bytes) -> dict[str, Any] | None:
+    if b"{" not in line:
+        return None
+    try:
+        record = load(line)
+    except (ValueError, RecursionError):
+        return None
+    return record if isinstance(record, dict) else None
+
+
+def _leaves(record: Mapping[str, Any], parents: FieldPath = ()) -> Iterator[FieldPath]:
+    for key, value in record.items():
+        if isinstance(value, dict) and len(parents) < MOST_DEPTH - 1:
+            yield from _leaves(value, (*parents, key))
+        else:
+            yield (*parents, key)
+
+
+def find_paths(
+    names: Sequence[str], records: Iterable[Any]
+) -> tuple[dict[str, FieldPath], dict[str, str]]:
+    """Like `find_fields`, from as many of the records as it takes to meet every name."""
+    found: dict[FieldPath, None] = {}
+    unmet = set(map(folded, names))
+    for record in records:
+        for path in _leaves(record) if isinstance(record, dict) else ():
+            if path not in found:
+                found[path] = None
+                unmet.discard(folded(".".join(path)))
+        if not unmet or len(found) > MOST_COLUMNS:
+            break
+    return find_fields(names, found)
+
+
+def field_of(record: Any, path: FieldPath) -> Any:
+    for key in path:
+        record = record.get(key) if isinstance(record, dict) else None
+    return record
+
+
+def column_of(values: Iterable[Any], holds: Holds) -> Any:
+    """Values of any types as an Arrow column of text, in which each keeps its meaning."""
+    written = holds in ("keys", "text", "text keys")
+    return pa.array([_text(value, written) for value in values], pa.string())
+
+
+def _text(value: Any, written: bool) -> str | None:
+    if isinstance(value, str):
+        return value.encode(errors="surrogateescape").decode()
+    if isinstance(value, list):
+        if written:
+            value = [x if isinstance(x, list | dict) else spelt(x) or "" for x in value]
+        return _text(json.dumps(value, ensure_ascii=False), written)
+    text = None if isinstance(value, dict) else spelt(value)
+    # A fourth decimal keeps the point of 1.234 from being taken for a mark between thousands.
+    return text + "0" if text and not written and THOUSANDS.fullmatch(text) else text
