@@ -12,6 +12,7 @@ from streammetrics.cli.planning import Plan
 from streammetrics.report.companions import lacks_companions
 from streammetrics.sources import names
 from streammetrics.sources.chunk import Mark
+from streammetrics.sources.mixing import migrate_keys
 from streammetrics.sources.replay import Replay
 
 _LEAST_SECONDS = 0.25
@@ -98,6 +99,8 @@ class Checkpoint:
                 before = {str(flag): str(value) for flag, value in kept["options"].items()}
                 if "marks" in kept:
                     self.marks = dict(_migrate_marks(kept["marks"], Path(path).stat().st_mtime_ns))
+                    if "--text-labels" not in before:
+                        migrate_keys(self.plan.metric)
                 else:
                     self.marks = dict(_load_marks(kept))
                 self._widths = {name: _count(width) for name, width in kept["widths"]}

@@ -20,7 +20,7 @@ from streammetrics.report.slices import (
     summarise_slices,
 )
 from streammetrics.sources.finding import find_files
-from streammetrics.sources.mixing import merge_logs
+from streammetrics.sources.mixing import merge_logs, migrate_keys
 from streammetrics.sources.request import folded
 
 
@@ -96,6 +96,9 @@ def _merged(paths: Sequence[str], *, any_columns: bool) -> tuple[Plan, states.Re
                 f"{named} and {path} were made from other columns: {difference}; "
                 "if those hold the same thing, add --any-columns"
             )
+        if bool(origin.columns) != bool(record.origin.columns):  # One of them is from 0.3.0.
+            old, new = (plan, total) if origin.columns else (total, plan)
+            migrate_keys(old.metric, new.metric)
         try:
             if plan.open_averages != total.open_averages:
                 total, plan = (type(x)(states.settled(x)) for x in (total, plan))

@@ -1,6 +1,6 @@
 """Labels and keys that look like numbers in some logs, and turn out to be text in others."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,7 +11,7 @@ from streammetrics.compose.keys import MISSING
 from streammetrics.compose.sheet import GROUP, MOST_COLUMNS
 from streammetrics.compose.slices import Slices
 from streammetrics.core.accumulator import Accumulator
-from streammetrics.sources.cells import Spelling, Value, value_of
+from streammetrics.sources.cells import Spelling, Value, key_of, value_of
 from streammetrics.sources.columns import Cells
 
 A = TypeVar("A", bound=Accumulator)
@@ -91,14 +91,30 @@ def merge_logs(total: A, other: A) -> A:
     return total.merge(other)
 
 
-def _spell_keys(state: Any, position: int) -> None:
+def migrate_keys(old: Accumulator, new: Accumulator | None = None) -> None:
+    """Spell keys as logs are read now: 0.3.0 kept 1.0 and True as written.
+
+    Those that a `new` state has too are left alone, since it was asked to keep them.
+    """
+    names = new._state.facts.names if new is not None and isinstance(new._state, Slices) else {}
+
+    def spell(key: Any) -> str:
+        read = None if code_of(key) in names else key_of(key, Spelling())
+        return str(read) if isinstance(read, int) or read in ("true", "false") else str(key)
+
+    for position, kind in enumerate(_key_kinds(old)):
+        if kind == "text":
+            _spell_keys(old._state, position, spell)
+
+
+def _spell_keys(state: Any, position: int, spell: Callable[[Any], str] = str) -> None:
     """Nothing is lost, since a key is read as a number only where that text would mean the same."""
     state.flush()
     sheets, names = {}, state.facts.names
     for lane, sheet in state.sheets.items():
         keys = sheet.keys.copy()
         found, places = np.unique(keys[:, GROUP + position], return_inverse=True)
-        spelt = {code: str(names.get(code, code)) for code in found.tolist() if code != MISSING}
+        spelt = {code: spell(names.get(code, code)) for code in found.tolist() if code != MISSING}
         names |= {code_of(text): text for text in spelt.values()}
         codes = [code_of(spelt[code]) if code in spelt else code for code in found.tolist()]
         keys[:, GROUP + position] = np.array(codes, np.int64)[places]

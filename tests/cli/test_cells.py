@@ -92,3 +92,13 @@ def test_keys_of_numbers_and_text_from_a_pipe(start):
     process = start("replay - --values v --by version --metrics mean --format csv", stdin=-1)
     out, err = process.communicate("version,v\n1.0,1\n1.1,2\n1,5\n")
     assert "group,1,2,mean,3" in out and "group,1.1,1,mean,2" in out, (out, err)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_keys_that_were_saved_as_written_join_new_ones(cli, order):
+    """0.3.0 made the state from the rows 1.0,True,1 and 2.0,False,2 and 1,True,3."""
+    old = Path(__file__).parents[1] / "states" / "keys-0.3.0" / "as-written.sm"
+    log("g,h,v / 1.0,True,5")
+    cli("replay log.csv --values v --by g,h --metrics mean --save new.sm")
+    groups = cli("merge {} {} --format json".format(*[old, "new.sm"][::order])).json["groups"]
+    assert {tuple(x["key"]): x["rows"] for x in groups} == {("1", "true"): 3, ("2", "false"): 1}
