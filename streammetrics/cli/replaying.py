@@ -21,6 +21,7 @@ from streammetrics.report.readings import members_of
 from streammetrics.report.slices import Sliced, summarise_slices
 from streammetrics.sources.cells import Spelling, value_of
 from streammetrics.sources.dialect import Dialect
+from streammetrics.sources.feeding import count_skipped
 from streammetrics.sources.following import GapError
 from streammetrics.sources.replay import BadRowError, Replay
 from streammetrics.sources.request import Request, refuse_lacking
@@ -68,7 +69,7 @@ def run(
     checked, old_gaps = _checked(tests), len(replay.gaps)
     fallback = Fallback(request.roles, replay.widths, [x.key for x in checked], bool(scheduler))
     replay.adapt = fallback if not specs and "y_score" in roles else None
-    if keeper and keeper.plan:
+    if keeper and keeper.plan and keeper.plan.metric.rows:
         chosen = keeper.plan
     else:
         skipped = replay.skip_bad_rows or shared.get("nan_policy") == "omit"
@@ -85,6 +86,8 @@ def run(
         chosen = plan(sample, specs, options["task"], shared, checked)
         base = fallback.before(chosen.metric, sample) if replay.adapt else chosen.metric
         chosen = chosen._replace(metric=wrapped(base, sample, options, drawn=bool(report)))
+        if keeper and keeper.plan:  # It has no good row, and so has settled nothing.
+            count_skipped(chosen.metric, keeper.plan.metric.skipped)
     replay.label_form = chosen.label_form
     names = list(members_of(chosen.metric))
     for test in tests:

@@ -151,6 +151,16 @@ def test_rows_without_truth_settle_nothing(cli):
     assert found["metrics"]["roc_auc"] == 1
 
 
+@pytest.mark.parametrize("before", ["y,p", "y,p ,1.5 ,2"])
+def test_a_checkpoint_without_good_rows_settles_nothing(cli, before):
+    command = f"{REPLAY} --true y --pred p --skip-bad-rows --checkpoint at"
+    log(before)
+    assert cli(command).status == 2 and Path("at").exists()
+    log(f"{before} 1.5,2 3,3")
+    found = cli(command).json
+    assert (found["skipped"], found["metrics"]["mae"]) == (before.count(" "), 0.25)
+
+
 @pytest.mark.parametrize(
     ("header", "first", "later", "flags", "name", "value"),
     [
