@@ -36,6 +36,7 @@ from streammetrics.sources.request import (
     refuse_lacking,
     text_labels_of,
 )
+from streammetrics.sources.sample import TooFarError
 from streammetrics.statistics.guards import Uninterrupted
 
 A = TypeVar("A", bound=Accumulator)
@@ -147,19 +148,20 @@ class Replay:
         return (self._follower or self.listing).passed_over
 
     def preview(self) -> Generator[Chunk | None, None, None]:
-        """The chunks from the start, which still count later. None: no more can be had for now."""
+        """The chunks from the start, which still count later. None: a live log has no more yet."""
         yield from self._peeked
         weight = sum(max(chunk.weight, _LEAST_WEIGHT) for chunk in self._peeked)
         for chunk in self._chunks if weight < _MOST_PEEKED else ():
             if chunk:
                 self._peeked.append(chunk)
                 weight += max(chunk.weight, _LEAST_WEIGHT)
-            yield chunk
+            if chunk or self.follow:
+                yield chunk
             if weight >= _MOST_PEEKED:
                 break
         if weight >= _MOST_PEEKED and not self._rereadable:
-            yield None
-        elif weight >= _MOST_PEEKED:
+            raise TooFarError
+        if weight >= _MOST_PEEKED:
             shown = sum(chunk.size for chunk in self._peeked)
             with closing(read_chunks(read_once(self.files, self._reading()))) as again:
                 for chunk in filter(None, again):

@@ -21,6 +21,10 @@ _ROWS = 10_000
 _VALUES = 1_000_000  # Of wide rows, fewer are enough.
 
 
+class TooFarError(Exception):
+    """No more rows can be looked at ahead of the replay, since they cannot be read twice."""
+
+
 def lengths_of(cells: Cells) -> Array:
     """How many values each row has."""
     return np.ones(len(cells.data), np.int64) if cells.lengths is None else cells.lengths
@@ -81,7 +85,7 @@ def complete_rows(roles: Roles, chunk: Chunk) -> Array:
 class Sample:
     """Only rows that will count are in it, however the files are cut into chunks.
 
-    `preview` gives the chunks from the start, and None wherever no more can be had for now. Unless
+    `preview` gives the chunks from the start, and None wherever a live log has no more yet. Unless
     bad rows are `skipped`, the first of them will end the run, so nothing is read past its chunk.
     """
 
@@ -114,20 +118,21 @@ class Sample:
     def _good(self) -> Iterator[tuple[Chunk, Array]]:
         """Each chunk that has good rows, with their positions."""
         found = False
-        with closing(self._preview()) as chunks:
-            for chunk in chunks:
-                self._cut_short = chunk is None
-                if chunk is None:
-                    if found:
+        try:
+            with closing(self._preview()) as chunks:
+                for chunk in chunks:
+                    if chunk is None and found:
                         return
-                    continue
-                good = complete_rows(self.roles, chunk) if chunk.size else np.ones(0, np.bool_)
-                last = not self._skipped and (chunk.lost or not good.all())
-                if good.any() and len(rows := np.flatnonzero(good & self._counted(chunk))):
-                    found = True
-                    yield chunk, rows
-                if last:
-                    return
+                    if chunk is None:
+                        continue
+                    good = complete_rows(self.roles, chunk) if chunk.size else np.ones(0, np.bool_)
+                    if good.any() and (counted := good & self._counted(chunk)).any():
+                        found = True
+                        yield chunk, np.flatnonzero(counted)
+                    if not self._skipped and (chunk.lost or not good.all()):
+                        return
+        except TooFarError:
+            self._cut_short = True
 
     def _counted(self, chunk: Chunk) -> Array:
         counted = np.ones(chunk.size, np.bool_)

@@ -1,5 +1,8 @@
 """What the columns mean is settled by good rows, or refused with the flag that settles it."""
 
+import os
+import threading
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -143,6 +146,17 @@ def test_class_scores_in_any_order_after_any_bad_rows(cli, small_steps, seed):
     assert (found["rows"], found["skipped"]) == (50, 10_000)
     assert found["metrics"]["log_loss"] == approx(sk.log_loss(y, p))
     assert found["metrics"]["roc_auc"] == approx(sk.roc_auc_score(y, p, multi_class="ovr"))
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="it needs a named pipe")
+def test_a_pipe_that_begins_with_too_many_bad_rows_is_not_guessed_at(cli, small_steps):
+    def write():
+        with suppress(BrokenPipeError):
+            log("y,p " + ",.5 " * 100_000 + "no,.2 yes,.9")
+
+    os.mkfifo("log.csv")
+    threading.Thread(target=write, daemon=True).start()
+    assert "from a file" in cli(f"{REPLAY} --true y --score p --skip-bad-rows").error
 
 
 def test_rows_without_truth_settle_nothing(cli):
