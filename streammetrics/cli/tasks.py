@@ -63,6 +63,9 @@ def _are_flags(numbers: set[Any]) -> bool:
 def has_tags(sample: Sample, *, multilabel: bool) -> bool:
     """Whether lists name a row's labels, and are no flags. `multilabel` was asked for."""
     lists = sample.lists("y_true") or (sample.lists("y_pred") if multilabel else [])
+    if not lists and len(sample.roles["y_true"]) == 1 and "y_pred" in sample.roles:
+        truths = sample.counts("y_true") if sample.size else ()  # Text has [c] for a list of one.
+        lists = [[tag_of(x)] for x in truths] if all(tag_of(x) != x for x in truths) else []
     if not lists:
         return False
     items = {x for row in lists + sample.lists("y_pred") for x in row}

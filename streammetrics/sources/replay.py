@@ -183,8 +183,9 @@ class Replay:
         """Fill `metric`, pausing wherever it agrees with `marks`."""
         self.metric = template.copy() if resumed is None else resumed
         declared = text_labels_of(need.settings for need in template._needs())
-        self.text.update(LABEL_ROLES if declared else ())
-        labels = template._needs()[0].settings.labels or ()
+        settings = template._needs()[0].settings  # The labels of multilabel flags name columns.
+        self.text.update(LABEL_ROLES if declared and not settings.multilabel else ())
+        labels = settings.labels or ()
         while True:
             self._arguments = Arguments(
                 self.request.roles, declared, self.text, self.widths, self.label_form, labels

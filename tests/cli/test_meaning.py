@@ -262,7 +262,7 @@ def write_lists(kind, **columns):
         getattr(rows, f"to_{kind}")("log.csv")
 
 
-@pytest.mark.parametrize("kind", ["parquet", "json"])
+@pytest.mark.parametrize("kind", ["parquet", "json", "csv"])
 def test_lists_of_tags(cli, kind):
     write_lists(kind, y=TAGS[0], p=TAGS[1])
     found = cli(f"{REPLAY} --true y --pred p --average micro").json
@@ -270,7 +270,7 @@ def test_lists_of_tags(cli, kind):
     assert found["metrics"]["f1"] == approx(8 / 9)
 
 
-@pytest.mark.parametrize("kind", ["parquet"])
+@pytest.mark.parametrize("kind", ["parquet", "json", "csv"])
 @pytest.mark.parametrize("tags", [["a", "b b", "c", "d", "late"], [0, 1, 5, 70, 3]])
 def test_random_tags_of_which_one_comes_late(cli, small_steps, monkeypatch, kind, tags):
     monkeypatch.setattr(arguments, "_MOST_FLAGS", 5000)
@@ -283,6 +283,21 @@ def test_random_tags_of_which_one_comes_late(cli, small_steps, monkeypatch, kind
     found = cli(f"{REPLAY} --true y --pred p --metrics f1,accuracy,hamming_loss").json["metrics"]
     expected = sk.f1_score(*flags, average="macro"), sk.accuracy_score(*flags)
     assert list(found.values()) == approx([*expected, sk.hamming_loss(*flags)])
+
+
+@pytest.mark.parametrize(
+    ("text", "f1"),
+    [('y,p "[a,b]",[a] [c],[c] "[a,b]","[b,a]"', 8 / 9), ('y,p [a],[a] [c],"[a,c]"', 4 / 5)],
+)
+def test_tags_as_they_are_typed(cli, text, f1):
+    log(text)
+    assert cli(f"{REPLAY} --true y --pred p --average micro").json["metrics"]["f1"] == approx(f1)
+
+
+def test_labels_name_multilabel_flags(cli):
+    log("a,b,p,q 1,0,1,1 0,1,0,1")
+    found = cli(f"{REPLAY} --true a,b --pred p,q --labels x,z --average none").json
+    assert (found["labels"], found["metrics"]["precision"]) == (["x", "z"], [1, 0.5])
 
 
 def test_tags_with_scores(cli):
