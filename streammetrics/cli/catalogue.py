@@ -158,11 +158,11 @@ def lacking(metric: Metric, roles: Iterable[str]) -> str | None:
     return None
 
 
-def reads_scores(metric: Metric, roles: Collection[str]) -> bool:
+def reads_scores(kind: type[Metric], threshold: float | None, roles: Collection[str]) -> bool:
     """Whether a metric takes its predictions from the scores, given columns in these roles."""
-    if isinstance(metric, labels.LabelMetric):
-        return "y_pred" not in roles or metric.threshold is not None
-    return any("y_score" in statistic.roles for statistic in metric.statistics())
+    if issubclass(kind, labels.LabelMetric):
+        return "y_pred" not in roles or threshold is not None
+    return task_of(kind) in ("classification", "ranking")
 
 
 def _written(kind: type[Metric], settings: bool) -> list[str]:

@@ -65,7 +65,7 @@ def of_one_score(sample: Sample, given: Mapping[str, Any]) -> dict[str, Any]:
         seen = _labels(sample.counts("y_true", until=lambda found: len(found) > 1))
     classes = list(declared or _two_classes(seen, column))
     if len(classes) > 2:
-        return {}
+        raise UsageError(f"{column!r} is one score, for two classes, but --labels names more")
     if {*classes} <= {0, 1} or classes == [-1]:
         classes = [-1 if -1 in classes else 0, 1]
     options: dict[str, Any] = {}
@@ -157,8 +157,8 @@ def _check_not_confidence(sample: Sample, column: str) -> None:
     scores = sample.table(score_role(sample))
     if "y_score" not in sample.roles or not ((scores >= 0.5) & (scores <= 1)).all():
         return
-    sides = _scores_by_prediction(sample).values()
-    overlap = bool(sides) and max(x.min() for x in sides) < min(x.max() for x in sides)
+    sides = list(_scores_by_prediction(sample).values())
+    overlap = bool(sides) and all(x.min() < y.max() for x, y in (sides, sides[::-1]))
     if overlap or {"confidence", "conf"}.intersection(words(column)):
         raise UsageError(
             f"{column!r} looks like the confidence in each row's predicted class, which ranks "

@@ -87,7 +87,7 @@ def plan(
     if "ranking" in kinds:
         inferred = {"multilabel": sample.width("y_true") > 1}
     elif "y_true" in roles and (scores or kinds == {"classification"}):
-        inferred, form = _classification(sample, task, given, ranked=not specs)
+        inferred, form = _classification(sample, task, given, specs + extra if specs else [])
     if not specs:
         specs = _default_specs(sample, "multilabel" if "multilabel" in inferred else kinds.pop())
     specs = specs + [spec for spec in extra if spec.key not in {x.key for x in specs}]
@@ -140,7 +140,7 @@ def _check_agreement(members: Mapping[str, Metric], sample: Sample, *, single: b
     readings = {
         x._settings.positive if single else x._settings.labels or positions: key
         for key, x in members.items()
-        if reads_scores(x, sample.roles)
+        if reads_scores(type(x), getattr(x, "threshold", None), sample.roles)
     }
     if len(readings) > 1:
         raise UsageError(
@@ -151,7 +151,7 @@ def _check_agreement(members: Mapping[str, Metric], sample: Sample, *, single: b
 
 
 def _classification(
-    sample: Sample, task: str | None, given: Mapping[str, Any], *, ranked: bool
+    sample: Sample, task: str | None, given: Mapping[str, Any], asked: list[Spec]
 ) -> tuple[dict[str, Any], str | None]:
     """The settings that describe the classes, and the form in which the logs have them."""
     truths, scores = sample.roles["y_true"], sample.width("y_score", "y_logit")
@@ -175,12 +175,23 @@ def _classification(
             "--against, scores with --score, or lists of tags with --task multilabel"
         )
     elif scores == 1:
-        return classes.of_one_score(sample, given), None
+        return _of_one_score(sample, given, asked), None
     elif scores:
-        options = classes.of_class_scores(sample, given, ranked=ranked)
+        options = classes.of_class_scores(sample, given, ranked=not asked)
     if "pos_label" not in given:
         options |= classes.usual_positive(options.get("labels") or given.get("labels") or ())
     return options, form
+
+
+def _of_one_score(sample: Sample, given: Mapping[str, Any], asked: list[Spec]) -> dict[str, Any]:
+    """A score that none of the metrics reads need not be settled."""
+    try:
+        return classes.of_one_score(sample, given)
+    except UsageError:
+        thresholds = [(x.kind, x.options.get("threshold", given.get("threshold"))) for x in asked]
+        if asked and not any(reads_scores(*x, sample.roles) for x in thresholds):
+            return {}
+        raise
 
 
 def _default_specs(sample: Sample, task: str) -> list[Spec]:

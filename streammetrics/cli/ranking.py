@@ -85,7 +85,7 @@ class Fallback:
 
     def _takes_any_score(self, member: Metric) -> bool:
         if isinstance(member, LabelMetric):
-            return member.threshold is not None or not reads_scores(member, self.roles)
+            return member.threshold is not None or not reads_scores(type(member), None, self.roles)
         return isinstance(member, AreaMetric | RankingMetric)
 
 

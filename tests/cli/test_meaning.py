@@ -159,6 +159,13 @@ def test_a_pipe_that_begins_with_too_many_bad_rows_is_not_guessed_at(cli, small_
     assert "from a file" in cli(f"{REPLAY} --true y --score p --skip-bad-rows").error
 
 
+def test_a_score_that_no_metric_reads_is_not_asked_about(cli):
+    log("y,c,confidence a,a,.9 b,c,.6 c,c,.7")
+    command = f"{REPLAY} --true y --pred c --score confidence"
+    assert cli(f"{command} --metrics accuracy").json["metrics"] == {"accuracy": approx(2 / 3)}
+    assert "one score" in cli(command).error
+
+
 def test_rows_without_truth_settle_nothing(cli):
     log("y,p_1,p_0 " + ",.5,.5 " * 10_000 + "1,.9,.1 0,.2,.8")
     found = cli(f"{REPLAY} --true y --score p_1,p_0 --skip-bad-rows").json
