@@ -73,7 +73,7 @@ def plan(
     sample: Sample, specs: list[Spec], task: str | None, shared: dict[str, Any], extra: list[Spec]
 ) -> Plan:
     """`specs`, or else the task's, and `extra`. `shared` options go to all that have them."""
-    roles, scores = sample.roles, sample.width("y_score", "y_logit")
+    scores = sample.width("y_score", "y_logit")
     kinds = {task_of(spec.kind) for spec in specs}
     given = shared | _common_options(specs)
     if given.get("multilabel") or any(map(_is_multilabel, specs)):
@@ -86,7 +86,7 @@ def plan(
     form = None
     if "ranking" in kinds:
         inferred = {"multilabel": sample.width("y_true") > 1}
-    elif "y_true" in roles and (scores or kinds == {"classification"}):
+    elif "y_true" in sample.roles and (scores or kinds == {"classification"}):
         inferred, form = _classification(sample, task, given, specs + extra if specs else [])
     if not specs:
         specs = _default_specs(sample, "multilabel" if "multilabel" in inferred else kinds.pop())
@@ -99,29 +99,40 @@ def plan(
 
     labels = (inferred | shared).get("labels") or ()
     flags = sample.width("y_true") if form != TAGS else 0
-    many = inferred.get("multilabel") or max(scores, len(labels), flags) > 2
-    many = many or (task == "multiclass" and not scores)
-    open_ended = not (many or scores or labels or form or "pos_label" in shared)
+    many = inferred.get("multilabel") or (task == "multiclass" and not scores)
+    average: str | None = "binary"
+    if many or max(scores, len(labels), flags) > 2:
+        average = "macro"
+    elif not (scores or labels or form or "pos_label" in shared):
+        average = None
+    members, open_averages = _members(sample, specs, inferred | shared, average)
+    if scores and not inferred.get("multilabel"):
+        _check_agreement(members, sample, single=scores == 1)
+    return Plan(Collection(members), open_averages, form)
+
+
+def _members(
+    sample: Sample, specs: list[Spec], shared: Mapping[str, Any], average: str | None
+) -> tuple[dict[str, Metric], list[str]]:
+    """The metrics, and the names of those whose `average` is left open for want of one."""
     members, open_averages = {}, []
     for spec in specs:
         defaults = options_of(spec.kind)
-        options = {name: x for name, x in (inferred | shared).items() if name in defaults}
+        options = {name: x for name, x in shared.items() if name in defaults}
         if options.get("average") == "binary" != defaults.get("average"):
             del options["average"]
         options |= spec.options
         if defaults.get("average") == "binary" and "average" not in options:
-            if open_ended and "pos_label" not in options:
+            if average is None and "pos_label" not in options:
                 open_averages.append(spec.key)
-            if many or spec.key in open_averages:
+            if average == "macro" or spec.key in open_averages:
                 options["average"] = "macro"
-        if scores > 2 and defaults.get("multi_class") == "raise":
+        if sample.width("y_score", "y_logit") > 2 and defaults.get("multi_class") == "raise":
             options.setdefault("multi_class", "ovr")
         members[spec.key] = build(spec._replace(options=options))
-        if needed := lacking(members[spec.key], roles):
+        if needed := lacking(members[spec.key], sample.roles):
             raise UsageError(f"{spec.key} needs {needed}")
-    if scores and not inferred.get("multilabel"):
-        _check_agreement(members, sample, single=scores == 1)
-    return Plan(Collection(members), open_averages, form)
+    return members, open_averages
 
 
 def _common_options(specs: list[Spec]) -> dict[str, Any]:

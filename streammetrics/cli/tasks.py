@@ -92,7 +92,9 @@ def has_tags(sample: Sample, *, multilabel: bool) -> bool:
 def all_tags(sample: Sample) -> list[Label]:
     """The labels that lists name: those of the scores, or else all that the logs have."""
     found: Counter[Any] = sample.counts(*label_roles(sample.roles), until=lambda found: False)
-    tags = [x if (label := as_label(x)) is None else label for x in {*map(tag_of, found)}]
+    tags: list[Any] = [
+        x if (label := as_label(x)) is None else label for x in {*map(tag_of, found)}
+    ]
     numbers = all(isinstance(x, int) for x in tags)
     if columns := sample.roles.get("y_score") or sample.roles.get("y_logit"):
         named = (x for x in stems(columns) if len(x) > 1 and {*map(str, tags)} <= {*x})
