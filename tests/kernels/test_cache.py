@@ -12,13 +12,14 @@ def test_kernels_that_are_loaded_meet_kernels_that_are_compiled(python, tmp_path
         "print(sm.ROCAUC().update(y, p).compute())": "0.75",
         "x = sm.Grouped(sm.ROCAUC()).update(y, p, group=[0, 0, 1, 1])\n"
         "print(x.compute(), x.overall())": "{0: 1.0, 1: 1.0} 0.75",
-        "print(sm.ROCAUC()([0, 1, 2], y_logit=[[1, 0, 0], [0, 1, 0], [0, 0, 1]]))": "1.0",
+        "x = sm.ROCAUC(multi_class='ovr')\n"
+        "print(x([0, 1, 2], y_logit=[[1, 0, 0], [0, 1, 0], [0, 0, 1]]))": "1.0",
     }
     for step, expected in steps.items():
         assert python("-c", SETUP + step, NUMBA_CACHE_DIR=str(tmp_path)).strip() == expected
 
 
-@pytest.mark.parametrize("history", [0, 1])
+@pytest.mark.parametrize("history", [0, 2])
 def test_a_random_history(history, tmp_path):
     run_history(history, 3, tmp_path)
 
