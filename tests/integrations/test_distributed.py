@@ -1,6 +1,8 @@
 import socket
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -43,6 +45,21 @@ def test_the_sampler_does_not_pad():
 def test_one_process_needs_no_group():
     mean = sm.Mean().update(list(EvaluationSampler(range(5))))
     assert (all_reduce(mean).update(8).compute(), mean.compute()) == (3, 2)
+
+
+def test_ranks_without_a_group_are_refused(monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(ValueError, match="2 ranks, but no process group.*init_process_group"):
+        all_reduce(sm.Mean())
+    monkeypatch.setitem(sys.modules, "torch_xla.runtime", SimpleNamespace(world_size=lambda: 8))
+    with pytest.raises(ValueError, match="8 ranks, but no process group"):
+        all_reduce(sm.Mean())
+
+
+@pytest.mark.parametrize(("rank", "message"), [(None, "pass rank="), (2, "does not fit")])
+def test_the_sampler_needs_a_rank_among_its_replicas(rank, message):
+    with pytest.raises(ValueError, match=message):
+        list(EvaluationSampler(range(5), 2, rank))
 
 
 def test_the_examples_agree_on_any_number_of_ranks(python):
