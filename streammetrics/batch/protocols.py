@@ -1,6 +1,7 @@
 """The protocols by which libraries hand over their data: Arrow's C stream and array, and DLPack."""
 
 import sys
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -23,12 +24,14 @@ def offers_arrow(value: object) -> bool:
     return hasattr(value, "__arrow_c_stream__") or hasattr(value, "__arrow_c_array__")
 
 
-@lru_cache(256)
-def is_in_memory(kind: type) -> bool:
+def _is_in_memory(kind: type) -> bool:
     """Whether values of this type are sure to hold their rows, and can be read as they are."""
     if issubclass(kind, (dict, int, float, str, *_arrow_columns())):
         return True
     return hasattr(kind, "shape") and hasattr(kind, "__array__")
+
+
+is_in_memory: Callable[[type], bool] = lru_cache(256)(_is_in_memory)
 
 
 def is_stream(value: object) -> bool:
