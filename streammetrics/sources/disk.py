@@ -35,6 +35,7 @@ class Disk:
         self._files: dict[Hashable, File] = {}
         self._paths: dict[str, File | None] = {}
         self._folders: dict[str, dict[str, list[str]]] = {}
+        self._rotations: dict[str, list[File]] = {}
         self.listed = [self._add(x.key, x.status) for x in listing.files if x.status]
         for file in self.listed:
             file.listed = True
@@ -58,28 +59,36 @@ class Disk:
             self._folders[folder] = _by_log(folder)
         return self._folders[folder]
 
+    def _names(self, log: str) -> list[str]:
+        folder, own = os.path.split(log)
+        return self._logs_in(folder).get(own, [])
+
     def _all(self, folder: str, found: Iterable[str]) -> list[File]:
         return list(filter(None, (self.at(os.path.join(folder, name)) for name in found)))
 
     def rotations(self, log: str) -> list[File]:
-        """The files with the log's name and a number or date after it, oldest first."""
-        folder, own = os.path.split(log)
-        found = [name for name in self._logs_in(folder).get(own, ()) if name != own]
-        return self._all(folder, names.oldest_first([*found, own])[:-1]) if found else []
+        """The files with the log's name and a number or date, oldest first."""
+        if log not in self._rotations:
+            folder, own = os.path.split(log)
+            found = names.oldest_first({*self._names(log), own})
+            self._rotations[log] = self._all(folder, (name for name in found if name != own))
+        return self._rotations[log]
 
-    def beside(self, path: str) -> list[File]:
-        folder = os.path.dirname(path)
+    def in_folder(self, folder: str) -> list[File]:
         return self._all(folder, (x for some in self._logs_in(folder).values() for x in some))
 
-    def is_current(self) -> bool:
-        """Whether no file has come, gone or shrunk while the survey was made."""
-        for path, file in self._paths.items():
-            now = _status(path)
-            if (now and identity(path, now)) != (file and file.identity):
+    def is_current(self, logs: Iterable[str]) -> bool:
+        """Whether these logs and their rotations are still the files that were seen, and whole."""
+        now = Disk(Listing(copies=self._copies), "")
+        for log in logs:
+            seen, found = ([*filter(None, [x.at(log)]), *x.rotations(log)] for x in (self, now))
+            if self._names(log) != now._names(log):
                 return False
-            if now and file and now.st_size < file.stat[1]:
+            if [x.identity for x in found] != [x.identity for x in seen]:
                 return False
-        return all(_by_log(folder) == logs for folder, logs in self._folders.items())
+            if any(x.stat[1] < y.stat[1] for x, y in zip(found, seen, strict=True)):
+                return False
+        return True
 
 
 def _head(file: File, encoding: str) -> bytes:

@@ -134,7 +134,7 @@ class Stream:
     """An open file. A `plain` one is on disk just as it is read, so it can be sought in.
 
     Each block has a cost for each of the `columns` that are wanted, so many make it larger.
-    A `growing` file may end inside a character. What is added to a file is read after `refresh`.
+    A `growing` file may end inside a character. A file is read up to its size in `stat`.
     """
 
     def __init__(
@@ -181,11 +181,11 @@ class Stream:
         return data
 
     def _read_file(self) -> bytes:
-        position, size = self.file.tell(), self.stat[1]
-        if size and position >= size:  # Some file systems give every size as 0.
+        position = self.file.tell()
+        if position >= self.stat[1]:
             return b""
-        data = self.file.read(min(self.block, size - position) if size else self.block)
-        if (size and not data) or (self._last and not self.still_holds(position)):
+        data = self.file.read(min(self.block, self.stat[1] - position))
+        if not data or (self._last and not self.still_holds(position)):
             raise ChangedError
         self._first = self._first or (b"" if position else data[:_EDGE])
         self._last = (self._last + data[-_EDGE:])[-_EDGE:]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing, suppress
 
 from streammetrics.sources.chunk import Chunk, Mark, note_marks
+from streammetrics.sources.columnar import MAGIC
 from streammetrics.sources.disk import File
 from streammetrics.sources.files import ChangedError, LogFile, head_of
 from streammetrics.sources.finding import Listing
@@ -57,8 +58,8 @@ class Follower:
             self._headers.known |= {mark.log: mark.header} if mark.header else {}
         self._held: dict[str, tuple[FileReader, float]] = {}
         self._checked: set[str] = set()
-        self._cut_off: dict[str, tuple[int, int, int]] = {}
-        self._more_may_come = False
+        self._cut_off: dict[str, tuple[int, ...]] = {}
+        self._more_may_come = self._searched = self._watching = False
         self._surveyed, self._pause = time.monotonic(), _POLL_SECONDS
 
     def chunks(self) -> Generator[Chunk | None, None, None]:
@@ -69,34 +70,38 @@ class Follower:
                 yield chunk
 
     def _catch_up(self) -> Generator[Step, None, None]:
-        for tries in range(_MOST_TRIES):
-            moved = yield from self._round(first=not tries)
-            if not moved:
+        for _ in range(_MOST_TRIES):
+            if not (moved := (yield from self._round())):
                 return
+            time.sleep(_POLL_SECONDS)
         raise moved
 
     def _follow(self) -> Generator[Step, None, None]:
         pipes = [read_once([x], self.request) for x in self.listing.files if not x.status]
         self._more_may_come = not self.listing.is_fixed
         try:
-            moved = yield from self._round(first=True)
+            moved = yield from self._round()
             while pipes or moved or self._more_may_come:
                 for pipe in list(pipes):
                     if not (yield from _until_waiting(pipe)):
                         pipes.remove(pipe)
                 yield None
                 time.sleep(0 if pipes else self._pause)
-                moved = yield from self._round(first=False)
+                moved = yield from self._round()
         finally:
             for pipe in pipes:
                 pipe.close()
             for key in list(self._held):
                 self._release(key)
 
-    def _round(self, *, first: bool) -> Generator[Step, None, Exception | None]:
+    def _round(self) -> Generator[Step, None, Exception | None]:
         """Returns the error of a file that has changed since the survey, if one has."""
-        survey = self._survey(first=first)
-        if survey.gaps and (first or not self.follow) and not self._allow_gaps:
+        try:
+            survey = self._survey()
+        except (ChangedError, FileNotFoundError) as error:
+            return error
+        watching, self._watching = self._watching, self.follow
+        if survey.gaps and not (watching or self._allow_gaps):
             raise GapError(f"{survey.gaps[0]}, so rows may be gone")
         if survey.marks != self.marks:
             yield Chunk(marks=survey.marks, gaps=survey.gaps)
@@ -110,37 +115,32 @@ class Follower:
                 cause = error.__cause__
                 if isinstance(cause, ChangedError) or isinstance(error, FileNotFoundError):
                     moved = error
-                    break
-                if not (self.follow and isinstance(cause, OSError) and not self.listing.is_fixed):
+                elif self.follow and isinstance(cause, OSError) and not self.listing.is_fixed:
+                    self._cut_off[key] = tuple(survey.marks[key].stat)
+                else:
                     raise
-                self._cut_off[key] = survey.files[key].stat
         self.passed_over = self.listing.passed_over | survey.passed_over
         for key in self._cut_off.keys() & survey.files.keys():
             self.passed_over[survey.files[key].path] = "its end is damaged or not yet written"
         yield None  # So that `marks` are up to date for the next survey.
         return moved
 
-    def _survey(self, *, first: bool) -> Survey:
+    def _survey(self) -> Survey:
         start, held = time.monotonic(), self._still_held()
-        since = "since the checkpoint" if first else "since it was read"
-        for tries in range(_MOST_TRIES):
-            if tries or not first:
-                self.listing = self._search()
-            try:
-                survey = Survey(
-                    self.listing, self.marks, self.request.encoding, self._checked, held, since
-                )
-            except FileNotFoundError:
-                if tries == _MOST_TRIES - 1:
-                    raise
-                continue
-            if not (survey.moved and self.marks) or survey.disk.is_current():
-                break
+        since = "since it was read" if self._watching else "since the checkpoint"
+        if self._searched:
+            self.listing = self._search()
+        self._searched = True
+        survey = Survey(self.listing, self.marks, self.request.encoding, self._checked, held, since)
+        self._pause = max(_POLL_SECONDS, min(5 * (time.monotonic() - start), _HELD_SECONDS / 2))
+        if survey.gaps:  # A rotation in progress leaves one for a moment.
+            time.sleep(2 * _POLL_SECONDS)
+        if not survey.is_current():
+            raise ChangedError
         for key in held - survey.files.keys() if start > self._surveyed + _HELD_SECONDS else ():
             if path := self.marks[key].path:
                 survey.gaps.append(f"{path} was rotated out of its folder, perhaps more than once")
         self._surveyed = time.monotonic()
-        self._pause = max(_POLL_SECONDS, min(5 * (self._surveyed - start), _HELD_SECONDS / 2))
         return survey
 
     def _still_held(self) -> set[str]:
@@ -189,18 +189,16 @@ class Follower:
             return
         if key in self._held and found and self._held[key][0].open().identity != found.identity:
             self._release(key)
-        if key in self._held:
-            reader, read = self._held.pop(key)
-            reader.file, reader.mark = file, mark
-            reader.open().refresh()
-        else:
+        if key not in self._held:
             reader = FileReader(file, self.request, self._headers, mark, growing=self.follow)
-            read = 0.0
-        self._held[key] = reader, read
-        if not read:
+            self._held[key] = reader, 0.0
             self._check_opened(reader, mark)
-        if not mark.finished or not read or reader.open().stat != tuple(mark.stat):
-            self._held[key] = reader, time.monotonic()
+        reader, read = self._held.pop(key)
+        reader.file, reader.mark, stream = file, mark, reader.open()
+        if found:  # What was added since the survey may belong to a later rotation.
+            stream.stat = found.stat
+        idle = read and mark.finished and stream.stat == tuple(mark.stat)
+        self._held[key] = reader, read if idle else time.monotonic()
         yield from reader.steps(closed=_is_left(mark, survey))
         self._checked.add(key)
         self._more_may_come |= reader.can_grow
@@ -212,10 +210,12 @@ class Follower:
     def _check_opened(self, reader: FileReader, mark: Mark) -> None:
         """The file may have been rotated or truncated since the survey."""
         with reader.naming_errors():
-            number, size, modified = reader.open().stat
+            stream = reader.open()
+            number, size, modified = stream.stat
             if (size, modified) != tuple(mark.stat[1:]):
                 head = head_of(reader.file.path, self.request.encoding)
-                if number != mark.stat[0] or not starts_as_marked(head, mark):
+                grown = number == mark.stat[0] and starts_as_marked(head, mark)
+                if not grown or stream.compressed or stream.start.startswith(MAGIC):
                     raise ChangedError
 
     def _release(self, key: str) -> None:

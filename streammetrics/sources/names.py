@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection
+from functools import lru_cache
 
 LOG_SUFFIXES = frozenset(
     {"csv", "tsv", "tab", "txt", "log", "json", "jsonl", "ndjson"}
@@ -10,7 +11,7 @@ LOG_SUFFIXES = frozenset(
 )
 _COMPRESSED = (".gz", ".zst", ".bz2", ".xz")
 _NUMBERED = re.compile(r"(.+)\.(\d{1,5})")
-_DATED = re.compile(r"(.+?)[._-](\d{4}[-_]?\d\d[\d._:TZ-]*)")
+_DATED = re.compile(r"(.+?)[._-]((?:19|20)\d\d[-_]?\d\d[\d._:TZ-]*?|\d{10,})(\.[a-zA-Z]+)?")
 _BACKUP = re.compile(
     r"~$|^~\$|^#.*#$|\.(bak|tmp)\.|\.(bak|backup|old|orig|tmp|temp|part|partial|swp)$", re.I
 )
@@ -26,15 +27,18 @@ def unpacked(name: str) -> str:
     return name.rpartition(".")[0] if is_compressed(name) else name
 
 
+@lru_cache(1 << 12)
 def rotation(name: str) -> tuple[str, str]:
-    """The log's own name, and the number or date that a rotation has put after it, if any.
+    """The log's own name, and the number or date that a rotation has added to it, if any.
 
-    >>> rotation("app.csv.2.gz"), rotation("app.csv-20240131"), rotation("app-2.csv")
+    >>> rotation("app.csv.2.gz"), rotation("app-20240131.csv"), rotation("app-2.csv")
     (('app.csv', '2'), ('app.csv', '20240131'), ('app-2.csv', ''))
     """
     bare = unpacked(name)
-    found = bare[-1:] in "0123456789Z" and (_NUMBERED.fullmatch(bare) or _DATED.fullmatch(bare))
-    return (found[1], found[2]) if found else (name, "")
+    if found := _NUMBERED.fullmatch(bare):
+        return found[1], found[2]
+    found = _DATED.fullmatch(bare)
+    return (found[1] + (found[3] or ""), found[2]) if found else (name, "")
 
 
 def rotation_number(name: str) -> int | None:

@@ -9,7 +9,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from contextlib import closing
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from streammetrics.sources import names
@@ -33,7 +33,13 @@ def starts_as_marked(head: bytes, mark: Mark) -> bool:
 
 
 def _has_rows(mark: Mark) -> bool:
-    return max(mark.first[0], mark.offset) > len(mark.header or b"")
+    rowless = {(0, 0), fingerprint(mark.header or b"")}
+    return not {tuple(mark.first), (mark.offset, mark.checksum)} <= rowless
+
+
+def _stays(file: File, mark: Mark) -> bool:
+    """Whether an ignored file is not asked for now."""
+    return not (file.listed and mark.ignored == OLD)
 
 
 class Survey:
@@ -56,13 +62,17 @@ class Survey:
         self.files: dict[str, File] = {}
         self.gaps: list[str] = []
         self.passed_over: dict[str, str] = {}
-        self.moved = False  # Whether anything has happened but growth.
+        self._moved: set[str] = set()  # The logs to which more has happened than growth.
         self._listing, self._before, self._encoding = listing, before, encoding
         self._checked, self._held, self._since = checked, held, since
         self._keys: dict[File, str] = {}
         self._logs: dict[str, list[str]] = defaultdict(list)
         for key, mark in before.items():
             self._logs[mark.log].append(key)
+        self._live = {mark.log for mark in before.values() if mark.live}
+        # Most files are where they were, so that only few are left to search among.
+        self._spare_rotations = cache(lambda log: self._spare(self.disk.rotations(log)))
+        self._spare_in = cache(lambda folder: self._spare(self.disk.in_folder(folder)))
         lost = self._find_all()
         self._check_listed(lost)
         new = self._new_files(lost)
@@ -74,12 +84,20 @@ class Survey:
             if file.listed and self.marks[key].ignored:
                 self.passed_over[file.path] = self.marks[key].ignored
 
+    def is_current(self) -> bool:
+        """Whether no log that has been rotated is in the midst of that, or was rotated again."""
+        return self.disk.is_current({x.log for x in self.marks.values() if x.live} & self._moved)
+
+    def _spare(self, files: list[File]) -> list[File]:
+        return [file for file in files if file not in self._keys]
+
     def _find_all(self) -> list[str]:
         """Give each mark its file, and return the keys of those whose file has just gone."""
         counted = {key: mark for key, mark in self._before.items() if not mark.ignored}
         present = {key: mark for key, mark in counted.items() if not mark.gone}
-        for key, mark in present.items():
-            if (file := self.disk.at(mark.path)) and file.stat == tuple(mark.stat):
+        for key, mark in self._before.items():
+            file = None if mark.gone else self.disk.at(mark.path)
+            if file and file.stat == tuple(mark.stat) and (not mark.ignored or _stays(file, mark)):
                 self._pair(key, file)
         left = [key for key in present if key not in self.files]
         left.sort(key=lambda key: -present[key].offset)  # A short text may start any file.
@@ -93,9 +111,9 @@ class Survey:
             if key not in self.files and file and mendable and (mark.lines or not mark.offset):
                 self._try(key, [file], mark._replace(first=(0, 0)))
         for key, mark in self._before.items():
-            if mark.ignored:
+            if mark.ignored and key not in self.files:
                 self._find_ignored(key, mark)
-        if any(file not in self._keys for file in self.disk.listed) or self.moved:
+        if any(file not in self._keys for file in self.disk.listed) or self._moved:
             for key in counted.keys() - present.keys():
                 self._try(key, self._same_file(counted[key]))
                 self._try(key, () if key in self.files else self._namesakes(counted[key]))
@@ -119,9 +137,9 @@ class Survey:
             yield from filter(None, [self.disk.at(mark.path)])
             yield from self._unclaimed.get((size, modified), ())
             yield from self._unclaimed.get(number, ())
-            yield from self.disk.rotations(mark.log)
+            yield from self._spare_rotations(mark.log)
             if not mark.gone:
-                yield from self.disk.beside(mark.path or mark.log)
+                yield from self._spare_in(os.path.dirname(mark.path or mark.log))
 
         for file in nearby():
             grown = file.stat[0] == number != 0 and file.stat[1] > size
@@ -140,10 +158,11 @@ class Survey:
         if not _has_rows(mark):
             yield from filter(None, [self.disk.at(mark.path)])
             return
-        known = {tuple(self._before[key].stat) for key in self._logs[mark.log]}
+        spare = self._spare_rotations(mark.log)
+        known = {tuple(self._before[key].stat) for key in self._logs[mark.log]} if spare else ()
         rotations = [
             file
-            for file in self.disk.rotations(mark.log)
+            for file in spare
             if file.stat not in known
             and (not mark.rotated or is_compressed(file.path) != is_compressed(mark.path))
         ]
@@ -152,7 +171,7 @@ class Survey:
         yield from rotations
         if self.disk.at(mark.log):
             stem = os.path.splitext(os.path.basename(mark.log))[0]
-            for file in self.disk.beside(mark.path or mark.log):
+            for file in self._spare_in(os.path.dirname(mark.path or mark.log)):
                 akin = not mark.rotated or (file.name.startswith(stem) and is_compressed(file.path))
                 if akin and file.stat[2] >= mark.stat[2]:
                     yield file
@@ -191,15 +210,17 @@ class Survey:
             first = fingerprint(self.disk.head(file))
             mark = mark._replace(stat=file.stat, first=first, finished=finished)
         if self.disk.at(mark.path) is not file:
-            mark, self.moved = mark._replace(path=os.path.realpath(file.path)), True
+            mark = mark._replace(path=os.path.realpath(file.path))
+            self._moved.add(mark.log)
         rotated = self.disk.at(mark.log) is not file
         if (rotated, False) != (mark.rotated, mark.gone):
-            mark, self.moved = mark._replace(rotated=rotated, gone=False), True
+            mark = mark._replace(rotated=rotated, gone=False)
+            self._moved.add(mark.log)
         self.marks[key], self.files[key], self._keys[file] = mark, file, key
 
     def _find_ignored(self, key: str, mark: Mark) -> None:
         for file in (self.disk.at(mark.path), *self._rotations(mark.log)):
-            if file and file not in self._keys and not (file.listed and mark.ignored == OLD):
+            if file and file not in self._keys and _stays(file, mark):
                 same = file.stat == tuple(mark.stat)
                 if same or fingerprint(self.disk.head(file)) == tuple(mark.first):
                     self._pair(key, file)
@@ -218,10 +239,10 @@ class Survey:
                         "this Delta table, and cannot be taken back; start again, with a new "
                         "checkpoint if there is one"
                     )
-            if key not in left or mark.rotated or mark.ignored:
+            if key not in left or mark.ignored or (mark.rotated and mark.log in self._live):
                 continue
-            if mark.log in passed:
-                self.passed_over[passed[mark.log]] = "but its rows are in the checkpoint"
+            if path := passed.get(mark.log) or passed.get(mark.path):
+                self.passed_over[path] = "but its rows are in the checkpoint"
                 del self.files[key]
             else:
                 raise ValueError(
@@ -235,9 +256,7 @@ class Survey:
         for file in self.disk.listed:
             if file not in self._keys:
                 new[file.path if file.path in self._logs else names.log_of(file.path)].append(file)
-        live = {mark.log for mark in self._before.values() if mark.live}
-        live |= {log for log, files in new.items() if self.disk.at(log) in files}
-        for log in live:
+        for log in self._live | {log for log, files in new.items() if self.disk.at(log) in files}:
             for file in reversed(self._rotations(log)):
                 # One that is being compressed has two files.
                 halfway = is_compressed(file.path) and self.disk.at(names.unpacked(file.path))
@@ -247,21 +266,26 @@ class Survey:
 
     def _rotations(self, log: str) -> list[File]:
         """Those of the usual names, and those named like the ones that were seen to be made."""
-        found, own = self.disk.rotations(log), os.path.basename(log)
+        own, patterns = os.path.basename(log), set()
         for key in self._logs.get(log, ()):
-            mark, file = self.marks.get(key), self.files.get(key)
-            if mark and file and mark.live and mark.rotated and file not in found:
-                name = os.path.basename(mark.path)
+            mark = self.marks[key] if key in self.files else None
+            if mark and mark.live and mark.rotated and names.log_of(mark.path) != log:
+                folder, name = os.path.split(mark.path)
                 just_now = not self._before[key].rotated and self.disk.at(log)
                 if just_now or name.startswith(os.path.splitext(own)[0]):
-                    like = names.rotations_like(own, name).fullmatch
-                    more = [x for x in self.disk.beside(mark.path) if like(names.unpacked(x.name))]
-                    found += sorted(set(more) - set(found), key=lambda x: (x.stat[2], x.name))
-        return found
+                    patterns.add((folder, names.rotations_like(own, name)))
+        alike = {
+            file
+            for folder, pattern in patterns
+            for file in self._spare_in(folder)
+            if pattern.fullmatch(names.unpacked(file.name))
+        }
+        return [*self._spare_rotations(log), *sorted(alike, key=lambda x: (x.stat[2], x.name))]
 
     def _give_up(self, key: str, new: list[File]) -> None:
         """A mark's file is nowhere. Its rows stay, and so does the mark, in case it comes back."""
-        mark, self.moved = self._before[key], self.moved or bool(self._before[key].path)
+        mark = self._before[key]
+        self._moved.add(mark.log)
         if key in self._held:
             self.marks[key] = mark._replace(path="", rotated=True)
             return
@@ -290,7 +314,7 @@ class Survey:
     def _add_all(self, log: str, files: list[File]) -> None:
         before = {key: self._before[key] for key in self._logs.get(log, ())}
         # Checkpoints of 0.3.0 have no marks for the rotations that were there from the start.
-        times = [mark.stat[2] + (mark.header is None) for mark in before.values()]
+        since = max((mark.stat[2] + (mark.header is None) for mark in before.values()), default=0)
         rotated = bool(before) and not self._is_in_place(log)
         last = [self.files[k] for k, x in before.items() if k in self.files and not x.rotated]
         added = []
@@ -299,7 +323,7 @@ class Survey:
                 continue
             if file is not self.disk.at(log) and any(self._is_copy(file, x, log) for x in last):
                 self._add(log, file, COPY)
-            elif file.listed or (rotated and file.stat[2] >= max(times)):
+            elif file.listed or (rotated and file.stat[2] >= since):
                 added.append(self._add(log, file))
             else:
                 self._add(log, file, OLD)
@@ -326,7 +350,8 @@ class Survey:
             rotated=not live,
             ignored=ignored,
         )
-        self.files[key], self._keys[file], self.moved = file, key, True
+        self.files[key], self._keys[file] = file, key
+        self._moved.add(log)
         return key
 
     def _check_none_missed(self, log: str, before: Mapping[str, Mark], added: list[File]) -> None:
