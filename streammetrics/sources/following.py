@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections.abc import Callable, Generator, Iterator, Mapping
-from contextlib import closing, suppress
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import closing
 
 from streammetrics.sources.chunk import Chunk, Mark, note_marks
 from streammetrics.sources.columnar import MAGIC
@@ -58,7 +58,10 @@ class Follower:
             self._headers.known |= {mark.log: mark.header} if mark.header else {}
         self._held: dict[str, tuple[FileReader, float]] = {}
         self._checked: set[str] = set()
-        self._cut_off: dict[str, tuple[int, ...]] = {}
+        # The size and time at which a file could not be read.
+        self._changed: dict[str, Sequence[int]] = {}
+        self._cut_off: dict[str, Sequence[int]] = {}
+        self._failed_surveys = 0
         self._more_may_come = self._searched = self._watching = False
         self._surveyed, self._pause = time.monotonic(), _POLL_SECONDS
 
@@ -99,8 +102,11 @@ class Follower:
         try:
             survey = self._survey()
         except (ChangedError, FileNotFoundError) as error:
+            self._failed_surveys += 1
+            if self._failed_surveys > _MOST_TRIES**2:
+                raise
             return error
-        watching, self._watching = self._watching, self.follow
+        watching, self._watching, self._failed_surveys = self._watching, self.follow, 0
         if survey.gaps and not (watching or self._allow_gaps):
             raise GapError(f"{survey.gaps[0]}, so rows may be gone")
         if survey.marks != self.marks:
@@ -114,7 +120,9 @@ class Follower:
                 self._checked.discard(key)
                 cause = error.__cause__
                 if isinstance(cause, ChangedError) or isinstance(error, FileNotFoundError):
-                    moved = error
+                    if self._changed.get(key) == survey.marks[key].stat:
+                        raise  # It has changed, and kept its size and time.
+                    moved, self._changed[key] = error, survey.marks[key].stat
                 elif self.follow and isinstance(cause, OSError) and not self.listing.is_fixed:
                     self._cut_off[key] = tuple(survey.marks[key].stat)
                 else:
@@ -138,7 +146,7 @@ class Follower:
         if not survey.is_current():
             raise ChangedError
         for key in held - survey.files.keys() if start > self._surveyed + _HELD_SECONDS else ():
-            if path := self.marks[key].path:
+            if (path := self.marks[key].path) and survey.disk.at(self.marks[key].log):
                 survey.gaps.append(f"{path} was rotated out of its folder, perhaps more than once")
         self._surveyed = time.monotonic()
         return survey
@@ -162,7 +170,9 @@ class Follower:
         listed = dict(zip(survey.disk.listed, regular, strict=True))
         keys = {file: key for key, file in survey.files.items()}
         for key, mark in survey.marks.items():
-            if key not in survey.files and (mark.tail if mark.gone else key in self._held):
+            held = self._held[key][0].open() if key in self._held else None
+            grown = held and (held.stat != tuple(mark.stat) or not mark.finished)
+            if key not in survey.files and (mark.tail or grown):
                 yield key, LogFile("", key, True, mark.path or mark.log)
         for file in (*(x for x in keys if not x.listed), *listed):
             if file in keys and self._has_more(keys[file], file, survey):
@@ -201,6 +211,7 @@ class Follower:
         self._held[key] = reader, read if idle else time.monotonic()
         yield from reader.steps(closed=_is_left(mark, survey))
         self._checked.add(key)
+        self._changed.pop(key, None)
         self._more_may_come |= reader.can_grow
         if not (self.follow and reader.can_grow and reader.has_layout):
             self._release(key)
@@ -219,7 +230,7 @@ class Follower:
                     raise ChangedError
 
     def _release(self, key: str) -> None:
-        with suppress(KeyError):
+        if key in self._held:
             self._held.pop(key)[0].close()
 
 

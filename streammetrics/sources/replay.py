@@ -104,7 +104,7 @@ class Replay:
     def _reading(self) -> Request:
         """The request, with what has turned out about the files."""
         text = self.request.text.union(self.text if AS_WRITTEN in self.text else ())
-        several = len(self.files) > 1 or any(file.matched for file in self.files)
+        several = len(self.files) > 1 or not self.listing.is_fixed
         return replace(self.request, text=text, several=several or self.request.several)
 
     def _read(self) -> Generator[Chunk | None, None, None]:

@@ -12,6 +12,7 @@ from streammetrics.sources.delimited import Delimited
 from streammetrics.sources.documents import JSON_START, Document, json_layout
 from streammetrics.sources.files import BLOCK, ChangedError, Stream
 from streammetrics.sources.jsonlines import JsonLines
+from streammetrics.sources.objects import load
 from streammetrics.sources.records import LONGEST_LINE, count_lines
 from streammetrics.sources.request import Request
 
@@ -66,6 +67,14 @@ def _is_other_header(head: bytes, header: bytes) -> bool:
     """Whether a first line is a header of other columns, rather than a row."""
     ours, theirs = (set(_WORD.findall(x)) for x in (header, head.lstrip().partition(b"\n")[0]))
     return bool(ours & theirs) and not any(word[:1].isdigit() for word in theirs)
+
+
+def _is_whole_json(text: bytes) -> bool:
+    """Whether a line needs no line end to show that it is finished."""
+    try:
+        return bool(JSON_START.match(text)) and load(text) is not None
+    except (ValueError, RecursionError):
+        return False
 
 
 def _skip_to(stream: Stream, mark: Mark, data: bytes) -> bytes:
@@ -149,7 +158,11 @@ class TextReader:
         self.mark = self.mark._replace(stat=self.stream.stat, finished=False, tail=b"")
         waits, pieces = growing and not closed, iter(self.stream.read, b"")
         if self.layout is None:
-            yield from self._start(pieces, waits=waits)
+            data = self._rest = yield from self._read_head(pieces)
+            if waits and not _WHOLE_LINE.search(data.lstrip()) and _is_whole_json(data):
+                waits, closed = False, True
+            if data and not data.isspace() and (not waits or _WHOLE_LINE.search(data.lstrip())):
+                self._start(data)
         if self.layout is not None:
             self._rest = yield from self._cut(self._rest, final=False)
             for piece in pieces:
@@ -159,8 +172,8 @@ class TextReader:
                     self._rest = yield from self._cut(self._rest + piece, final=False)
             if not waits:
                 self._rest = yield from self._cut(self._rest, final=True)
-        tail = self._rest if self.layout else b""
-        self.mark = self.mark._replace(finished=True, tail=tail)
+        tail = self._rest if self.layout and not isinstance(self.layout, Document) else b""
+        self.mark = self.mark._replace(finished=bool(tail) or not self._rest.strip(), tail=tail)
         if self._checksums:
             yield partial(Chunk, mark=self.mark, progress=self.stream.position)
         if self.layout and tail and not waits:
@@ -168,11 +181,8 @@ class TextReader:
             if task.mark:
                 self.mark, self._rest = task.mark, b""
 
-    def _start(self, pieces: Iterator[bytes | None], *, waits: bool) -> Iterator[None]:
-        """Find the layout, if there is text enough, and move past the header or to the mark."""
-        data = self._rest = yield from self._read_head(pieces)
-        if not data or data.isspace() or (waits and not _WHOLE_LINE.search(data.lstrip())):
-            return
+    def _start(self, data: bytes) -> None:
+        """Find the layout, and move past the header or to the mark."""
         self.layout, size = self._find_layout(data)
         if not self.mark.offset:
             self._advance(memoryview(data)[:size])

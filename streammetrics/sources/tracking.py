@@ -192,7 +192,7 @@ class Survey:
             return bool(mark.first[0]) and (
                 grown or is_compressed(file.path) > is_compressed(mark.path)
             )
-        quick = key in self._checked and file.stat[0] == mark.stat[0]
+        quick = key in self._checked and file.stat[0] == mark.stat[0] and mark.first[0] > 0
         try:
             with closing(Stream(file.path, self._encoding, growing=True)) as stream:
                 return holds_text(stream, mark, quick=quick)

@@ -85,8 +85,13 @@ def test_new_files_in_a_followed_folder(start):
     Path("live/10.csv").unlink()
     Path("live/12.csv.tmp").rename("live/12.csv")
     assert running(process, 4) == (4, 3.75)
+    append('{"x": 5}', "live/14.jsonl")
+    append('[{"x": 1}, {"x": 7}]', "live/15.json")
+    append("x\n0\n1", "live/16.csv")
+    assert running(process, 8) == (8, 3.5)
     status, found, err = ended(process)
-    assert (status, found["settled"]["files"], err) == (0, 4, "")
+    assert (status, found["settled"]["files"], err) == (0, 7, "")
+    assert found["settled"]["passed_over"] == {"unfinished line": 1}
 
 
 def test_following_out_of_the_folder_and_past_a_gap(start):

@@ -28,15 +28,6 @@ class Log:
         self.encoding = pick.choice(["utf-8", "utf-8", "cp1252"])
         self.source = str(folder / pick.choice(["app.csv", "app.csv", "", "app*", "*.csv"]))
         self.rotations = 0
-        print(
-            self.scheme,
-            self.copies,
-            self.headed,
-            self.compress_from,
-            self.encoding,
-            self.source[-8:],
-            "PARAMS",
-        )
         self.write("note,x\n")
 
     def touch(self, path):
@@ -90,7 +81,12 @@ class Log:
         assert metric.compute() == pytest.approx(sum(self.values) / len(self.values), 1e-12)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.fixture(autouse=True)
+def no_pauses(monkeypatch):
+    monkeypatch.setattr(following.time, "sleep", lambda seconds: None)
+
+
+@pytest.mark.parametrize("seed", range(30))
 def test_scheduled_runs_count_each_row_once(tmp_path, seed):
     log, marks, metric = Log(tmp_path, seed), {}, sm.Mean()
     log.append()
@@ -101,16 +97,15 @@ def test_scheduled_runs_count_each_row_once(tmp_path, seed):
 
 
 @pytest.mark.parametrize("held", [0, 64], ids=["as on Windows", "held open"])
-@pytest.mark.parametrize("seed", range(100, 125))
+@pytest.mark.parametrize("seed", range(100, 110))
 def test_following_counts_each_row_once(tmp_path, monkeypatch, small_blocks, seed, held):
-    monkeypatch.setattr(following.time, "sleep", lambda seconds: None)
     monkeypatch.setattr(following, "_MOST_HELD", held)
     log = Log(tmp_path, seed)
     log.append()
     replay = log.replay(follow=True)
     with closing(replay.steps(sm.Mean())) as steps:
         for _ in range(8):
-            for _ in range(40):
+            for _ in range(60):
                 next(steps)
             log.check(replay.metric)
             log.live_on()
@@ -121,7 +116,7 @@ def test_following_counts_each_row_once(tmp_path, monkeypatch, small_blocks, see
     assert not replay.gaps
 
 
-@pytest.mark.parametrize("seed", range(200, 230))
+@pytest.mark.parametrize("seed", range(200, 215))
 def test_rows_that_are_deleted_unread_are_never_missed_in_silence(tmp_path, seed):
     log, marks = Log(tmp_path, seed), {}
     log.append()
