@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from streammetrics.kernels.compile import Array
 from streammetrics.sources.cells import Spelling
-from streammetrics.sources.columns import Cells, DoubtfulNumberError, matches, read_column, whole
+from streammetrics.sources.columns import Cells, DoubtfulNumberError, matches, read_column
 from streammetrics.sources.request import Request
 
 MOST_EXAMPLES = 5
@@ -80,10 +80,10 @@ class Chunk:
         )
 
     def read(self, columns: Mapping[str, Any], request: Request, spelling: Spelling) -> "Chunk":
-        """Take the cells from Arrow columns. This is the one way in, for every format."""
+        """Take the cells from Arrow arrays. This is the one way in, for every format."""
         self.cells = cells = {}
         for name, holds in request.holds.items():
-            column = whole(columns[name]) if name in columns else pa.nulls(self.size)
+            column = columns[name] if name in columns else pa.nulls(self.size)
             try:
                 cells[name] = read_column(column, spelling, holds, name)
             except DoubtfulNumberError as error:

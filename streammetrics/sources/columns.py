@@ -146,8 +146,7 @@ def _as_floats(texts: Any) -> Any:
 
 
 def read_column(array: Any, spelling: Spelling, holds: Holds, name: str) -> Cells:
-    """An Arrow column, as its roles need it."""
-    array = whole(array)
+    """An Arrow array, as its roles need it."""
     try:
         cells = _read(array, spelling, holds, listed=False)
     except (pa.ArrowNotImplementedError, TypeError) as error:

@@ -35,8 +35,9 @@ _TEXT = pa.string()
 _LABELS = pa.dictionary(pa.int32(), _TEXT)
 
 
-def _first_lines(text: bytes | memoryview, newline: int, most: int = SAMPLE_LINES) -> list[bytes]:
-    return list(itertools.islice(io.BytesIO(bytes(text).replace(bytes([newline]), b"\n")), most))
+def _first_lines(text: bytes, newline: int, most: int = SAMPLE_LINES) -> list[bytes]:
+    text = text.replace(b"\r", b"\n") if newline == ord("\r") else text
+    return list(itertools.islice(io.BytesIO(text), most))
 
 
 class Delimited:
@@ -53,12 +54,12 @@ class Delimited:
             lines[header.lines :],
         )
         self.header_size, text = sum(map(len, above)), b"".join(below)
-        if b'\\"' in text:
-            below = _first_lines(self._standard(text, ord("\n")), ord("\n"))
-        places = find_places(header, above, below, request)
+        if b"\\" in text:
+            below = _first_lines(bytes(self._standard(text, ord("\n"))), ord("\n"))
+        first = rows_of(below, self.separator, FIRST_ROWS)
+        places = find_places(header, above, below, first, request)
         self.width, self.columns, self.lacking, _ = places
         self._non_rows = NonRows(header, places, below, request)
-        first = rows_of(below, self.separator, FIRST_ROWS)
         self.spelling = self._spelling(text, below, first)
         self._floats = pa.float64() if self.spelling.decimal else _TEXT
         self._types = {
@@ -107,7 +108,7 @@ class Delimited:
         """Where the last whole record ends, and whether a stray quote was seen on the way."""
         end = data.rfind(self.newline) + 1
         if len(sample := self._non_rows.sample) < FIRST_ROWS and self._has_cut:  # It is live.
-            sample += _first_lines(memoryview(data)[:end], self.newline)
+            sample += _first_lines(data[:end], self.newline)
         self._has_cut = True
         quote = data.rfind(b'"', 0, end)
         # A lone quote within a field leaves none open, whatever came before it.

@@ -25,7 +25,7 @@ _NO_HEADER = "if it has no header, set no_header=True to name columns by number"
 
 def _numbered_rows(lines: Iterable[bytes], separator: str) -> Iterator[tuple[int, list[str]]]:
     """Rows, each with the number of lines up to its end."""
-    text = (line.decode("utf-8-sig", "replace") for line in lines)
+    text = (line.decode(errors="replace").removeprefix("\ufeff") for line in lines)
     reader = csv.reader(text, delimiter=separator, skipinitialspace=separator != " ")
     with suppress(csv.Error):
         for row in reader:
@@ -111,9 +111,13 @@ def _numbered(lines: Sequence[bytes], separators: str, request: Request) -> Head
 
 
 def find_places(
-    header: Header, above: Sequence[bytes], below: Sequence[bytes], request: Request
+    header: Header,
+    above: Sequence[bytes],
+    below: Sequence[bytes],
+    first: list[list[str]],
+    request: Request,
 ) -> Places:
-    """`above` are the lines up to the header's end, and `below` the first after it."""
+    """`above` are the lines up to the header's end, and `below` has the `first` rows."""
     names, dialect = header.names, request.dialect
     columns, lacking = find_present(request.names, names)
     unstated = not (dialect.no_header or dialect.header_line)
@@ -124,7 +128,7 @@ def find_places(
         hint = f"; {_NO_HEADER}" * (unstated and (by_number or any(map(is_number, names))))
         if hint or not (columns and request.several):
             refuse_lacking({name: message + hint for name, message in lacking.items()})
-    rows = [row for row in rows_of(below, header.separator, FIRST_ROWS) if row != names]
+    rows = [row for row in first if row != names]
     if unstated and by_number and max(numbers) <= len(names):
         raise ValueError(
             f"line {header.lines} may be a header or a row; set header_line={header.lines}, "

@@ -12,7 +12,7 @@ import pyarrow.json as arrow_json
 
 from streammetrics.sources.cells import Spelling
 from streammetrics.sources.chunk import MOST_EXAMPLES, Block, Chunk
-from streammetrics.sources.columns import is_exact, nested_column
+from streammetrics.sources.columns import is_exact, nested_column, whole
 from streammetrics.sources.objects import BOM, column_of, field_of, find_paths, load_object
 from streammetrics.sources.records import count_lines
 from streammetrics.sources.request import FieldPath, Request, folded
@@ -90,7 +90,7 @@ class JsonLines:
         columns = {}
         for name in paths:
             arrays = [piece.columns[name] for piece in pieces]
-            columns[name] = pa.chunked_array(self._of_one_type(arrays, name))
+            columns[name] = whole(pa.chunked_array(self._of_one_type(arrays, name)))
 
         def locate(row: int) -> tuple[int, dict[str, Any]]:
             numbers = itertools.chain.from_iterable(piece.lines for piece in pieces)

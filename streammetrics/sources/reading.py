@@ -186,7 +186,8 @@ class FileReader:
         run = partial(self._run, task)
         if not isinstance(task, Parse):
             return run() if stream.plain and stream.stat[1] < SMALL else run
-        if len(task.block.data) >= SMALL:
+        slowness = 1 if isinstance(task.layout, Delimited) else 8  # Of a byte of JSON.
+        if len(task.block.data) * slowness >= SMALL:
             return run
         if stream.regular and isinstance(task.layout, Delimited):  # A pipe could keep it waiting.
             return _Small(task.layout, task.block, run)
