@@ -17,7 +17,7 @@ from streammetrics.sources.request import (
     refuse_lacking,
 )
 
-FIRST_ROWS = 20
+FIRST_ROWS = 10
 _SEPARATORS = ",\t;| "
 _TITLE_LINES = 50
 _NO_HEADER = "if it has no header, set no_header=True to name columns by number"
@@ -78,7 +78,7 @@ def find_header(lines: Sequence[bytes], request: Request) -> Header:
             candidates.append((rank, separator, row, start, skipped + end))
             start = skipped + end
             if found == len(wanted) and len(row) > 1:
-                last = min(last, end)
+                last = min(last, end - 1)  # Only an earlier line can be better.
                 break
     if not candidates:
         raise ValueError(f"its line {skipped + 1} is no header of a table")

@@ -19,8 +19,9 @@ from streammetrics.sources.request import FieldPath, Request, folded
 
 FILLED_LINE = re.compile(rb"\S[^\n]*")
 _TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
+_OBJECT = re.compile(rb"[ \t]*\{")
 _NEWLINE = re.compile(rb"\n(?!\Z)")
-_PIECE = 1 << 19  # Arrow is quickest on text that stays in the cache.
+_STEP = 1 << 18  # Arrow is quickest on text that stays in the cache.
 _SMALL = 1 << 15
 _FIRST_LINES = 20
 
@@ -116,10 +117,8 @@ class JsonLines:
         self, data: memoryview, before: int, count: int, paths: Paths, chunk: Chunk
     ) -> Iterator[_Piece]:
         """Columns from Arrow, halving the text until only the lines it turns down are left."""
-        middle = _NEWLINE.search(data, min(len(data) // 2, _PIECE))
-        if (len(data) <= 2 * _PIECE or not middle) and (
-            columns := self._by_arrow(data, count, paths)
-        ) is not None:
+        middle = _NEWLINE.search(data, len(data) // 2)
+        if (columns := self._by_arrow(data, count, paths)) is not None:
             yield _Piece(columns, range(before + 1, before + count + 1))
         elif len(data) < _SMALL or not middle:
             yield self._read_each(data, before, paths, chunk)
@@ -131,13 +130,16 @@ class JsonLines:
 
     def _by_arrow(self, data: memoryview, count: int, paths: Paths) -> dict[str, Any] | None:
         """The columns, if each line has one record, with the types of the first."""
+        if not _OBJECT.match(data):
+            return None
+        step = max(_STEP, min(len(data) + 1, 16 * len(data) // max(count, 1)))
         examples: dict[str, Any] = {}
-        for record in _records(data, _FIRST_LINES) if data[:1] == b"{" else ():
+        for record in _records(data, _FIRST_LINES):
             values = ((name, field_of(record, path)) for name, path in paths.items())
             examples = {name: x for name, x in values if x not in (None, [])} | examples
             if len(examples) == len(paths):
                 break
-        for floats in (False, True) if data[:1] == b"{" else ():
+        for floats in (False, True):
             types = {
                 path: _type_of(examples.get(name), floats or self.holds[name] == "numbers")
                 for name, path in paths.items()
@@ -145,7 +147,7 @@ class JsonLines:
             with suppress(pa.ArrowInvalid):
                 table = arrow_json.read_json(
                     pa.BufferReader(pa.py_buffer(data)),
-                    arrow_json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+                    arrow_json.ReadOptions(use_threads=False, block_size=step),
                     arrow_json.ParseOptions(
                         pa.schema(_fields(types)), unexpected_field_behavior="ignore"
                     ),
