@@ -12,6 +12,7 @@ import numpy as np
 from streammetrics.compose import Bootstrap, Collection, Grouped, Windowed
 from streammetrics.core.accumulator import Accumulator, from_bytes
 from streammetrics.core.metric import BoundedMetric, Metric
+from streammetrics.core.results import NoInterval, flat, is_curve
 from streammetrics.core.undefined import UndefinedMetricWarning
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.threads import get_num_threads, set_num_threads
@@ -303,3 +304,49 @@ def continues_from_saved_state(subject: Subject) -> None:
     assert half.to_bytes() == data
     _refusal(from_bytes, data[:-1])
     _refusal(from_bytes, data[:-40] + bytes([data[-40] ^ 1]) + data[-39:])
+
+
+def _interval(accumulator: Accumulator) -> tuple[Array, Array]:
+    """The ends of an interval, each as a row of numbers. Any NaN must come with a warning."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        low, high = map(flat, accumulator.interval())
+    warned = UndefinedMetricWarning in (warning.category for warning in caught)
+    assert warned or not np.isnan([low, high]).any(), "an interval is NaN, with no warning"
+    return low, high
+
+
+@_law
+def has_an_interval_around_its_value(subject: Subject) -> None:
+    units, weights = np.arange(subject.size) // 3, 1.0 + np.arange(subject.size) % 2
+    for columns in (
+        subject.rows(slice(3)),
+        {**subject.columns, "unit": units, "sample_weight": weights},
+    ):
+        metric = Bootstrap(subject.metric, resamples=8).update(**columns)
+        with warnings.catch_warnings(action="ignore", category=UndefinedMetricWarning):
+            result = metric.compute()
+        if is_curve(result):
+            return
+        (low, high), value = _interval(metric), flat(result)
+        known = ~np.isnan(low)
+        assert_within(value[known], low[known], high[known])
+        # Only ties can make a value certain, as they do the median of many equal values.
+        assert isinstance(subject.metric, BoundedMetric) or (low < high)[known].all(), "no width"
+
+
+@_law
+def has_the_same_interval_in_any_company(subject: Subject) -> None:
+    columns = subject.rows(slice(60))
+    alone = subject.filled(slice(60))
+    try:
+        expected = _interval(alone)
+    except NoInterval:
+        expected = _interval(Bootstrap(subject.metric, resamples=8).update(**columns))
+    company = Collection({"other": subject.omitting(), "own": subject.metric})
+    nest = Grouped(Bootstrap(company, resamples=8)).update(
+        **columns, group=np.arange(min(subject.size, 60)) % 3
+    )
+    with warnings.catch_warnings(action="ignore", category=UndefinedMetricWarning):
+        found = nest.pooled().interval()["own"]
+    assert_close(tuple(map(flat, found)), expected, max(subject.rtol, 1e-8))

@@ -12,8 +12,7 @@ import numpy as np
 from streammetrics.batch.batch import Batch
 from streammetrics.compose.keys import MISSING, Keys
 from streammetrics.compose.sheet import BAG, Sheet
-from streammetrics.core.ledger import Ledger
-from streammetrics.core.state import State
+from streammetrics.core.state import Need, State
 from streammetrics.kernels.compile import Array, kernel
 from streammetrics.kernels.index import Index, scramble
 from streammetrics.statistics.base import Routes
@@ -105,58 +104,49 @@ def _resampler(store: Any, homes: Array, rows: Array) -> Callable[[Array], Any] 
     return None
 
 
-def _rows(ledger: Ledger, slots: int) -> Array:
-    return np.pad(ledger.slot_rows, (0, slots - len(ledger.slot_rows)))
-
-
 def resampled(
-    bagged: Sheet, slices: Sheet, resamples: int, seed: int
+    bagged: Sheet, slices: Sheet, need: Need, wanted: Array, resamples: int, seed: int
 ) -> Iterator[tuple[State, int]]:
-    """States that each hold some resamples of all `slices`, one after another, and their slots."""
-    homes, size = slices.homes(bagged), slices.index.size
-    random = np.random.default_rng(seed)
-    draws = random.multinomial(BAGS, np.full(BAGS, 1 / BAGS), resamples).astype(np.uint8)
+    """States that meet a need, and how many resamples of the `wanted` slices each holds in turn."""
+    size, places = len(wanted), np.full(slices.index.size, -1)
+    places[wanted] = np.arange(size)
+    homes = places[slices.homes(bagged)]
+    kept, source = np.flatnonzero(homes >= 0), State([need], bagged.signature)
+    source.absorb(bagged, Routes(np.where(homes >= 0, np.cumsum(homes >= 0) - 1, -1), len(kept)))
+    homes, bags, ledger = homes[kept], bagged.keys[kept, BAG], source.ledgers[need.settings]
+    rows = slices.ledgers[need.settings].slot_rows[wanted]
     quick = {
-        (settings, statistic): resample
-        for settings, ledger in bagged.ledgers.items()
+        statistic: resample
         for statistic, store in ledger.stores.items()
-        if (resample := _resampler(store, homes, _rows(slices.ledgers[settings], size)))
+        if (resample := _resampler(store, homes, rows))
     }
     # The other stores are merged, once for each time that a bag is drawn.
-    needs = [
-        need._replace(
-            statistics=tuple(s for s in need.statistics if (need.settings, s) not in quick)
-        )
-        for need in bagged.needs
-    ]
-    copies, source = 1, State(needs, bagged.signature)
-    source.absorb(bagged, Routes(np.arange(len(homes)), len(homes)))
+    merged = {s: store for s, store in ledger.stores.items() if s not in quick}
+    needs = [need._replace(statistics=tuple(merged))]
     # A small state costs mostly Python's time, so several resamples share each step.
-    stores = [store for ledger in source.ledgers.values() for store in ledger.stores.values()]
-    weight = 32 * len(homes) + sum(x.nbytes for store in stores for x in store.dump().values())
-    weight += (
-        sum(min(ledger.rows, 4096 * size) for ledger in slices.ledgers.values()) * 32 * len(quick)
+    weight = 32 * len(homes) + sum(
+        x.nbytes for store in merged.values() for x in store.dump().values()
     )
+    weight += min(rows.sum(), 4096 * size) * 32 * len(quick)
+    copies = 1
     while copies < resamples and 2 * copies * weight <= _BYTES_AT_ONCE:
         slots, doubled = copies * len(homes), State(needs, bagged.signature)
         for start in (0, slots):
             doubled.absorb(source, Routes(start + np.arange(slots), 2 * slots))
         copies, source = 2 * copies, doubled
     targets = (homes + size * np.arange(copies)[:, None]).ravel()
-    bags, sources = bagged.keys[:, BAG].copy(), np.arange(len(homes))
-    rows = {key: ledger.slot_rows.astype(np.float64) for key, ledger in bagged.ledgers.items()}
+    random, counts = np.random.default_rng(seed), ledger.slot_rows.astype(np.float64)
     for first in range(0, resamples, copies):
+        draws = random.multinomial(BAGS, np.full(BAGS, 1 / BAGS), min(copies, resamples - first))
         repeats = np.zeros((copies, len(homes)), np.uint8)
-        chosen = draws[first : first + copies]
-        repeats[: len(chosen)] = chosen.take(bags, axis=1)
+        repeats[: len(draws)] = draws.astype(np.uint8).take(bags, axis=1)
         state = State(needs, bagged.signature)
-        for level in range(repeats.max() if stores else 0):
+        for level in range(repeats.max() if merged else 0):
             state.absorb(
                 source, Routes(np.where(repeats.ravel() > level, targets, -1), copies * size)
             )
-        for settings, ledger in state.ledgers.items():
-            counts = _summed(rows[settings], sources, homes, size, repeats)
-            ledger.seen, ledger.slot_rows = bagged.ledgers[settings].seen, counts.astype(np.int64)
-        for (settings, statistic), resample in quick.items():
-            state.ledgers[settings].stores[statistic] = resample(repeats)
-        yield state, len(chosen) * size
+        drawn = state.ledgers[need.settings]
+        drawn.seen = ledger.seen
+        drawn.slot_rows = _summed(counts, np.arange(len(homes)), homes, size, repeats).astype(int)
+        drawn.stores |= {statistic: resample(repeats) for statistic, resample in quick.items()}
+        yield state, len(draws)

@@ -1,27 +1,29 @@
 """Read a wrapper's state: its slices, with their values, intervals and comparisons."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import cached_property, partial
-from statistics import NormalDist
+from copy import deepcopy
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from streammetrics.compose.bags import resampled
+from streammetrics.compose.inference import Inference
 from streammetrics.compose.keys import MISSING
-from streammetrics.compose.routing import CLOCK, Plan
+from streammetrics.compose.routing import CLOCK, RESAMPLED, Plan
 from streammetrics.compose.sheet import GROUP, PANE, Sheet
 from streammetrics.compose.slices import Slices
-from streammetrics.core.accumulator import Accumulator, leaves
+from streammetrics.core.accumulator import Accumulator
+from streammetrics.core.estimates import explained
 from streammetrics.core.metric import BoundedMetric, Metric
-from streammetrics.core.results import is_curve, map_numbers, percentile_interval, z_score
+from streammetrics.core.results import NoInterval, flat, is_curve, shaped_like
 from streammetrics.core.state import State
-from streammetrics.core.undefined import quietly, undefined
+from streammetrics.core.undefined import undefined
 from streammetrics.kernels.compile import Array
 from streammetrics.statistics.base import Routes
-from streammetrics.statistics.contingency import Contingency
+from streammetrics.statistics.class_counts import Counts
+
+_FEW_CELLS = 16
 
 
 class Comparison(NamedTuple):
@@ -50,6 +52,8 @@ class View:
 
     def __init__(self, state: Slices, base: Accumulator, *, windows: bool = True) -> None:
         self._values: dict[tuple[Metric, int], list[Any]] = {}
+        self._inferences: dict[Metric, Inference] = {}
+        self._intervals: dict[tuple[Metric, float, bytes], tuple[Any, Any]] = {}
         self.plan, self.facts, self.base = state.plan, state.facts, base
         overlap = windows and self.plan.panes and self.plan.panes.size > 1
         self.sheets = {
@@ -137,71 +141,45 @@ class View:
         bounded = isinstance(metric, BoundedMetric)
         return metric._bounds(self.sheets[0, False], slot) if bounded else None  # type: ignore[attr-defined]
 
-    @cached_property
-    def _resamples(self) -> dict[tuple[int, Metric], list[Any]]:
-        """By model and metric: the result in each slot of each resample, or None without rows."""
-        results: dict[tuple[int, Metric], list[Any]] = defaultdict(list)
-        slices = self.sheets[0, False]
-        metrics = [x for _, x in leaves(self.base) if not is_curve(self.value(x, 0))]
-        with quietly():
-            for model in range(1 + self.plan.compared if len(slices.keys) else 0):
-                bagged = self.sheets[model, True]
-                for state, slots in resampled(bagged, slices, self.plan.resamples, self.plan.seed):
-                    for metric in metrics:
-                        results[model, metric] += _results(metric, state, slots)
-        return results
-
-    @cached_property
-    def _bags(self) -> Any:
-        """For each slot, how many bags have its rows: the size of the sample that is resampled."""
-        bagged = self.sheets[0, True]
-        return np.bincount(self.sheets[0, False].homes(bagged)) if len(bagged.keys) else []
-
-    def _spread(self, metric: Metric, slot: int) -> list[Any]:
-        """The resampled results, or differences between the models, that exist."""
-        if is_curve(self.value(metric, slot)):
+    def _resampled(self, metric: Metric, slot: int, level: float) -> tuple[Any, ...]:
+        """The ends of an interval from the bags, and for two models the p-value."""
+        if is_curve(result := self.value(metric, slot)):
             undefined(f"{metric.name} is a curve, which has no interval or difference")
-            return []
-        if slot < len(self._bags) and self._bags[slot] < 2:
-            undefined("an interval needs at least two rows, or two units")
-            return []
-        size = max(len(self.sheets[0, False].keys), 1)
-        models = [self._resamples[m, metric][slot::size] for m in range(1 + self.plan.compared)]
-        rounds = [results for results in zip(*models, strict=True) if results[0] is not None]
-        return [_difference(*results) if self.plan.compared else results[0] for results in rounds]
+            return (math.nan,) * (2 + self.plan.compared)
+        if metric not in self._inferences:
+            self._inferences[metric] = Inference(metric, self.sheets, self.plan, units=self._units)
+        return explained(self._inferences[metric].at(slot, result, level))
 
-    def interval(self, metric: Metric, slot: int, level: float) -> tuple[Any, Any]:
-        if not self.plan.resamples:
-            return metric._interval(self.sheets[0, False], slot, level)
-        if self.plan.compared:
-            return self.comparison(metric, slot, level)[1:3]
-        spread = self._spread(metric, slot)
-        if not spread:
-            return math.nan, math.nan
-        wider = 2 * NormalDist().cdf(_reach(level, self._bags[slot])) - 1
-        partitions = Contingency() in metric._need.statistics
-        return percentile_interval(spread, wider, self.value(metric, slot) if partitions else None)
+    @property
+    def _units(self) -> bool:
+        return self.facts.kinds.get(RESAMPLED) == "units"
+
+    def _from_state(self, metric: Metric, slot: int, level: float) -> tuple[Any, Any]:
+        """Many small slices have the same few tables of counts, so each is worked out once."""
+        sheet = self.sheets[0, False]
+        table, *others = metric._summaries(sheet, slot) or [None]
+        counts = np.array(table[:3]) if isinstance(table, Counts) else table
+        if others or not isinstance(counts, np.ndarray) or counts.size > _FEW_CELLS:
+            return metric._interval(sheet, slot, level)
+        if (key := (metric, level, counts.tobytes())) not in self._intervals:
+            self._intervals[key] = metric._interval(sheet, slot, level)
+        ends = self._intervals[key]
+        return ends if type(ends[0]) is float else deepcopy(ends)
+
+    def interval(self, metric: Metric, slot: int, level: float) -> tuple[Any, ...]:
+        """From the state where that has one, as for the metric alone, and else from the bags."""
+        if not (self.plan.compared or self._units or metric in self._inferences):
+            try:
+                return self._from_state(metric, slot, level)
+            except NoInterval:
+                if not self.plan.resamples:
+                    raise
+        return self._resampled(metric, slot, level)[:2]
 
     def comparison(self, metric: Metric, slot: int, level: float = 0.95) -> Comparison:
-        """A t test of the paired difference, with its standard error from the resamples."""
         model, against = self.value(metric, slot), self.value(metric, slot, 1)
-        difference = math.nan if is_curve(model) else _difference(model, against)
-        if len(spread := self._spread(metric, slot)) < 2:
-            return Comparison(difference, math.nan, math.nan, math.nan, model, against)
-        bags = self._bags[slot]
-        z = _reach(level, bags)
-        error = map_numbers(_standard_error, *spread)
-        low, high = (
-            map_numbers(lambda d, e, s=s: d + s * z * e, difference, error) for s in (-1, 1)
-        )
-        return Comparison(
-            difference,
-            low,
-            high,
-            map_numbers(partial(_p_value, bags), difference, error),
-            model,
-            against,
-        )
+        low, high, p_value = self._resampled(metric, slot, level)
+        return Comparison(_difference(model, against), low, high, p_value, model, against)
 
 
 def keys_of(column: Any) -> Iterable[Any]:
@@ -219,22 +197,9 @@ def _results(metric: Metric, state: State, slots: int) -> list[Any]:
 
 
 def _difference(model: Any, against: Any) -> Any:
-    return model - against if type(model) is float else map_numbers(np.subtract, model, against)
-
-
-def _standard_error(*values: Any) -> Any:
-    stacked = np.ma.masked_invalid(np.array(values, np.float64))
-    return np.ma.filled(stacked.std(axis=0, ddof=1), math.nan) if stacked.count() > 1 else math.nan
-
-
-# A resampled variance of n bags is (n - 1) / n of the unbiased one, and has n - 1 degrees of
-# freedom. These two turn such standard errors to and from normal ones, by Wallace's approximation.
-def _reach(level: float, bags: int) -> float:
-    z = z_score(level) * (8 * bags - 5) / (8 * bags - 7)
-    return math.sqrt(bags * math.expm1(z * z / (bags - 1)))
-
-
-def _p_value(bags: int, difference: Any, error: Any) -> Any:
-    ratio = np.where(difference == 0, 0, difference / np.float64(error))
-    z = np.sqrt((bags - 1) * np.log1p(ratio**2 / bags)) * (8 * bags - 7) / (8 * bags - 5)
-    return np.vectorize(math.erfc, [float])(z / math.sqrt(2))
+    if type(model) is float:
+        return model - against
+    if is_curve(model):
+        return math.nan
+    ours = flat(model)
+    return shaped_like(model, ours - flat(against, len(ours)))

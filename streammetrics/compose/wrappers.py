@@ -74,7 +74,8 @@ class Windowed(Wrapper):
 class Bootstrap(Wrapper):
     """A streaming Poisson bootstrap, whose `interval` serves any metric, with weights too.
 
-    With `unit=` it resamples whole units, such as users, in place of rows.
+    With `unit=` it resamples whole units, such as users, in place of rows. Unweighted rows
+    of a metric that has an interval of its own keep that one.
 
     >>> from streammetrics import Mean
     >>> mean = Bootstrap(Mean()).update(range(100))

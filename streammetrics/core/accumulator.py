@@ -92,7 +92,7 @@ class Accumulator(ABC):
         return self._read(self._evaluate)
 
     def interval(self, level: float = 0.95) -> Any:
-        """A confidence interval (low, high) from the state alone, where the state allows one."""
+        """A confidence interval (low, high); NaN, with a warning, if there is too little data."""
         check_level(level)
         return self._read(lambda state, slot: self._interval(state, slot, level))
 

@@ -1,113 +1,195 @@
-"""Confidence intervals from unweighted counts alone."""
+"""The arithmetic of confidence intervals and paired tests. docs/intervals.md gives the reasons."""
 
-from collections.abc import Callable, Iterator
-from functools import singledispatch
-from typing import Any
+import math
+from statistics import NormalDist
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from streammetrics.core.results import map_numbers, percentile_interval, z_score
-from streammetrics.core.undefined import quietly
 from streammetrics.kernels.compile import Array
-from streammetrics.statistics.class_counts import Counts, others
-from streammetrics.statistics.contingency import Crossing
-from streammetrics.statistics.histogram import Ranking
-from streammetrics.statistics.histogram.bins import Bins
-from streammetrics.statistics.histogram.resampling import Thinned
 
-RESAMPLES = 400
-_MOST_PAIRED = 32  # Beyond this many classes, which class a miss went to hardly matters.
+LEAST_ROWS = 5  # Or units.
+LEAST_EFFECTIVE = 3  # The number of equal rows or units that uneven ones must be worth.
+_ROUNDING = 3e-14  # An interval that is narrower than this share of its value is rounding noise.
+
+
+def z_score(level: float) -> float:
+    """How many standard errors a two-sided normal interval reaches."""
+    return NormalDist().inv_cdf((1 + level) / 2)
 
 
 def wilson(hits: Any, trials: Any, level: float) -> tuple[Any, Any]:
     """The interval of a proportion, or of each of an array of them; NaN without trials."""
-    z, share = z_score(level), np.divide(hits, trials)
-    reach = z * np.sqrt(trials * share * (1 - share) + z * z / 4)
-    low, high = ((hits + z * z / 2 + side) / (trials + z * z) for side in (-reach, reach))
-    return map_numbers(np.clip, low, 0, share), map_numbers(np.clip, high, share, 1)
+    z = z_score(level)
+
+    def least(count: Any) -> Any:
+        # Wilson's own end would cover as little as 84% where only one or two rows are expected.
+        count = count - 0.5 * ((count > 0.5) & (count < 2.5))
+        reach = z * np.sqrt(np.divide(count * (trials - count), trials) + z * z / 4)
+        return count * count / (trials * (count + z * z / 2 + reach))
+
+    return least(hits), 1 - least(trials - hits)
 
 
-def delong(ranking: Ranking, area: float, level: float) -> tuple[float, float]:
-    """The interval of an AUC, from the share of the other class that each row outranks."""
-    _, negative, positive, _ = ranking.steps
-    positives, negatives = np.float64(ranking.positives), np.float64(ranking.negatives)
-    of_negative = (np.cumsum(positive) - positive / 2) / positives
-    of_positive = 1 - (np.cumsum(negative) - negative / 2) / negatives
-    variance = (positive * (of_positive - area) ** 2).sum() / (positives * (positives - 1))
-    variance += (negative * (of_negative - area) ** 2).sum() / (negatives * (negatives - 1))
-    reach = z_score(level) * np.sqrt(variance)
-    return float(np.clip(area - reach, 0, 1)), float(np.clip(area + reach, 0, 1))
+class Sample(NamedTuple):
+    """How much independent data a slice has.
+
+    size: the number of equal rows, or units, that it is worth (Kish's effective sample size).
+    weight: what one of those weighs in its rarest classes.
+    evenness: the share of them that count as degrees of freedom; 1 if all weigh the same.
+    least: the effective size that an interval needs.
+    """
+
+    size: float
+    weight: float = 1.0
+    evenness: float = 1.0
+    least: float = LEAST_ROWS
 
 
-def can_redraw(summary: Any) -> bool:
-    """Whether a summary is a table in which each row is counted once."""
+class Estimate(NamedTuple):
+    """The numbers of some results in a row, with what is known of each before any resampling."""
+
+    value: Array
+    least: Array  # With `most`, the bounds that hold the exact value on these rows.
+    most: Array
+    floor: Array  # With `ceiling`, the range of the metric.
+    ceiling: Array
+    size: Array  # The effective number of rows or units behind it; NaN if they are too few.
+    freedom: Array  # The degrees of freedom of its variance.
+    fall: Array  # With `rise`, how far one more row in a single class could move it.
+    rise: Array
+    worst_fall: Array  # With `worst_rise`, how far one more row or unit of any kind could.
+    worst_rise: Array
+    over: Array  # With `under`, how far off it may be for classes or cells that no row has shown.
+    under: Array
+
+
+class Scatter(NamedTuple):
+    """How each number varies between samples, from `count` resamples of it."""
+
+    variance: Any
+    bias: Any = 0.0
+    skew: Any = 0.0
+    count: Any = math.inf
+
+
+class Resamples:
+    """Running moments of resampled numbers about their estimates. Undefined ones are left out."""
+
+    def __init__(self, value: Array) -> None:
+        self._value, self._sums = value, np.zeros((4, len(value)))
+
+    def add(self, rows: Array) -> None:
+        gaps = rows - self._value
+        term = np.isfinite(gaps)
+        gaps = np.where(term, gaps, 0)
+        for sums in self._sums:
+            sums += term.sum(axis=0)
+            term = term * gaps
+
+    def scatter(self) -> Scatter:
+        count = np.where(self._sums[0] > 1, self._sums[0], math.nan)
+        bias, squares, cubes = self._sums[1:] / count
+        variance = np.maximum(squares - bias**2, 0)
+        skew = (cubes - 3 * bias * variance - bias**3) / variance**1.5
+        skew[~np.isfinite(skew)] = 0
+        return Scatter(variance * count / (count - 1), bias, skew, count)
+
+
+def _freedom(of_rows: Array, scatter: Scatter) -> Array:
+    """The degrees of freedom of a variance, which few resamples make noisy as few rows do."""
+    freedom: Array = np.maximum(1 / (1 / of_rows + 1 / (scatter.count - 1)), 1)
+    return freedom
+
+
+# These two go between normal deviates and those of Student's t, by Wallace's approximation.
+def _t_of(z: float, freedom: Array) -> Array:
+    wider = z * (8 * freedom + 3) / (8 * freedom + 1)
+    t: Array = np.sqrt(freedom * np.expm1(wider**2 / freedom))
+    return t
+
+
+def _z_of(t: Array, freedom: Array) -> Array:
+    z: Array = np.sqrt(freedom * np.log1p(t**2 / freedom)) * (8 * freedom + 1) / (8 * freedom + 3)
+    return z
+
+
+def _has_steps(estimate: Estimate) -> Any:
+    """Whether there is a known limit to what one row can do."""
+    return estimate.fall + estimate.rise + estimate.worst_fall + estimate.worst_rise > 0
+
+
+def _steps(estimate: Estimate, variance: Array) -> tuple[Array, Array]:
+    """How far one more row or unit is apt to move each number down, and up.
+
+    A number is short of its ceiling by a sum of such steps. Their mean size, weighted by size, is
+    its variance over that distance. One step of the worst kind is counted among them, as unseen.
+    """
+
+    def step(distance: Array, worst: Array, single: Array) -> Array:
+        typical = np.where(distance + worst > 0, (variance + worst**2) / (distance + worst), 0)
+        larger: Array = np.maximum(typical, single)
+        return larger
+
     return (
-        isinstance(summary, Counts | Crossing | Ranking | np.ndarray)
-        and getattr(summary, "ndim", 2) == 2
+        step(estimate.ceiling - estimate.value, estimate.worst_fall, estimate.fall),
+        step(estimate.value - estimate.floor, estimate.worst_rise, estimate.rise),
     )
 
 
-def resampled_cells(formula: Callable[[Any], Any], summary: Any, level: float) -> tuple[Any, Any]:
-    """Percentiles of a formula over tables with as many rows, drawn from this one's cells."""
-    random = np.random.default_rng(0)
-    with quietly():
-        results = [formula(table) for table in _redrawn(summary, random)]
-    return percentile_interval(
-        results, level, formula(summary) if isinstance(summary, Crossing) else None
-    )
+def _centres(least: Array, most: Array, scatter: Scatter) -> tuple[Array, Array]:
+    """Bounds on an estimate, stretched to its unbiased value.
+
+    Resamples show only part of a bias, so it counts twice. Up to half a standard error is harmless.
+    """
+    shift = np.maximum(2 * np.abs(scatter.bias) - np.sqrt(scatter.variance) / 2, 0)
+    return least - shift * (scatter.bias > 0), most + shift * (scatter.bias < 0)
 
 
-def _draws(cells: Array, random: np.random.Generator) -> Iterator[Array]:
-    total, shares = round(cells.sum()), cells.ravel() / cells.sum()
-    for _ in range(RESAMPLES):
-        yield random.multinomial(total, shares).astype(np.float64).reshape(cells.shape)
+def interval(estimate: Estimate, scatter: Scatter, level: float, *, ties: bool) -> Array:
+    """Low and high ends: a score interval, whose variance grows towards the side of rare rows.
+
+    Where the rows show no variation at all it is NaN, unless `ties` can make a number certain.
+    """
+    z, size = z_score(level), estimate.size
+    t_squared = _t_of(z, _freedom(estimate.freedom, scatter)) ** 2 * size / (size - 1)
+    # The skew of a few hundred resamples is mostly noise, unless it is large or rows are few.
+    noise = 6 / scatter.count
+    trust = np.where(scatter.skew**2 > 9 * noise, 1, 5 / (5 + noise * size))
+    lean = t_squared * np.clip(scatter.skew * trust, -1, 1) * np.sqrt(scatter.variance)
+    down, up = _steps(estimate, scatter.variance)
+    slope = np.where(_has_steps(estimate), z * z, t_squared) * (up - down)
+
+    def reach(sign: int, step: Array) -> Array:
+        half = np.maximum(np.maximum(sign * slope, sign * lean), 0) / 2
+        far: Array = half + np.sqrt(half**2 + t_squared * scatter.variance)
+        return np.maximum(far, z * z / 2 * step, out=far)
+
+    below, above = reach(-1, down), reach(1, up)
+    least, most = _centres(estimate.least - estimate.over, estimate.most + estimate.under, scatter)
+    ends = np.clip([least - below, most + above], estimate.floor, estimate.ceiling)
+    varies = below + above > _ROUNDING * np.abs(estimate.value)
+    return np.where(varies | ties, ends, math.nan)
 
 
-@singledispatch
-def _redrawn(matrix: Any, random: np.random.Generator) -> Iterator[Any]:
-    return _draws(matrix, random)
-
-
-@_redrawn.register
-def _(table: Crossing, random: np.random.Generator) -> Iterator[Crossing]:
-    for cells in _draws(table.cells, random):
-        kept = cells > 0
-        rows, columns = (np.unique(x[kept], return_inverse=True)[1] for x in table[1:3])
-        cells = cells[kept]
-        totals = np.bincount(rows, cells), np.bincount(columns, cells)
-        codes = table.codes[0][kept], table.codes[1][kept]
-        yield Crossing(cells, rows, columns, *totals, codes, table.context)
-
-
-@_redrawn.register
-def _(ranking: Ranking, random: np.random.Generator) -> Iterator[Ranking]:
-    bins = Bins(ranking.keys, ranking.mass, np.array([0, len(ranking.keys)]))
-    thinned = Thinned(bins, np.zeros(1, np.int64), np.array([ranking.rows]))
-    keys, whole, _ = thinned.repeated(np.ones((1, 1)))
-    for mass in _draws(whole, random):
-        kept = np.flatnonzero(mass[:, 0] + mass[:, 1])
-        yield Ranking(keys.take(kept, axis=0), mass.take(kept, axis=0), ranking.rows)
-
-
-@_redrawn.register
-def _(counts: Counts, random: np.random.Generator) -> Iterator[Counts]:
-    # The last column is for misses that predicted the ignored label.
-    alarms = np.append(counts.fp, counts.predicted[-1])
-    if len(counts.tp) <= _MOST_PAIRED:
-        cells = np.c_[counts.tp, _pair_up(counts.fn, alarms)]
-    else:
-        cells = np.c_[counts.tp, counts.fn]
-    for drawn in _draws(cells, random):
-        tp, fn, fp = drawn[:, 0], drawn[:, 1:].sum(axis=1), drawn[:, 1:].sum(axis=0)
-        if len(tp) > _MOST_PAIRED:
-            fp = random.multinomial(int(fn.sum()), alarms / max(alarms.sum(), 1)).astype(np.float64)
-        yield Counts(tp, fp[:-1], fn, others(tp + fn), counts.positive, counts.labels)
-
-
-def _pair_up(misses: Array, alarms: Array) -> Array:
-    """The most even table of errors with these margins and an empty diagonal."""
-    table: Array = np.outer(misses, alarms) * (1 - np.eye(len(misses), len(alarms)))
-    for _ in range(50):
-        table *= alarms / np.maximum(table.sum(axis=0), 1e-300)
-        table *= (misses / np.maximum(table.sum(axis=1), 1e-300))[:, None]
-    return table
+def paired_test(
+    models: list[tuple[Estimate, Scatter]], scatter: Scatter, level: float
+) -> tuple[Array, Array, Array]:
+    """The interval of the difference between two estimates, and its p-value: a t test."""
+    (ours, _), (theirs, _) = models
+    size, gap = np.minimum(ours.size, theirs.size), np.abs(ours.value - theirs.value)
+    step = sum(np.add(*_steps(x, own.variance)) * _has_steps(x) for x, own in models) / 2
+    # A difference that is made of whole steps has at least McNemar's variance, and the rule of
+    # three allows for rows that differ from all that were seen.
+    variance = np.maximum(scatter.variance * size / (size - 1), gap * step)
+    error = np.sqrt(variance + (3 / z_score(0.95) * np.maximum(step, gap / size)) ** 2)
+    # Both models miss the same classes, so only as much of that bias is left as they differ.
+    unseen = np.abs(ours.over - theirs.over) + gap * np.minimum(ours.over + theirs.over, 0.5)
+    least, most = ours.least - theirs.most - unseen, ours.most - theirs.least + unseen
+    least, most = _centres(least, most, scatter)
+    freedom = _freedom(np.minimum(ours.freedom, theirs.freedom), scatter)
+    clear = np.maximum(np.maximum(least, -most), 0)
+    reach, widest = _t_of(z_score(level), freedom) * error, ours.ceiling - ours.floor
+    z = _z_of(np.where((clear == 0) & (error == 0), 0, clear / error), freedom)
+    p_value = np.vectorize(math.erfc, [float])(z / math.sqrt(2))
+    return np.maximum(least - reach, -widest), np.minimum(most + reach, widest), p_value

@@ -4,7 +4,7 @@ import dataclasses
 import math
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, ClassVar, Literal, TypeVar, dataclass_transform
@@ -14,13 +14,16 @@ import numpy as np
 from streammetrics.batch.labels import Label
 from streammetrics.batch.settings import Settings
 from streammetrics.core.accumulator import Accumulator
-from streammetrics.core.intervals import can_redraw, resampled_cells
+from streammetrics.core.estimates import explained, interval_of_table
+from streammetrics.core.intervals import Scatter
 from streammetrics.core.ledger import Check
-from streammetrics.core.results import NoInterval, is_curve
+from streammetrics.core.redrawing import Tables, can_redraw, singly
+from streammetrics.core.results import ANY, SHARE, NoInterval, flat, is_curve
 from streammetrics.core.state import Need, State
 from streammetrics.core.undefined import undefined
 from streammetrics.kernels.compile import Array
 from streammetrics.statistics.base import Statistic, plain
+from streammetrics.statistics.class_counts import Counts
 from streammetrics.statistics.losses import SelfPairs
 
 SETTINGS = tuple(field.name for field in dataclasses.fields(Settings))
@@ -88,6 +91,12 @@ class Metric(_WithOptions):
     """The key in a collection: the class name in snake case."""
 
     higher_is_better: ClassVar[bool | None] = None
+
+    value_range: ClassVar[tuple[float, float]] = ANY
+    """The least and the greatest result. Intervals stay within them, and lean away from them."""
+
+    field_ranges: ClassVar[Mapping[str, tuple[float, float]]] = {}
+    """The ranges of those named fields of a result that have another."""
 
     sklearn: ClassVar[tuple[str, ...]] = ()
     """The functions of `sklearn.metrics` that it replaces. Subclasses do not inherit this."""
@@ -184,25 +193,56 @@ class Metric(_WithOptions):
             results += values.tolist() if values.ndim == 1 else list(values.T.copy())
         return results
 
-    def confidence(self, level: float, *summaries: Any) -> tuple[Any, Any]:
-        """A confidence interval from unweighted rows. By default it resamples a table's cells."""
-        # Of the sums that may come with a table, only these stay as they are when it is redrawn.
-        tables = {statistic for statistic in self._need.statistics if statistic != SelfPairs()}
-        if len(tables) > 1 or self.multilabel or not can_redraw(summaries[0]):
-            raise NoInterval(f"{self.name} has no interval from its state")
-        if is_curve(self.formula(*summaries)):
-            return math.nan, undefined(f"{self.name} is a curve, which has no interval")
+    def weight_behind(self, *summaries: Any) -> Any:
+        """For intervals: the weight of the rows that the result rests on, if those are only some,
+        such as the rows of the rarer class. An array has an entry for each number of the result.
+        """
+        return math.inf
+
+    def row_range(self, rows: float) -> tuple[float, float] | None:
+        """For intervals: if the result is like a mean, the least and the most that a row scores."""
+        return SHARE if self.value_range == SHARE else None
+
+    def unseen_bias(self, row: float, *summaries: Any) -> tuple[Any, Any]:
+        """For intervals: how much too high, and too low, the result may be for want of classes or
+        cells that no row has shown. Resampling cannot tell. One row has the weight `row`.
+        """
+        return 0.0, 0.0
+
+    def confidence(self, level: float, *summaries: Any) -> tuple[Any, Any] | None:
+        """A confidence interval from unweighted rows, if a formula gives one."""
+        return None
+
+    def _scatter(self, summaries: Sequence[Any]) -> Scatter | None:
+        """How the result varies between samples of unweighted rows, if a formula gives that."""
+        return None
+
+    def _of_tables(self, tables: Tables, summaries: Sequence[Any], size: int) -> Array:
+        """For each of these tables in place of the one in `summaries`, a row of `size` numbers."""
 
         def formula(table: Any) -> Any:
             return self.formula(*(table if type(x) is type(table) else x for x in summaries))
 
-        return resampled_cells(formula, summaries[0], level)
+        if isinstance(tables, Counts) and self._slotwise and len(summaries) == 1:
+            return np.array(formula(tables)).reshape(size, -1).T
+        return np.array([flat(formula(table), size) for table in singly(tables)])
 
     def _interval(self, state: State, slot: int, level: float) -> tuple[Any, Any]:
-        if state.ledgers[self._settings].weighted:
+        ledger = state.ledgers[self._settings]
+        if ledger.weighted:
             raise NoInterval(f"weights leave {self.name} with no interval from its state")
-        summaries = self._summaries(state, slot)
-        return (math.nan, math.nan) if summaries is None else self.confidence(level, *summaries)
+        if (summaries := self._summaries(state, slot)) is None:
+            return math.nan, math.nan
+        if (ends := self.confidence(level, *summaries)) is not None:
+            return explained((plain(ends[0]), plain(ends[1])))
+        # Of the sums that may come with a table, only these stay as they are when it is redrawn.
+        tables = {statistic for statistic in self._need.statistics if statistic != SelfPairs()}
+        if len(tables) > 1 or self.multilabel or not can_redraw(summaries[0]):
+            raise NoInterval(f"{self.name} has no interval from its state")
+        if is_curve(result := self.formula(*summaries)):
+            return math.nan, undefined(f"{self.name} is a curve, which has no interval")
+        rows = ledger.slot_rows[slot]
+        return explained(interval_of_table(self, summaries, result, rows, level))
 
     def undefined(self, reason: str, stand_in: float = math.nan) -> float:
         """For formulas: have `compute` warn with this reason, and return what stands for it."""

@@ -1,14 +1,18 @@
 """Results as numbers: a result is a number, an array, or a named tuple or dict of those."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from numbers import Real
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
 from streammetrics.core.ledger import Ledger
 from streammetrics.kernels.compile import Array
+
+# Ranges of results.
+ANY, POSITIVE, SHARE, SIGNED = (-math.inf, math.inf), (0.0, math.inf), (0.0, 1.0), (-1.0, 1.0)
+UP_TO_ONE = (-math.inf, 1.0)
 
 
 class NoInterval(ValueError):  # noqa: N818
@@ -21,11 +25,6 @@ class NoInterval(ValueError):  # noqa: N818
 def check_level(level: float) -> None:
     if not (isinstance(level, Real) and 0 < level < 1):
         raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}")
-
-
-def z_score(level: float) -> float:
-    """How many standard errors a two-sided normal interval reaches."""
-    return NormalDist().inv_cdf((1 + level) / 2)
 
 
 def is_curve(result: Any) -> bool:
@@ -45,28 +44,36 @@ def map_numbers(function: Callable[..., Any], *results: Any) -> Any:
     return float(value) if np.ndim(value) == 0 else value
 
 
-def percentile_interval(
-    resampled: Sequence[Any], level: float, around: Any = None
-) -> tuple[Any, Any]:
-    """The central `level` of resampled results, leaving out those that are undefined.
+def _parts(result: Any, field: Any = None) -> Iterator[tuple[Any, Any]]:
+    """The numbers and arrays of a result, each after the name of its field."""
+    if isinstance(result, Mapping | tuple):
+        named = result if isinstance(result, Mapping) else result._asdict()  # type: ignore[attr-defined]
+        for name, part in named.items():
+            yield from _parts(part, name)
+    else:
+        yield field, result
 
-    Repeated rows make partitions look more alike. Theirs are moved so that the median is `around`.
-    """
 
-    def end(share: float) -> Any:
-        def quantile(*values: Any) -> Array:
-            stacked = np.array(values, np.float64)
-            stacked[0] = np.where(np.isnan(stacked).all(axis=0), np.inf, stacked[0])
-            # Weibull's positions cover as stated even with few resamples.
-            return np.nanquantile(stacked, share, axis=0, method="weibull")
+def flat(result: Any, size: int | None = None) -> Array:
+    """All numbers of a result in a row. If there are not `size` of them, that many NaN."""
+    if type(result) is float:
+        values = np.array([result])
+    else:
+        values = np.concatenate([[], *(np.ravel(part) for _, part in _parts(result))])
+    return values if size in (None, len(values)) else np.full(size, math.nan)
 
-        return map_numbers(quantile, *resampled)
 
-    ends = end((1 - level) / 2), end((1 + level) / 2)
-    if around is None:
-        return ends
-    low, high = (map_numbers(lambda x, e, m: x + e - m, around, e, end(0.5)) for e in ends)
-    return low, high
+def fields_of(result: Any) -> list[tuple[Any, int]]:
+    """The name of each field of a result, and how many numbers it has in `flat`."""
+    return [(field, np.size(part)) for field, part in _parts(result)]
+
+
+def shaped_like(result: Any, values: Array) -> Any:
+    """The inverse of `flat`."""
+    if type(result) is float:
+        return values.item()
+    pieces = iter(np.split(values.copy(), np.cumsum([size for _, size in fields_of(result)])))
+    return map_numbers(lambda part: next(pieces).reshape(np.shape(part)), result)
 
 
 def numbers(

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from streammetrics.core.metric import slotwise
+from streammetrics.core.results import POSITIVE, SHARE, SIGNED
 from streammetrics.metrics.labels import LabelMetric
 from streammetrics.statistics.base import Statistic, plain
 from streammetrics.statistics.class_counts import Counts, others
@@ -28,6 +29,7 @@ class MCC(LabelMetric):
     """
 
     higher_is_better = True
+    value_range = SIGNED
     sklearn = ("matthews_corrcoef",)
     torchmetrics = "MatthewsCorrCoef"
 
@@ -68,12 +70,16 @@ class CohenKappa(WithStandIn):
 
     weights: Literal["linear", "quadratic"] | None = None
     higher_is_better = True
+    value_range = SIGNED
     sklearn = ("cohen_kappa_score",)
     torchmetrics = "CohenKappa"
 
     def check_options(self) -> None:
         super().check_options()
         self.require_one_of("weights", None, "linear", "quadratic")
+
+    def row_range(self, rows: float) -> tuple[float, float] | None:
+        return SHARE
 
     def statistics(self) -> tuple[Statistic, ...]:
         return (GradePairs(self.threshold),) if self.weights else super().statistics()
@@ -115,6 +121,7 @@ class LikelihoodRatios(WithStandIn):
     """
 
     sklearn = ("class_likelihood_ratios",)
+    value_range = POSITIVE
 
     def is_binary(self) -> bool:
         return True

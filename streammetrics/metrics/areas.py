@@ -1,7 +1,7 @@
 """Areas under the ROC and the precision-recall curve, for two classes or many."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from numbers import Real
 from typing import Any, Literal
@@ -9,8 +9,10 @@ from typing import Any, Literal
 import numpy as np
 
 from streammetrics.batch.scores import require_distributions
-from streammetrics.core.intervals import delong
+from streammetrics.core.intervals import Scatter
 from streammetrics.core.metric import BoundedMetric
+from streammetrics.core.redrawing import Tables
+from streammetrics.core.results import SHARE
 from streammetrics.core.state import State
 from streammetrics.kernels.compile import Array
 from streammetrics.metrics.curves import ROUNDING
@@ -37,6 +39,7 @@ class AreaMetric(BoundedMetric):
 
     average: Literal["micro", "macro", "weighted", "samples"] | None = "macro"
     higher_is_better = True
+    value_range = SHARE
     takes_multilabel = True
 
     def check_options(self) -> None:
@@ -99,6 +102,24 @@ class AreaMetric(BoundedMetric):
             return np.array(_or_else(found, columns, lambda k: measure(summary[k])))
         return np.array([measure(summary[k]) for k in columns])
 
+    def weight_behind(self, *summaries: Any) -> Any:
+        (summary,) = summaries
+        if isinstance(summary, Sums):
+            return math.inf
+        if isinstance(summary, Ranking):
+            return summary.rarer
+        support = summary.positives
+        if self.average is None:
+            return self._averaged(summary, lambda ranking: ranking.rarer)
+        if self.average != "macro":
+            return support.sum()
+        # A mean of areas varies as one area with this many positives would.
+        return np.count_nonzero(support) ** 2 / (1 / support[support > 0]).sum()
+
+    def _of_tables(self, tables: Tables, summaries: Sequence[Any], size: int) -> Array:
+        assert isinstance(tables, Rankings)
+        return self._of_columns(tables, list(range(len(tables))), self.area)[:, None]
+
     def _evaluate_each(self, state: State, slots: Array) -> list[Any]:
         ledger = state.ledgers[self._settings]
         store = ledger.stores[self._need.statistics[0]]
@@ -160,10 +181,18 @@ class ROCAUC(AreaMetric):
     def statistics(self) -> tuple[Statistic, ...]:
         return (ScoreHistogram(pairs=True),) if self._by_pairs else super().statistics()
 
-    def confidence(self, level: float, *summaries: Any) -> tuple[Any, Any]:
-        if isinstance(summaries[0], Ranking) and self.max_fpr in (None, 1):
-            return delong(summaries[0], self.area(summaries[0]), level)
-        return super().confidence(level, *summaries)
+    def _scatter(self, summaries: Sequence[Any]) -> Scatter | None:
+        """DeLong's variance, from the share of the other class that each row outranks."""
+        if not self._whole_area:
+            return None
+        (ranking,) = summaries
+        _, negative, positive, _ = ranking.steps
+        of_negative = (np.cumsum(positive) - positive / 2) / ranking.positives
+        of_positive = 1 - (np.cumsum(negative) - negative / 2) / ranking.negatives
+        return Scatter(
+            positive @ (of_positive - ranking.areas.roc) ** 2 / ranking.positives**2
+            + negative @ (of_negative - ranking.areas.roc) ** 2 / ranking.negatives**2
+        )
 
     @property
     def _whole_area(self) -> str | None:

@@ -1,7 +1,7 @@
 """Curves of a binary problem, with a point for each threshold."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -46,6 +46,9 @@ class RankingMetric(Metric):
 
     def is_binary(self) -> bool:
         return True
+
+    def weight_behind(self, *summaries: Any) -> Any:
+        return summaries[0].rarer
 
     def statistics(self) -> tuple[Statistic, ...]:
         return (ScoreHistogram(),)

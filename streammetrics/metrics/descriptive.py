@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from streammetrics.core.metric import Metric, slotwise
+from streammetrics.core.results import POSITIVE
 from streammetrics.metrics.regression import Dispersion
 from streammetrics.statistics.base import Statistic, plain
 from streammetrics.statistics.losses import Total
@@ -37,6 +38,8 @@ class Variance(Dispersion):
     >>> Variance(ddof=1).update([1, 2, 6]).compute()
     7.0
     """
+
+    value_range = POSITIVE
 
     def statistics(self) -> tuple[Statistic, ...]:
         return (ValueMoments(),)

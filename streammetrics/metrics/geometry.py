@@ -4,12 +4,13 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable
 from numbers import Integral
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from streammetrics.batch.labels import Label
 from streammetrics.core.metric import BoundedMetric, Metric
+from streammetrics.core.results import POSITIVE, SIGNED
 from streammetrics.core.state import State
 from streammetrics.kernels.compile import Array
 from streammetrics.statistics.base import Statistic
@@ -55,6 +56,7 @@ class Inertia(GeometryMetric):
     """
 
     higher_is_better = False
+    value_range = POSITIVE
 
     def formula(self, clusters: Clusters) -> float:
         within = float(clusters.squares.sum())
@@ -71,6 +73,7 @@ class CalinskiHarabasz(GeometryMetric):
     """
 
     higher_is_better = True
+    value_range = POSITIVE
     sklearn = ("calinski_harabasz_score",)
     torchmetrics = "CalinskiHarabaszScore"
 
@@ -122,7 +125,11 @@ class DunnIndex(PointMetric, BoundedMetric):
     spread: Literal["diameter", "rms"] = "diameter"
 
     higher_is_better = True
+    value_range = POSITIVE
     torchmetrics = "DunnIndex"
+
+    def weight_behind(self, *summaries: Any) -> Any:
+        return 0.0  # No sample says how far the extremes of its population reach.
 
     def check_options(self) -> None:
         super().check_options()
@@ -226,6 +233,7 @@ class DaviesBouldin(SampledMetric):
     """
 
     higher_is_better = False
+    value_range = POSITIVE
     sklearn = ("davies_bouldin_score",)
     torchmetrics = "DaviesBouldinScore"
 
@@ -249,6 +257,7 @@ class Silhouette(SampledMetric):
     """
 
     higher_is_better = True
+    value_range = SIGNED
     sklearn = ("silhouette_score",)
 
     def estimate(self, clusters: Clusters, drawn: Drawn) -> Estimate:

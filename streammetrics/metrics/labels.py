@@ -8,6 +8,7 @@ import numpy as np
 
 from streammetrics.core.intervals import wilson
 from streammetrics.core.metric import Metric, slotwise
+from streammetrics.core.results import POSITIVE, SHARE, SIGNED
 from streammetrics.kernels.compile import Array
 from streammetrics.statistics.base import Statistic, plain
 from streammetrics.statistics.class_counts import ClassCounts, Counts
@@ -44,6 +45,16 @@ class LabelMetric(Metric):
         return ((LabelCounts if self.multilabel else ClassCounts)(self.threshold),)
 
 
+def bias_of_macro(counts: Counts, row: float) -> float:
+    """How far an even average of the classes may be from that of a population with more classes.
+
+    Classes of at most one row are the sign of unseen ones. In simulations of 10 to 1,000 classes,
+    the bias of a macro F1 was up to a fifth of their share.
+    """
+    support = counts.support[counts.support + counts.fp > 0]
+    return float(np.count_nonzero(support < 1.5 * row) / max(len(support), 1) / 4)
+
+
 def whole_if_possible(weights: Array) -> Array:
     """Counts as integers, unless weights have made them fractional or too large."""
     whole = weights.astype(np.int64)
@@ -69,6 +80,10 @@ class ConfusionMatrix(LabelMetric):
     sklearn = ("confusion_matrix",)
     torchmetrics = "ConfusionMatrix"
     takes_multilabel = True
+
+    @property
+    def value_range(self) -> tuple[float, float]:  # type: ignore[override]
+        return SHARE if self.normalize else POSITIVE
 
     def check_options(self) -> None:
         super().check_options()
@@ -99,6 +114,7 @@ class MultilabelConfusionMatrix(LabelMetric):
     sklearn = ("multilabel_confusion_matrix",)
     torchmetrics = "StatScores"
     takes_multilabel = True
+    value_range = POSITIVE
 
     def formula(self, counts: Counts) -> Array:
         return whole_if_possible(_two_by_two(counts))
@@ -116,6 +132,10 @@ class WholeRowMetric(LabelMetric):
     normalize: bool = True
     takes_multilabel = True
 
+    @property
+    def value_range(self) -> tuple[float, float]:  # type: ignore[override]
+        return SHARE if self.normalize else POSITIVE
+
     def statistics(self) -> tuple[Statistic, ...]:
         return (RowMatches(self.threshold),) if self.multilabel else super().statistics()
 
@@ -127,7 +147,7 @@ class WholeRowMetric(LabelMetric):
         (rows,) = summaries
         total = rows.weight if isinstance(rows, Sums) else rows.support.sum()
         scale = 1 if self.normalize else float(total)
-        low, high = wilson(self.formula(rows) / scale * total, total, level)
+        low, high = wilson(np.rint(self.formula(rows) / scale * total), total, level)
         return low * scale, high * scale
 
 
@@ -170,6 +190,7 @@ class HammingLoss(LabelMetric):
     """
 
     higher_is_better = False
+    value_range = SHARE
     sklearn = ("hamming_loss",)
     torchmetrics = "HammingDistance"
     takes_multilabel = True
@@ -192,6 +213,14 @@ class BalancedAccuracy(LabelMetric):
     adjusted: bool = False
     higher_is_better = True
     sklearn = ("balanced_accuracy_score",)
+
+    @property
+    def value_range(self) -> tuple[float, float]:  # type: ignore[override]
+        return SIGNED if self.adjusted else SHARE
+
+    def unseen_bias(self, row: float, *summaries: Any) -> tuple[Any, Any]:
+        bias = bias_of_macro(summaries[0], row)
+        return bias, bias
 
     @slotwise
     def formula(self, counts: Counts) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from streammetrics.core.metric import slotwise
+from streammetrics.core.results import POSITIVE, UP_TO_ONE
 from streammetrics.kernels.compile import Array
 from streammetrics.metrics.regression import RegressionMetric
 from streammetrics.statistics import losses
@@ -50,6 +51,7 @@ class MAPE(MeanOfRows):
     """
 
     higher_is_better = False
+    value_range = POSITIVE
     sklearn = ("mean_absolute_percentage_error",)
     torchmetrics = "MeanAbsolutePercentageError"
 
@@ -65,6 +67,7 @@ class SMAPE(MeanOfRows):
     """
 
     higher_is_better = False
+    value_range = (0.0, 2.0)
     torchmetrics = "SymmetricMeanAbsolutePercentageError"
 
     def statistics(self) -> tuple[Statistic, ...]:
@@ -79,6 +82,7 @@ class WAPE(RegressionMetric):
     """
 
     higher_is_better = False
+    value_range = POSITIVE
     torchmetrics = "WeightedMeanAbsolutePercentageError"
 
     def statistics(self) -> tuple[Statistic, ...]:
@@ -97,6 +101,7 @@ class MSLE(MeanOfRows):
     """
 
     higher_is_better = False
+    value_range = POSITIVE
     sklearn = ("mean_squared_log_error",)
     torchmetrics = "MeanSquaredLogError"
 
@@ -126,7 +131,11 @@ class MaxError(RegressionMetric):
     """
 
     higher_is_better = False
+    value_range = POSITIVE
     sklearn = ("max_error",)
+
+    def weight_behind(self, *summaries: Any) -> Any:
+        return 0.0  # No sample says how far the extremes of its population reach.
 
     def statistics(self) -> tuple[Statistic, ...]:
         return (LargestError(),)
@@ -165,6 +174,7 @@ class PinballLoss(QuantileLoss, MeanOfRows):
     """
 
     higher_is_better = False
+    value_range = POSITIVE
     sklearn = ("mean_pinball_loss",)
 
     def statistics(self) -> tuple[Statistic, ...]:
@@ -180,6 +190,7 @@ class HuberLoss(MeanOfRows):
 
     delta: float = field(default=1.0, kw_only=False)
     higher_is_better = False
+    value_range = POSITIVE
 
     def check_options(self) -> None:
         super().check_options()
@@ -208,6 +219,7 @@ class TweedieDeviance(TweedieMetric, MeanOfRows):
     """
 
     higher_is_better = False
+    value_range = POSITIVE
     sklearn = ("mean_tweedie_deviance",)
     torchmetrics = "TweedieDevianceScore"
 
@@ -223,6 +235,7 @@ class PoissonDeviance(MeanOfRows):
     """
 
     higher_is_better = False
+    value_range = POSITIVE
     sklearn = ("mean_poisson_deviance",)
 
     def statistics(self) -> tuple[Statistic, ...]:
@@ -237,6 +250,7 @@ class GammaDeviance(MeanOfRows):
     """
 
     higher_is_better = False
+    value_range = POSITIVE
     sklearn = ("mean_gamma_deviance",)
 
     def statistics(self) -> tuple[Statistic, ...]:
@@ -251,6 +265,7 @@ class D2Tweedie(TweedieMetric):
     """
 
     higher_is_better = True
+    value_range = UP_TO_ONE
     sklearn = ("d2_tweedie_score",)
 
     def statistics(self) -> tuple[Statistic, ...]:

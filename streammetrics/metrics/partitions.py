@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 
 from streammetrics.core.metric import Metric
+from streammetrics.core.results import POSITIVE, SHARE, SIGNED, UP_TO_ONE
 from streammetrics.kernels.compile import Array
 from streammetrics.metrics.labels import whole_if_possible
 from streammetrics.statistics.base import Statistic
@@ -97,6 +98,7 @@ class RandIndex(PairMetric):
 
     sklearn = ("rand_score",)
     torchmetrics = "RandScore"
+    value_range = SHARE
 
     def of_pairs(self, pairs: Pairs) -> float:
         if not pairs.only_true and not pairs.only_predicted:
@@ -113,6 +115,10 @@ class AdjustedRandIndex(PairMetric):
 
     sklearn = ("adjusted_rand_score",)
     torchmetrics = "AdjustedRandScore"
+    value_range = SIGNED
+
+    def row_range(self, rows: float) -> tuple[float, float] | None:
+        return SHARE
 
     def of_pairs(self, pairs: Pairs) -> float:
         both, true, predicted, neither = pairs
@@ -131,6 +137,7 @@ class FowlkesMallows(PairMetric):
 
     sklearn = ("fowlkes_mallows_score",)
     torchmetrics = "FowlkesMallowsIndex"
+    value_range = SHARE
 
     def of_pairs(self, pairs: Pairs) -> float:
         both, true, predicted, _ = pairs
@@ -145,6 +152,7 @@ class PairConfusionMatrix(PairMetric):
     """
 
     higher_is_better = None
+    value_range = POSITIVE
     sklearn = ("pair_confusion_matrix",)
 
     def of_pairs(self, pairs: Pairs) -> Array:
@@ -172,6 +180,7 @@ class ContingencyMatrix(TableMetric):
     """
 
     sklearn = ("contingency_matrix",)
+    value_range = POSITIVE
 
     def formula(self, table: Crossing) -> Array:
         return whole_if_possible(table.dense())
@@ -198,11 +207,29 @@ def _information(table: Crossing) -> float:
     return max(0.0, _mean_log(table.cells / expected, table.cells))
 
 
+def _excess_information(table: Crossing, row: float) -> float:
+    """How much more information a sparse table may show than its population has.
+
+    The share of the rows that are alone in their cells estimates that of the unseen cells (Good and
+    Turing). In simulations of 10 to 1,000 classes, the excess in nats was up to 3.2 times that.
+    """
+    return float(4 * table.cells.sum(where=table.cells < 1.5 * row) / table.cells.sum())
+
+
 def _explained(table: Crossing, totals: Array, given: Array) -> float:
     """The share of one partition's entropy that the other accounts for."""
     if len(given) == len(table.cells) or not (entropy := _entropy(totals)):
         return 1.0
     return min(1.0, _information(table) / entropy)
+
+
+class InformationMetric(TableMetric):
+    """Mutual information, over some entropy."""
+
+    def unseen_bias(self, row: float, *summaries: Any) -> tuple[Any, Any]:
+        table = summaries[0]
+        entropy = min(_entropy(table.row_totals), _entropy(table.column_totals))
+        return _excess_information(table, row) / entropy if entropy else 0.0, 0.0
 
 
 class MutualInfo(TableMetric):
@@ -213,14 +240,18 @@ class MutualInfo(TableMetric):
     """
 
     higher_is_better = True
+    value_range = POSITIVE
     sklearn = ("mutual_info_score",)
     torchmetrics = "MutualInfoScore"
+
+    def unseen_bias(self, row: float, *summaries: Any) -> tuple[Any, Any]:
+        return _excess_information(summaries[0], row), 0.0
 
     def formula(self, table: Crossing) -> float:
         return _information(table)
 
 
-class NormalizedMutualInfo(TableMetric):
+class NormalizedMutualInfo(InformationMetric):
     """Mutual information over a mean of the two entropies, which `average_method` names.
 
     >>> NormalizedMutualInfo().update([0, 0, 1, 1], [5, 5, 3, 3]).compute()
@@ -229,11 +260,15 @@ class NormalizedMutualInfo(TableMetric):
 
     average_method: Literal["min", "geometric", "arithmetic", "max"] = "arithmetic"
     higher_is_better = True
+    value_range = SHARE
     sklearn = ("normalized_mutual_info_score",)
     torchmetrics = "NormalizedMutualInfoScore"
 
     def check_options(self) -> None:
         self.require_one_of("average_method", *_MEANS)
+
+    def row_range(self, rows: float) -> tuple[float, float] | None:
+        return SHARE
 
     def by_chance(self, table: Crossing) -> float:
         """The information that scores 0."""
@@ -265,6 +300,11 @@ class AdjustedMutualInfo(NormalizedMutualInfo):
 
     sklearn = ("adjusted_mutual_info_score",)
     torchmetrics = "AdjustedMutualInfoScore"
+    value_range = UP_TO_ONE
+
+    def unseen_bias(self, row: float, *summaries: Any) -> tuple[Any, Any]:
+        bias, _ = super().unseen_bias(row, *summaries)
+        return bias, bias  # The adjustment may take away more than the excess.
 
     def by_chance(self, table: Crossing) -> float:
         if (table.cells % 1).any():
@@ -272,7 +312,7 @@ class AdjustedMutualInfo(NormalizedMutualInfo):
         return expected_information(table.row_totals, table.column_totals)
 
 
-class Homogeneity(TableMetric):
+class Homogeneity(InformationMetric):
     """How nearly each cluster holds a single class.
 
     >>> Homogeneity().update([0, 0, 1, 1], [0, 0, 1, 2]).compute()
@@ -280,6 +320,7 @@ class Homogeneity(TableMetric):
     """
 
     higher_is_better = True
+    value_range = SHARE
     sklearn = ("homogeneity_score", "homogeneity_completeness_v_measure")
     torchmetrics = "HomogeneityScore"
 
@@ -287,7 +328,7 @@ class Homogeneity(TableMetric):
         return _explained(table, table.row_totals, table.column_totals)
 
 
-class Completeness(TableMetric):
+class Completeness(InformationMetric):
     """How nearly each class lies in a single cluster.
 
     >>> round(Completeness().update([0, 0, 1, 1], [0, 0, 1, 2]).compute(), 6)
@@ -295,6 +336,7 @@ class Completeness(TableMetric):
     """
 
     higher_is_better = True
+    value_range = SHARE
     sklearn = ("completeness_score", "homogeneity_completeness_v_measure")
     torchmetrics = "CompletenessScore"
 
@@ -302,7 +344,7 @@ class Completeness(TableMetric):
         return _explained(table, table.column_totals, table.row_totals)
 
 
-class VMeasure(TableMetric):
+class VMeasure(InformationMetric):
     """Harmonic mean of homogeneity and completeness, in which the latter counts `beta` times.
 
     >>> round(VMeasure().update([0, 0, 1, 1], [0, 0, 1, 2]).compute(), 6)
@@ -311,6 +353,7 @@ class VMeasure(TableMetric):
 
     beta: float = 1.0
     higher_is_better = True
+    value_range = SHARE
     sklearn = ("v_measure_score", "homogeneity_completeness_v_measure")
     torchmetrics = "VMeasureScore"
 

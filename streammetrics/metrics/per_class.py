@@ -2,9 +2,12 @@
 
 import math
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
-from streammetrics.metrics.labels import LabelMetric
+import numpy as np
+
+from streammetrics.core.results import POSITIVE, SHARE, flat
+from streammetrics.metrics.labels import LabelMetric, bias_of_macro
 from streammetrics.metrics.rates import FBeta, Precision, Recall
 from streammetrics.statistics.base import Statistic
 from streammetrics.statistics.class_counts import Counts
@@ -13,6 +16,7 @@ from streammetrics.statistics.sums import Sums
 __all__ = ["ClassificationReport", "PrecisionRecallFScore"]
 
 _COLUMNS = ("precision", "recall", "f1-score", "support")
+_SCORES = np.array([1, 1, 1, 0])  # Which of those are scores.
 
 
 class ClassScores(NamedTuple):
@@ -34,6 +38,8 @@ class PrecisionRecallFScore(LabelMetric):
     zero_division: Literal["warn"] | float = "warn"
     sklearn = ("precision_recall_fscore_support",)
     takes_multilabel = True
+    value_range = SHARE
+    field_ranges: ClassVar = {"support": POSITIVE}
 
     @cached_property
     def _parts(self) -> tuple[Precision, Recall, FBeta]:
@@ -56,6 +62,10 @@ class PrecisionRecallFScore(LabelMetric):
             precision, recall, fscore, float(support) if self.average else counts.support
         )
 
+    def unseen_bias(self, row: float, *summaries: Any) -> tuple[Any, Any]:
+        bias = bias_of_macro(summaries[0], row) * _SCORES if self.average == "macro" else 0.0
+        return bias, bias
+
     def without_rows(self) -> ClassScores:
         return ClassScores(*[math.nan] * 4)
 
@@ -71,6 +81,8 @@ class ClassificationReport(LabelMetric):
     zero_division: Literal["warn"] | float = "warn"
     sklearn = ("classification_report",)
     takes_multilabel = True
+    value_range = SHARE
+    field_ranges: ClassVar = {"support": POSITIVE}
 
     @cached_property
     def _lines(self) -> dict[str | None, PrecisionRecallFScore]:
@@ -84,6 +96,14 @@ class ClassificationReport(LabelMetric):
     def statistics(self) -> tuple[Statistic, ...]:
         by_row = self._lines.get("samples") or self._lines[None]
         return by_row.statistics()
+
+    def unseen_bias(self, row: float, *summaries: Any) -> tuple[Any, Any]:
+        lines = self.formula(*summaries)
+        macro = bias_of_macro(summaries[0], row) * _SCORES
+        bias = flat(
+            {name: macro if name == "macro avg" else 0 * flat(lines[name]) for name in lines}
+        )
+        return bias, bias
 
     def without_rows(self) -> dict[str, Any]:
         return {}

@@ -1,5 +1,6 @@
 """How good predicted probabilities and decision scores are."""
 
+import math
 import sys
 from dataclasses import field
 from typing import Any, Literal, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from streammetrics.core.metric import Metric, slotwise
+from streammetrics.core.results import POSITIVE, SHARE, UP_TO_ONE
 from streammetrics.kernels.compile import Array
 from streammetrics.statistics.base import Statistic, plain
 from streammetrics.statistics.calibration import CalibrationBins, Reliability
@@ -47,8 +49,13 @@ class LogLoss(Metric):
 
     normalize: bool = True
     higher_is_better = False
+    value_range = POSITIVE
     sklearn = ("log_loss",)
     takes_multilabel = True
+
+    def row_range(self, rows: float) -> tuple[float, float] | None:
+        # An outcome that no row has shown may have a chance of about 1 / rows.
+        return (0.0, math.log(rows)) if self.normalize else None
 
     def statistics(self) -> tuple[Statistic, ...]:
         return (CrossEntropy(),)
@@ -66,6 +73,7 @@ class Perplexity(Metric):
     """
 
     higher_is_better = False
+    value_range = (1.0, math.inf)
     torchmetrics = "Perplexity"
 
     def statistics(self) -> tuple[Statistic, ...]:
@@ -84,6 +92,7 @@ class D2LogLoss(Metric):
     """
 
     higher_is_better = True
+    value_range = UP_TO_ONE
     sklearn = ("d2_log_loss_score",)
 
     def statistics(self) -> tuple[Statistic, ...]:
@@ -108,11 +117,15 @@ class BrierScore(Metric):
 
     scale_by_half: bool | Literal["auto"] = "auto"
     higher_is_better = False
+    value_range = POSITIVE
     sklearn = ("brier_score_loss",)
     takes_multilabel = True
 
     def check_options(self) -> None:
         self.require_one_of("scale_by_half", "auto", True, False)
+
+    def row_range(self, rows: float) -> tuple[float, float] | None:
+        return SHARE
 
     def statistics(self) -> tuple[Statistic, ...]:
         return (SquaredMisses(),)
@@ -132,6 +145,7 @@ class D2Brier(Metric):
     """
 
     higher_is_better = True
+    value_range = UP_TO_ONE
     sklearn = ("d2_brier_score",)
 
     def statistics(self) -> tuple[Statistic, ...]:
@@ -152,6 +166,7 @@ class HingeLoss(Metric):
     """
 
     higher_is_better = False
+    value_range = POSITIVE
     sklearn = ("hinge_loss",)
     torchmetrics = "HingeLoss"
 
@@ -178,6 +193,10 @@ class TopKAccuracy(Metric):
     sklearn = ("top_k_accuracy_score",)
     torchmetrics = "Accuracy"
 
+    @property
+    def value_range(self) -> tuple[float, float]:  # type: ignore[override]
+        return SHARE if self.normalize else POSITIVE
+
     def check_options(self) -> None:
         self.require_count("k")
 
@@ -197,6 +216,7 @@ class CalibrationMetric(Metric):
     """
 
     n_bins: int = field(default=10, kw_only=False)
+    value_range = SHARE
 
     def check_options(self) -> None:
         self.require_count("n_bins")
@@ -241,6 +261,9 @@ class CalibrationCurve(CalibrationMetric):
 
     def formula(self, bins: Reliability) -> CalibrationPoints:
         return CalibrationPoints(bins.frequency, bins.confidence)
+
+    def weight_behind(self, *summaries: Any) -> Any:
+        return summaries[0].weight
 
     def without_rows(self) -> CalibrationPoints:
         return CalibrationPoints(np.zeros(0), np.zeros(0))

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from streammetrics.core.metric import BoundedMetric
+from streammetrics.core.results import POSITIVE, UP_TO_ONE
 from streammetrics.kernels.compile import Array
 from streammetrics.metrics.losses import QuantileLoss
 from streammetrics.metrics.regression import RegressionMetric
@@ -92,6 +93,10 @@ class Quantile(Estimated):
     def statistics(self) -> tuple[Statistic, ...]:
         return (ValueHistogram(),)
 
+    def weight_behind(self, *summaries: Any) -> Any:
+        """The rows beyond the quantile, and as many on its other side."""
+        return 2 * np.minimum(self.q, np.subtract(1, self.q)) * summaries[0][0].negatives
+
     def three(self, columns: Rankings) -> Sequence[Any]:
         found = _quantiles(columns[0], np.asarray(self.q), self.method)
         return list(found) if found.ndim > 1 else list(map(float, found))
@@ -108,6 +113,7 @@ class MedianAbsoluteError(RegressionMetric, Estimated):
     """
 
     higher_is_better = False
+    value_range = POSITIVE
     sklearn = ("median_absolute_error",)
 
     def statistics(self) -> tuple[Statistic, ...]:
@@ -128,6 +134,7 @@ class D2Pinball(QuantileLoss, Estimated):
     """
 
     higher_is_better = True
+    value_range = UP_TO_ONE
     sklearn = ("d2_pinball_score",)
 
     def statistics(self) -> tuple[Statistic, ...]:

@@ -5,6 +5,7 @@ from dataclasses import field
 from numbers import Real
 
 from streammetrics.core.metric import Metric
+from streammetrics.core.results import POSITIVE, SHARE
 from streammetrics.statistics import queries
 from streammetrics.statistics.base import Statistic
 from streammetrics.statistics.sums import Sums
@@ -54,6 +55,7 @@ class NDCG(GainMetric):
 
     sklearn = ("ndcg_score",)
     torchmetrics = "RetrievalNormalizedDCG"
+    value_range = SHARE
 
     def statistics(self) -> tuple[Statistic, ...]:
         return (queries.Gains(self.k, normalized=True),)
@@ -79,6 +81,7 @@ class CoverageError(LabelOrderMetric):
     """
 
     higher_is_better = False
+    value_range = POSITIVE
     sklearn = ("coverage_error",)
     torchmetrics = "MultilabelCoverageError"
 
@@ -94,6 +97,7 @@ class LabelRankingAveragePrecision(LabelOrderMetric):
     """
 
     higher_is_better = True
+    value_range = SHARE
     sklearn = ("label_ranking_average_precision_score",)
     torchmetrics = "MultilabelRankingAveragePrecision"
 
@@ -109,6 +113,7 @@ class LabelRankingLoss(LabelOrderMetric):
     """
 
     higher_is_better = False
+    value_range = SHARE
     sklearn = ("label_ranking_loss",)
     torchmetrics = "MultilabelRankingLoss"
 

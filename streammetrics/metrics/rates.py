@@ -1,6 +1,7 @@
 """Ratios that each class has against the rest, and their averages."""
 
 import math
+from collections.abc import Callable
 from dataclasses import field
 from numbers import Real
 from typing import Any, Literal
@@ -9,8 +10,9 @@ import numpy as np
 
 from streammetrics.core.intervals import wilson
 from streammetrics.core.metric import slotwise
+from streammetrics.core.results import SHARE
 from streammetrics.kernels.compile import Array
-from streammetrics.metrics.labels import LabelMetric
+from streammetrics.metrics.labels import LabelMetric, bias_of_macro
 from streammetrics.statistics.base import Statistic, plain
 from streammetrics.statistics.class_counts import Counts
 from streammetrics.statistics.label_counts import RowRatios
@@ -105,19 +107,29 @@ class AveragedMetric(LabelMetric):
             return self.undefined(f"it is 0 / 0 for a {what}; see zero_division", 0.0)
         return self.zero_division
 
+    def unseen_bias(self, row: float, *summaries: Any) -> tuple[Any, Any]:
+        bias = bias_of_macro(summaries[0], row) if self.average == "macro" else 0.0
+        return bias, bias
+
+    def _wilson(
+        self, share: Callable[[Counts], tuple[Array, Array]], counts: Counts, level: float
+    ) -> tuple[Any, Any] | None:
+        """The interval of a share of some rows, unless the classes are averaged."""
+        if self.average is None:
+            return wilson(*share(counts), level)
+        if self.average != "binary":
+            return None
+        above, below = share(counts.binary())
+        return wilson(above[1], below[1], level)
+
 
 class Proportion(AveragedMetric):
     """A ratio that, for one class, is a share of some rows."""
 
-    def confidence(self, level: float, *summaries: Any) -> tuple[Any, Any]:
-        if self.average not in ("binary", None):
-            return super().confidence(level, *summaries)
-        self.formula(*summaries)  # Warns of what is undefined.
-        if self.average is None:
-            above, below = self.ratio(summaries[0])
-            return wilson(above, below, level)
-        above, below = self.ratio(summaries[0].binary())
-        return wilson(above[1], below[1], level)
+    value_range = SHARE
+
+    def confidence(self, level: float, *summaries: Any) -> tuple[Any, Any] | None:
+        return self._wilson(self.ratio, summaries[0], level)
 
 
 class Precision(Proportion):
@@ -193,11 +205,17 @@ class F1(AveragedMetric):
     """
 
     higher_is_better = True
+    value_range = SHARE
     sklearn = ("f1_score",)
     torchmetrics = "F1Score"
 
     def ratio(self, counts: Counts) -> tuple[Array, Array]:
         return 2 * counts.tp, 2 * counts.tp + counts.fp + counts.fn
+
+    def confidence(self, level: float, *summaries: Any) -> tuple[Any, Any] | None:
+        """F1 is 2 J / (1 + J), where Jaccard's J is a share of some rows."""
+        ends = self._wilson(lambda x: (x.tp, x.support + x.fp), summaries[0], level)
+        return ends and (2 * ends[0] / (1 + ends[0]), 2 * ends[1] / (1 + ends[1]))
 
 
 class FBeta(AveragedMetric):
@@ -209,6 +227,7 @@ class FBeta(AveragedMetric):
 
     beta: float = field(default=1.0, kw_only=False)
     higher_is_better = True
+    value_range = SHARE
     sklearn = ("fbeta_score",)
     torchmetrics = "FBetaScore"
 

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from streammetrics.core.metric import Metric, slotwise
+from streammetrics.core.results import POSITIVE, SIGNED, UP_TO_ONE
 from streammetrics.kernels.compile import Array
 from streammetrics.statistics.base import Statistic, plain
 from streammetrics.statistics.losses import AbsoluteError, SquaredError
@@ -71,6 +72,7 @@ class MSE(RegressionMetric):
     """
 
     higher_is_better = False
+    value_range = POSITIVE
     sklearn = ("mean_squared_error",)
     torchmetrics = "MeanSquaredError"
 
@@ -117,6 +119,7 @@ class MAE(RegressionMetric):
     """
 
     higher_is_better = False
+    value_range = POSITIVE
     sklearn = ("mean_absolute_error",)
     torchmetrics = "MeanAbsoluteError"
 
@@ -147,6 +150,7 @@ class R2(MomentsMetric):
 
     force_finite: bool = True
     higher_is_better = True
+    value_range = UP_TO_ONE
     _averages = (*RegressionMetric._averages, "variance_weighted")
     sklearn = ("r2_score",)
     torchmetrics = "R2Score"
@@ -214,6 +218,7 @@ class Pearson(MomentsMetric):
     """
 
     higher_is_better = True
+    value_range = SIGNED
     torchmetrics = "PearsonCorrCoef"
 
     @slotwise
@@ -232,6 +237,7 @@ class Concordance(MomentsMetric):
     """
 
     higher_is_better = True
+    value_range = SIGNED
     torchmetrics = "ConcordanceCorrCoef"
 
     @slotwise

@@ -8,6 +8,7 @@ import numpy as np
 
 from streammetrics.batch.settings import Settings
 from streammetrics.core.metric import BoundedMetric
+from streammetrics.core.results import ANY, SHARE
 from streammetrics.kernels.compile import Array
 from streammetrics.metrics.curves import ROUNDING, RankingMetric, at_thresholds
 from streammetrics.metrics.labels import LabelMetric
@@ -56,6 +57,7 @@ class KSStatistic(RankingMetric, BoundedMetric):
     """
 
     higher_is_better = True
+    value_range = SHARE
 
     def formula(self, ranking: Ranking) -> float:
         if not (ranking.negatives and ranking.positives):
@@ -74,6 +76,8 @@ class KSStatistic(RankingMetric, BoundedMetric):
 class ThresholdSearch(RankingMetric, BoundedMetric):
     """The threshold at which an objective is greatest. `bounds` gives two such points."""
 
+    value_range = SHARE
+    field_ranges: ClassVar = {"threshold": ANY}
     _lowest_of_ties: ClassVar[bool] = False
 
     def objective(self, ranking: Ranking) -> Array:

@@ -94,11 +94,18 @@ def test_intervals(cli, log):
         wilson
     )
     result = cli(f"{REPLAY},log_loss,roc_curve --interval 0.9 --by tier --format json").json
-    assert result["intervals"]["accuracy"] == approx(wilson, abs=0.01)
+    assert result["intervals"]["accuracy"] == approx(wilson)
     for part in (result, *result["groups"]):
         low, high = part["intervals"]["log_loss"]
         assert low < part["metrics"]["log_loss"] < high
     assert "90% interval" in cli(f"{REPLAY} --interval 0.9 --by shop").out
+
+
+def test_a_perfect_score_on_few_rows_is_not_certain(cli):
+    Path("few.csv").write_text("y,p\n" + "0,0.1\n1,0.9\n" * 10)
+    found = cli("replay few.csv --true y --score p --interval 0.95 --format json").json["intervals"]
+    assert found["accuracy"] == approx(stats.binomtest(20, 20).proportion_ci(method="wilson"))
+    assert all(found[name][0] < 0.85 for name in ("recall", "f1", "mcc", "roc_auc"))
 
 
 def test_a_comparison_survives_saving_and_merging(cli, log):

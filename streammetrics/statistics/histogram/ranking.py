@@ -58,6 +58,11 @@ class Ranking:
     def positives(self) -> float:
         return float(self.positive.sum())
 
+    @property
+    def rarer(self) -> float:
+        """The weight of the lighter class."""
+        return min(self.negatives, self.positives)
+
     @cached_property
     def tied(self) -> Array:
         tied: Array = self.keys[:, 0] == self.keys[:, 1]

@@ -84,7 +84,11 @@ class Thinned:
         _repeat(
             self.mass, self.joined, self.sources, np.ascontiguousarray(repeats.T, np.float32), mass
         )
-        mass = np.ascontiguousarray(mass.transpose(2, 0, 1)).reshape(-1, 2)
+        return self.filled(np.ascontiguousarray(mass.transpose(2, 0, 1)))
+
+    def filled(self, weights: Array) -> Bins:
+        """All homes again for each table of `weights`, which has a row for each joined bin."""
+        copies, size, mass = len(weights), len(self.keys), weights.reshape(-1, 2)
         kept = np.flatnonzero(mass[:, 0] + mass[:, 1] > 0)
         starts = np.append(self.starts[:-1] + size * np.arange(copies)[:, None], size * copies)
         return Bins(

@@ -1,0 +1,108 @@
+"""Intervals and paired tests for all slices of a wrapper, from resamples of its bags."""
+
+import math
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from streammetrics.compose.bags import resampled
+from streammetrics.compose.routing import Plan
+from streammetrics.compose.samples import samples_of
+from streammetrics.compose.sheet import Lane, Sheet
+from streammetrics.core.estimates import estimate_of, has_order
+from streammetrics.core.intervals import Estimate, Resamples, interval, paired_test
+from streammetrics.core.metric import Metric
+from streammetrics.core.results import flat, shaped_like
+from streammetrics.core.undefined import quietly
+from streammetrics.kernels.compile import Array
+
+_NUMBERS_AT_ONCE = 1 << 16
+
+
+class Inference:
+    """One metric's numbers in all slices with enough data, in a row, and how they scatter.
+
+    Resamples are reduced to moments as they come, so memory does not grow with their number.
+    """
+
+    def __init__(self, metric: Metric, sheets: dict[Lane, Sheet], plan: Plan, *, units: bool):
+        self._metric, self._sheets, self._plan = metric, sheets, plan
+        self._ends: dict[float, Any] = {}
+        self._places: dict[int, slice] = {}  # Of each slot's numbers.
+        with quietly():
+            self._estimates = self._estimated(units)
+            if self._places:
+                self._scatters = self._scattered()
+
+    def _estimated(self, units: bool) -> list[Estimate]:
+        """For each model."""
+        metric, slices = self._metric, self._sheets[0, False]
+        sheets = [self._sheets[model, False] for model in range(1 + self._plan.compared)]
+        twins = [sheet.routes(slices.keys).targets for sheet in sheets]
+        parts, start = [], 0
+        for slot, sample in samples_of(self._sheets[0, True], slices, metric._need, units=units):
+            known = []
+            for sheet, slots in zip(sheets, twins, strict=True):
+                summaries = metric._summaries(sheet, slots[slot])
+                assert summaries is not None
+                self._ties = has_order(summaries)
+                if estimate := estimate_of(metric, summaries, metric.formula(*summaries), sample):
+                    known.append(np.array(estimate))
+            if len(known) == len(sheets) and known[0].shape == known[-1].shape:
+                self._places[slot] = slice(start, start := start + known[0].shape[1])
+                parts.append(known)
+        return [Estimate(*np.hstack(known)) for known in zip(*parts, strict=True)]
+
+    def _resampled(self, model: int) -> Iterator[Array]:
+        """The numbers of each resample; NaN in slots that it leaves without rows."""
+        metric, slices, plan = self._metric, self._sheets[0, False], self._plan
+        wanted = np.fromiter(self._places, np.int64)
+        sizes = np.array([place.stop - place.start for place in self._places.values()])
+        bagged = self._sheets[model, True]
+        for state, copies in resampled(
+            bagged, slices, metric._need, wanted, plan.resamples, plan.seed
+        ):
+            filled = state.ledgers[metric._settings].slot_rows > 0
+            results = metric._evaluate_each(state, np.flatnonzero(filled))
+            numbers = np.full(copies * sizes.sum(), math.nan)
+            filled, expected = filled[: copies * len(sizes)], np.tile(sizes, copies)
+            numbers[filled.repeat(expected)] = _in_a_row(results, expected[filled])
+            yield from numbers.reshape(copies, -1)
+
+    def _scattered(self) -> list[Any]:
+        """For each model, and then for their difference."""
+        centres = _with_difference([estimate.value for estimate in self._estimates])
+        moments = list(map(Resamples, centres))
+        models = list(map(self._resampled, range(len(self._estimates))))
+        step = 1 + _NUMBERS_AT_ONCE // len(centres[0])
+        for _ in range(0, self._plan.resamples, step):
+            batches = _with_difference([np.array([*islice(rows, step)]) for rows in models])
+            for resamples, numbers in zip(moments, batches, strict=True):
+                resamples.add(numbers)
+        return [resamples.scatter() for resamples in moments]
+
+    def at(self, slot: int, result: Any, level: float) -> tuple[Any, ...]:
+        """The low and high end, and for two models the p-value, each shaped like a result."""
+        if slot not in self._places:
+            return (shaped_like(result, flat(result) * math.nan),) * (2 + self._plan.compared)
+        if level not in self._ends:
+            models = list(zip(self._estimates, self._scatters, strict=False))
+            with quietly():
+                self._ends[level] = (
+                    paired_test(models, self._scatters[-1], level)
+                    if self._plan.compared
+                    else interval(*models[0], level, ties=self._ties)
+                )
+        return tuple(shaped_like(result, x[self._places[slot]]) for x in self._ends[level])
+
+
+def _with_difference(models: list[Array]) -> list[Array]:
+    return [*models, models[0] - models[1]] if len(models) > 1 else models
+
+
+def _in_a_row(results: list[Any], sizes: Array) -> Any:
+    if not results or type(results[0]) is float:
+        return results
+    return np.concatenate([flat(result, size) for result, size in zip(results, sizes, strict=True)])

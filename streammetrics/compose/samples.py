@@ -1,0 +1,83 @@
+"""How many equal rows, or units, the uneven ones of each slice are worth."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from streammetrics.compose.bags import BAGS
+from streammetrics.compose.sheet import Sheet
+from streammetrics.core.intervals import LEAST_EFFECTIVE, LEAST_ROWS, Sample
+from streammetrics.core.state import Need
+from streammetrics.kernels.compile import Array
+from streammetrics.kernels.index import Index
+from streammetrics.statistics.base import Statistic
+from streammetrics.statistics.calibration import CalibrationBins
+from streammetrics.statistics.cells import Cells
+from streammetrics.statistics.class_counts import FALSE_ALARM, ClassCounts
+from streammetrics.statistics.histogram.store import Histograms
+from streammetrics.statistics.label_counts import LabelCounts
+from streammetrics.statistics.moments import Moments
+from streammetrics.statistics.sums import Sum
+
+
+def _weights(statistic: Statistic, store: Any, rows: Array) -> tuple[Array, Array, Array]:
+    """Slots, true classes and their weights. A store without classes has the one class 0."""
+    if isinstance(store, Histograms):
+        bins = store.settled()
+        places, sides = np.nonzero(bins.mass)
+        slots, columns = np.divmod(bins.slots()[places], store.width)
+        return slots, 2 * columns + sides, bins.mass[places, sides]
+    if isinstance(store, Cells):
+        keys, weights = store.listed()
+        true = (keys[:, 2] != FALSE_ALARM) | (not isinstance(statistic, ClassCounts))
+        return keys[true, 0], keys[true, 1], weights[true]
+    if isinstance(statistic, Sum | Moments):
+        rows = store.data[:, 0, 0]
+    elif isinstance(statistic, LabelCounts):
+        rows = store.data[:, 0].sum(axis=1)
+    elif isinstance(statistic, CalibrationBins):
+        rows = store.data[:, :, ::2].sum(axis=(1, 2))
+    slots = np.flatnonzero(rows)
+    return slots, np.zeros_like(slots), rows[slots]
+
+
+def _kish(sets: Array, bags: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """The weight of each set, its effective size, and its evenness.
+
+    Rows and units fall into bags at random, so the central moments of the bags' weights estimate
+    the sums of their own squares and cubes, however many share a bag.
+    """
+    totals, index = np.bincount(sets, weights), Index(2)
+    shares = np.bincount(index.ids(np.column_stack([sets, bags])), weights / totals[sets])
+    squares = np.maximum(np.bincount(index.keys[:, 0], shares**2) - 1 / BAGS, 1e-18)
+    cubes = np.bincount(index.keys[:, 0], shares**3) - (3 * squares + 1 / BAGS) / BAGS
+    return totals, 1 / squares, squares**2 / np.maximum(cubes, squares**2)
+
+
+def samples_of(
+    bagged: Sheet, slices: Sheet, need: Need, *, units: bool
+) -> Iterator[tuple[int, Sample]]:
+    """The slots of the slices that may have enough data for an interval, and their samples."""
+    ledger, rows = bagged.ledgers[need.settings], slices.ledgers[need.settings].slot_rows
+    if not (units or ledger.weighted):
+        yield from ((int(x), Sample(rows[x])) for x in np.flatnonzero(rows >= LEAST_ROWS))
+        return
+    if not rows.any():
+        return
+    homes, statistic = slices.homes(bagged), need.statistics[0]
+    bags, classes, weights = _weights(statistic, ledger.stores[statistic], ledger.slot_rows)
+    totals, sizes, evenness = _kish(homes[bags], bags, weights)
+    index = Index(2)
+    parts, counts, _ = _kish(index.ids(np.column_stack([homes[bags], classes])), bags, weights)
+    owners, fewest = index.keys[:, 0], np.full(len(totals), np.inf)
+    np.minimum.at(fewest, owners, counts)
+    rarest, slots = counts < 1.1 * fewest[owners], np.flatnonzero(totals)
+    each = np.bincount(owners, parts * rarest)[slots] / np.bincount(owners, counts * rarest)[slots]
+    if units and not classes.any():  # The rows that matter are taken to be spread over the units.
+        each = totals[slots] / rows[slots]
+    members = np.bincount(homes[np.flatnonzero(ledger.slot_rows)]) if units else rows
+    for slot, weight in zip(slots.tolist(), each.tolist(), strict=True):
+        if members[slot] >= LEAST_ROWS:
+            size = min(sizes[slot], rows[slot])
+            yield slot, Sample(size, weight, evenness[slot], LEAST_EFFECTIVE)
