@@ -137,7 +137,7 @@ def side_by_side(role: str, columns: Sequence[Any]) -> Array:
     cells = [widened(x) if names is None else np.array(names, object)[x] for x, names, _ in read]
     if len(set(map(len, cells))) > 1:
         raise ValueError(f"{role} has columns of different lengths; make them all alike")
-    matrix = np.column_stack(cells)
+    matrix = np.vstack([x.T for x in cells]).T  # Each column stays in one piece, which is quicker.
     if all(column.missing is None for column in read):
         return matrix
     masks = [np.zeros(x.shape, np.bool_) if nulls is None else nulls for x, _, nulls in read]

@@ -106,8 +106,10 @@ def _streamed(source: Any, request: Request, signature: Signature) -> Iterable[A
         source = source.project(", ".join('"{}"'.format(x.replace('"', '""')) for x in names))
     try:
         return pa.RecordBatchReader.from_stream(source)  # type: ignore[no-any-return]
-    except pa.ArrowInvalid:  # Arrow reads a stream of anything but tables only as a whole.
-        return [to_arrow("the source", source)]
+    except pa.ArrowInvalid as error:
+        if "non-struct" not in str(error):
+            raise ValueError(f"the source cannot be read through Arrow: {error}") from error
+        return [to_arrow("the source", source)]  # PyArrow streams only tables.
 
 
 def _gathered(items: Iterable[Any], request: Request, signature: Signature) -> Iterator[Any]:

@@ -6,6 +6,7 @@ import weakref
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 from hypothesis import given
@@ -103,6 +104,14 @@ def test_a_stream_of_one_column():
         __arrow_c_stream__ = pa.chunked_array([[1.0], [4.0]]).__arrow_c_stream__
 
     assert sm.accumulate(sm.Mean(), Column()).compute() == 2.5
+
+
+def test_a_stream_that_fails_gives_no_result():
+    with pytest.raises(ValueError, match="cannot be read through Arrow"):
+        sm.accumulate(sm.Mean(), OnlyStream(pl.DataFrame({"values": [1]}, {"values": pl.Int128})))
+    query = "select if(x < 200000, x, error('too far')) as values from range(300000) t(x)"
+    with pytest.raises(Exception, match="too far"):
+        sm.accumulate(sm.Mean(), duck().sql(query))
 
 
 @pytest.mark.parametrize("roles", [{}, {"values": "values"}])
