@@ -59,6 +59,7 @@ def _output_options(command: Callable[..., Any]) -> Any:
 def _dialect_options(command: Callable[..., Any]) -> Any:
     skip_or_keep = click.Choice(["skip", "keep"])
     options = [
+        click.option("--text-keys", is_flag=True, help="Keep the keys 1 and 1.0 apart."),
         click.option("--separator", metavar="CHAR", help="Between cells, as in ';' or tab."),
         click.option(
             "--header-line", type=int, metavar="N", help="The line that names the columns."

@@ -19,6 +19,7 @@ def accumulate(
     skip_bad_rows: bool = False,
     encoding: str = "utf-8",
     text_labels: bool = False,
+    text_keys: bool = False,
     separator: str | None = None,
     header_line: int | None = None,
     no_header: bool = False,
@@ -41,6 +42,7 @@ def accumulate(
     skip_bad_rows: count the rows that cannot be used in `skipped`, and go on.
     encoding: that of text files.
     text_labels: keep the labels and keys in files as written, even those that look like numbers.
+    text_keys: the same for keys alone.
     separator ... json_layout: how the files are written, as for the flags of these names. One is
         needed only where an error asks for it. With `no_header`, columns are numbered from 1.
 
@@ -52,6 +54,7 @@ def accumulate(
     if not isinstance(metric, Accumulator):
         raise TypeError(f"accumulate takes a metric, such as MSE(), not {metric!r}")
     dialect = Dialect(
+        text_keys=text_keys,
         separator=separator,
         header_line=header_line,
         no_header=no_header,

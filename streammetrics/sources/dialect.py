@@ -15,6 +15,7 @@ _CHOICES = {
 class Dialect:
     """How files are written. Each field is a flag of `replay` and a keyword of `accumulate`."""
 
+    text_keys: bool = False
     separator: str | None = None
     header_line: int | None = None
     no_header: bool = False

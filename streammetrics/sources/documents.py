@@ -22,6 +22,7 @@ from streammetrics.sources.request import FieldPath, Request, folded
 LARGEST = 64 << 20
 JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*(\]\s*)?$|(\[\s*)?\{\s*("|\}|$))')
 _CUT_LINES = re.compile(rb'.{0,4096}?\n\{"[^\n]*\}\r?\n\{"', re.DOTALL)
+_BELOW_TEXT = re.compile(rb'((//|#|```).*\n\s*){1,50}+(\[\s*)?\{\s*\n\s*"')
 _DEEPEST_TABLE, _MOST_TABLES = 4, 1000
 _TO_LINES = "write one object on each line (jq -c '.[]')"
 
@@ -29,6 +30,8 @@ _TO_LINES = "write one object on each line (jq -c '.[]')"
 def json_layout(head: bytes, request: Request, path: str) -> "JsonLines | Document | None":
     """The layout of a file that starts with `head`, if it is JSON."""
     stated = request.dialect.json_layout
+    if _BELOW_TEXT.match(head):
+        raise ValueError("it has a comment or a code fence above its JSON; remove that")
     if not (JSON_START.match(head) and (b"{" in head or b"]" in head)):
         return JsonLines(head, request) if b"{" in head and _CUT_LINES.match(head) else None
     whole = stated == "document" if stated else _is_document(head, request, path)
@@ -40,7 +43,7 @@ def _is_document(head: bytes, request: Request, path: str) -> bool:
     suffixes = set(PurePath(path.lower()).suffixes)
     if lines[0].startswith(b"["):
         return True
-    if suffixes & {".jsonl", ".ndjson"}:
+    if suffixes & {".jsonl", ".ndjson"} or b"}\r{" in lines[0]:
         return False
     if (record := load_object(lines[0])) is None:  # It goes on, or else it is a damaged line.
         return not (lines[1:] and load_object(lines[1])) or any(x[:1] in b"]}," for x in lines[2:])
@@ -174,6 +177,6 @@ class Document:
         def locate(row: int) -> tuple[int, dict[str, Any]]:
             return row + 1, {name: column[row] for name, column in values.items()}
 
-        columns = {name: column_of(x, self.request.holds[name]) for name, x in values.items()}
+        columns = {name: column_of(x, name, self.request) for name, x in values.items()}
         chunk = Chunk(len(table.records), locate=locate, lacking=table.lacking, unit="row")
         return chunk.read(columns, self.request, Spelling.of(self.request))

@@ -50,6 +50,8 @@ def _records_naming(data: bytes, name: str) -> Iterator[dict[str, Any]]:
 
 
 def _why_broken(line: bytes) -> str:
+    if b"}\r{" in line:
+        return "its records end with a carriage return alone; end each with a line feed"
     shown = line.strip()[:60].decode(errors="replace")
     deep = line.count(b"[") + line.count(b"{") > 500
     return f"{shown!r} is not one whole JSON object" + ", or is nested too deeply" * deep
@@ -110,8 +112,10 @@ class JsonLines:
                 return [array.cast(pa.float64()) for array in arrays]
         if len(kinds) == 1:
             return arrays
-        holds = self.holds[name]
-        return [x if x.type == pa.string() else column_of(x.to_pylist(), holds) for x in arrays]
+        return [
+            x if x.type == pa.string() else column_of(x.to_pylist(), name, self.request)
+            for x in arrays
+        ]
 
     def _read(
         self, data: memoryview, before: int, count: int, paths: Paths, chunk: Chunk
@@ -170,7 +174,7 @@ class JsonLines:
             if chunk.lost <= MOST_EXAMPLES:
                 chunk.broken = [*chunk.broken, (number, _why_broken(line))]
         columns = {
-            name: column_of((field_of(x, path) for x in found.values()), self.holds[name])
+            name: column_of((field_of(x, path) for x in found.values()), name, self.request)
             for name, path in paths.items()
         }
         return _Piece(columns, list(found))

@@ -55,8 +55,15 @@ class NonRows:
             return True
         if self._dialect.totals:
             return self._dialect.totals == "skip"
-        last = bytes(block.data[-_EDGE:]).rstrip().rsplit(bytes([newline]), 3)[-3:]
-        return any(re.match(self._summary, line) for line in (bytes(block.data[:99]), *last))
+        first, last = (
+            bytes(block.data[:_EDGE]),
+            bytes(block.data[-_EDGE:]) * (len(block.data) > _EDGE),
+        )
+        lines = (last or first).rstrip().rsplit(bytes([newline]), 3)[-3:]
+        for text in (first, last):  # To search all of a large block would slow every replay.
+            if b"otal" in text or b"OTAL" in text:
+                lines += [line for line in text.splitlines() if b"otal" in line.lower()]
+        return any(re.match(self._summary, line) for line in lines)
 
     def find(self, texts: Any, fits: Array, lines: Array, last: bool) -> dict[str, Array]:
         """Flags for the records of each kind. `fits` flags those with a row's number of fields."""

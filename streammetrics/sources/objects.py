@@ -6,8 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from streammetrics.sources.cells import THOUSANDS, spelt
-from streammetrics.sources.request import MOST_COLUMNS, FieldPath, Holds, find_fields, folded
+from streammetrics.sources.cells import spelt
+from streammetrics.sources.request import MOST_COLUMNS, FieldPath, Request, find_fields, folded
 
 BOM = b"\xef\xbb\xbf"
 MOST_DEPTH = 32  # Of a field that can be named.
@@ -58,19 +58,19 @@ def field_of(record: Any, path: FieldPath) -> Any:
     return record
 
 
-def column_of(values: Iterable[Any], holds: Holds) -> Any:
+def column_of(values: Iterable[Any], name: str, request: Request) -> Any:
     """Values of any types as an Arrow column of text, in which each keeps its meaning."""
-    written = holds in ("keys", "text", "text keys")
-    return pa.array([_text(value, written) for value in values], pa.string())
+    written = request.holds[name] in ("keys", "text", "text keys")
+    mark = "." if written else request.dialect.decimal or "."
+    return pa.array([_text(value, mark, written) for value in values], pa.string())
 
 
-def _text(value: Any, written: bool) -> str | None:
-    if isinstance(value, str):
-        return value.encode(errors="surrogateescape").decode()
+def _text(value: Any, mark: str, written: bool) -> str | None:
     if isinstance(value, list):
         if written:
             value = [x if isinstance(x, list | dict) else spelt(x) or "" for x in value]
-        return _text(json.dumps(value, ensure_ascii=False), written)
+        value = json.dumps(value, ensure_ascii=False)
+    if isinstance(value, str):
+        return value.encode(errors="surrogateescape").decode()
     text = None if isinstance(value, dict) else spelt(value)
-    # A fourth decimal keeps the point of 1.234 from being taken for a mark between thousands.
-    return text + "0" if text and not written and THOUSANDS.fullmatch(text) else text
+    return text and text.replace(".", mark)

@@ -73,7 +73,8 @@ class Request:
         found: dict[str, Holds] = {}
         for role, names in self.roles.items():
             kind = "numbers" if is_numeric(role, self.roles) else _HOLDS.get(role, "labels")
-            kind = _AS_TEXT.get(kind, kind) if role in self.text else kind
+            if role in self.text or (kind == "keys" and self.dialect.text_keys):
+                kind = _AS_TEXT.get(kind, kind)
             for name in names:
                 both = {kind, found.get(name, kind)}
                 textual = "text" in both and both <= {"text", "keys", "text keys"}

@@ -62,6 +62,8 @@ THOUSANDS = "y;p / 1,200;1,150 / 950;1,010 / 2,300;2,250 / 800;790"
         (f"{MONTHS} / Average,20,21.2 / ,,", "totals", "skip", 1.5),
         (f"{MONTHS} / Total,60,63.5 / Apr,0,1.5 / Total,0,1.5", "totals", "skip", 1.5),
         (f"{MONTHS} / Total,60,63.5 / Mean,20,21.2", "totals", "skip", 1.5),
+        ("m,y,p / a,1,2 / TOTAL,1,9 / b,1,2 / c,1,2 / d,1,2 / e,1,2", "totals", "skip", 1),
+        ('[{"y": "1,200", "p": 1.125}, {"y": 2.5, "p": 1}]', "decimal", ",", 1.575 / 2),
         (f"{MONTHS} / 合计,60,63.5", "totals", "skip", 1.5),
         (",month,y,p / 0,Jan,1,2 / 1,Feb,1,2 / 2,Total,2,4", "totals", "skip", 1),
         ("y p / a 1.5 2 / b 3 2.5", "row_names", True, 0.5),

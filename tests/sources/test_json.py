@@ -73,8 +73,10 @@ def test_one_of_several_tables_is_named(write, orient):
         ('[{"y": 1, "pred": 2}]', "no column 'p'; did you mean 'pred'"),
         ('{"rows": [{"a": 1, "b": 2}]}', "no column 'y'"),
         ('[{"y": ' + "[" * 100_000, "not one whole JSON document"),
+        ("// exported today\n" + json.dumps(RECORDS, indent=2), "a comment or a code fence"),
+        ('{"y": 1, "p": 2}\r{"y": 1, "p": 2}\r', "carriage return alone"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_refusals(write, content, message):
     with pytest.raises(ValueError, match=message):

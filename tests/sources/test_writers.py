@@ -149,6 +149,12 @@ def test_one_key_from_every_writer(tmp_path, values, key):
     }
 
 
+def test_text_keys_stay_as_written(write):
+    path, grouped = write("g,y,p\n1,1,2\n1.0,1,3\nTrue,1,4\n"), sm.Grouped(sm.MAE())
+    found = sm.accumulate(grouped, path, **PAIR, group="g", text_keys=True)
+    assert found.compute() == {"1": 1, "1.0": 2, "True": 3}
+
+
 def test_json_keys_are_alike_in_blocks_that_arrow_turns_down(write, small_blocks):
     path = write('{"g": 1.0, "v": 2}\n' * 99 + '\n{"g": 1, "v": "2"}\n{"g": 1e0, "v": 2}\n' * 9)
     assert sm.accumulate(sm.Grouped(sm.Mean()), path, values="v", group="g").compute() == {1: 2}
