@@ -55,12 +55,17 @@ class Sheet(State):
     def _pools(self) -> list[Array]:
         """The pool of each slot: by block of panes, by pane, and by group if no pane expires."""
         panes, groups = self.keys[:, PANE : PANE + 1], self.keys[:, GROUP:]
-        ways = [panes // self.block, panes] if self.block else [0 * panes, panes, groups]
+        ways = [0 * panes, panes, groups]
+        if self.block:
+            stride = np.gcd.reduce(np.diff(panes[:, 0])) or 1  # Rows may come every so many panes.
+            ways = [panes // stride // self.block, panes]
         return [Index(keys.shape[1]).ids(keys) for keys in ways if keys.size]
 
-    def rekeyed(self, moves: Iterable[tuple[Array, Array | None]]) -> "Sheet":
+    def rekeyed(
+        self, moves: Iterable[tuple[Array, Array | None]], *, pooled: bool = True
+    ) -> "Sheet":
         """A new sheet. Each move gives new keys for these slots, and which slots it takes."""
-        sheet = Sheet(self.needs, self.block)
+        sheet = Sheet(self.needs, self.block if pooled else None)
         for keys, kept in moves:
             sheet.absorb(self, sheet.routes(keys, kept))
         return sheet

@@ -50,14 +50,17 @@ class View:
             state.sheets[0, False].absorb(accumulator._state, Routes())
         return cls(state, accumulator._base)
 
-    def __init__(self, state: Slices, base: Accumulator, *, windows: bool = True) -> None:
+    def __init__(
+        self, state: Slices, base: Accumulator, *, windows: bool = True, pooled: bool = False
+    ) -> None:
+        """With `pooled`, the slices of sliding windows can be merged again without loss."""
         self._values: dict[tuple[Metric, int], list[Any]] = {}
         self._inferences: dict[Metric, Inference] = {}
         self._intervals: dict[tuple[Metric, float, bytes], tuple[Any, Any]] = {}
         self.plan, self.facts, self.base = state.plan, state.facts, base
         overlap = windows and self.plan.panes and self.plan.panes.size > 1
         self.sheets = {
-            lane: sheet.rekeyed(self._windows(sheet)) if overlap else sheet
+            lane: sheet.rekeyed(self._windows(sheet), pooled=pooled) if overlap else sheet
             for lane, sheet in state.sheets.items()
         }
 

@@ -178,7 +178,7 @@ class Wrapper(Accumulator):
             if not self._axes:
                 raise KeyError(f"{key!r}: there are no slices; for a member, use unwrapped()")
             axis = self._axes[0]
-            view = View(self._state, self._base, windows=axis == "window")
+            view = View(self._state, self._base, windows=axis == "window", pooled=True)
             slot = next((slot for slot, keys in view.slices([axis]) if keys == (key,)), None)
             if slot is None:
                 raise KeyError(f"there is no {axis} {key!r}")

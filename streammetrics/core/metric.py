@@ -65,7 +65,7 @@ class _WithOptions(Accumulator):
                 f"{cls.__name__} has an __init__, which copies would not see; annotate its options"
             )
         cls.__doc__ = cls.__doc__ or cls.__name__  # Spares `dataclass` inspecting the signature.
-        if cls.__annotations__:
+        if cls.__annotations__ or len(cls.__bases__) > 1:
             dataclasses.dataclass(cls, kw_only=True, eq=False, repr=False, match_args=False)
 
 

@@ -15,7 +15,7 @@ _reasons: ContextVar[dict[str, None]] = ContextVar("reasons")
 
 
 class UndefinedMetricWarning(UserWarning):
-    """A result is NaN, or a documented stand-in, because the data does not define it."""
+    """A result is NaN or a stand-in, since the data does not define it, or is a rough estimate."""
 
 
 def undefined(reason: str, stand_in: float = math.nan) -> float:

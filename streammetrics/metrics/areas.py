@@ -10,11 +10,11 @@ import numpy as np
 
 from streammetrics.batch.scores import require_distributions
 from streammetrics.core.intervals import Scatter
-from streammetrics.core.metric import BoundedMetric
 from streammetrics.core.redrawing import Tables
 from streammetrics.core.results import SHARE
 from streammetrics.core.state import State
 from streammetrics.kernels.compile import Array
+from streammetrics.metrics.binned import CheckedMetric
 from streammetrics.metrics.curves import ROUNDING
 from streammetrics.statistics import queries
 from streammetrics.statistics.base import Statistic
@@ -31,7 +31,7 @@ def _around(estimate: float, low: float, high: float) -> tuple[float, float]:
     return max(0.0, low - ROUNDING), min(1.0, high + ROUNDING)
 
 
-class AreaMetric(BoundedMetric):
+class AreaMetric(CheckedMetric):
     """average: with more than two score columns or `multilabel`, "macro" and "weighted" average the
     classes that occur, equally or by their weight; "micro" pools them; None gives an array.
     With `multilabel`, "samples" takes the area within each row and averages the rows.
@@ -46,7 +46,9 @@ class AreaMetric(BoundedMetric):
         self.require_one_of("average", "micro", "macro", "weighted", "samples", None)
 
     def statistics(self) -> tuple[Statistic, ...]:
-        return (queries.LabelOrders() if self.average == "samples" else ScoreHistogram(),)
+        if self.average == "samples":
+            return (queries.LabelOrders(),)
+        return (self._histogram(ScoreHistogram),)
 
     @property
     def _whole_area(self) -> str | None:
@@ -77,6 +79,13 @@ class AreaMetric(BoundedMetric):
         low, high = limits.T if limits.ndim > 1 else limits.tolist()
         return low, high
 
+    def _check_bounds(self, summary: Ranking | Rankings, value: Any) -> None:
+        self._warn_if_wide(value, self._averaged(summary, self._width))
+
+    def _width(self, ranking: Ranking) -> float:
+        low, high = self.limits(ranking)
+        return high - low
+
     def _averaged(self, summary: Ranking | Rankings, measure: Callable[[Ranking], Any]) -> Array:
         if isinstance(summary, Ranking):
             return np.array(measure(summary))
@@ -100,6 +109,8 @@ class AreaMetric(BoundedMetric):
         if measure == self.area and self._whole_area:
             found = getattr(summary.areas, self._whole_area)[columns].tolist()
             return np.array(_or_else(found, columns, lambda k: measure(summary[k])))
+        if measure == self._width and self._whole_area:
+            return np.asarray(getattr(summary.areas, f"{self._whole_area}_width")[columns])
         return np.array([measure(summary[k]) for k in columns])
 
     def weight_behind(self, *summaries: Any) -> Any:
@@ -125,7 +136,9 @@ class AreaMetric(BoundedMetric):
         store = ledger.stores[self._need.statistics[0]]
         if self.average == "samples" or store.width > 1 or not self._whole_area:
             return super()._evaluate_each(state, slots)
-        found = getattr(areas_of(store.settled(), ledger.slot_rows), self._whole_area)[slots]
+        areas = areas_of(store.settled(), ledger.slot_rows, enclosed=store.coarse().any())
+        found = getattr(areas, self._whole_area)[slots]
+        self._warn_if_wide(found, getattr(areas, f"{self._whole_area}_width")[slots])
         return _or_else(found.tolist(), slots.tolist(), partial(self._evaluate, state))
 
 
@@ -179,7 +192,9 @@ class ROCAUC(AreaMetric):
         return self.multi_class == "raise" and not self.multilabel
 
     def statistics(self) -> tuple[Statistic, ...]:
-        return (ScoreHistogram(pairs=True),) if self._by_pairs else super().statistics()
+        if self._by_pairs:
+            return (self._histogram(ScoreHistogram, pairs=True),)
+        return super().statistics()
 
     def _scatter(self, summaries: Sequence[Any]) -> Scatter | None:
         """DeLong's variance, from the share of the other class that each row outranks."""
@@ -216,7 +231,8 @@ class ROCAUC(AreaMetric):
         area = self.area(ranking)
         if ranking.exact or math.isnan(area):
             return area, area
-        return _around(area, *map(self.area, ranking.extremes))
+        whole = self._whole_area
+        return _around(area, *(ranking.limits.roc if whole else map(self.area, ranking.extremes)))
 
     def within_rows(self, orders: Sums) -> float:
         if orders.total[queries.ONE_CLASS]:
@@ -269,16 +285,7 @@ class AveragePrecision(AreaMetric):
         area = self.area(ranking)
         if ranking.exact or not ranking.positives:
             return area, area
-        counted = ranking.positive > 0
-        own, tied = ranking.positive[counted], ranking.tied[counted]
-        (most_false, most_true), (false, true) = (side[:, counted] for side in ranking.overlaps)
-        false = false + ranking.negative[counted] * tied
-        # At worst a mixed bin's positives come one by one, after every negative that they may.
-        # Precision is concave in them, so its mean is at least that of its two ends.
-        last = (true + own) / (true + own + most_false)
-        first = np.where(tied | (most_false == 0), last, true / (true + most_false))
-        shares, best = own / ranking.positives, most_true / (most_true + false)
-        return _around(area, (shares * (first + last) / 2).sum(), (shares * best).sum())
+        return _around(area, *ranking.limits.precision)
 
     def within_rows(self, orders: Sums) -> float:
         if orders.total[queries.NO_POSITIVE]:

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streammetrics.core.metric import Metric
 from streammetrics.kernels.compile import Array
+from streammetrics.metrics.binned import BinnedMetric
 from streammetrics.statistics.base import Statistic
 from streammetrics.statistics.histogram import Ranking, ScoreHistogram
 
@@ -41,7 +41,7 @@ class ConfusionPoints(NamedTuple):
     thresholds: Array
 
 
-class RankingMetric(Metric):
+class RankingMetric(BinnedMetric):
     """A formula over the order of the scores of two classes."""
 
     def is_binary(self) -> bool:
@@ -51,7 +51,7 @@ class RankingMetric(Metric):
         return summaries[0].rarer
 
     def statistics(self) -> tuple[Statistic, ...]:
-        return (ScoreHistogram(),)
+        return (self._histogram(ScoreHistogram),)
 
 
 def at_thresholds(ranking: Ranking) -> tuple[Array, Array, Array]:

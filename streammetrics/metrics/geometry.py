@@ -12,6 +12,7 @@ from streammetrics.batch.labels import Label
 from streammetrics.core.metric import BoundedMetric, Metric
 from streammetrics.core.results import POSITIVE, SIGNED
 from streammetrics.core.state import State
+from streammetrics.core.undefined import undefined
 from streammetrics.kernels.compile import Array
 from streammetrics.statistics.base import Statistic
 from streammetrics.statistics.clusters import LEAST_DISTANCE, ClusterMoments, Clusters, is_precise
@@ -33,6 +34,7 @@ _TOO_NEAR = f"it rests on distances below {LEAST_DISTANCE:g}, whose squares unde
 _OUT_OF_RANGE = "weights times squared distances leave the range of float64; scale X or the weights"
 _BOOST = 2.0**500  # Keeps a tiny share of a tiny distance from underflow.
 _AGREEMENT = 0.01
+_SMALL_SAMPLE = MAX_POINTS // 4
 _ROUNDING = 1e-12
 
 Estimate = tuple[float, Callable[[], float]]
@@ -186,7 +188,18 @@ class SampledMetric(PointMetric):
 
     def formula(self, clusters: Clusters, cloud: Cloud) -> float:
         drawn = cloud.sample()
-        return self._objection(clusters, drawn) or self.estimate(clusters, drawn)[0]
+        if objection := self._objection(clusters, drawn):
+            return objection
+        value, error = self.estimate(clusters, drawn)
+        # The error costs as much as the value, so only that of a small sample is looked at.
+        small = len(drawn.points) < _SMALL_SAMPLE and cloud.cutoffs.any()
+        if small and 4 * error() > _AGREEMENT * abs(value):
+            undefined(
+                f"{self.name} is an estimate from a sample that leaves it uncertain by over "
+                f"{_AGREEMENT:.0%} of its value; raise max_points={self.max_points}, which all "
+                "groups and windows share"
+            )
+        return value
 
     def standard_error(self) -> float:
         """The standard error that sampling adds to `compute`; 0 while that is exact."""
@@ -197,8 +210,8 @@ class SampledMetric(PointMetric):
             return math.nan
         clusters, drawn = summaries[0], summaries[1].sample()
         cutoffs = summaries[1].cutoffs
-        if (undefined := self._objection(clusters, drawn)) or not cutoffs.any():
-            return undefined
+        if (objection := self._objection(clusters, drawn)) or not cutoffs.any():
+            return objection
         if cutoffs[cutoffs > 0].min() < 1e-150:
             return self.undefined("its standard error needs the squares of the weights; scale them")
         return self.estimate(clusters, drawn)[1]()

@@ -9,6 +9,7 @@ import numpy as np
 from streammetrics.core.metric import BoundedMetric
 from streammetrics.core.results import POSITIVE, UP_TO_ONE
 from streammetrics.kernels.compile import Array
+from streammetrics.metrics.binned import BinnedMetric
 from streammetrics.metrics.losses import QuantileLoss
 from streammetrics.metrics.regression import RegressionMetric
 from streammetrics.statistics.base import Statistic
@@ -57,7 +58,7 @@ def _quantiles(column: Ranking, q: Any, method: Method) -> Array:
     return np.array([low, np.clip(np.where(np.isnan(finer), estimate, finer), low, high), high])
 
 
-class Estimated(BoundedMetric):
+class Estimated(BinnedMetric, BoundedMetric):
     """A metric that finds its estimate and its bounds together."""
 
     def three(self, *summaries: Any) -> Sequence[Any]:
@@ -65,7 +66,10 @@ class Estimated(BoundedMetric):
         raise NotImplementedError
 
     def formula(self, *summaries: Any) -> Any:
-        return self.three(*summaries)[1]
+        low, value, high = self.three(*summaries)
+        if getattr(summaries[-1], "coarse", False):
+            self._warn_if_wide(value, high - low)
+        return value
 
     def enclosure(self, *summaries: Any) -> tuple[Any, Any]:
         low, _, high = self.three(*summaries)
@@ -91,7 +95,7 @@ class Quantile(Estimated):
         self.q = tuple(q.tolist()) if q.ndim else float(q)
 
     def statistics(self) -> tuple[Statistic, ...]:
-        return (ValueHistogram(),)
+        return (self._histogram(ValueHistogram),)
 
     def weight_behind(self, *summaries: Any) -> Any:
         """The rows beyond the quantile, and as many on its other side."""
@@ -117,7 +121,7 @@ class MedianAbsoluteError(RegressionMetric, Estimated):
     sklearn = ("median_absolute_error",)
 
     def statistics(self) -> tuple[Statistic, ...]:
-        return (ErrorHistogram(),)
+        return (self._histogram(ErrorHistogram),)
 
     def three(self, errors: Rankings) -> Sequence[Any]:
         medians = np.array([_quantiles(column, 0.5, "averaged_inverted_cdf") for column in errors])
@@ -138,7 +142,7 @@ class D2Pinball(QuantileLoss, Estimated):
     sklearn = ("d2_pinball_score",)
 
     def statistics(self) -> tuple[Statistic, ...]:
-        return Pinball(float(self.alpha)), TruthHistogram()
+        return Pinball(float(self.alpha)), self._histogram(TruthHistogram)
 
     def three(self, losses: Sums, truth: Rankings) -> Sequence[Any]:
         nulls = np.array([self._null_losses(column) for column in truth]).T

@@ -7,9 +7,9 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from streammetrics.batch.settings import Settings
-from streammetrics.core.metric import BoundedMetric
 from streammetrics.core.results import ANY, SHARE
 from streammetrics.kernels.compile import Array
+from streammetrics.metrics.binned import CheckedMetric
 from streammetrics.metrics.curves import ROUNDING, RankingMetric, at_thresholds
 from streammetrics.metrics.labels import LabelMetric
 from streammetrics.statistics.class_counts import ClassCounts, Counts
@@ -49,7 +49,7 @@ def _gaps(ranking: Ranking) -> Array:
     return gaps
 
 
-class KSStatistic(RankingMetric, BoundedMetric):
+class KSStatistic(RankingMetric, CheckedMetric):
     """Kolmogorov-Smirnov distance between the scores of the two classes: the largest |TPR - FPR|.
 
     >>> KSStatistic().update([0, 1, 0, 1], [0.1, 0.35, 0.4, 0.8]).compute()
@@ -73,7 +73,7 @@ class KSStatistic(RankingMetric, BoundedMetric):
         return max(0.0, float(low) - ROUNDING), min(1.0, float(high) + ROUNDING)
 
 
-class ThresholdSearch(RankingMetric, BoundedMetric):
+class ThresholdSearch(RankingMetric, CheckedMetric):
     """The threshold at which an objective is greatest. `bounds` gives two such points."""
 
     value_range = SHARE
@@ -118,6 +118,11 @@ class ThresholdSearch(RankingMetric, BoundedMetric):
                 edges[first] if sure > 0 else greatest, min(1.0, float(hoped.max()) + ROUNDING)
             ),
         )
+
+    def _check_bounds(self, summary: Ranking, value: OperatingPoint) -> None:
+        # Far apart thresholds may be nearly as good, so only the value that is reached counts.
+        low, high = self.enclosure(summary)
+        self._warn_if_wide(value.value, high.value - low.value)
 
     def without_rows(self) -> OperatingPoint:
         return _NOWHERE

@@ -105,14 +105,18 @@ def _snap(keys: Array, widths: Array, out: Array) -> None:
 @helper
 def _exceeds(keys: Array, rows: Array, width: float, budget: int, seen: Array) -> bool:
     """Whether rows are sure to occupy over `budget` cells. Cells with one hash count as one."""
-    for byte in range(len(seen)):
-        seen[byte] = 0
+    mask = np.uint64(len(seen) - 1)
+    for entry in range(len(seen)):
+        seen[entry] = 0
     for row in rows:
         x, y = _corner(reinterpret(keys[row, 1]), width), _corner(reinterpret(keys[row, 2]), width)
-        code = scramble(scramble(np.uint64(0), x), y)
-        place, bit = (code >> np.uint64(3)) & np.uint64(len(seen) - 1), np.int64(code) & 7
-        budget -= not seen[place] >> bit & 1
-        seen[place] |= 1 << bit
+        # Whole hashes are kept: a slot that seems to fit, and does not, costs a pass over all.
+        code = scramble(scramble(np.uint64(0), x), y) | np.uint64(1)
+        place = code >> np.uint64(1) & mask
+        while seen[place] and seen[place] != code:
+            place = (place + np.uint64(1)) & mask
+        budget -= not seen[place]
+        seen[place] = code
         if budget < 0:
             return True
     return False
@@ -121,7 +125,7 @@ def _exceeds(keys: Array, rows: Array, width: float, budget: int, seen: Array) -
 @kernel
 def _coarsen(keys: Array, order: Array, starts: Array, budget: int, powers: Array) -> None:
     """Raise each slot's power past those that are sure to be too fine for its keys."""
-    seen = np.empty(4 << bit_length(budget), np.uint8)
+    seen = np.empty(2 << bit_length(min(budget, len(keys))), np.uint64)
     for slot in range(len(powers)):
         rows, low = order[starts[slot] : starts[slot + 1]], powers[slot]
         if len(rows) <= budget:

@@ -8,7 +8,8 @@ from sklearn import metrics as sk
 
 import streammetrics as sm
 from streammetrics.core import storage
-from streammetrics.statistics.histogram import ScoreHistogram, store
+from streammetrics.statistics.histogram import ScoreHistogram
+from streammetrics.statistics.histogram.budget import Budget
 from streammetrics.testing import assert_close, assert_within
 from tests.states.fuzz import alter, places
 
@@ -21,11 +22,15 @@ S = _random.normal(size=ROWS) + 1.5 * Y
 KEYS = {"group": _random.integers(0, 40, ROWS), "time": np.arange(ROWS) // 1000}
 
 
+def crowd(monkeypatch, most):
+    """Leave each histogram about 64 bins in a store that has more than `most`, as slices do."""
+    shared = Budget.shared.fget
+    monkeypatch.setattr(Budget, "shared", property(lambda x: shared(x) * (x.size <= most)))
+
+
 @pytest.fixture
 def crowded(monkeypatch):
-    """Each slice gets about 64 bins. Pools get as many as a plain metric, until they are many."""
-    budget = store._budget_for
-    monkeypatch.setattr(store, "_budget_for", lambda size, width: budget(size, width) * (size < 33))
+    crowd(monkeypatch, 32)
 
 
 def on_workers(metric, workers, batches, **data):
@@ -72,10 +77,7 @@ def leaves_of(results, depth):
 
 @pytest.mark.parametrize("keep", [7, 100, 203])
 def test_windows_that_expire_leave_the_overall_result(monkeypatch, keep):
-    budget = store._budget_for
-    monkeypatch.setattr(
-        store, "_budget_for", lambda size, width: budget(size, width) * (size <= keep + 25)
-    )
+    crowd(monkeypatch, keep + 25)
     keys = KEYS | {"group": KEYS["group"] % 8}
     sliced = on_workers(
         sm.Grouped(sm.Windowed(areas(), 1, keep=keep)), 1, 12, y_true=Y, y_score=S, **keys
@@ -83,10 +85,13 @@ def test_windows_that_expire_leave_the_overall_result(monkeypatch, keep):
     assert_as_if_plain(sliced.unwrapped(), KEYS["time"] >= 300 - keep)
 
 
-def test_blocks_of_panes_stay_fine_while_their_panes_are_coarse(crowded):
+@pytest.mark.parametrize("stride", [1, 100])
+def test_blocks_of_panes_stay_fine_while_their_panes_are_coarse(crowded, stride):
     sliced = sm.Windowed(areas(), 1, keep=60)
     for rows in np.split(np.arange(ROWS), 150):
-        assert sliced.update(Y[rows], S[rows], time=KEYS["time"][rows]).rows == rows[-1] + 1
+        assert (
+            sliced.update(Y[rows], S[rows], time=stride * KEYS["time"][rows]).rows == rows[-1] + 1
+        )
     assert_as_if_plain(sliced.unwrapped(), KEYS["time"] >= 240)
 
 
@@ -97,6 +102,11 @@ def test_one_key_may_be_pooled_and_the_other_kept(crowded):
     assert_as_if_plain(sliced.pooled("group")[4], time == 4)
     assert_as_if_plain(sliced.pooled("window")[7], group == 7)
     assert_as_if_plain(sliced[7].unwrapped(), group == 7)
+
+
+def test_a_sliding_window_over_its_groups(crowded):
+    sliced = sm.Windowed(sm.Grouped(areas()), 100, 50).update(Y, S, **KEYS)
+    assert_as_if_plain(sliced[50].unwrapped(), (KEYS["time"] >= 50) & (KEYS["time"] < 150))
 
 
 def test_resampling_and_comparing_keep_the_values(crowded):

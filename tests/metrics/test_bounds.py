@@ -11,7 +11,7 @@ from sklearn import metrics as sk
 
 import streammetrics as sm
 from streammetrics.core import storage
-from streammetrics.statistics.histogram import store
+from streammetrics.statistics.histogram import budget, store
 from streammetrics.testing import assert_close, assert_within
 from tests.oracles.scores import at_precision, at_recall, best_f1, ks, youden
 
@@ -58,7 +58,7 @@ def test_coarse_histograms(seed, batches, digits, skill):
     classes = random.choice(4, 700, p=[0.6, 0.25, 0.1, 0.05])
     z = softmax(random.normal(size=(700, 4)) + skill * np.eye(4)[classes], axis=1)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(store, "MAX_BINS", 32)
+        patch.setattr(budget, "MAX_BINS", 32)
         patch.setattr(store, "_WAITING", 150)
         cases = binary_cases(y, s, w)
         if (found := at_precision(y, s, w, min_precision=0.6))[1] > 0:
@@ -185,10 +185,10 @@ def test_saved_states_without_pairs_open_and_give_no_wrong_value(extra):
         assert np.isnan([loaded.compute(), *loaded.bounds()]).all()
 
 
-@pytest.mark.parametrize("bins", [32, store.MAX_BINS])
+@pytest.mark.parametrize("bins", [32, budget.MAX_BINS])
 @pytest.mark.parametrize("scale", [1e-300, 1e-170, 2.5e99])
 def test_the_scale_of_weights_changes_nothing(scale, bins, monkeypatch):
-    monkeypatch.setattr(store, "MAX_BINS", bins)
+    monkeypatch.setattr(budget, "MAX_BINS", bins)
     random = np.random.default_rng(3)
     y, w, classes = random.integers(0, 2, 700), random.integers(1, 4, 700), np.arange(700) % 4
     s = random.normal(size=700) + y

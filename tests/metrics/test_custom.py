@@ -8,7 +8,7 @@ from sklearn import metrics as sk
 
 import streammetrics as sm
 from streammetrics.metrics.custom import AveragedMetric, MeanLoss
-from streammetrics.statistics.histogram import store
+from streammetrics.statistics.histogram import budget
 from streammetrics.testing import check_metric
 from tests.oracles.data import BINARY, OUTPUTS, VALUES
 
@@ -60,7 +60,7 @@ def test_a_loss_that_depends_on_its_batch_fails_them():
 
 
 def test_bounds_must_hold_the_oracle(monkeypatch):
-    monkeypatch.setattr(store, "MAX_BINS", 64)
+    monkeypatch.setattr(budget, "MAX_BINS", 64)
     columns = {"y_true": BINARY["y_true"], "y_score": VALUES["y_true"]}
     low, high = sm.ROCAUC().update(columns).bounds()
     assert low < high

@@ -10,8 +10,10 @@ from sklearn import metrics as sk
 
 import streammetrics as sm
 from streammetrics.core import storage
-from streammetrics.statistics.histogram import Ranking, settling, store
+from streammetrics.statistics.histogram import Ranking, budget, settling
 from streammetrics.testing import assert_close
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*bounds wider than 1%")
 
 SMOOTH = {
     "balanced": lambda z, random: expit(z),
@@ -168,13 +170,13 @@ def test_bounds_hold_and_stay_narrow(pieces, order, weighted, batch, workers):
 def test_bounds_hold_with_very_few_bins(pieces, order, weighted, batch, workers, bins):
     y, scores, weights = hostile(pieces, 600, order, weighted)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(store, "MAX_BINS", bins)
+        patch.setattr(budget, "MAX_BINS", bins)
         assert_bounded(merged(y, scores, batch, workers, weights), exact(y, scores, weights))
 
 
 def filled(kind):
     random = np.random.default_rng(0)
-    y, scores = np.arange(30) % 3, random.random((30, 3))
+    y, scores = np.arange(30) % 3, random.dirichlet([1, 1, 1], 30)
     return {
         "binary": lambda: sm.ROCAUC().update(y > 0, scores[:, 0]),
         "classes": lambda: sm.AveragePrecision(average=None).update(y, scores),
@@ -282,7 +284,7 @@ def test_saved_bins_may_come_in_any_order():
 def test_far_bins_do_not_matter_to_a_quantile(pieces, order, q, bins):
     values = hostile(pieces, 6000, order, False)[1].clip(-1e300, 1e300)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(store, "MAX_BINS", bins)
+        patch.setattr(budget, "MAX_BINS", bins)
         metric = sum(sm.Quantile(q).update(part) for part in np.array_split(values, 5))
         found = metric.compute(), *metric.bounds()
         patch.setattr(Ranking, "around", lambda ranking, *shares: ranking)

@@ -21,6 +21,10 @@ SHARE = 2.2
 # A bin also stays below this many `1 / limit` of the weight above it, since precision near the top
 # of a ranking turns on few rows.
 TOP_SHARE = 64
+# The outermost of every 8 bins, up to this many, never join. A percentile of a few thousand rows
+# lies among values that are some 2% apart, and so needs each of them.
+_MOST_OUTER = 256
+_FINE = 1 / 3000  # No mixed bin of a histogram that is alone has so large a share of a class.
 _ONE = np.uint64(1)  # Unsigned positions spare numba's checks for negative ones.
 flip = inspect.unwrap(flipped)  # For arrays.
 
@@ -134,11 +138,12 @@ def _in_range_of(keys: Array, i: Any, low: int, high: int) -> bool:
 
 
 @helper
-def _join_light(keys: Array, mass: Array, share: float, whole: bool) -> int:
+def _join_light(keys: Array, mass: Array, share: float, outer: int, whole: bool) -> int:
     """Join the longest light groups of neighbours, in place, and count them.
 
-    A `whole` group is all that an aligned range holds. Its rows are then evenly spread, which
-    estimates assume, and groups from different times and workers nest.
+    The `outer` bins at the top stay as they are. Quantiles, whose histograms have no positives,
+    need both tails. A `whole` group is all that an aligned range holds. Its rows are then evenly
+    spread, which estimates assume, and groups from different times and workers nest.
     """
     negatives = positives = 0.0
     for row in range(len(mass)):
@@ -146,14 +151,14 @@ def _join_light(keys: Array, mass: Array, share: float, whole: bool) -> int:
     above, least = negatives + positives, (negatives + positives) / 65536
     most_negative, most_positive = share * negatives, share * positives
     size, first, stop = np.uint64(0), np.uint64(0), np.uint64(len(keys))
+    lowest, highest = np.uint64(0 if positives else outer), stop - np.uint64(outer)
     while first < stop:
-        # Quantiles, whose histograms have no positives, need both tails.
-        tail = above if positives else min(above, negatives - above)
+        tail = above if positives else min(above, negatives - above) / 2
         most = share * max(tail * (TOP_SHARE / SHARE), least)
         low, high = keys[first, 0], keys[first, 1]
         negative, positive = mass[first, 0], mass[first, 1]
         group, first = (low, high, negative, positive), first + _ONE
-        for i in range(first, stop):
+        for i in range(first, highest if first > lowest else first):
             negative, positive = negative + mass[i, 0], positive + mass[i, 1]
             low, high = min(low, keys[i, 0]), max(high, keys[i, 1])
             if negative > most_negative or positive > most_positive or negative + positive > most:
@@ -174,7 +179,7 @@ def coarsen(keys: Array, mass: Array, limit: int, allowed: int) -> int:
     size, share, whole = len(keys), SHARE / limit, True
     # Whole ranges are the most accurate, but only full groups are sure to be few.
     while size > (limit * 3 // 2 if whole else allowed):
-        size = _join_light(keys[:size], mass[:size], share, whole)
+        size = _join_light(keys[:size], mass[:size], share, min(limit // 8, _MOST_OUTER), whole)
         share, whole = share * (0.25 if whole else 2), False
     return size
 
@@ -186,6 +191,17 @@ def _find_mixed(keys: Array, starts: Array, mixed: Array) -> None:
         while i < starts[slot + 1] and keys[i, 0] == keys[i, 1]:
             i += 1
         mixed[slot] = i < starts[slot + 1]
+
+
+@kernel
+def _find_coarse(keys: Array, mass: Array, starts: Array, coarse: Array) -> None:
+    for slot in range(len(coarse)):
+        negatives = positives = negative = positive = 0.0
+        for i in range(np.uint64(starts[slot]), np.uint64(starts[slot + 1])):
+            negatives, positives = negatives + mass[i, 0], positives + mass[i, 1]
+            if keys[i, 0] != keys[i, 1]:
+                negative, positive = max(negative, mass[i, 0]), max(positive, mass[i, 1])
+        coarse[slot] = negative > _FINE * negatives or positive > _FINE * positives
 
 
 @kernel
@@ -257,3 +273,11 @@ class Bins(NamedTuple):
         if len(self.keys):
             _find_mixed(self.keys, self.starts, mixed)
         return mixed
+
+    def coarse(self) -> Array:
+        """For each slot, whether a mixed bin is heavier than one could be without other slots."""
+        coarse = np.zeros(len(self.starts) - 1, np.bool_)
+        # A lone exact histogram is spared a compilation.
+        if len(coarse) > 1 or (self.keys[:, 0] != self.keys[:, 1]).any():
+            _find_coarse(*self, coarse)
+        return coarse

@@ -1,6 +1,6 @@
 """Histograms as statistics: one in each slot, or one for each class, pair of classes or output."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -12,9 +12,10 @@ from streammetrics.batch.truth import CLASSES, true_class
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.threads import chunks_for, threaded
 from streammetrics.statistics.base import Context, Statistic, require
+from streammetrics.statistics.histogram.budget import Budget
 from streammetrics.statistics.histogram.ranking import Ranking, Rankings
 from streammetrics.statistics.histogram.rows import Rows
-from streammetrics.statistics.histogram.store import Histograms, is_crowded
+from streammetrics.statistics.histogram.store import Histograms
 
 MOST_PAIRED = 128  # Beyond this many classes, a histogram for each pair would be too coarse.
 
@@ -30,8 +31,32 @@ def _require_filled(store: Histograms, context: Context, columns: int, lanes: in
         require(same and used[filled].all(), "its bins and its counts of rows")
 
 
-@dataclass(frozen=True)
-class ScoreHistogram(Statistic):
+@dataclass(frozen=True, repr=False)
+class Histogram(Statistic):
+    """Histograms that share a budget of bins, which leaves each at least `min_bins`."""
+
+    min_bins: int = field(default=0, kw_only=True)
+    memory = "histogram"
+
+    def store(self) -> Histograms:
+        return Histograms(self.min_bins)
+
+    def width(self, seen: Seen) -> int:
+        """The number of histograms in a slot."""
+        return int(seen.form.get(OUTPUTS, 1))
+
+    def is_crowded(self, slots: int, rows: int, seen: Seen) -> bool:
+        width = self.width(seen)
+        return Budget(slots * width, width, self.min_bins).is_crowded(rows)
+
+    def __repr__(self) -> str:
+        """The saved key, which names `min_bins` only where it is set."""
+        fields = (f"{k}={x!r}" for k, x in vars(self).items() if k != "min_bins" or x)
+        return f"{type(self).__qualname__}({', '.join(fields)})"
+
+
+@dataclass(frozen=True, repr=False)
+class ScoreHistogram(Histogram):
     """The scores of the positive and the negative rows: in all, or for each class or label.
 
     With `pairs`, each of up to `MOST_PAIRED` classes has its scores split by the true class.
@@ -39,10 +64,6 @@ class ScoreHistogram(Statistic):
 
     pairs: bool = False
     roles = ("y_true", "y_score", "y_logit")
-    memory = "histogram"
-
-    def store(self) -> Histograms:
-        return Histograms()
 
     def summarise(self, batch: Batch) -> Rows:
         if batch.settings.multilabel:
@@ -67,10 +88,10 @@ class ScoreHistogram(Statistic):
         lanes = truth if self.pairs else None
         return Rows(scores.ranking_scores(batch), flags, batch.weights, batch.slots, lanes)
 
-    def is_crowded(self, slots: int, rows: int, seen: Seen) -> bool:
+    def width(self, seen: Seen) -> int:
         classes = int(seen.form.get(CLASSES, 0))
         columns = int(seen.form.get(multilabel.LABEL_COLUMNS, classes if classes > 2 else 1))
-        return is_crowded(slots, columns * columns if self.pairs else columns, rows)
+        return columns * columns if self.pairs else columns
 
     def check(self, store: Histograms, context: Context) -> None:
         tagged, declared = context.settings.multilabel, context.settings.labels
@@ -98,15 +119,11 @@ class ScoreHistogram(Statistic):
         return rankings[0] if len(rankings) == 1 else rankings
 
 
-@dataclass(frozen=True)
-class ValueHistogram(Statistic):
+@dataclass(frozen=True, repr=False)
+class ValueHistogram(Histogram):
     """The distribution of the `values` column."""
 
     roles = ("values",)
-    memory = "histogram"
-
-    def store(self) -> Histograms:
-        return Histograms()
 
     def column(self, batch: Batch) -> Array:
         batch.values()
@@ -115,9 +132,6 @@ class ValueHistogram(Statistic):
     def summarise(self, batch: Batch) -> Rows:
         values = self.column(batch).reshape(batch.size, -1)
         return Rows(values, np.zeros(values.shape, np.uint8), batch.weights, batch.slots)
-
-    def is_crowded(self, slots: int, rows: int, seen: Seen) -> bool:
-        return is_crowded(slots, int(seen.form.get(OUTPUTS, 1)), rows)
 
     def check(self, store: Histograms, context: Context) -> None:
         outputs = 1 if "values" in self.roles else int(context.seen.form.get(OUTPUTS, 0))

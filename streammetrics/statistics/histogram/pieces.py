@@ -16,11 +16,23 @@ _ONE = np.uint64(1)
 
 
 class Areas(NamedTuple):
-    """The areas under the ROC and the precision-recall curve, or NaN without a class they need."""
+    """The areas under the ROC and the precision-recall curve, or NaN without a class they need.
+
+    The widths are those of their bounds, or 0 where those were not asked for.
+    """
 
     roc: Any
     precision: Any
     positives: Any
+    roc_width: Any = 0.0
+    precision_width: Any = 0.0
+
+
+class Limits(NamedTuple):
+    """The least and the greatest value that each area may have."""
+
+    roc: tuple[float, float]
+    precision: tuple[float, float]
 
 
 @kernel
@@ -84,7 +96,7 @@ def pieces(keys: Array, mass: Array) -> tuple[Array, Array]:
 
 @kernel
 def measure(bins: Array, keys: Array, mass: Array, rows: float) -> tuple[float, float, float]:
-    """The fields of `Areas`, from the weights of some bins and from their pieces."""
+    """The first fields of `Areas`, from the weights of some bins and from their pieces."""
     negatives = positives = heaviest = 0.0
     for k in range(len(bins)):
         negatives, positives = negatives + bins[k, 0], positives + bins[k, 1]
@@ -107,6 +119,54 @@ def measure(bins: Array, keys: Array, mass: Array, rows: float) -> tuple[float, 
 
 
 @kernel
+def enclose(
+    mass: Array, edges: Array, spans: Array
+) -> tuple[tuple[float, float], tuple[float, float]]:
+    """The fields of `Limits`, from some bins' weights and their `cuts`."""
+    # At each edge, the weight of the bins that begin there or later, and that end there or later.
+    begun, ended = np.zeros((len(edges) + 1, 2)), np.zeros((len(edges) + 1, 2))
+    for i in range(len(mass)):
+        for side in range(2):
+            begun[spans[i, 0], side] += mass[i, side]
+            ended[spans[i, 1], side] += mass[i, side]
+    negatives = positives = false = true = 0.0
+    for k in range(len(edges)):
+        edge = np.uint64(len(edges) - 1 - k)
+        negatives, positives = negatives + begun[edge, 0], positives + begun[edge, 1]
+        false, true = false + ended[edge, 0], true + ended[edge, 1]
+        begun[edge, 0], begun[edge, 1], ended[edge, 0], ended[edge, 1] = (
+            negatives,
+            positives,
+            false,
+            true,
+        )
+    other, scale = unit(negatives), unit(positives)
+    fewest_pairs = most_pairs = worst = best = 0.0
+    for i in range(len(mass)):
+        first, stop = np.uint64(spans[i, 0]), np.uint64(spans[i, 1])
+        negative, positive = mass[i, 0], mass[i, 1]
+        # The weight that must score higher than the bin, and with its own, that may score as high.
+        false, true = begun[stop, 0], begun[stop, 1]
+        most_false, most_true = ended[first + _ONE, 0], ended[first + _ONE, 1]
+        # A positive that at most reaches the bin's least key, or at least its greatest, may tie.
+        low_tie = np.uint64(edges[first + _ONE] - edges[first] == 1)
+        high_tie = np.uint64(edges[stop] - edges[stop - _ONE] == 1)
+        fewest_pairs += other * negative * (scale * (true + begun[stop - high_tie, 1]))
+        most_pairs += other * negative * (scale * (most_true + ended[first + _ONE + low_tie, 1]))
+        if positive > 0:
+            tied = edges[stop] - edges[first] == 1
+            # At worst a mixed bin's positives come one by one, after every negative that they may.
+            # Precision is concave in them, so its mean is at least that of its two ends.
+            last = (true + positive) / (true + positive + most_false)
+            start = last if tied or most_false == 0 else true / (true + most_false)
+            worst += scale * positive * (start + last) / 2
+            best += scale * positive * (most_true / (most_true + false + negative * tied))
+    total = scale * positives
+    pairs = 2 * (other * negatives) * total
+    return (fewest_pairs / pairs, most_pairs / pairs), (worst / total, best / total)
+
+
+@kernel
 def unit(total: float) -> float:
     """A power of two that brings a total to about 1."""
     return float(reinterpret((2045 << 52) - (reinterpret(total) & (2047 << 52))))
@@ -122,6 +182,7 @@ def _measure_all(
     starts: Array,
     mixed: Array,
     rows: Array,
+    enclosed: bool,
     out: Array,
 ) -> None:
     for slot in range(first, last):
@@ -131,6 +192,9 @@ def _measure_all(
             size = len(cut_keys)
             edges, spans = np.empty(2 * size, np.int64), np.empty((size, 2), np.uint32)
             size = _number_edges(cut_keys, edges, spans)
+            if enclosed:
+                roc, precision = enclose(cut_mass, edges[:size], spans)
+                out[3, slot], out[4, slot] = roc[1] - roc[0], precision[1] - precision[0]
             cut_keys, cut_mass = np.empty((size, 2), np.int64), np.empty((size, 2))
             size = _cut(keys[own], mass[own], edges[:size], spans, cut_keys, cut_mass)
             cut_keys, cut_mass = cut_keys[:size], cut_mass[:size]
@@ -139,9 +203,9 @@ def _measure_all(
         )
 
 
-def areas_of(bins: Bins, rows: Array) -> Areas:
-    """Arrays for the first slots, which have these many rows."""
-    out, chunks = np.empty((3, len(rows))), min(len(rows), chunks_for(8 * len(bins.keys)))
+def areas_of(bins: Bins, rows: Array, *, enclosed: bool = False) -> Areas:
+    """Arrays for the first slots, which have these many rows; if `enclosed`, widths too."""
+    out, chunks = np.zeros((5, len(rows))), min(len(rows), chunks_for(8 * len(bins.keys)))
     bins = bins.padded(len(rows))
-    _measure_all(len(rows), chunks, *bins, bins.mixed(), rows, out)
+    _measure_all(len(rows), chunks, *bins, bins.mixed(), rows, bool(enclosed), out)
     return Areas(*out)

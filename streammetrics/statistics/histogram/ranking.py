@@ -10,7 +10,15 @@ import numpy as np
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.sort import sort
 from streammetrics.statistics.histogram.bins import Bins, score_of
-from streammetrics.statistics.histogram.pieces import Areas, areas_of, cuts, measure, pieces
+from streammetrics.statistics.histogram.pieces import (
+    Areas,
+    Limits,
+    areas_of,
+    cuts,
+    enclose,
+    measure,
+    pieces,
+)
 from streammetrics.statistics.histogram.settling import settled
 
 _MOST_POOLED = 1 << 18
@@ -29,18 +37,14 @@ class Steps(NamedTuple):
     tied: Array
 
 
-class Overlaps(NamedTuple):
-    """For each bin, the (negative, positive) weight that may, and that must, score as high."""
-
-    possible: Array  # With the bin's own.
-    certain: Array  # Without it.
-
-
 class Ranking:
-    """Bins in ascending order, with their `negative` and `positive` weights."""
+    """Bins in ascending order, with their `negative` and `positive` weights.
 
-    def __init__(self, keys: Array, mass: Array, rows: int) -> None:
-        self.keys, self.mass, self.rows = keys, mass, rows
+    They are `coarse` if a shared budget has made some heavier than a plain metric's can be.
+    """
+
+    def __init__(self, keys: Array, mass: Array, rows: int, coarse: bool = False) -> None:
+        self.keys, self.mass, self.rows, self.coarse = keys, mass, rows, coarse
 
     @property
     def negative(self) -> Array:
@@ -75,6 +79,10 @@ class Ranking:
     @cached_property
     def areas(self) -> Areas:
         return Areas(*measure(self.mass, *self._pieces, float(self.rows)))
+
+    @cached_property
+    def limits(self) -> Limits:
+        return Limits(*enclose(self.mass, *cuts(self.keys)))
 
     @cached_property
     def _pieces(self) -> tuple[Array, Array]:
@@ -142,17 +150,6 @@ class Ranking:
         share = np.clip((ends[found] - ranks) / weights[found], 0, 1)
         return np.where(low == high, np.nan, share * low + (1 - share) * high)
 
-    @cached_property
-    def overlaps(self) -> Overlaps:
-        edges, spans = cuts(self.keys)
-        first, stop = spans.T
-
-        def from_the_top(position: Array, start: Array) -> Array:
-            totals = (np.bincount(position, side, len(edges)) for side in self.mass.T)
-            return np.array([np.cumsum(total[::-1])[::-1][start] for total in totals])
-
-        return Overlaps(from_the_top(stop, first + 1), from_the_top(first, stop))
-
 
 def _sorted(keys: Array, mass: Array, rows: int) -> Ranking:
     return Ranking(*Bins.of(keys, mass, None, 1)[:2], rows)
@@ -161,22 +158,22 @@ def _sorted(keys: Array, mass: Array, rows: int) -> Ranking:
 class Rankings:
     """A ranking for each class or output. If `paired`, for each class's scores in each class."""
 
-    def __init__(self, bins: Bins, rows: int, paired: bool = False) -> None:
-        self.bins, self.rows, self.paired = bins, rows, paired
+    def __init__(self, bins: Bins, rows: int, paired: bool = False, coarse: bool = False) -> None:
+        self.bins, self.rows, self.paired, self.coarse = bins, rows, paired, coarse
 
     def __len__(self) -> int:
         return len(self.bins.starts) - 1
 
     def __getitem__(self, column: int) -> Ranking:
         own = slice(*self.bins.starts[column : column + 2])
-        return Ranking(self.bins.keys[own], self.bins.mass[own], self.rows)
+        return Ranking(self.bins.keys[own], self.bins.mass[own], self.rows, self.coarse)
 
     def __iter__(self) -> Iterator[Ranking]:
         return map(self.__getitem__, range(len(self)))
 
     @cached_property
     def areas(self) -> Areas:
-        return areas_of(self.bins, np.full(len(self), self.rows))
+        return areas_of(self.bins, np.full(len(self), self.rows), enclosed=self.coarse)
 
     @property
     def positives(self) -> Array:
@@ -188,6 +185,10 @@ class Rankings:
 
     def pooled(self) -> Ranking:
         """All columns as one, in few enough bins that its area takes little memory."""
+        return self._pooled
+
+    @cached_property
+    def _pooled(self) -> Ranking:
         pooled = Bins.of(self.bins.keys, self.bins.mass, None, 1)
         keys, mass, _ = settled(pooled, Bins(), 1, _MOST_POOLED)
         return Ranking(keys, mass, self.rows * len(self))

@@ -9,9 +9,11 @@ from streammetrics.batch.arrays import frozen
 from streammetrics.kernels.compile import Array, helper, kernel, scalar
 from streammetrics.kernels.intrinsics import bit_length
 from streammetrics.kernels.maths import ordered
+from streammetrics.kernels.rows import BLOCK
 from streammetrics.kernels.sort import argsort, partition
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
+_CACHED = 1 << 20
 _NO_SCORES = frozen(np.empty((0, 1), np.float32)), frozen(np.empty((0, 1)))
 _NO_WEIGHTS, _NO_ORDER = frozen(np.empty(0)), np.empty(0, np.int64)
 
@@ -54,6 +56,19 @@ class Rows(NamedTuple):
             return Rows(*(None if x is None else x[chosen] for x in self))  # type: ignore[arg-type]
         return Rows(*(None if x is None else x.take(chosen, axis=0) for x in self))  # type: ignore[arg-type]
 
+    def routed(self, targets: Array) -> "Rows":
+        """With each slot's target in its place, and without the rows whose target is -1."""
+        if not targets.any():
+            return self._replace(slots=None)
+        if self.slots is None:
+            slots = np.full(len(self.scores), targets[0], np.int32)
+        elif np.array_equal(targets, np.arange(len(targets))):
+            slots = self.slots.astype(np.int32, copy=False)
+        else:
+            slots = targets.astype(np.int32).take(self.slots)
+        rows = self._replace(slots=slots)
+        return rows.take(np.flatnonzero(slots >= 0)) if targets.min() < 0 else rows
+
     def copy(self) -> "Rows":
         return Rows(*(None if x is None else x.copy() for x in self))  # type: ignore[arg-type]
 
@@ -80,7 +95,9 @@ class Rows(NamedTuple):
             self.take(slice(most // self.scores.shape[1] + 1)),
             np.zeros(histograms, int),
         )
-        seen = np.zeros(1 << max(first.scores.size - 1, 1).bit_length(), np.uint8)
+        size = 1 << max(first.scores.size - 1, 1).bit_length()
+        # A table that would leave the cache is kept denser. Its collisions only lower the counts.
+        seen = np.zeros(min(size, max(_CACHED, size // 4)), np.uint8)
         _count_hashes(frozen(first.scores), *first.layout(), seen, counts)
         return counts
 
@@ -131,13 +148,18 @@ def _hashed(key: Any, bits: int) -> np.uint64:
 @kernel
 def _count_hashes(scores: Array, firsts: Array, step: int, seen: Array, counts: Array) -> None:
     bits = bit_length(len(seen)) + 2
-    for row in range(len(scores)):
+    codes = np.empty(BLOCK, np.uint64)
+    for low in range(0, len(scores), BLOCK):
+        block, owners = scores[low : low + BLOCK], firsts[low : low + BLOCK]
         for column in range(scores.shape[1]):
-            own = np.uint64(firsts[row] + step * column)
-            code = _hashed(ordered(scores[row, column]) ^ np.int64(own * _ODD), bits)
-            byte, bit = code >> np.uint64(3), np.int64(code) & 7
-            counts[own] += ~np.int64(seen[byte]) >> bit & 1
-            seen[byte] |= 1 << bit
+            own = counts[step * column :]
+            for i in range(len(block)):  # Apart from the counting, this vectorises.
+                salt = np.int64(np.uint64(owners[i] + step * column) * _ODD)
+                codes[i] = _hashed(ordered(block[i, column]) ^ salt, bits)
+            for i in range(len(block)):
+                byte, bit = codes[i] >> np.uint64(3), np.int64(codes[i]) & 7
+                own[np.uint64(owners[i])] += ~np.int64(seen[byte]) >> bit & 1
+                seen[byte] |= 1 << bit
 
 
 @helper

@@ -4,7 +4,6 @@ One slot at a time is sorted, merged and coarsened, so that its bins stay in the
 """
 
 import itertools
-from bisect import bisect_right
 
 import numpy as np
 
@@ -15,7 +14,6 @@ from streammetrics.statistics.histogram.rows import Rows, gather, tally
 
 _PIECE = 1 << 16  # Rows that are sorted at once.
 _FEW = 512  # Up to this many rows, NumPy is as quick.
-_FEWEST = 64  # The budget leaves each slot this many bins.
 _sorts = itertools.count()
 
 
@@ -74,18 +72,6 @@ def _settle_slots(
 
 
 _settle = threaded(_settle_slots)
-
-
-def limit_for(counts: Array, most: int, budget: int) -> int:
-    """The most bins that a slot may keep, so that slots with these counts fit the budget."""
-
-    def kept(limit: int) -> int:
-        return int(np.minimum(counts, limit).sum())
-
-    if kept(most) <= budget or most <= _FEWEST:
-        return most
-    limits = np.geomspace(_FEWEST, most, 128).astype(int).tolist()
-    return int(limits[max(bisect_right(limits, budget, key=kept) - 1, 0)])
 
 
 def _suits_numpy(rows: Rows) -> bool:

@@ -25,6 +25,7 @@ _MOST_LEVELS = 7
 _OUTSIDE = 2  # Cells below this stand for rows outside the sieve.
 _HEAVY = 2.0**-12  # The share of either class that a mixed cell of the finest grid may hold.
 _ENDS = 2.0**-12  # A grid need not reach this share of the highest scores, or of the lowest.
+_TAILS = 1 / 32  # A coarse grid of values takes none of this share at either end of a batch.
 _INFINITY = int(np.float64(np.inf).view(np.int64))
 
 
@@ -74,6 +75,10 @@ def _by_hash(
 def _place(
     chunk: int, start: int, stop: int, firsts: Array, step: int, offsets: Array, cells: Array
 ) -> None:
+    if cells.shape[1] == 1:  # A loop over one column would cost more than its work.
+        for row in range(np.uint64(start), np.uint64(stop)):
+            cells[row, 0] += offsets[np.uint64(firsts[row])]
+        return
     for row in range(np.uint64(start), np.uint64(stop)):
         for column in range(cells.shape[1]):
             cells[row, column] += offsets[np.uint64(firsts[row] + step * column)]
@@ -100,6 +105,7 @@ def _admit(
     totals: Array,
     rows: float,
     share: float,
+    ends: float,
     mixed: Array,
     refusals: Array,
 ) -> None:
@@ -123,6 +129,7 @@ def _admit(
             heavy |= (p > most_positive) | (mass[cell, 1] + p > full_positive)
             above -= n + p
             heavy |= n + p > tail * min(above, 8 * below)
+            heavy |= min(above, below) < ends * (negative + positive)
             below += (n + p) * (cell >= _OUTSIDE)
             closed = (mixed[cell] & heavy) | (cell < _OUTSIDE)
             refused[cell] = closed & (n + p > 0)
@@ -150,7 +157,7 @@ class Sieve:
     """
 
     def __init__(self, keys: Array, share: float = 0, chosen: Array | None = None) -> None:
-        self.keys, self.share, self.chosen = keys, share, chosen
+        self.keys, self.share, self.chosen, self.ends = keys, share, chosen, 0.0
         self.mixed = np.append(np.ones(_OUTSIDE, np.bool_), keys[:, 0] != keys[:, 1])
         tables = 1 if chosen is None else len(chosen)
         self.mass, self.totals = np.zeros((tables, len(self.mixed), 2)), np.zeros((tables, 2))
@@ -190,7 +197,7 @@ class Sieve:
             counts = parts[0, :size]
             for part in parts[1:, :size]:
                 counts += part
-            state = self.mass, self.totals, rows, self.share, self.mixed, refused
+            state = self.mass, self.totals, rows, self.share, self.ends, self.mixed, refused
             chunks = min(tables, chunks_for(refused.size))
             _admit(tables, chunks, counts.reshape(len(refused), -1, 2), *state)
 
@@ -251,6 +258,8 @@ class Grid(Sieve):
         keys[:, 0], keys[-1, 1] = lows, lows[-1] + ((1 << shifts[-1]) - 1)
         np.subtract(lows[1:], 1, keys[:-1, 1])
         super().__init__(keys.clip(~_INFINITY, _INFINITY, keys), share, chosen)
+        if share > _HEAVY and not bins.mass[:, 1].any():
+            self.ends = _TAILS
 
     def _load(self, scores: Array, cells: int) -> Array:
         located = np.empty(len(scores), np.uint32)

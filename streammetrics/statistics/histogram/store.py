@@ -8,15 +8,15 @@ from streammetrics.kernels.compile import Array
 from streammetrics.statistics.base import Routes, require
 from streammetrics.statistics.guards import Uninterrupted
 from streammetrics.statistics.histogram.bins import Bins, in_order, score_of
+from streammetrics.statistics.histogram.budget import Budget
 from streammetrics.statistics.histogram.ranking import Rankings
 from streammetrics.statistics.histogram.resampling import Thinned
 from streammetrics.statistics.histogram.rows import Rows
-from streammetrics.statistics.histogram.settling import limit_for, settled
+from streammetrics.statistics.histogram.settling import settled
 from streammetrics.statistics.histogram.sieve import CELLS, Grid, Sieve, Ties
 
-MAX_BINS = 1 << 16  # A histogram is exact up to this many distinct scores,
-BUDGET = 1 << 21  # while all together have no more than this,
-_SHARED_BUDGET = 3 << 18  # or than this, if they are of classes or outputs.
+_SHARED_CELLS = 3 << 18  # Of a sieve's tables together, unless that leaves each too few.
+_FEWEST_CELLS = 512  # With fewer, an area's bounds would be 1% wide.
 _WAITING = 1 << 18  # The scores that may wait for each histogram,
 _MOST_WAITING = 1 << 22  # and for all.
 _PIECE = 1 << 20
@@ -56,43 +56,29 @@ def _sample(rows: Rows) -> Bins:
     return settled(Bins(), rows.cells(chosen)._replace(slots=None), 1, 2 * _SAMPLE)
 
 
-def _budget_for(size: int, width: int) -> int:
-    return BUDGET if width == 1 else _SHARED_BUDGET
-
-
-def is_crowded(slots: int, width: int, rows: int) -> bool:
-    """Whether slots of `width` histograms may get fewer bins than one alone would."""
-    budget = _budget_for(slots * width, width)
-    return slots * width * MAX_BINS > budget and rows * width > min(MAX_BINS, budget)
-
-
 class Histograms:
     """Each slot has `width` histograms, and all share one budget of bins."""
 
-    def __init__(self) -> None:
+    def __init__(self, min_bins: int = 0) -> None:
+        self.min_bins = min_bins
         self.width, self._size = 1, 0  # The second counts the histograms of all slots.
         self._bins, self._waiting, self._refused = Bins(), _Queue(), _Queue()
         self._sieve: Sieve | None = None
+        self._coarse: Array | None = None
 
     def add(self, part: Rows, routes: Routes) -> None:
-        self.width = part.width
+        self.width, self._coarse = part.width, None
         self._size = max(self._size, routes.size * self.width)
-        if not routes.targets.any():
-            part = part._replace(slots=None)
-        else:
-            own = np.zeros(len(part.scores), int) if part.slots is None else part.slots
-            slots = routes.targets.astype(np.int32).take(own)
-            part = part._replace(slots=slots)
-            if routes.targets.min() < 0:
-                part = part.take(np.flatnonzero(slots >= 0))
+        part = part.routed(routes.targets)
         step = max(1, max(self._patience, _PIECE) // part.scores.shape[1])
         for start in range(0, len(part.scores), step):
             rows = part.take(slice(start, start + step))
             if 2 * rows.scores.size > self._patience:
                 self._take_in(rows)
                 continue
-            self._waiting.put(rows.copy())
-            if self._waiting.size >= self._patience:
+            full = self._waiting.size + rows.scores.size >= self._patience
+            self._waiting.put(rows if full else rows.copy())
+            if full:
                 self._take_in(self._waiting.drain())
 
     @property
@@ -101,13 +87,16 @@ class Histograms:
         return min(_WAITING * self._size, _MOST_WAITING)
 
     def _take_in(self, rows: Rows) -> None:
-        if self._sieve is None and rows.scores.size > _WAITING // 4:
-            self._sieve = self._grid(rows)
+        limit = None
+        # A grid has a fixed number of cells, and so cannot give more bins than those.
+        if self._sieve is None and rows.scores.size > _WAITING // 4 and self.min_bins <= CELLS:
+            limit, inexact = self._limit(self._bins, rows)
+            self._sieve = self._grid(rows, limit, np.flatnonzero(inexact))
             if self._sieve is None and self._size == 1:
                 self._bins = self._joined(self._bins, rows.take(slice(_WAITING // 8)))
                 self._sieve, rows = Ties(self._bins), rows.take(slice(_WAITING // 8, None))
         if self._sieve is None or rows.scores.size < self._sieve.mass.size // 4:
-            self._bins = self._joined(self._bins, rows)
+            self._bins = self._joined(self._bins, rows, limit)
             return
         left = self._sieve.sift(rows, self._size)
         if self._size == 1 and len(left.scores) >= _WAITING // 2:
@@ -121,15 +110,15 @@ class Histograms:
             self._empty_sieve()
             self._sieve = None
 
-    def _grid(self, rows: Rows) -> Grid | None:
+    def _grid(self, rows: Rows, limit: int, chosen: Array) -> Grid | None:
         """A sieve for the histograms that cannot stay exact with these rows, if it would pay."""
-        limit, inexact = self._limit(self._bins, rows)
-        if not len(chosen := np.flatnonzero(inexact)):
+        if not len(chosen):
             return None
         if self._size == 1:
             return Grid(self._bins if self._bins.mixed().any() else _sample(rows))
-        cells = min(CELLS, limit, _SHARED_BUDGET // len(chosen))
-        pays = cells >= 32 and rows.scores.size >= cells * len(chosen)
+        fewest = max(_FEWEST_CELLS, self.min_bins)
+        cells = min(CELLS, limit, max(_SHARED_CELLS // len(chosen), fewest))
+        pays = cells >= fewest and rows.scores.size >= cells * len(chosen)
         return Grid(_sample(rows), cells, chosen) if pays else None
 
     def _empty_sieve(self) -> None:
@@ -138,34 +127,34 @@ class Histograms:
             self._bins = self._joined(self._bins, new) if len(self._bins.keys) else new
 
     @property
-    def _budget(self) -> int:
-        return _budget_for(self._size, self.width)
+    def _budget(self) -> Budget:
+        return Budget(self._size, self.width, self.min_bins)
 
     def _limit(self, bins: Bins, new: Bins | Rows) -> tuple[int, Array]:
         """The most bins for each histogram of both together, and which are sure to be inexact."""
-        bins = bins.padded(self._size)
+        bins, budget = bins.padded(self._size), self._budget
         counts, mixed = np.diff(bins.starts), bins.mixed()
         if isinstance(new, Bins):
             new = new.padded(self._size)
             more, mixed = np.diff(new.starts), mixed | new.mixed()
         else:
-            more = new.distinct(self._size, 3 * min(self._budget, MAX_BINS * self._size) // 2)
+            more = new.distinct(self._size, 3 * min(budget.shared, budget.most * self._size) // 2)
         # The scores of an exact histogram may all be ties with those that it has.
         counts = np.where(mixed, counts + more, np.maximum(counts, more))
-        limit = limit_for(counts, MAX_BINS, self._budget)
+        limit = budget.limit(counts)
         inexact = mixed | (counts > limit)
         # Once exactness is lost, fewer bins for each class are nearly as accurate, and quicker.
         if self.width > 1 and inexact.any():
-            limit = min(limit, MAX_BINS // 4)
+            limit = min(limit, max(budget.most // 4, self.min_bins))
         return limit, inexact
 
-    def _joined(self, bins: Bins, new: Bins | Rows) -> Bins:
-        """Some bins with more bins or rows, within the budget."""
+    def _joined(self, bins: Bins, new: Bins | Rows, limit: int | None = None) -> Bins:
+        """Some bins with more bins or rows, within the budget, whose `limit` may be known."""
         most = len(bins.keys) + (len(new.keys) if isinstance(new, Bins) else new.scores.size)
-        roomy = self._size == 1 or (most <= self._budget and not len(bins.keys))
-        limit = MAX_BINS if roomy else self._limit(bins, new)[0]
+        roomy = self._size == 1 or (most <= self._budget.shared and not len(bins.keys))
+        limit = self._budget.most if roomy else limit or self._limit(bins, new)[0]
         joined = settled(bins, new, self._size, limit)
-        if len(joined.keys) > 3 * self._budget // 2:  # The limit went by too low a count.
+        if len(joined.keys) > 3 * self._budget.total // 2:  # The limit went by too low a count.
             return settled(joined, Bins(), self._size, self._limit(joined, Bins())[0])
         return joined
 
@@ -179,11 +168,17 @@ class Histograms:
         self._bins = self._bins.padded(self._size)
         return self._bins
 
+    def coarse(self) -> Array:
+        """For each histogram, whether the budget has made it coarser than a plain metric's."""
+        if self._coarse is None:
+            self._coarse = self.settled().coarse()
+        return self._coarse
+
     def merge(self, other: "Histograms", routes: Routes) -> None:
         theirs = other.settled()
         if not len(theirs.keys):
             return
-        self.width = other.width
+        self.width, self._coarse = other.width, None
         self._size = max(self._size, routes.size * self.width)
         ours, self._sieve = self.settled(), None
         if routed := not np.array_equal(routes.targets, np.arange(len(routes.targets))):
@@ -196,9 +191,10 @@ class Histograms:
 
     def of_slot(self, slot: int, rows: int) -> Rankings:
         keys, mass, starts = self.settled()
-        starts = starts[slot * self.width : (slot + 1) * self.width + 1]
+        first, stop = slot * self.width, (slot + 1) * self.width
+        starts, coarse = starts[first : stop + 1], bool(self.coarse()[first:stop].any())
         own = slice(starts[0], starts[-1])
-        return Rankings(Bins(keys[own], mass[own], starts - starts[0]), rows)
+        return Rankings(Bins(keys[own], mass[own], starts - starts[0]), rows, coarse=coarse)
 
     def resampler(self, homes: Array, rows: Array) -> Callable[[Array], "Histograms"]:
         """A quick way to merge these slots into their homes, which have `rows`, many times over.
@@ -211,6 +207,7 @@ class Histograms:
             store = Histograms()
             store._bins = thinned.repeated(np.repeat(repeats, self.width, axis=1))
             store.width, store._size = self.width, len(store._bins.starts) - 1
+            store._coarse = np.zeros(store._size, np.bool_)  # Nobody reads a resample's bounds.
             return store
 
         return resample
