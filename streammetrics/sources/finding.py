@@ -125,7 +125,7 @@ class _Search:
             return
         if stat.S_ISDIR(status.st_mode):
             self._enter(path, rest or _EVERYTHING)
-        elif not rest and os.path.abspath(path) not in self._outputs:
+        elif not rest and not (self._outputs and os.path.abspath(path) in self._outputs):
             if reason := self._objection(os.path.basename(path), pattern, status):
                 self.listing.passed_over[path] = reason
             else:
@@ -213,11 +213,12 @@ class _Search:
     def drop_copies(self) -> None:
         """Those that only the other files show to be copies or backups."""
         files = {file.key: file for file in self.listing.files if file.status}
-        backups = {key for key in files if names.is_backup(os.path.basename(key))}
+        named = (key for key, file in files.items() if not file.matched)
+        backups = {key for key in named if names.is_backup(os.path.basename(key))}
         reasons = {}
         for key, file in files.items():
             folder, name = os.path.split(key)
-            if key in backups and not file.matched and len(backups) < len(files):
+            if key in backups and len(backups) < len(files):
                 if (
                     name.endswith("~")
                     or names.suffix(name.rpartition(".")[0]) in names.LOG_SUFFIXES

@@ -73,11 +73,11 @@ class Follower:
                 yield chunk
 
     def _catch_up(self) -> Generator[Step, None, None]:
-        for _ in range(_MOST_TRIES):
-            if not (moved := (yield from self._round())):
-                return
+        tries = 0
+        while moved := (yield from self._round()):
+            if (tries := tries + 1) == _MOST_TRIES:
+                raise moved
             time.sleep(_POLL_SECONDS)
-        raise moved
 
     def _follow(self) -> Generator[Step, None, None]:
         pipes = [read_once([x], self.request) for x in self.listing.files if not x.status]

@@ -15,7 +15,9 @@ _DATED = re.compile(r"(.+?)[._-]((?:19|20)\d\d[-_]?\d\d[\d._:TZ-]*?|\d{10,})(\.[
 _BACKUP = re.compile(
     r"~$|^~\$|^#.*#$|\.(bak|tmp)\.|\.(bak|backup|old|orig|tmp|temp|part|partial|swp)$", re.I
 )
-_COPY = re.compile(r"([ ._-]+(copy|backup|bak|old|orig|tmp|temp)( \d+)?| ?\((\d+|copy)\))+$", re.I)
+_COPY = re.compile(
+    r"([ ._-]{1,3}(copy|backup|bak|old|orig|tmp|temp)( \d+)?| ?\((\d+|copy)\))+(?=(\.\w+)?$)", re.I
+)
 
 
 def is_compressed(name: str) -> bool:
@@ -61,13 +63,14 @@ def oldest_first(names: Collection[str]) -> list[str]:
 
 def log_of(path: str) -> str:
     """The path of the log that a file is, or is a rotation of."""
-    folder, name = os.path.split(path)
-    return os.path.join(folder, rotation(name)[0])
+    name = os.path.basename(path)
+    return path.removesuffix(name) + rotation(name)[0]
 
 
 def suffix(name: str) -> str:
     """In lower case, and without those of rotation and compression."""
-    return os.path.splitext(rotation(unpacked(name))[0])[1][1:].lower()
+    stem, _, ending = rotation(unpacked(name))[0].rpartition(".")
+    return ending.lower() if stem else ""
 
 
 def is_backup(name: str) -> bool:
@@ -77,8 +80,7 @@ def is_backup(name: str) -> bool:
 
 def original(name: str) -> str:
     """The name that it would be a copy of: `b.csv` for `b.csv.gz` and for `b (1).csv`."""
-    stem, ending = os.path.splitext(unpacked(name))
-    return _COPY.sub("", stem) + ending
+    return _COPY.sub("", unpacked(name))
 
 
 def rotations_like(log: str, name: str) -> re.Pattern[str]:

@@ -122,7 +122,7 @@ class Survey:
     @cached_property
     def _unclaimed(self) -> Mapping[Hashable, list[File]]:
         """The listed files that are not as some mark left them, by number, times and name."""
-        index = defaultdict(list)
+        index: dict[Hashable, list[File]] = defaultdict(list)
         for file in self.disk.listed:
             if file not in self._keys:
                 for clue in (file.stat[0], file.stat[1:], names.unpacked(file.name)):

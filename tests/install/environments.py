@@ -17,7 +17,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-EXTRAS = ["plot", "torch", "lightning", "transformers", "dask", "spark", "ray"]
+EXTRAS = ["plot", "torch", "lightning", "transformers", "dask", "delta", "spark", "ray"]
 # What numba, NumPy, Arrow, click, rich and Matplotlib each have the most say in.
 FAIR_SUBSET = [
     "tests/batch",

@@ -45,6 +45,14 @@ def with_plot():
     assert "<svg" in Path("report.html").read_text()
 
 
+def with_delta():
+    from deltalake import write_deltalake
+
+    for scores in (P[::-1], P):
+        write_deltalake("table", pa.table({"y": Y, "p": scores}), mode="overwrite")
+    assert sm.accumulate(sm.ROCAUC(), "table", y_true="y", y_score="p").compute() == AREA
+
+
 def with_torch():
     for example in ("training_loop", "distributed_evaluation"):
         subprocess.run([sys.executable, f"examples/{example}.py"], check=True)
