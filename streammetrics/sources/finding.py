@@ -136,13 +136,11 @@ class _Search:
         """Why a file does not count. A glob that spells out an ending asks for such files."""
         if not stat.S_ISREG(status.st_mode):
             return "not a regular file"
-        if pattern[-1] not in "*?]":
-            return None
         if names.is_backup(name) and not names.is_backup(pattern.rstrip("*")):
             return _BACKUP
         suffix = names.suffix(name)
-        known = suffix in self._suffixes or f".{suffix}" in pattern.lower()
-        return None if known else "another suffix"
+        spelt = pattern[-1] not in "*?]" or f".{suffix}" in pattern.lower()
+        return None if spelt or suffix in self._suffixes else "another suffix"
 
     def _enter(self, folder: str, parts: Sequence[str]) -> None:
         place = (identity(folder, os.stat(folder)), parts)

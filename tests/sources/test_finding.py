@@ -71,6 +71,12 @@ def test_what_is_spelt_out_counts(write):
         read(".")
 
 
+def test_a_suffix_does_not_ask_for_temporary_files(write):
+    for name in ("b.csv", "~$b.csv", "c.tmp.csv", "_d.csv"):
+        write("x\n1\n", name)
+    assert found("*.csv") == found(".") == ["b.csv"]
+
+
 def test_markers_bring_no_warning(write, recwarn):
     for name in ("d/a.csv", "d/_SUCCESS", "d/.a.csv.crc"):
         write("x\n1\n", name)
