@@ -180,6 +180,16 @@ def is_positive(batch: Batch) -> Array:
     return frozen((column.codes == code).view(np.uint8).take(column.values))
 
 
+def note_columns(batch: Batch) -> None:
+    """Admit the class of each score column, so that each has its entry in per-class results."""
+    classes, known = int(batch.seen.form.get(CLASSES, 0)), batch.seen.classes
+    if batch.settings.labels or not classes or ONE_COLUMN in batch.seen.form:
+        return
+    fits = not batch.binary or {batch.settings.positive, classes - 1} <= {0, 1}
+    if fits and not known.is_run_over(0, classes):
+        note(batch, "y_true", coded(batch, "y_true"), np.arange(classes))
+
+
 @derived
 def true_class(batch: Batch, classes: int) -> Array:
     """For a score of each class: the column of each row's true class."""
@@ -205,14 +215,6 @@ def true_class(batch: Batch, classes: int) -> Array:
     note(batch, "y_true", column, codes)
     ignored, binary = batch.settings.ignore_index, batch.binary or ONE_COLUMN in batch.seen.form
     if declared is None:
-        # Each column has its result, unless that would be a third class of a binary problem.
-        fits = not binary or {
-            *batch.seen.classes.labels(),
-            batch.settings.positive,
-            classes - 1,
-        } <= {0, 1}
-        if fits and not batch.seen.classes.is_run_over(0, classes):
-            note(batch, "y_true", column, np.arange(classes))
         also = ignored if isinstance(ignored, int) else np.nan
         batch.expect("y_true", Domain(0, classes - 1, whole=True, also=also))
     if binary:  # A column's class may yet be a third one.

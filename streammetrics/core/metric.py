@@ -13,6 +13,7 @@ import numpy as np
 
 from streammetrics.batch.labels import Label
 from streammetrics.batch.settings import Settings
+from streammetrics.batch.truth import note_columns
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.estimates import explained, interval_of_table
 from streammetrics.core.intervals import Scatter
@@ -123,8 +124,11 @@ class Metric(_WithOptions):
             self.require(
                 name, _is_saveable(value), "a number, text, None, a metric or a list of them"
             )
+        # A result that has no direction, or is not averaged, may have an entry for each class.
+        per_class = self.higher_is_better is None or getattr(self, "average", "") is None
+        checks = (*self._checks, *[note_columns] * per_class)
         self._need = Need(
-            self._settings, self.statistics(), self.is_binary(), self.outputs(), self._checks
+            self._settings, self.statistics(), self.is_binary(), self.outputs(), checks
         )
         self._state = State([self._need])
 

@@ -8,7 +8,7 @@ from streammetrics.batch import multilabel, scores
 from streammetrics.batch.arrays import frozen
 from streammetrics.batch.batch import OUTPUTS, Batch, Seen
 from streammetrics.batch.domains import FINITE
-from streammetrics.batch.truth import CLASSES, true_class
+from streammetrics.batch.truth import CLASSES, note_columns, true_class
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.threads import chunks_for, threaded
 from streammetrics.statistics.base import Context, Statistic, require
@@ -85,6 +85,7 @@ class ScoreHistogram(Histogram):
             )
         truth, flags = true_class(batch, classes), np.zeros((batch.size, classes), np.uint8)
         flags[np.arange(batch.size), truth] = 1
+        note_columns(batch)
         lanes = truth if self.pairs else None
         return Rows(scores.ranking_scores(batch), flags, batch.weights, batch.slots, lanes)
 
