@@ -60,7 +60,7 @@ class Estimate(NamedTuple):
     rise: Array
     worst_fall: Array  # With `worst_rise`, how far one more row or unit of any kind could.
     worst_rise: Array
-    over: Array  # With `under`, how far off it may be for classes or cells that no row has shown.
+    over: Array  # With `under`, how much bias it may have that resampling cannot show.
     under: Array
 
 
@@ -158,7 +158,8 @@ def interval(estimate: Estimate, scatter: Scatter, level: float, *, ties: bool) 
     trust = np.where(scatter.skew**2 > 9 * noise, 1, 5 / (5 + noise * size))
     lean = t_squared * np.clip(scatter.skew * trust, -1, 1) * np.sqrt(scatter.variance)
     down, up = _steps(estimate, scatter.variance)
-    slope = np.where(_has_steps(estimate), z * z, t_squared) * (up - down)
+    # Without a limit to one row, variance grows as the square of the distance from an end.
+    slope = np.where(_has_steps(estimate), z * z, 2 * t_squared) * (up - down)
 
     def reach(sign: int, step: Array) -> Array:
         half = np.maximum(np.maximum(sign * slope, sign * lean), 0) / 2

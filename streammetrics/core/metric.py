@@ -208,8 +208,8 @@ class Metric(_WithOptions):
         return SHARE if self.value_range == SHARE else None
 
     def unseen_bias(self, row: float, *summaries: Any) -> tuple[Any, Any]:
-        """For intervals: how much too high, and too low, the result may be for want of classes or
-        cells that no row has shown. Resampling cannot tell. One row has the weight `row`.
+        """For intervals: how much too high, and too low, the result may be in ways that resampling
+        cannot show, such as for classes that no row has. One row has the weight `row`.
         """
         return 0.0, 0.0
 

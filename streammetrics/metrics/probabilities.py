@@ -76,6 +76,9 @@ class Perplexity(Metric):
     value_range = (1.0, math.inf)
     torchmetrics = "Perplexity"
 
+    def row_range(self, rows: float) -> tuple[float, float] | None:
+        return 1.0, 1 + math.log(rows)
+
     def statistics(self) -> tuple[Statistic, ...]:
         return (CrossEntropy(),)
 
@@ -94,6 +97,9 @@ class D2LogLoss(Metric):
     higher_is_better = True
     value_range = UP_TO_ONE
     sklearn = ("d2_log_loss_score",)
+
+    def row_range(self, rows: float) -> tuple[float, float] | None:
+        return 1 - math.log2(rows), 1.0
 
     def statistics(self) -> tuple[Statistic, ...]:
         return CrossEntropy(), Priors()
@@ -147,6 +153,9 @@ class D2Brier(Metric):
     higher_is_better = True
     value_range = UP_TO_ONE
     sklearn = ("d2_brier_score",)
+
+    def row_range(self, rows: float) -> tuple[float, float] | None:
+        return -3.0, 1.0
 
     def statistics(self) -> tuple[Statistic, ...]:
         return SquaredMisses(), Priors()
@@ -244,7 +253,18 @@ class ExpectedCalibrationError(CalibrationMetric):
         self.require_one_of("norm", "l1", "l2", "max")
 
     def formula(self, bins: Reliability) -> float:
-        gaps, power = np.abs(bins.frequency - bins.confidence), 2 if self.norm == "l2" else 1
+        return self._norm(np.abs(bins.frequency - bins.confidence), bins)
+
+    def unseen_bias(self, row: float, *summaries: Any) -> tuple[Any, Any]:
+        """Chance alone opens a gap in each bin, even for a model that is calibrated."""
+        (bins,) = summaries
+        chance = np.maximum(bins.confidence * (1 - bins.confidence), 0) * row / bins.weight
+        chance *= 2 + 2 * math.log(len(chance)) * (self.norm == "max")
+        beyond = np.maximum((bins.frequency - bins.confidence) ** 2 - chance, 0)
+        return max(self.formula(bins) - self._norm(np.sqrt(beyond), bins), 0.0), 0.0
+
+    def _norm(self, gaps: Array, bins: Reliability) -> float:
+        power = 2 if self.norm == "l2" else 1
         if self.norm == "max":
             return float(gaps.max())
         return float((gaps**power @ (bins.weight / bins.weight.sum())) ** (1 / power))

@@ -49,6 +49,12 @@ def _gaps(ranking: Ranking) -> Array:
     return gaps
 
 
+def _by_chance(gap: float, ranking: Ranking, row: float) -> float:
+    """The part of a largest gap that two samples of one distribution might show."""
+    chance = row / ranking.negatives + row / ranking.positives
+    return gap - math.sqrt(max(gap * gap - chance, 0))
+
+
 class KSStatistic(RankingMetric, CheckedMetric):
     """Kolmogorov-Smirnov distance between the scores of the two classes: the largest |TPR - FPR|.
 
@@ -63,6 +69,9 @@ class KSStatistic(RankingMetric, CheckedMetric):
         if not (ranking.negatives and ranking.positives):
             return self.undefined("y_true has only one class")
         return float(np.abs(_gaps(ranking)).max())
+
+    def unseen_bias(self, row: float, *summaries: Any) -> tuple[Any, Any]:
+        return _by_chance(self.formula(*summaries), summaries[0], row), 0.0
 
     def enclosure(self, ranking: Ranking) -> tuple[float, float]:
         distance = self.formula(ranking)
@@ -147,6 +156,9 @@ class YoudenThreshold(ThresholdSearch):
     >>> YoudenThreshold().update([0, 1, 0, 1], [0.1, 0.35, 0.4, 0.8]).compute()
     OperatingPoint(threshold=0.8, value=0.5)
     """
+
+    def unseen_bias(self, row: float, *summaries: Any) -> tuple[Any, Any]:
+        return (0.0, _by_chance(self.formula(*summaries).value, summaries[0], row)), 0.0
 
     def objective(self, ranking: Ranking) -> Array:
         return _gaps(ranking)

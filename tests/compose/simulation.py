@@ -55,10 +55,10 @@ def classes(count, right, power=1.0):
     return "y_pred", make
 
 
-def errors():
+def errors(shape=lambda x: x):
     def make(random, shared, noise):
         y = 2 * random.normal(size=len(shared))
-        return y, lambda: y + noise()
+        return y, lambda: y + shape(noise())
 
     return "y_pred", make
 
@@ -219,6 +219,7 @@ SICK = scores(0.85, 0.2, by_unit=True)
 TWO, NEAR, TEN = classes(2, 0.8), classes(2, 0.99), classes(10, 0.7)
 ZIPF_100, ZIPF_1000, EVEN_1000 = classes(100, 0.7), classes(1000, 0.7), classes(1000, 0.7, 0)
 NORMAL, SKEWED, ERRORS = values(), values(np.exp), errors()
+HEAVY = errors(lambda x: stats.t.ppf(stats.norm.cdf(x), 5))
 EQUAL = {"against": "equal"}
 
 CASES = {
@@ -269,6 +270,7 @@ CASES = {
         Case("Average precision, 2,000 rows, 1% positive", *AP, RARE, 2000),
         Case("Average precision, 2,000 rows", *AP, FAIR, 2000, ample=True),
         Case("KS statistic, 100 rows", *KS, FAIR, 100),
+        Case("KS statistic, 100 rows, near chance", *KS, scores(0.52), 100),
         Case("Adjusted Rand index, 10 classes, 100 rows", *ARI, TEN, 100),
         Case("Normalized mutual information, 10 classes, 100 rows", *NMI, TEN, 100),
         Case("Normalized mutual information, 100 classes, 2,000 rows", *NMI, ZIPF_100, 2000),
@@ -283,6 +285,15 @@ CASES = {
         Case("Lognormal mean, 200 rows", *MEAN, SKEWED, 200),
         Case("MSE, 5 rows", *MSE, ERRORS, 5),
         Case("MSE, 20 rows", *MSE, ERRORS, 20),
+        Case("MSE, 20 rows, errors of Student's t(5)", *MSE, HEAVY, 20),
+        Case("MSE, 2,000 rows", *MSE, ERRORS, 2000, ample=True),
+        Case("Lognormal variance, 100 rows", sm.Variance(), np.var, SKEWED, 100),
+        Case(
+            "Mean of a lognormal with sigma 2, 100 rows",
+            *MEAN,
+            values(lambda x: np.exp(2 * x)),
+            100,
+        ),
         Case("MAE, 100,000 rows", *MAE, ERRORS, 100_000, ample=True),
         Case("R2, 10 rows", *R2, ERRORS, 10),
         Case("R2, 2,000 rows", *R2, ERRORS, 2000, ample=True),
