@@ -13,12 +13,19 @@ import numpy as np
 from tests.compose.simulation import CASES, simulate
 
 
+_SLOW = (
+    "adjusted_rand_index",
+    "normalized_mutual_info",
+    "quantile",
+    "ks_statistic",
+    "r2",
+    "average_precision",
+)
+
+
 def replications_of(case, most):
-    """Fewer for large samples, and for the partition metrics, which take longest."""
-    slow = np.sum(case.size) >= 5000 or case.metric.name in (
-        "adjusted_rand_index",
-        "normalized_mutual_info",
-    )
+    """A quarter as many where samples are large, or each resample is evaluated on its own."""
+    slow = np.sum(case.size) >= 5000 or case.metric.name in _SLOW or "00 Zipf classes" in case.title
     return most // 4 if slow else most
 
 

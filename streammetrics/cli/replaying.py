@@ -116,6 +116,8 @@ def run(
         states.save(save, chosen, record)
     _report_skipped(replay)
     metric, origin = states.settled(chosen), record.settled(chosen)
+    if metric is not chosen.metric:  # It is a copy, and the state of many groups is large.
+        chosen.metric.reset()
     if report and (complete or follow):
         write_report(metric, report, read=replay.names_read, level=level or 0.95, origin=origin)
     status = conclude(summarise_slices(metric, level, origin, partial=not complete), style, tests)

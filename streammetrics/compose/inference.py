@@ -1,6 +1,7 @@
 """Intervals and paired tests for all slices of a wrapper, from resamples of its bags."""
 
 import math
+from array import array
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -30,10 +31,11 @@ class Inference:
     def __init__(self, metric: Metric, sheets: dict[Lane, Sheet], plan: Plan, *, units: bool):
         self._metric, self._sheets, self._plan = metric, sheets, plan
         self._ends: dict[float, Any] = {}
-        self._places: dict[int, slice] = {}  # Of each slot's numbers.
+        self._sizes = np.zeros(max(len(sheets[0, False].keys), 1), np.int64)  # Of each slot's part.
         with quietly():
             self._estimates = self._estimated(units)
-            if self._places:
+            self._stops = np.cumsum(self._sizes)
+            if self._sizes.any():
                 self._scatters = self._scattered()
 
     def _estimated(self, units: bool) -> list[Estimate]:
@@ -41,7 +43,7 @@ class Inference:
         metric, slices = self._metric, self._sheets[0, False]
         sheets = [self._sheets[model, False] for model in range(1 + self._plan.compared)]
         twins = [sheet.routes(slices.keys).targets for sheet in sheets]
-        parts, start = [], 0
+        fields = array("d")
         for slot, sample in samples_of(self._sheets[0, True], slices, metric._need, units=units):
             known = []
             for sheet, slots in zip(sheets, twins, strict=True):
@@ -49,17 +51,17 @@ class Inference:
                 assert summaries is not None
                 self._ties = has_order(summaries)
                 if estimate := estimate_of(metric, summaries, metric.formula(*summaries), sample):
-                    known.append(np.array(estimate))
-            if len(known) == len(sheets) and known[0].shape == known[-1].shape:
-                self._places[slot] = slice(start, start := start + known[0].shape[1])
-                parts.append(known)
-        return [Estimate(*np.hstack(known)) for known in zip(*parts, strict=True)]
+                    known.append(estimate)
+            if len(known) == len(sheets) and len(known[0].value) == len(known[-1].value):
+                self._sizes[slot] = len(known[0].value)
+                fields.frombytes(np.array(known).transpose(2, 0, 1).tobytes())
+        table = np.array(fields).reshape(-1, len(sheets), len(Estimate._fields))
+        return [Estimate(*model) for model in table.transpose(1, 2, 0)]
 
     def _resampled(self, model: int) -> Iterator[Array]:
         """The numbers of each resample; NaN in slots that it leaves without rows."""
         metric, slices, plan = self._metric, self._sheets[0, False], self._plan
-        wanted = np.fromiter(self._places, np.int64)
-        sizes = np.array([place.stop - place.start for place in self._places.values()])
+        wanted, sizes = np.flatnonzero(self._sizes), self._sizes[self._sizes > 0]
         bagged = self._sheets[model, True]
         for state, copies in resampled(
             bagged, slices, metric._need, wanted, plan.resamples, plan.seed
@@ -85,7 +87,7 @@ class Inference:
 
     def at(self, slot: int, result: Any, level: float) -> tuple[Any, ...]:
         """The low and high end, and for two models the p-value, each shaped like a result."""
-        if slot not in self._places:
+        if not self._sizes[slot]:
             return (shaped_like(result, flat(result) * math.nan),) * (2 + self._plan.compared)
         if level not in self._ends:
             models = list(zip(self._estimates, self._scatters, strict=False))
@@ -95,7 +97,8 @@ class Inference:
                     if self._plan.compared
                     else interval(*models[0], level, ties=self._ties)
                 )
-        return tuple(shaped_like(result, x[self._places[slot]]) for x in self._ends[level])
+        own = slice(self._stops[slot] - self._sizes[slot], self._stops[slot])
+        return tuple(shaped_like(result, x[own]) for x in self._ends[level])
 
 
 def _with_difference(models: list[Array]) -> list[Array]:
