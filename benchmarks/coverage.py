@@ -12,7 +12,6 @@ import numpy as np
 
 from tests.compose.simulation import CASES, simulate
 
-
 _SLOW = (
     "adjusted_rand_index",
     "normalized_mutual_info",
