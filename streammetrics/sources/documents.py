@@ -17,13 +17,14 @@ from streammetrics.sources.objects import (
     load,
     load_object,
 )
-from streammetrics.sources.request import FieldPath, Request, folded
+from streammetrics.sources.request import FieldPath, Request, find_present, folded
 
 LARGEST = 64 << 20
 JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*(\]\s*)?$|(\[\s*)?\{\s*("|\}|$))')
 _CUT_LINES = re.compile(rb'.{0,4096}?\n\{"[^\n]*\}\r?\n\{"', re.DOTALL)
 _BELOW_TEXT = re.compile(rb'((//|#|```).*\n\s*){1,50}+(\[\s*)?\{\s*\n\s*"')
-_DEEPEST_TABLE, _MOST_TABLES = 4, 1000
+_DEEPEST_TABLE = 4
+_MOST_KEYS = 1 << 14  # An object with more has rows for keys, and not columns or tables.
 _TO_LINES = "write one object on each line (jq -c '.[]')"
 
 
@@ -47,9 +48,12 @@ def _is_document(head: bytes, request: Request, path: str) -> bool:
         return False
     if (record := load_object(lines[0])) is None:  # It goes on, or else it is a damaged line.
         return not (lines[1:] and load_object(lines[1])) or any(x[:1] in b"]}," for x in lines[2:])
-    if lines[1:] or not (tables := _best_tables(record, request.names)):
+    if lines[1:]:
         return False
-    as_row, as_table = len(find_paths(request.names, [record])[0]), len(tables[0].paths)
+    as_row = len(find_paths(request.names, [record])[0])
+    if not (tables := _best_tables(record, request.names)):
+        return not as_row and ".json" in suffixes  # It is better at suggesting names.
+    as_table = len(tables[0].paths)
     if as_row == as_table and ".json" not in suffixes:
         raise ValueError(
             "its one object may be a row or a table; "
@@ -64,7 +68,6 @@ class _Table(NamedTuple):
     place: FieldPath
     records: list[Any]
     paths: dict[str, FieldPath]
-    lacking: dict[str, str]
     even: bool
 
 
@@ -78,8 +81,10 @@ def _readings(node: Any, names: Sequence[str]) -> Iterator[tuple[list[Any], bool
         rows = [row if isinstance(row, list) else [] for row in rows]
         records = [dict(zip(map(str, header), row, strict=False)) for row in rows]
         yield records, all(len(row) == len(header) for row in rows)
-    if all(isinstance(value, dict) for value in node.values()):  # Records by their ids.
-        yield list(node.values()), True
+    if all(isinstance(x, dict) and len(x) <= _MOST_KEYS for x in node.values()):
+        yield list(node.values()), True  # Records by their ids.
+    if len(node) > _MOST_KEYS:
+        return
     tops = {folded(x) for name in map(str, names) for x in (name, name.partition(".")[0])}
     wanted = {key: column for key, column in node.items() if folded(key) in tops}
     if lists := {key: x for key, x in wanted.items() if isinstance(x, list)}:
@@ -96,11 +101,10 @@ def _tables(node: Any, names: Sequence[str], place: FieldPath = ()) -> Iterator[
     prefix = "".join(f"{key}." for key in place)
     inner = {name: str(name).removeprefix(prefix) for name in names}
     for records, even in _readings(node, list(inner.values())):
-        paths, lacking = find_paths(list(inner.values()), records)
+        paths, _ = find_paths(list(inner.values()), records)
         found = {name: paths[x] for name, x in inner.items() if x in paths}
-        errors = {name: lacking[x] for name, x in inner.items() if x in lacking}
-        yield _Table(place, records, found, errors, even)
-    if isinstance(node, dict) and len(place) < _DEEPEST_TABLE and len(node) <= _MOST_TABLES:
+        yield _Table(place, records, found, even)
+    if isinstance(node, dict) and len(place) < _DEEPEST_TABLE and len(node) <= _MOST_KEYS:
         for key, value in node.items():
             if value and isinstance(value, list | dict):
                 yield from _tables(value, names, (*place, key))
@@ -124,7 +128,7 @@ def _table_of(document: Any, names: Sequence[str]) -> _Table:
             f"name them with their table, as in {f'{one}.{names[0]}'!r}"
         )
     records = document if isinstance(document, list) else [document]
-    row = _Table((), records, *find_paths(names, records), True)
+    row = _Table((), records, find_paths(names, records)[0], True)
     table = next(iter(inner.values()), None)
     if table is None and not row.paths:  # The longest list has the names worth suggesting.
         return max([row, *_tables(document, names)], key=lambda x: len(x.records))
@@ -133,6 +137,15 @@ def _table_of(document: Any, names: Sequence[str]) -> _Table:
     if not table.even:
         raise ValueError('its columns differ in length; if it is one row, set json_layout="lines"')
     return table
+
+
+def _lacking(document: Any, table: _Table, names: Sequence[str]) -> dict[str, str]:
+    """The errors for the names that a table does not have, which suggest keys that there are."""
+    absent = [name for name in names if name not in table.paths]
+    objects = (x for x in (*table.records[:1], document) if isinstance(x, dict))
+    keys = (key for x in objects for key in itertools.islice(x, _MOST_KEYS))
+    known = [key for key in keys if folded(key) not in map(folded, absent)] if absent else []
+    return find_present(absent, known)[1]
 
 
 def _holds(outer: _Table, inner: _Table) -> bool:
@@ -169,7 +182,7 @@ class Document:
     def parse(self, block: Block) -> Chunk:
         if not FILLED_LINE.search(block.data):
             return Chunk()
-        table = _table_of(self._loaded.pop(0), self.request.names)
+        table = _table_of(document := self._loaded.pop(0), self.request.names)
         values = {
             x: [field_of(row, path) for row in table.records] for x, path in table.paths.items()
         }
@@ -177,6 +190,7 @@ class Document:
         def locate(row: int) -> tuple[int, dict[str, Any]]:
             return row + 1, {name: column[row] for name, column in values.items()}
 
+        lacking = _lacking(document, table, self.request.names)
         columns = {name: column_of(x, name, self.request) for name, x in values.items()}
-        chunk = Chunk(len(table.records), locate=locate, lacking=table.lacking, unit="row")
+        chunk = Chunk(len(table.records), locate=locate, lacking=lacking, unit="row")
         return chunk.read(columns, self.request, Spelling.of(self.request))

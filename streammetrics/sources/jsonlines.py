@@ -79,7 +79,9 @@ class JsonLines:
     def __init__(self, head: bytes, request: Request) -> None:
         self.request, self.holds = request, request.holds
         self.header_size = len(BOM) if head.startswith(BOM) else 0
-        self.paths, self.lacking = find_paths(request.names, _records(head, _FIRST_LINES))
+        self.paths, self.lacking = find_paths(
+            request.names, _records(head, _FIRST_LINES), suggest=True
+        )
 
     def cut(self, data: bytes, final: bool) -> tuple[int, bool]:
         return data.rfind(b"\n") + 1, False

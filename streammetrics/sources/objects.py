@@ -1,7 +1,7 @@
 """The fields of JSON objects, as the columns that Arrow's own parser would give."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -28,22 +28,32 @@ def load_object(line: bytes) -> dict[str, Any] | None:
     return record if isinstance(record, dict) else None
 
 
-def _leaves(record: Mapping[str, Any], parents: FieldPath = ()) -> Iterator[FieldPath]:
+def _leaves(
+    record: Mapping[str, Any], within: Container[str] | None, parents: FieldPath = ()
+) -> Iterator[FieldPath]:
     for key, value in record.items():
-        if isinstance(value, dict) and len(parents) < MOST_DEPTH - 1:
-            yield from _leaves(value, (*parents, key))
-        else:
-            yield (*parents, key)
+        path = (*parents, key)
+        if within is not None and folded(".".join(path)) not in within:
+            continue
+        if not isinstance(value, dict) or len(path) == MOST_DEPTH:
+            yield path
+        elif within is None or folded(".".join(path)) + "." in within:
+            yield from _leaves(value, within, path)
 
 
 def find_paths(
-    names: Sequence[str], records: Iterable[Any]
+    names: Sequence[str], records: Iterable[Any], *, suggest: bool = False
 ) -> tuple[dict[str, FieldPath], dict[str, str]]:
-    """Like `find_fields`, from as many of the records as it takes to meet every name."""
+    """Like `find_fields`, from as many of the records as it takes to meet every name.
+
+    Other fields are looked at only to `suggest` them, since an object may have very many.
+    """
     found: dict[FieldPath, None] = {}
     unmet = set(map(folded, names))
+    parents = {name[:i] for name in unmet for i, x in enumerate(name) if x == "."}
+    within = None if suggest else unmet | parents | {f"{parent}." for parent in parents}
     for record in records:
-        for path in _leaves(record) if isinstance(record, dict) else ():
+        for path in _leaves(record, within) if isinstance(record, dict) else ():
             if path not in found:
                 found[path] = None
                 unmet.discard(folded(".".join(path)))

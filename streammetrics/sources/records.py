@@ -139,4 +139,4 @@ def with_doubled_quotes(
     records(data, separator, newline, backslashes=backslashes, edits=edits)
     if not edits.any():
         return data
-    return np.where(edits == _QUOTE, edits, as_array(data))[edits != _DROPPED].tobytes()
+    return bytes(np.where(edits == _QUOTE, edits, as_array(data))[edits != _DROPPED])

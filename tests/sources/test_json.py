@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import streammetrics as sm
-from streammetrics.sources import documents, text
+from streammetrics.sources import documents, request, text
 
 PAIR = {"y_true": "y", "y_pred": "p"}
 TABLE = pd.DataFrame({"id": [*"abcd"], "y": [1, 2, 3, 4], "p": [1.5, 2, 2, 5]})
@@ -90,6 +90,12 @@ def test_a_document_has_a_limit_of_its_own(write, small_blocks, monkeypatch):
     monkeypatch.setattr(documents, "LARGEST", 4000)
     with pytest.raises(ValueError, match="a JSON document may have at most"):
         sm.accumulate(sm.MAE(), path, **PAIR)
+
+
+@pytest.mark.parametrize("kind", ["pandas", "index"])
+def test_the_rows_of_a_document_are_no_columns(write, monkeypatch, kind):
+    monkeypatch.setattr(request, "MOST_COLUMNS", 3)
+    assert sm.accumulate(sm.MAE(), write(json.dumps(DOCUMENTS[kind])), **PAIR).rows == 4
 
 
 def lines(*records):
