@@ -109,3 +109,14 @@ def test_merge_and_show_tell_what_was_read_and_skipped(report, tmp_path):
 def test_the_example_finds_its_weak_region(python, visit):
     python(str(ROOT / "examples" / "report.py"), "demo.html")
     assert visit("demo.html").texts("#slices tbody th")[0] == "islands"
+
+
+def test_the_page_names_the_columns_and_what_was_settled(report):
+    pd.read_csv("a&b.csv").assign(**{"<i>old": 0.5}).to_csv("log.csv", index=False)
+    flags = "--true hit --score p --against <i>old --by shop --metrics roc_auc --save state"
+    for command in (f"replay log.csv log.csv {flags}", "show state"):
+        _, page = report(command)
+        assert "1 file read; passed over log.csv (named again)" in page.texts("#settled")[0]
+        assert page.texts("#slices thead th")[0] == "shop"
+        assert page.texts("main > p b") == ["p", "<i>old"]
+        assert any(text.startswith("<i>old") for text in page.texts("[data-plot=roc] text"))
