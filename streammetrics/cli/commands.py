@@ -203,7 +203,9 @@ def metrics(names: Sequence[str]) -> int:
 def run(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     try:
-        status = cli.main(arguments, "streammetrics", standalone_mode=False)
+        status = cli.main(
+            arguments, "streammetrics", standalone_mode=False, windows_expand_args=False
+        )
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         return BAD_INPUT

@@ -10,7 +10,7 @@ from streammetrics.sources.columnar import MAGIC
 from streammetrics.sources.disk import File
 from streammetrics.sources.files import ChangedError, LogFile, head_of
 from streammetrics.sources.finding import Listing
-from streammetrics.sources.names import is_compressed
+from streammetrics.sources.names import is_compressed, may_be_own_log
 from streammetrics.sources.reading import (
     FileReader,
     Headers,
@@ -59,7 +59,7 @@ class Follower:
         self._held: dict[str, tuple[FileReader, float]] = {}
         self._checked: set[str] = set()
         # The size and time at which a file could not be read.
-        self._changed: dict[str, Sequence[int]] = {}
+        self._changed: dict[str, object] = {}
         self._cut_off: dict[str, Sequence[int]] = {}
         self._failed_surveys = 0
         self._more_may_come = self._searched = self._watching = False
@@ -120,9 +120,9 @@ class Follower:
                 self._checked.discard(key)
                 cause = error.__cause__
                 if isinstance(cause, ChangedError) or isinstance(error, FileNotFoundError):
-                    if self._changed.get(key) == survey.marks[key].stat:
+                    if self._changed.get(key) == (seen := (file.path, *survey.marks[key].stat)):
                         raise  # It has changed, and kept its size and time.
-                    moved, self._changed[key] = error, survey.marks[key].stat
+                    moved, self._changed[key] = error, seen
                 elif self.follow and isinstance(cause, OSError) and not self.listing.is_fixed:
                     self._cut_off[key] = tuple(survey.marks[key].stat)
                 else:
@@ -237,7 +237,8 @@ class Follower:
 def _is_left(mark: Mark, survey: Survey) -> bool:
     """Whether the writer has moved on to a later file of the log."""
     live = survey.disk.at(mark.log)
-    return mark.rotated and bool(live and live.stat[1])
+    sure = mark.live or not may_be_own_log(os.path.basename(mark.path))
+    return mark.rotated and sure and bool(live and live.stat[1])
 
 
 def _until_waiting(steps: Iterator[Step]) -> Generator[Step, None, bool]:

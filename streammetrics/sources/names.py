@@ -2,16 +2,21 @@
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Container
 from functools import lru_cache
 
 LOG_SUFFIXES = frozenset(
     {"csv", "tsv", "tab", "txt", "log", "json", "jsonl", "ndjson"}
     | {"parquet", "pq", "arrow", "arrows", "feather", "ipc"}
 )
+_MOST_DIGITS = 5  # More make a date.
 _COMPRESSED = (".gz", ".zst", ".bz2", ".xz")
-_NUMBERED = re.compile(r"(.+)\.(\d{1,5})")
-_DATED = re.compile(r"(.+?)[._-]((?:19|20)\d\d[-_]?\d\d[\d._:TZ-]*?|\d{10,})(\.[a-zA-Z]+)?")
+# Each has the stem, the number or date, and any suffix that follows.
+_ROTATED = (
+    re.compile(r"(.+)\.(\d{1,5})()"),
+    re.compile(r"(.+?)[._-]((?:19|20)\d\d[-_]?\d\d[\d._:TZ-]*?|\d{10,})(\.[a-zA-Z]+|)"),
+    re.compile(r"(.+)[._-]([1-9]\d?|0)(\.[a-zA-Z]+)"),
+)
 _BACKUP = re.compile(
     r"~$|^~\$|^#.*#$|\.(bak|tmp)\.|\.(bak|backup|old|orig|tmp|temp|part|partial|swp)$", re.I
 )
@@ -33,19 +38,24 @@ def unpacked(name: str) -> str:
 def rotation(name: str) -> tuple[str, str]:
     """The log's own name, and the number or date that a rotation has added to it, if any.
 
-    >>> rotation("app.csv.2.gz"), rotation("app-20240131.csv"), rotation("app-2.csv")
-    (('app.csv', '2'), ('app.csv', '20240131'), ('app-2.csv', ''))
+    >>> rotation("app.csv.2.gz"), rotation("app-20240131.csv"), rotation("app.csv")
+    (('app.csv', '2'), ('app.csv', '20240131'), ('app.csv', ''))
     """
     bare = unpacked(name)
-    if found := _NUMBERED.fullmatch(bare):
-        return found[1], found[2]
-    found = _DATED.fullmatch(bare)
-    return (found[1] + (found[3] or ""), found[2]) if found else (name, "")
+    for pattern in _ROTATED:
+        if found := pattern.fullmatch(bare):
+            return found[1] + found[3], found[2]
+    return name, ""
 
 
 def rotation_number(name: str) -> int | None:
-    found = _NUMBERED.fullmatch(unpacked(name))
-    return int(found[2]) if found else None
+    stamp = rotation(name)[1]
+    return int(stamp) if stamp.isdecimal() and len(stamp) <= _MOST_DIGITS else None
+
+
+def may_be_own_log(name: str) -> bool:
+    """`app-2.csv` may be a rotation of `app.csv`, or another writer's. `app.csv.2` is a rotation."""
+    return not unpacked(name).endswith(rotation(name)[1] or "/")
 
 
 def oldest_first(names: Collection[str]) -> list[str]:
@@ -61,10 +71,15 @@ def oldest_first(names: Collection[str]) -> list[str]:
     return sorted(names, key=place)
 
 
-def log_of(path: str) -> str:
-    """The path of the log that a file is, or is a rotation of."""
+def log_of(path: str, known: Container[str] = ()) -> str:
+    """The path of the log that a file is a rotation of, or else its own.
+
+    A name in doubt is that of a rotation if the log is there, or is `known` to have been.
+    """
     name = os.path.basename(path)
-    return path.removesuffix(name) + rotation(name)[0]
+    log = path.removesuffix(name) + rotation(name)[0]
+    doubtful = log != path and may_be_own_log(name)
+    return path if doubtful and not (log in known or os.path.exists(log)) else log
 
 
 def suffix(name: str) -> str:

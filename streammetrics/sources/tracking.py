@@ -5,6 +5,7 @@ to try; a checksum decides.
 """
 
 import os
+import re
 import zlib
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
@@ -35,6 +36,10 @@ def starts_as_marked(head: bytes, mark: Mark) -> bool:
 def _has_rows(mark: Mark) -> bool:
     rowless = {(0, 0), fingerprint(mark.header or b"")}
     return not {tuple(mark.first), (mark.offset, mark.checksum)} <= rowless
+
+
+def _is_like(file: File, patterns: Collection[re.Pattern[str]]) -> bool:
+    return not patterns or any(x.fullmatch(names.unpacked(file.name)) for x in patterns)
 
 
 def _stays(file: File, mark: Mark) -> bool:
@@ -145,7 +150,7 @@ class Survey:
             grown = file.stat[0] == number != 0 and file.stat[1] > size
             untouched = file.stat[1:] == (size, modified) and (file.stat[0] == number or size)
             if grown or untouched:
-                own = file.listed or names.log_of(file.path) == mark.log
+                own = file.listed or names.log_of(file.path, self._logs) == mark.log
                 if own or mark.first[0] or mark.offset:
                     yield file
 
@@ -221,7 +226,10 @@ class Survey:
     def _find_ignored(self, key: str, mark: Mark) -> None:
         for file in (self.disk.at(mark.path), *self._rotations(mark.log)):
             if file and file not in self._keys and _stays(file, mark):
-                same = file.stat == tuple(mark.stat)
+                # Another writer's log may grow.
+                same = file is self.disk.at(mark.path) and file.stat[0] == mark.stat[0]
+                same = same and mark.ignored == OLD and names.may_be_own_log(file.name)
+                same = same and starts_as_marked(self.disk.head(file), mark)
                 if same or fingerprint(self.disk.head(file)) == tuple(mark.first):
                     self._pair(key, file)
                     return
@@ -255,7 +263,9 @@ class Survey:
         new: dict[str, list[File]] = defaultdict(list)
         for file in self.disk.listed:
             if file not in self._keys:
-                new[file.path if file.path in self._logs else names.log_of(file.path)].append(file)
+                new[
+                    file.path if file.path in self._logs else names.log_of(file.path, self._logs)
+                ].append(file)
         for log in self._live | {log for log, files in new.items() if self.disk.at(log) in files}:
             for file in reversed(self._rotations(log)):
                 # One that is being compressed has two files.
@@ -269,7 +279,7 @@ class Survey:
         own, patterns = os.path.basename(log), set()
         for key in self._logs.get(log, ()):
             mark = self.marks[key] if key in self.files else None
-            if mark and mark.live and mark.rotated and names.log_of(mark.path) != log:
+            if mark and mark.live and mark.rotated and names.log_of(mark.path, self._logs) != log:
                 folder, name = os.path.split(mark.path)
                 just_now = not self._before[key].rotated and self.disk.at(log)
                 if just_now or name.startswith(os.path.splitext(own)[0]):
@@ -278,7 +288,7 @@ class Survey:
             file
             for folder, pattern in patterns
             for file in self._spare_in(folder)
-            if pattern.fullmatch(names.unpacked(file.name))
+            if _is_like(file, [pattern])
         }
         return [*self._spare_rotations(log), *sorted(alike, key=lambda x: (x.stat[2], x.name))]
 
@@ -306,10 +316,10 @@ class Survey:
                 self._add(mark.log, new.pop(0), COPY)
 
     def _is_in_place(self, log: str) -> bool:
-        """Whether the log has rows from the last survey, and so has not been rotated since."""
+        """Whether the log has not been rotated since the last survey, as far as can be told."""
         file = self.disk.at(log)
         mark = self._before.get(self._keys.get(file, "")) if file else None
-        return bool(mark and _has_rows(mark))
+        return bool(file and mark and (_has_rows(mark) or file.stat == tuple(mark.stat)))
 
     def _add_all(self, log: str, files: list[File]) -> None:
         before = {key: self._before[key] for key in self._logs.get(log, ())}
@@ -317,13 +327,17 @@ class Survey:
         since = max((mark.stat[2] + (mark.header is None) for mark in before.values()), default=0)
         rotated = bool(before) and not self._is_in_place(log)
         last = [self.files[k] for k, x in before.items() if k in self.files and not x.rotated]
+        # Once a log has been seen to move, only files that are named alike are its rotations.
+        moved = (self.marks[key] for key, mark in before.items() if mark.live)
+        seen = {os.path.basename(mark.path) for mark in moved if mark.rotated and mark.path}
+        patterns = {names.rotations_like(os.path.basename(log), name) for name in seen}
         added = []
         for file in files:
             if file in self._keys:
                 continue
             if file is not self.disk.at(log) and any(self._is_copy(file, x, log) for x in last):
                 self._add(log, file, COPY)
-            elif file.listed or (rotated and file.stat[2] >= since):
+            elif file.listed or (rotated and file.stat[2] >= since and _is_like(file, patterns)):
                 added.append(self._add(log, file))
             else:
                 self._add(log, file, OLD)
@@ -364,7 +378,11 @@ class Survey:
             unsure = not _has_rows(mark) and file.stat[0] != mark.stat[0] and set(added) - {file}
             if unsure and others and not others & self.files.keys():
                 self.gaps.append(f"{log} was rotated more often than its rotations are kept")
-            last = names.rotation_number(file.name) if names.log_of(file.path) == log else None
+            last = (
+                names.rotation_number(file.name)
+                if names.log_of(file.path, self._logs) == log
+                else None
+            )
             if last is None or last > _MOST_NUMBERED:
                 continue
             numbers = {x: names.rotation_number(x.name) or 0 for x in self.disk.rotations(log)}
@@ -373,4 +391,4 @@ class Survey:
             rising = max(newer, default=0) > last or min(older, default=last) < last
             between = range(last, max(newer, default=0)) if rising else range(1, last)
             if missed := set(between) - set(numbers.values()):
-                self.gaps.append(f"{log}.{min(missed)} was deleted before it was read")
+                self.gaps.append(f"rotation {min(missed)} of {log} was deleted before it was read")

@@ -179,6 +179,28 @@ def test_a_link_that_moves_on(cli):
     assert result(cli(RESUME).json) == (4, 3)
 
 
+def test_the_logs_of_other_writers_are_no_rotations(cli):
+    append("x\n1\n", "app.csv")
+    append("x\n2\n1", "app-2.csv")
+    one, both = RESUME.replace("log", "app.csv"), f"replay 'app*' {MEAN} --checkpoint both"
+    assert (result(cli(one).json), cli(both).json["rows"]) == ((1, 1), 3)
+    Path("app.csv").rename("app.csv.1")
+    append("x\n3\n", "app.csv")
+    append("0\n", "app-2.csv")
+    assert (result(cli(one).json), result(cli(both).json)) == ((2, 2), (4, 4))
+
+
+def test_a_log_without_rows_takes_none_from_another_writer(cli):
+    append("x\n1\n", "app.csv")
+    append("x\n", "idle.csv")
+    append("x\n9\n", "idle-2.csv")
+    command = RESUME.replace("log", "app.csv idle.csv")
+    cli(command)
+    append("3\n", "idle.csv")
+    append("9\n", "idle-2.csv")
+    assert result(cli(command).json) == (2, 2)
+
+
 def test_a_bad_row_can_be_mended(cli):
     append("x\n1\n")
     cli(RESUME)

@@ -22,7 +22,16 @@ class Log:
     def __init__(self, folder, seed):
         self.random = pick = random.Random(seed)
         self.path, self.values, self.old, self.time = folder / "app.csv", [], [], 10**18
-        self.scheme = pick.choice(["app.csv.{n}", "app.csv.{n}", "app.csv-{day}", "app-{day}.csv"])
+        self.scheme = pick.choice(
+            [
+                "app.csv.{n}",
+                "app.csv.{n}",
+                "app.csv-{day}",
+                "app-{day}.csv",
+                "app-{n}.csv",
+                "app.{n}.csv",
+            ]
+        )
         self.copies, self.headed = pick.random() < 0.4, pick.random() < 0.6
         self.compress_from = pick.choice([0, 1, 999])
         self.encoding = pick.choice(["utf-8", "utf-8", "cp1252"])
