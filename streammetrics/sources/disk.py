@@ -31,6 +31,7 @@ class Disk:
     """The files as one survey sees them: each path and folder is looked at once."""
 
     def __init__(self, listing: Listing, encoding: str) -> None:
+        self.encoding = encoding
         self.head = lru_cache(16)(partial(_head, encoding=encoding))
         self._files: dict[Hashable, File] = {}
         self._paths: dict[str, File | None] = {}

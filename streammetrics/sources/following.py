@@ -4,12 +4,14 @@ import os
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
+from pathlib import Path
 
 from streammetrics.sources.chunk import Chunk, Mark, note_marks
 from streammetrics.sources.columnar import MAGIC
 from streammetrics.sources.disk import File
 from streammetrics.sources.files import ChangedError, LogFile, head_of
 from streammetrics.sources.finding import Listing
+from streammetrics.sources.matching import starts_as_marked
 from streammetrics.sources.names import is_compressed, may_be_own_log
 from streammetrics.sources.reading import (
     FileReader,
@@ -20,7 +22,7 @@ from streammetrics.sources.reading import (
     read_once,
 )
 from streammetrics.sources.request import Request
-from streammetrics.sources.tracking import Survey, starts_as_marked
+from streammetrics.sources.tracking import Survey
 
 _POLL_SECONDS = 0.1
 _MOST_TRIES = 10
@@ -237,7 +239,7 @@ class Follower:
 def _is_left(mark: Mark, survey: Survey) -> bool:
     """Whether the writer has moved on to a later file of the log."""
     live = survey.disk.at(mark.log)
-    sure = mark.live or not may_be_own_log(os.path.basename(mark.path))
+    sure = mark.live or not may_be_own_log(Path(mark.path).name)
     return mark.rotated and sure and bool(live and live.stat[1])
 
 

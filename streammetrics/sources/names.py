@@ -54,7 +54,7 @@ def rotation_number(name: str) -> int | None:
 
 
 def may_be_own_log(name: str) -> bool:
-    """`app-2.csv` may be a rotation of `app.csv`, or another writer's. `app.csv.2` is a rotation."""
+    """Unlike `app.csv.2`, `app-2.csv` may be another writer's log, and no rotation."""
     return not unpacked(name).endswith(rotation(name)[1] or "/")
 
 

@@ -256,7 +256,8 @@ def test_a_folder_from_the_last_release(cli, deleted):
         assert result(cli(RESUME.replace("log", "logs")).json) == (8, 4.5)
 
 
-def test_a_followed_log_from_the_last_release(cli):
+@pytest.mark.parametrize("source", ["log", "'log*'"])
+def test_a_followed_log_from_the_last_release(cli, source):
     restore("followed.sm", {"log.1": "x\n100\n", "log": "x\n1\n2\n"})
     for x in (3, 4):
         append(f"{x}\n")
@@ -264,4 +265,4 @@ def test_a_followed_log_from_the_last_release(cli):
     append("5\n")
     compress("log.2")
     for _ in range(2):
-        assert result(cli(RESUME).json) == (5, 3)
+        assert result(cli(RESUME.replace("log", source)).json) == (5, 3)
