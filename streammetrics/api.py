@@ -1,5 +1,6 @@
 """Every public name. `streammetrics` imports this when one is first used."""
 
+from streammetrics.batch.domains import Domain as Domain
 from streammetrics.compose import *
 from streammetrics.core.accumulator import Accumulator as Accumulator
 from streammetrics.core.accumulator import from_bytes as from_bytes
@@ -13,5 +14,6 @@ from streammetrics.report import notebook
 from streammetrics.report.page import write_report as write_report
 from streammetrics.report.plotting import plot as plot
 from streammetrics.sources import *
+from streammetrics.statistics.statistic import Statistic as Statistic
 
 Accumulator._repr_html_ = notebook.notebook_table  # type: ignore[attr-defined]

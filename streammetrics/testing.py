@@ -123,12 +123,19 @@ def check_metric(
         law(subject)
 
 
-def _refusal(action: Callable[..., object], *args: Any, **kwargs: Any) -> str:
+def _outcome(action: Callable[..., object], *args: Any, **kwargs: Any) -> str | None:
+    """Why an action was refused, if it was."""
     try:
         action(*args, **kwargs)
     except ValueError as error:
         return str(error)
-    raise AssertionError("it was not refused")
+    return None
+
+
+def _refusal(action: Callable[..., object], *args: Any, **kwargs: Any) -> str:
+    message = _outcome(action, *args, **kwargs)
+    assert message is not None, "it was not refused"
+    return message
 
 
 @_law
@@ -260,6 +267,26 @@ def loses_nothing_to_concurrent_updates(subject: Subject) -> None:
         batches = map(subject.rows, np.array_split(np.arange(subject.size), 32))
         list(pool.map(lambda columns: metric.update(**columns).rows, batches))
     subject.agrees(metric)
+
+
+@_law
+def refuses_small_batches_at_once(subject: Subject) -> None:
+    """Small batches may wait to be summarised. That must not put off or change a refusal."""
+    random = np.random.default_rng(2)
+    good = subject.rows(slice(4))
+    odd = [-1, 0, 1, 2, 0.5, 3.5, 1e300, -1e300, np.inf, -np.inf, np.nan]
+    filled = subject.filled()
+    for role, column in good.items():
+        changes = [np.roll(column, 1, axis) for axis in range(column.ndim)]
+        for value in odd if column.dtype.kind in "if" else ():
+            if column.dtype.kind == "f" or value in (-1, 0, 1, 2):
+                changes.append(changed := column.copy())
+                with np.errstate(over="ignore"):
+                    changed.flat[random.integers(column.size)] = value
+        for changed in changes:
+            waiting = filled.copy().update(**good).update(**good)
+            found = [_outcome(x.update, **good | {role: changed}) for x in (waiting, filled.copy())]
+            assert found[0] == found[1], f"{role}={changed.tolist()} gave {found}"
 
 
 @_law

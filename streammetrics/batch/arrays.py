@@ -17,12 +17,12 @@ from streammetrics.batch.protocols import from_dlpack, is_arrow, offers_arrow, t
 from streammetrics.batch.tensors import from_tensor, is_tensor, plain_tensor, to_numpy
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.text import number_cells
+from streammetrics.roles import WITH_CLASSES
 
 _NATIVE = frozenset(map(np.dtype, "bBhHiIlLqQfd"))
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
 HALVES = (np.dtype(np.float16), BFLOAT16)  # Matrices of scores stay in these; see `widened`.
 FEW_TEXTS = 192  # Up to this many rows, Python numbers them sooner than a kernel.
-_SCORES = ("y_pred", "y_score", "y_logit", "against")
 _POLARS_NUMBERS = re.compile(r"U?Int(8|16|32|64)|Float(32|64)")
 # Polars exports these in forms of its own, the objects as their addresses.
 _POLARS_ONLY = re.compile(r"(List\(|Array\()*(U?Int128|Object)\b")
@@ -103,7 +103,7 @@ def to_column(role: str, value: Any) -> Column:
     """Read what a user passed for a role."""
     if type(value) is Column:
         return value
-    is_matrix = role in _SCORES and getattr(value, "ndim", 0) > 1
+    is_matrix = role in WITH_CLASSES and getattr(value, "ndim", 0) > 1
     if is_matrix and (halves := _halves(role, value)) is not None:
         return Column(halves)
     if type(value) is np.ndarray:

@@ -9,18 +9,18 @@ from typing import Any, Concatenate, NamedTuple, NoReturn, ParamSpec, TypeVar
 import numpy as np
 
 from streammetrics.batch.arrays import Column, frozen, widened
-from streammetrics.batch.domains import FINITE, FLAGS, WEIGHTS, BadRows, Domain, at_least, scan
+from streammetrics.batch.domains import FLAGS, WEIGHTS, BadRows, Domain, at_least, scan
 from streammetrics.batch.labels import Vocabulary
 from streammetrics.batch.settings import Settings
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.tally import count
 from streammetrics.kernels.threads import CHUNK
+from streammetrics.roles import LEADS, OF_ROWS, PREDICTIONS
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 OUTPUTS, SCALE = "number of outputs", "scale"  # Facts of `Seen.form`; all but the scale are counts.
-PREDICTIONS = ("y_pred", "y_score", "y_logit")
 
 
 class Slots(NamedTuple):
@@ -68,22 +68,17 @@ class Batch:
     """Columns checked for shape, and viewed through the rows that count.
 
     Values are checked by the kernels that read them anyway: a bad one shows as NaN in a sum, and
-    `verify` then finds its row. Reading a batch records in `seen` what it settles, and in `domains`
-    the values under which a later batch of this layout is sure to pass too; a statistic that can
-    refuse rows on other grounds clears `stageable`.
+    `verify` then finds its row. Reading a batch records in `seen` what it settles.
     """
 
     def __init__(
         self, columns: Mapping[str, Column], settings: Settings, seen: Seen, binary: bool
     ) -> None:
         self.settings, self.seen, self.binary = settings, seen, binary
-        self.domains: dict[str, Domain] = {}
-        self.labelled: set[tuple[str, bool]] = set()  # Roles, and whether they hold clusters.
         self.cache: dict[Hashable, Any] = {}
         self.index: Array | None = None
         self.all_slots = Slots()
-        self.stageable = settings.class_axis in (-1, 1)
-        self.lead = next(role for role in ("y_true", "values", "X") if role in columns)
+        self.lead = next(x for x in (*LEADS, *columns) if x in columns and x not in OF_ROWS)
         self.shape = self._row_shape(columns)
         self.size = math.prod(self.shape)
         self.columns = {role: self._flatten(role, column) for role, column in columns.items()}
@@ -113,7 +108,7 @@ class Batch:
         width = data.shape[len(shape) :]
         single = not data.ndim and self.size == 1
         fits = single or (data.shape[: len(shape)] == shape and len(width) <= 1 and 0 not in width)
-        if not fits or (role in ("sample_weight", "mask") and width not in ((), (1,))):
+        if not fits or (role in OF_ROWS and width not in ((), (1,))):
             raise ValueError(
                 f"{role} has shape {column.data.shape}, which does not fit rows of shape {shape}; "
                 "give each column one entry a row (nothing broadcasts), and flatten further axes"
@@ -145,7 +140,7 @@ class Batch:
         """This batch without the rows that `mask` or `ignore_index` exclude."""
         batch, ignored = self, self.settings.ignore_index
         if "mask" in self.columns:
-            mask = self.numbers("mask", FLAGS)
+            mask = self.numbers("mask")
             if not ((mask == 1) | (mask == 0)).all():
                 self.verify("mask", FLAGS)
             batch = self.keeping(mask != 0)
@@ -174,7 +169,7 @@ class Batch:
 
     @property
     def weights(self) -> Array | None:
-        return self.numbers("sample_weight", WEIGHTS) if "sample_weight" in self.columns else None
+        return self.numbers("sample_weight") if "sample_weight" in self.columns else None
 
     @property
     def slots(self) -> Array | None:
@@ -188,9 +183,9 @@ class Batch:
         """Record something that all batches of an accumulator must share."""
         self.seen = self.seen.with_form(fact, value)
 
-    def expect(self, role: str, domain: Domain) -> None:
-        """Record that a column is sure to pass while its values lie in this domain."""
-        self.domains[role] = self.domains[role] & domain if role in self.domains else domain
+    def has_classes(self, role: str) -> bool:
+        """Whether a column has a score for each class."""
+        return self.columns[role].data.ndim > self.columns[self.lead].data.ndim == 1
 
     def column(self, role: str) -> Column:
         """A column at its original length, with no missing value in the rows that count."""
@@ -216,31 +211,29 @@ class Batch:
         except OverflowError as error:
             raise ValueError(f"{role} has an integer too large for float64") from error
 
-    def numbers(self, role: str, domain: Domain = FINITE) -> Array:
+    def numbers(self, role: str) -> Array:
         """One number a row, or a row of outputs. The caller checks them, or calls `verify`."""
-        return _numbers(self, role, domain)
+        return _numbers(self, role)
 
     def checked(self, role: str, domain: Domain) -> Array:
-        """Like `numbers`, for callers that would not notice a value outside the domain's range."""
-        data = self.numbers(role, domain)
-        if scan(data, domain)[0]:
+        """Like `numbers`, for callers that would not notice a value outside the domain."""
+        data = self.numbers(role)
+        if domain.whole or scan(data, domain)[0]:
             self.verify(role, domain)
         return data
 
     def flags(self, role: str, domain: Domain, cut: float) -> Array:
         """Check a column of numbers, and give 1 where it reaches `cut`, else 0."""
-        flags = at_least(self.numbers(role, domain), cut, domain)
+        flags = at_least(self.numbers(role), cut, domain)
         if flags is None:
             self.verify(role, domain)
         assert flags is not None
         return frozen(flags)
 
-    def pair(
-        self, truth: Domain = FINITE, prediction: Domain = FINITE, *, strided: bool = False
-    ) -> tuple[Array, Array]:
+    def pair(self, *, strided: bool = False) -> tuple[Array, Array]:
         """True and predicted values, with the same outputs. `strided` spares copying long ones."""
         read = _in_place if strided and self.size > CHUNK else _numbers
-        y_true, y_pred = read(self, "y_true", truth), read(self, "y_pred", prediction)
+        y_true, y_pred = read(self, "y_true"), read(self, "y_pred")
         if len(self.shape) > 1:
             raise ValueError("y_pred has one axis more than y_true; make their shapes alike")
         if y_true.shape != y_pred.shape:
@@ -271,7 +264,7 @@ class Batch:
             if wrong.any():
                 flags = np.zeros(self.size, np.bool_)
                 flags[rows] = wrong.any(axis=1)
-                problem = "values must be finite" if missing else domain.problem
+                problem = "values must be finite" if missing else domain.rule
                 self.refuse(role, flags, cells[wrong][0].item(), problem, missing=missing)
 
     def refuse(
@@ -283,16 +276,15 @@ class Batch:
 
 
 @derived
-def _numbers(batch: Batch, role: str, domain: Domain) -> Array:
-    return frozen(_in_place(batch, role, domain))
+def _numbers(batch: Batch, role: str) -> Array:
+    return frozen(_in_place(batch, role))
 
 
 @derived
-def _in_place(batch: Batch, role: str, domain: Domain) -> Array:
+def _in_place(batch: Batch, role: str) -> Array:
     data = batch.numeric(role)
     if data.ndim > 2:
         raise ValueError(f"{role} has one axis more than {batch.lead}; make their shapes alike")
-    batch.expect(role, domain)
     return frozen(batch.take(data), strided=True)
 
 

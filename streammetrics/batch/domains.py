@@ -39,18 +39,36 @@ class BadRows(ValueError):  # noqa: N818
 
 
 class Domain(NamedTuple):
-    """The values from `low` to `high`, only whole ones if `whole`, and the value `also`.
+    """The values that a column may hold: by default, all finite numbers.
 
-    Each row of a matrix must sum to within `slack` of 1. Text must be among `texts`, if given.
+    They lie from `low` to `high`, and are whole if `whole`; `problem` says so in the refusal of
+    others. The remaining fields serve the built-in statistics:
+
+    also: a value that belongs too.
+    summed: a row of up to so many class columns sums to 1.
+    slack: each row of a matrix sums to within this of 1.
+    any_matrix: class columns may hold any numbers.
+    labels: the values are "classes" or "clusters".
+    texts: text must be among these.
     """
 
-    low: float
-    high: float
+    low: float = -_LARGEST
+    high: float = _LARGEST
     problem: str = ""
     whole: bool = False
     also: float = math.nan
+    summed: float = 0
     slack: float = math.inf
+    any_matrix: bool = False
+    labels: str = ""
     texts: frozenset[str] | None = None
+
+    @property
+    def rule(self) -> str:
+        """The words for a refusal."""
+        low = f" of at least {self.low:g}" * (self.low > -_LARGEST)
+        high = f"{' and' * bool(low)} of at most {self.high:g}" * (self.high < _LARGEST)
+        return self.problem or f"it must hold {'whole ' * self.whole}numbers{low}{high}"
 
     def __and__(self, other: "Domain") -> "Domain":
         """Values that lie in both."""
@@ -70,12 +88,18 @@ class Domain(NamedTuple):
 
 
 NUMBERS = Domain(-math.inf, math.inf)
-FINITE = Domain(-_LARGEST, _LARGEST)
+FINITE = Domain()
 WHOLE = Domain(1 - 2.0**53, 2.0**53 - 1, whole=True)
 LOGITS = Domain(-math.inf, _LARGEST)
 FLAGS = Domain(0.0, 1.0, "it must hold booleans, or 0 and 1", whole=True)
 WEIGHTS = Domain(0.0, 1e100, "weights must not be negative, nor above 1e100")
-PROBABILITIES = Domain(0.0, 1.0, "probabilities lie in [0, 1]; pass logits as y_logit=")
+PROBABILITIES = Domain(
+    0.0, 1.0, "probabilities lie in [0, 1]; pass logits as y_logit=", summed=math.inf
+)
+RANKS = NUMBERS._replace(summed=2)
+LABELS, CLUSTERS = (
+    WHOLE._replace(labels=kind, any_matrix=True) for kind in ("classes", "clusters")
+)
 
 
 @scalar

@@ -9,7 +9,7 @@ LABEL_COLUMNS = "number of label columns"
 _PREDICTED = FLAGS._replace(problem="it must hold 0 and 1; pass probabilities as y_score=")
 
 
-def entries(batch: Batch, role: str, domain: Domain) -> Array:
+def entries(batch: Batch, role: str) -> Array:
     """A column of shape (rows, entries) like `y_true`, which the caller checks."""
     shape = batch.column("y_true").data.shape
     if len(shape) != 2:
@@ -19,7 +19,7 @@ def entries(batch: Batch, role: str, domain: Domain) -> Array:
             if batch.settings.multilabel
             else "y_true has one column; pass a row for each query, with two or more items in it"
         )
-    data = batch.numbers(role, domain)
+    data = batch.numbers(role)
     if data.shape[1:] != shape[1:]:
         columns = data.shape[1] if data.ndim > 1 else 1
         raise ValueError(
@@ -30,7 +30,7 @@ def entries(batch: Batch, role: str, domain: Domain) -> Array:
 
 
 def _flags(batch: Batch, role: str, domain: Domain, cut: float) -> Array:
-    entries(batch, role, domain)
+    entries(batch, role)
     return batch.flags(role, domain, cut)
 
 
@@ -58,5 +58,5 @@ def predicted_flags(batch: Batch, threshold: float | None) -> Array:
 def ranking_scores(batch: Batch) -> Array:
     """The checked score or logit of each entry."""
     role = scores.score_role(batch)
-    entries(batch, role, scores.RANKED[role])
+    entries(batch, role)
     return batch.checked(role, scores.RANKED[role])

@@ -7,7 +7,16 @@ import numpy as np
 from streammetrics.batch import matrix
 from streammetrics.batch.arrays import HALVES, frozen
 from streammetrics.batch.batch import SCALE, Batch, derived
-from streammetrics.batch.domains import FINITE, LOGITS, NUMBERS, PROBABILITIES, Domain, scan
+from streammetrics.batch.domains import (
+    FINITE,
+    LABELS,
+    LOGITS,
+    NUMBERS,
+    PROBABILITIES,
+    RANKS,
+    Domain,
+    scan,
+)
 from streammetrics.batch.labels import NEGATIVE, Coded, code_of
 from streammetrics.batch.reduced import ReducedMatrix, StandIn
 from streammetrics.batch.settings import Settings
@@ -15,17 +24,24 @@ from streammetrics.batch.tiles import NONE, Matrix, Reduction
 from streammetrics.batch.truth import CLASSES, coded, is_positive, true_class
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.threads import chunks_for, threaded
+from streammetrics.roles import SCORES, Y_LOGIT, Y_PRED, Y_SCORE, Y_TRUE
 
-_UNIT = PROBABILITIES._replace(
-    problem="scores outside [0, 1] need an explicit threshold=; pass logits as y_logit="
+_UNIT = Domain(
+    0.0,
+    1.0,
+    "scores outside [0, 1] need an explicit threshold=; pass logits as y_logit=",
+    any_matrix=True,
 )
-RANKED = {"y_pred": NUMBERS, "y_score": NUMBERS, "y_logit": LOGITS}
+RANKED = {Y_PRED: NUMBERS, Y_SCORE: RANKS, Y_LOGIT: LOGITS}
+# The inputs of statistics that rank rows by their scores, and of those that need probabilities.
+OF_RANKS = {Y_TRUE: LABELS, Y_SCORE: RANKS, Y_LOGIT: LOGITS}
+OF_PROBABILITIES = OF_RANKS | {Y_SCORE: PROBABILITIES}
 
 
 @derived
 def score_role(batch: Batch) -> str:
     """Which of `y_score` and `y_logit` the batch has."""
-    roles = [role for role in ("y_score", "y_logit") if role in batch.columns]
+    roles = [role for role in SCORES if role in batch.columns]
     if len(roles) != 1:
         given = ", ".join(batch.columns)
         raise ValueError(f"exactly one of y_score and y_logit is needed; got {given}")
@@ -40,7 +56,6 @@ def has_classes(batch: Batch, role: str) -> bool:
 
 @derived
 def class_scores(batch: Batch, role: str) -> Matrix | ReducedMatrix:
-    batch.expect(role, FINITE)
     data = batch.column(role).data
     if isinstance(data, StandIn):
         return ReducedMatrix(data, batch.index)
@@ -53,11 +68,11 @@ def columns(batch: Batch) -> int:
     return class_scores(batch, role).classes if has_classes(batch, role) else 1
 
 
-def single_column(batch: Batch, role: str, domain: Domain) -> Array:
+def single_column(batch: Batch, role: str) -> Array:
     """One score a row, which the caller checks."""
     is_positive(batch)
     batch.settle(CLASSES, 2)
-    return batch.numbers(role, domain)
+    return batch.numbers(role)
 
 
 def _truth(batch: Batch) -> Array:
@@ -84,12 +99,15 @@ def _refuse(batch: Batch, role: str, domain: Domain, bad: Array) -> None:
         batch.refuse(role, bad, -math.inf, "some logit must be finite", missing=True)
 
 
+def slack_for(classes: int) -> float:
+    """How far from 1 a row of probabilities may sum: room for rounding to two decimals."""
+    return min(0.01 + 0.005 * classes, 0.1)
+
+
 def _reduce_probabilities(batch: Batch, reduction: Reduction, chosen: Array) -> Array:
     """Reduce `y_score`, and refuse the rows that are no distributions."""
     scores = class_scores(batch, "y_score")
-    slack = min(0.01 + 0.005 * scores.classes, 0.1)  # Room for rounding to two decimals.
-    batch.expect("y_score", PROBABILITIES._replace(slack=0.99 * slack))
-    values, bad = scores.reduce(reduction, chosen, slack)
+    values, bad = scores.reduce(reduction, chosen, slack_for(scores.classes))
     if bad.any():
         batch.verify("y_score", PROBABILITIES, bad)
         problem = "a row's probabilities must sum to 1; pass logits as y_logit="
@@ -196,7 +214,7 @@ def binary_scores(batch: Batch) -> tuple[Array, Array]:
     role = score_role(batch)
     domain = RANKED[role]
     if not has_classes(batch, role):
-        single_column(batch, role, domain)
+        single_column(batch, role)
         return is_positive(batch), batch.checked(role, domain)
     scores, chosen = class_scores(batch, role), positive_column(batch.settings)
     if scores.classes != 2:
@@ -214,7 +232,7 @@ def binary_scores(batch: Batch) -> tuple[Array, Array]:
 
 def prediction_role(batch: Batch, threshold: float | None) -> str:
     """The column that predicted labels come from."""
-    scored = "y_score" in batch.columns or "y_logit" in batch.columns
+    scored = not batch.columns.keys().isdisjoint(SCORES)
     given = not scored or ("y_pred" in batch.columns and threshold is None)
     return "y_pred" if given else score_role(batch)
 
@@ -222,6 +240,11 @@ def prediction_role(batch: Batch, threshold: float | None) -> str:
 def domain_for(role: str, threshold: float | None) -> Domain:
     """The values that can be held against a threshold."""
     return _UNIT if role == "y_score" and threshold is None else RANKED[role]
+
+
+def of_predictions(threshold: float | None) -> dict[str, Domain]:
+    """The inputs of statistics that need predicted labels."""
+    return {Y_TRUE: LABELS, Y_PRED: LABELS} | {x: domain_for(x, threshold) for x in SCORES}
 
 
 def cut_for(role: str, threshold: float | None) -> float:
@@ -255,7 +278,7 @@ def predicted(batch: Batch, threshold: float | None) -> tuple[str, Coded]:
     if has_classes(batch, role):
         flags = frozen((binary_scores(batch)[1] >= cut).view(np.uint8))
     else:
-        single_column(batch, role, domain)
+        single_column(batch, role)
         flags = batch.flags(role, domain, cut)
     positive = Coded.of(flags, [batch.settings.positive])
     return role, positive._replace(codes=np.array([NEGATIVE, code_of(batch.settings.positive)]))

@@ -6,7 +6,7 @@ import numpy as np
 
 from streammetrics.batch.arrays import frozen
 from streammetrics.batch.batch import Batch, Seen, derived
-from streammetrics.batch.domains import FINITE, WHOLE, Domain
+from streammetrics.batch.domains import FINITE, WHOLE
 from streammetrics.batch.labels import NEGATIVE, Coded, Label, Vocabulary, as_label, code_of
 from streammetrics.batch.settings import Settings
 from streammetrics.kernels.compile import Array, kernel
@@ -38,7 +38,6 @@ def coded(batch: Batch, role: str) -> Coded:
             f"{role} has shape {data.shape}, which is ambiguous for labels; "
             "set multilabel=True, or flatten the columns to one label a row"
         )
-    batch.expect(role, WHOLE)
     data = frozen(batch.take(data), strided=batch.size > CHUNK)
     if names is None:
         if data.dtype.kind == "f":
@@ -74,7 +73,6 @@ def objection(
 def note(batch: Batch, role: str, column: Coded, codes: Array, *, clusters: bool = False) -> None:
     """Admit the labels that a column was found to hold, as classes or as predicted clusters."""
     known = batch.seen.clusters if clusters else batch.seen.classes
-    batch.labelled.add((role, clusters))
     if not len(codes):
         return
     codes, settled = frozen(codes), ONE_COLUMN not in batch.seen.form
@@ -106,29 +104,6 @@ def note(batch: Batch, role: str, column: Coded, codes: Array, *, clusters: bool
         batch.refuse(role, flags | np.isin(rows, [*map(code_of, alike)]), label, problem)
     seen = batch.seen
     batch.seen = seen._replace(clusters=grown) if clusters else seen._replace(classes=grown)
-
-
-def safe_labels(seen: Seen, settings: Settings, binary: bool, clusters: bool) -> Domain:
-    """Classes, or predicted clusters, that are sure to be admitted after those seen."""
-    ignored = settings.ignore_index if isinstance(settings.ignore_index, int) else np.nan
-    allowed: Any = settings.labels
-    known = seen.clusters if clusters else seen.classes
-    if known.names or (not clusters and allowed and isinstance(allowed[0], str)):
-        return Domain(1.0, 0.0, texts=known.texts)
-    if clusters:
-        return WHOLE if known.index.size else Domain(1.0, 0.0)
-    if binary or ONE_COLUMN in seen.form:
-        allowed = seen.classes.labels()
-    elif allowed is None:
-        if CLASSES not in seen.form:
-            return WHOLE
-        allowed = range(int(seen.form[CLASSES]))
-    low, high = min(allowed, default=1), max(allowed, default=0)
-    if max(-low, high) > WHOLE.high:
-        return Domain(1.0, 0.0)
-    if high - low + 1 == len(allowed):
-        return Domain(low, high, whole=True, also=ignored)
-    return Domain(low, low, whole=True, also=high)
 
 
 @kernel
@@ -169,7 +144,7 @@ def is_positive(batch: Batch) -> Array:
     batch.settle(ONE_COLUMN, 1)
     code, (data, names, _) = code_of(batch.settings.positive), batch.column("y_true")
     if names is None and data.ndim == 1 and code == batch.settings.positive and abs(code) < 2**15:
-        data = batch.numbers("y_true", WHOLE)
+        data = batch.numbers("y_true")
         if found := _two_values(data, code):
             note(batch, "y_true", Coded(data), found[1])
             return found[0]
@@ -213,11 +188,4 @@ def true_class(batch: Batch, classes: int) -> Array:
         )
         batch.refuse("y_true", flags, column.names.get(code, code), problem)
     note(batch, "y_true", column, codes)
-    ignored, binary = batch.settings.ignore_index, batch.binary or ONE_COLUMN in batch.seen.form
-    if declared is None:
-        also = ignored if isinstance(ignored, int) else np.nan
-        batch.expect("y_true", Domain(0, classes - 1, whole=True, also=also))
-    if binary:  # A column's class may yet be a third one.
-        known = {*batch.seen.classes.labels(), ignored}
-        batch.stageable &= known.issuperset(declared or range(classes))
     return frozen(positions.astype(np.int64, copy=False))

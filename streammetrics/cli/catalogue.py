@@ -151,7 +151,7 @@ def lacking(metric: Metric, roles: Iterable[str]) -> str | None:
     """The flags that a metric needs and was not given."""
     given = set(roles)
     for statistic in metric.statistics():
-        first, *others = statistic.roles
+        first, *others = statistic.inputs
         for choices in ([first], others):
             if choices and given.isdisjoint(choices):
                 return " or ".join(ROLE_FLAGS.get(role, role) for role in choices)

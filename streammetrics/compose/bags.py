@@ -12,7 +12,8 @@ import numpy as np
 from streammetrics.batch.batch import Batch
 from streammetrics.compose.keys import MISSING, Keys
 from streammetrics.compose.sheet import BAG, Sheet
-from streammetrics.core.state import Need, State
+from streammetrics.core.ledger import Need
+from streammetrics.core.state import State
 from streammetrics.kernels.compile import Array, kernel
 from streammetrics.kernels.index import Index, scramble
 from streammetrics.statistics.base import Routes
@@ -111,7 +112,7 @@ def resampled(
     size, places = len(wanted), np.full(slices.index.size, -1)
     places[wanted] = np.arange(size)
     homes = places[slices.homes(bagged)]
-    kept, source = np.flatnonzero(homes >= 0), State([need], bagged.signature)
+    kept, source = np.flatnonzero(homes >= 0), State([need])
     source.absorb(bagged, Routes(np.where(homes >= 0, np.cumsum(homes >= 0) - 1, -1), len(kept)))
     homes, bags, ledger = homes[kept], bagged.keys[kept, BAG], source.ledgers[need.settings]
     rows = slices.ledgers[need.settings].slot_rows[wanted]
@@ -130,7 +131,7 @@ def resampled(
     weight += min(rows.sum(), 4096 * size) * 32 * len(quick)
     copies = 1
     while copies < resamples and 2 * copies * weight <= _BYTES_AT_ONCE:
-        slots, doubled = copies * len(homes), State(needs, bagged.signature)
+        slots, doubled = copies * len(homes), State(needs)
         for start in (0, slots):
             doubled.absorb(source, Routes(start + np.arange(slots), 2 * slots))
         copies, source = 2 * copies, doubled
@@ -140,7 +141,7 @@ def resampled(
         draws = random.multinomial(BAGS, np.full(BAGS, 1 / BAGS), min(copies, resamples - first))
         repeats = np.zeros((copies, len(homes)), np.uint8)
         repeats[: len(draws)] = draws.astype(np.uint8).take(bags, axis=1)
-        state = State(needs, bagged.signature)
+        state = State(needs)
         for level in range(repeats.max() if merged else 0):
             state.absorb(
                 source, Routes(np.where(repeats.ravel() > level, targets, -1), copies * size)

@@ -6,8 +6,10 @@ from typing import Any, Literal
 from streammetrics.batch.labels import Label
 from streammetrics.batch.settings import Settings
 from streammetrics.core.accumulator import Accumulator, kinds_of
+from streammetrics.core.ledger import Need
 from streammetrics.core.metric import SETTINGS, Metric
-from streammetrics.core.state import Need, State
+from streammetrics.core.state import State
+from streammetrics.execute.executor import Executor
 
 __all__ = ["Collection"]
 
@@ -55,14 +57,14 @@ class Collection(Accumulator):
         if not self._members:
             raise ValueError("a collection needs at least one metric")
         kinds_of(self)  # Saved state tells classes apart by their names.
-        self._share(State(self._needs()))
+        self._share(Executor(State(self._needs())))
 
-    def _share(self, state: State) -> None:
-        self._state = state
+    def _share(self, executor: Executor) -> None:
+        self._executor = executor
         for member in self._members.values():
-            member._is_member, member._state = True, state
+            member._is_member, member._executor = True, executor
             if isinstance(member, Collection):
-                member._share(state)
+                member._share(executor)
 
     def _options(self) -> dict[str, Any]:
         return {"metrics": self._members}

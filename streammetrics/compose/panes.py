@@ -104,10 +104,6 @@ class Panes:
             if flags.any() and (refused := counted(batch, "time", flags)).any():
                 row = batch.take(np.arange(flags.size))[refused][0] if flags.ndim else 0
                 batch.refuse("time", refused, *times.problems(int(row)))
-        if times.safe:
-            batch.expect("time", times.safe)
-        else:
-            batch.stageable = False
         ticks = counted(batch, "time", times.ticks)
         if self.zone and self.kind != "steps":
             ticks = self._on_our_clock(ticks, counted(batch, "time", times.naive), clock)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streammetrics.batch.arrays import Column, to_column
-from streammetrics.batch.batch import PREDICTIONS, Batch, Seen, Slots
+from streammetrics.batch.batch import Batch, Seen, Slots
 from streammetrics.batch.domains import BadRows
 from streammetrics.batch.labels import Label
 from streammetrics.compose.bags import bags_of_rows, bags_of_units
@@ -18,7 +18,9 @@ from streammetrics.compose.panes import Panes
 from streammetrics.compose.retention import NEVER, Kept
 from streammetrics.compose.sheet import ALL_PANES, GROUP, MOST_COLUMNS, PANE
 from streammetrics.core.ledger import Entry, Ledger
+from streammetrics.execute.host import summarise
 from streammetrics.kernels.compile import Array
+from streammetrics.roles import PREDICTIONS
 
 RESAMPLED, COLUMNS = "what is resampled", "the number of group columns"
 CLOCK = "what the windows follow"
@@ -126,7 +128,7 @@ class Reading:
             return Slots(positions, len(codes))
 
         try:
-            entry = ledger.prepare(self.models[model], slots_of, skipped, seen)
+            entry = summarise(ledger, self.models[model], skipped, slots_of, seen)
         except BadRows as error:
             if model and error.role == self.compared[0]:
                 raise BadRows("against", *error.args[1:]) from None
@@ -150,8 +152,6 @@ class Reading:
         columns = split_matrix(batch, self.groups) if self.groups else ()
         if len(columns) > MOST_COLUMNS:
             raise ValueError(f"group has {len(columns)} columns; the limit is {MOST_COLUMNS}")
-        # A stage would take a list of two columns of two rows for two rows.
-        batch.stageable &= len(self.groups) < 2 and len(self.units) < 2
         self.encoded = [encode(batch, "group", column) for column in columns]
         return reduce(Keys.cross, [panes, bags, *(column.keys for column in self.encoded)])
 

@@ -8,17 +8,16 @@ import numpy as np
 from streammetrics.compose.bags import BAGS
 from streammetrics.compose.sheet import Sheet
 from streammetrics.core.intervals import LEAST_EFFECTIVE, LEAST_ROWS, Sample
-from streammetrics.core.state import Need
+from streammetrics.core.ledger import Need
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.index import Index
-from streammetrics.statistics.base import Statistic
 from streammetrics.statistics.calibration import CalibrationBins
 from streammetrics.statistics.cells import Cells
 from streammetrics.statistics.class_counts import FALSE_ALARM, ClassCounts
 from streammetrics.statistics.histogram.store import Histograms
 from streammetrics.statistics.label_counts import LabelCounts
-from streammetrics.statistics.moments import Moments
-from streammetrics.statistics.sums import Sum
+from streammetrics.statistics.statistic import Statistic
+from streammetrics.statistics.table import Table
 
 
 def _weights(statistic: Statistic, store: Any, rows: Array) -> tuple[Array, Array, Array]:
@@ -32,12 +31,12 @@ def _weights(statistic: Statistic, store: Any, rows: Array) -> tuple[Array, Arra
         keys, weights = store.listed()
         true = (keys[:, 2] != FALSE_ALARM) | (not isinstance(statistic, ClassCounts))
         return keys[true, 0], keys[true, 1], weights[true]
-    if isinstance(statistic, Sum | Moments):
-        rows = store.data[:, 0, 0]
-    elif isinstance(statistic, LabelCounts):
+    if isinstance(statistic, LabelCounts):
         rows = store.data[:, 0].sum(axis=1)
     elif isinstance(statistic, CalibrationBins):
         rows = store.data[:, :, ::2].sum(axis=(1, 2))
+    elif isinstance(store, Table) and store.data.shape[2] > 1:  # Sums and moments.
+        rows = store.data[:, 0, 0]
     slots = np.flatnonzero(rows)
     return slots, np.zeros_like(slots), rows[slots]
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from streammetrics.core.state import Need, State
+from streammetrics.core.ledger import Need
+from streammetrics.core.state import State
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.index import Index
 from streammetrics.statistics.base import Routes, require

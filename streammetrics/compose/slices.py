@@ -5,34 +5,26 @@ from typing import Any, Self
 
 import numpy as np
 
-from streammetrics.batch.batch import Seen
-from streammetrics.batch.domains import Domain
 from streammetrics.batch.labels import code_of
-from streammetrics.batch.settings import Settings
 from streammetrics.compose.bags import shuffled_bags
 from streammetrics.compose.integrity import check_alike, check_keys
 from streammetrics.compose.panes import FIXED, WALL, Panes
 from streammetrics.compose.retention import NEVER, Kept
 from streammetrics.compose.routing import (
     CLOCK,
-    COMPARABLE,
     RESAMPLED,
     Facts,
     Placed,
     Plan,
-    Reading,
 )
 from streammetrics.compose.sheet import BAG, GROUP, PANE, Lane, Sheet
-from streammetrics.core.ledger import Entry, omitted_unevenly
-from streammetrics.core.stage import MOST_ROWS
-from streammetrics.core.state import Need, State
+from streammetrics.core.ledger import Need
+from streammetrics.core.state import State
 from streammetrics.kernels.compile import Array
 from streammetrics.statistics.base import Routes, require
 
 MOST_SLICES = 1 << 20  # Groups, times the panes of each.
 MOST_BAGS = 1 << 24
-_STAGE_NAMES = 1 << 12  # Each new name costs a pass over all of them.
-_KEYS = Domain(-9e18, 9e18, whole=True)
 
 
 class Slices(State):
@@ -41,9 +33,6 @@ class Slices(State):
     def __init__(self, needs: Iterable[Need], plan: Plan) -> None:
         self.plan = plan
         super().__init__(needs)
-        roles = self.signature.roles.union(plan.roles, ["unit"] if plan.resamples else [])
-        last = "against" if plan.compared else self.signature.last
-        self.signature = self.signature._replace(roles=roles, last=last)
 
     def reset(self) -> None:
         super().reset()
@@ -57,44 +46,11 @@ class Slices(State):
     def install(self, sheets: dict[Lane, Sheet]) -> None:
         self.sheets, self.ledgers = sheets, sheets[0, False].ledgers
 
-    def _prepare(self, given: Mapping[str, Any]) -> tuple[list[Entry], Callable[[], None]]:
-        if absent := [role for role in self.plan.roles if role not in given]:
-            raise ValueError(f"{absent[0]} is missing: got {', '.join(given)}; pass {absent[0]}=")
-        reading = Reading(self.plan, self.facts, given)
-        read = [self._place(reading, x, np.zeros(0, np.int64)) for x in self.ledgers]
-        if (skipped := omitted_unevenly([x[0, False].entry for x in read])) is not None:
-            read = [self._place(reading, x, skipped) for x in self.ledgers]
-        placed = {lane: [x[lane] for x in read] for lane in self.sheets}
-        for lane, results in placed.items():
-            self._check_room(lane, [result.keys for result in results])
-        facts = reading.finish(placed[0, False])
-
-        def commit() -> None:
-            for lane, sheet in self.sheets.items():
-                for ledger, result in zip(sheet.ledgers.values(), placed[lane], strict=True):
-                    ledger.commit(result.entry, self._routes(sheet, result))
-            self._adopt(facts)
-
-        return [x.entry for lane in placed if not lane[1] for x in placed[lane]], commit
-
-    def _place(self, reading: Reading, settings: Settings, skipped: Array) -> dict[Lane, Placed]:
-        """Read a batch for one ledger of each sheet.
-
-        Both models lose the same rows and have the classes of either, so their results line up.
-        """
-        results: dict[Lane, Placed] = {}
-        seen = Seen()
-        while lane := next((lane for lane in self.sheets if lane not in results), None):
-            ledger = self.sheets[lane].ledgers[settings]
-            seen = seen if results else ledger.seen
-            results[lane] = reading.place(ledger, *lane, skipped, seen)
-            entry = results[lane].entry
-            seen = entry.batch.seen
-            if len(entry.skipped) > len(skipped):
-                skipped, results = entry.skipped, {} if len(results) > 1 else results
-        for result in results.values():
-            result.entry.batch.seen = seen
-        return results
+    def commit_placed(self, placed: dict[Lane, list[Placed]], facts: Facts) -> None:
+        for lane, sheet in self.sheets.items():
+            for ledger, result in zip(sheet.ledgers.values(), placed[lane], strict=True):
+                ledger.commit(result.entry, self._routes(sheet, result))
+        self._adopt(facts)
 
     def _routes(self, sheet: Sheet, placed: Placed) -> Routes:
         entry, filled, keys, _ = placed
@@ -125,36 +81,21 @@ class Slices(State):
             }
         self.install(sheets)
 
-    def _check_room(self, lane: Lane, arrivals: list[Array]) -> None:
-        sheet, most = self.sheets[lane], MOST_BAGS if lane[1] else MOST_SLICES
-        if sheet.index.size + sum(map(len, arrivals)) <= most:
+    def room(self, lane: Lane) -> int:
+        """How many more slots a sheet may have."""
+        return (MOST_BAGS if lane[1] else MOST_SLICES) - self.sheets[lane].index.size
+
+    def check_room(self, lane: Lane, arrivals: list[Array]) -> None:
+        if sum(map(len, arrivals)) <= self.room(lane):
             return
+        sheet, most = self.sheets[lane], MOST_BAGS if lane[1] else MOST_SLICES
         if sheet.size_with(np.concatenate([*filter(len, arrivals)])) > most:
             what = "bags of rows to resample" if lane[1] else "groups and panes of windows"
             raise ValueError(
                 f"this would make over {most:,} {what}; use coarser keys or windows, or set keep="
             )
 
-    def _may_stage(self) -> bool:
-        return all(
-            sheet.index.size + MOST_ROWS <= (MOST_BAGS if bagged else MOST_SLICES)
-            for (_, bagged), sheet in self.sheets.items()
-        )
-
-    def _safe_domains(self, entries: list[Entry]) -> dict[str, Domain]:
-        groups, names = _KEYS, self.facts.names
-        if "text" in self.facts.kinds.values():
-            if len(names) > _STAGE_NAMES:
-                return {}
-            groups = Domain(1, 0, texts=frozenset(x for x in names.values() if isinstance(x, str)))
-        domains = super()._safe_domains(entries[: len(self.ledgers)])
-        if domains and self.plan.compared:
-            against = super()._safe_domains(entries[len(self.ledgers) :])
-            (role,) = (role for role in COMPARABLE if role in entries[0].batch.columns)
-            domains = domains | {"against": against[role]} if role in against else {}
-        return domains and domains | {"group": groups, "unit": _KEYS}
-
-    def _prepare_merge(self, other: Self) -> Callable[[], None]:
+    def prepare_merge(self, other: Self) -> Callable[[], None]:
         ours, theirs = self.facts, other.facts
         kept = ours.kept._replace(horizon=max(ours.kept.horizon, theirs.kept.horizon))
         kept = self.plan.keeping(kept, other.sheets[0, False].keys[:, PANE])
@@ -170,7 +111,7 @@ class Slices(State):
                 moved[:, BAG] = shuffled[moved[:, BAG]] if bagged else 0
         agreed = {lane: sheet.reconcile(other.sheets[lane]) for lane, sheet in self.sheets.items()}
         for lane in self.sheets:
-            self._check_room(lane, [keys[lane]])
+            self.check_room(lane, [keys[lane]])
 
         def commit() -> None:
             for lane, sheet in self.sheets.items():
@@ -181,7 +122,6 @@ class Slices(State):
         return commit
 
     def dump(self) -> dict[str, Any]:
-        self.flush()
         facts: dict[str, Any] = vars(self.facts) | {"names": list(self.facts.names.values())}
         facts["horizon"] = facts.pop("kept").horizon
         return facts | {"sheets": [sheet.dump() for sheet in self.sheets.values()]}

@@ -43,8 +43,8 @@ class View:
     @classmethod
     def of(cls, accumulator: Any) -> "View":
         """Of a wrapper, or of a plain accumulator as its one slice. Nothing may update it."""
+        accumulator._executor.flush()
         state = accumulator._state
-        state.flush()
         if not isinstance(state, Slices):
             state = Slices(state.needs, Plan())
             state.sheets[0, False].absorb(accumulator._state, Routes())

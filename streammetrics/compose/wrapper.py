@@ -9,15 +9,17 @@ import numpy as np
 
 from streammetrics.batch.labels import Label
 from streammetrics.compose.collection import Collection
+from streammetrics.compose.executor import RoutingExecutor
 from streammetrics.compose.routing import Plan
 from streammetrics.compose.sheet import GROUP, PANE
 from streammetrics.compose.slices import Slices
 from streammetrics.compose.view import View, keys_of
 from streammetrics.core.accumulator import Accumulator, leaves
 from streammetrics.core.eager import eager
+from streammetrics.core.ledger import Need
 from streammetrics.core.metric import Metric
 from streammetrics.core.results import NoInterval, key_fields, tidy_rows
-from streammetrics.core.state import Need, State
+from streammetrics.core.state import State
 from streammetrics.core.undefined import undefined
 from streammetrics.statistics.base import Routes
 
@@ -27,7 +29,7 @@ DEFAULT_RESAMPLES = 200
 class Wrapper(Accumulator):
     """An accumulator around an empty metric, collection or other wrapper, which is its template."""
 
-    _state: Slices
+    _executor: RoutingExecutor
     _axis: str | None = None  # The name of the keys that it adds to results.
 
     def __init__(self, metric: Accumulator, options: dict[str, Any], **plan: Any) -> None:
@@ -44,7 +46,12 @@ class Wrapper(Accumulator):
             raise ValueError(f"{type(self).__name__} cannot wrap another {type(self).__name__}")
         self._plan: dict[str, Any] = (inner._plan if inner else {}) | plan
         defaults = {"resamples": DEFAULT_RESAMPLES} if self._plan.get("compared") else {}
-        self._state = Slices(self._needs(), Plan(**defaults | self._plan))  # type: ignore[arg-type]
+        whole = Plan(**defaults | self._plan)  # type: ignore[arg-type]
+        self._executor = RoutingExecutor(Slices(self._needs(), whole))
+
+    @property
+    def _state(self) -> Slices:
+        return self._executor.state
 
     def _options(self) -> dict[str, Any]:
         return {"metric": self._inner, **self._own}
@@ -107,7 +114,7 @@ class Wrapper(Accumulator):
     def _step(self, batch: tuple[Any, ...], columns: dict[str, Any]) -> Any:
         alone = self._empty().update(*batch, **columns)
         if self._state.plan.keep:  # Only an update, which sees the order of rows, finds late ones.
-            alone._state.flush()
+            alone._executor.flush()
             self.update(*batch, **columns)
         else:
             self.merge(alone)
@@ -162,8 +169,7 @@ class Wrapper(Accumulator):
     def unwrapped(self, *, against: bool = False) -> Any:
         """The plain metric or collection on all rows, for the model or for the one `against` it."""
         plain = self._base._empty()
-        with self._state.lock:
-            self._state.flush()
+        with self._flushed():
             sheet = self._state.sheets[int(against), False]
             plain._state.absorb(sheet, Routes(np.zeros(max(len(sheet.keys), 1), np.int64)))
         for ledger in plain._state.ledgers.values() if self._state.plan.keep else ():
@@ -173,8 +179,7 @@ class Wrapper(Accumulator):
     @eager
     def __getitem__(self, key: Any) -> Any:
         """An independent accumulator of one group or window, whichever is outermost."""
-        with self._state.lock:
-            self._state.flush()
+        with self._flushed():
             if not self._axes:
                 raise KeyError(f"{key!r}: there are no slices; for a member, use unwrapped()")
             axis = self._axes[0]
@@ -201,8 +206,7 @@ class Wrapper(Accumulator):
         self, axes: Any, source: Slices | View, select: Callable[[Any], Any] | None
     ) -> Any:
         part = self._around(self._base._empty(), axes)
-        with self._state.lock:
-            self._state.flush()
+        with self._flushed():
             sheets = {}
             for lane, sheet in source.sheets.items():
                 keys = sheet.keys[:, :GROUP].copy() if "group" in axes else sheet.keys.copy()

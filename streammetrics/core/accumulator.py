@@ -4,7 +4,7 @@ import json
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from sys import modules
 from typing import Any, ClassVar, Self, TypeVar
@@ -12,10 +12,11 @@ from typing import Any, ClassVar, Self, TypeVar
 from streammetrics.batch.labels import Label
 from streammetrics.core import storage
 from streammetrics.core.eager import disabled, eager, is_compiling, uncompiled
-from streammetrics.core.ledger import Ledger
+from streammetrics.core.ledger import Ledger, Need
 from streammetrics.core.results import NoInterval, check_level, tidy_rows
-from streammetrics.core.state import Need, State
+from streammetrics.core.state import State
 from streammetrics.core.undefined import warning_once
+from streammetrics.execute.executor import Executor
 
 T = TypeVar("T")
 
@@ -24,7 +25,7 @@ class Accumulator(ABC):
     """Takes in batches, merges with others of its kind, and computes a result."""
 
     _kinds: ClassVar[dict[str, type["Accumulator"]]] = {}
-    _state: State
+    _executor: Executor
     _is_member = False  # A member reads the state of its collection.
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -56,27 +57,27 @@ class Accumulator(ABC):
         """
         if self._is_member:
             self._refuse_change()
-        state = self._state
-        with state.lock:
+        executor = self._executor
+        with executor.lock:
             # The test of `uncompiled` is spelled out, as the call would slow a small update.
             if "torch._dynamo" in modules and (disabled or is_compiling()):
-                if not uncompiled(state.stage.take)(batch, columns):
-                    uncompiled(state.update)(batch, columns)
-            elif not state.stage.take(batch, columns):
-                state.update(batch, columns)
+                if not uncompiled(executor.stage.take)(batch, columns):
+                    uncompiled(executor.update)(batch, columns)
+            elif not executor.stage.take(batch, columns):
+                executor.update(batch, columns)
         return self
 
     def __call__(self, *batch: Any, **columns: Any) -> Any:
         """Add a batch as `update` does, and return its own result, from the same pass over it."""
         if self._is_member:
             self._refuse_change()
-        with self._state.lock:
+        with self._executor.lock:
             evaluate = uncompiled(warning_once)
         return evaluate(lambda: self._step(batch, columns), depth=1)
 
     def _step(self, batch: tuple[Any, ...], columns: dict[str, Any]) -> Any:
-        with self._state.lock:
-            return self._evaluate(self._state.step(batch, columns), 0)
+        with self._executor.lock:
+            return self._evaluate(self._executor.step(batch, columns), 0)
 
     @eager
     def merge(self, other: Self) -> Self:
@@ -84,7 +85,7 @@ class Accumulator(ABC):
         if self._is_member:
             self._refuse_change()
         self._require_like(other)
-        self._state.merge(other.copy()._state if other._state is self._state else other._state)
+        self._executor.merge((other.copy() if other._state is self._state else other)._executor)
         return self
 
     def compute(self) -> Any:
@@ -122,15 +123,15 @@ class Accumulator(ABC):
         """Forget all rows."""
         if self._is_member:
             self._refuse_change()
-        with self._state.lock:
-            self._state.reset()
+        with self._executor.lock:
+            self._executor.reset()
         return self
 
     @eager
     def copy(self) -> Self:
         """An independent accumulator with the same options and rows."""
         twin = self._empty()
-        twin._state.merge(self._state)
+        twin._executor.merge(self._executor)
         return twin
 
     @property
@@ -146,8 +147,7 @@ class Accumulator(ABC):
     @eager
     def to_bytes(self) -> bytes:
         """The options and the state, for `from_bytes`."""
-        state = (self.copy() if self._is_member else self)._state
-        with state.lock:
+        with (self.copy() if self._is_member else self)._flushed() as state:
             return storage.encode({"accumulator": self._description, "state": state.dump()})
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -167,7 +167,7 @@ class Accumulator(ABC):
             raise ValueError("this is not what state_dict() returns: it has no entry 'state'")
         saved = self._decode(state["state"])
         self._require_like(saved)
-        with self._state.lock:
+        with self._executor.lock:
             return self.reset().merge(saved)
 
     def _decode(self, data: bytes | memoryview) -> Any:
@@ -185,6 +185,17 @@ class Accumulator(ABC):
         return {"$kind": _kind(type(self)), "options": _describe(self._options())}
 
     @property
+    def _state(self) -> State:
+        return self._executor.state
+
+    @contextmanager
+    def _flushed(self) -> Iterator[State]:
+        """The state with every row in it, which no other thread changes meanwhile."""
+        with self._executor.lock:
+            self._executor.flush()
+            yield self._state
+
+    @property
     def _base(self) -> "Accumulator":
         """The metric or collection inside any wrappers."""
         return self
@@ -194,14 +205,12 @@ class Accumulator(ABC):
 
     @eager
     def _read(self, evaluate: Callable[[State, int], T]) -> T:
-        with self._state.lock:
-            self._state.flush()
+        with self._flushed():
             return warning_once(lambda: evaluate(self._state, 0), depth=3)
 
     @eager
     def _inspect(self, look: Callable[[Ledger], T]) -> T:
-        with self._state.lock:
-            self._state.flush()
+        with self._flushed():
             return look(self._state.ledgers[self._needs()[0].settings])
 
     def _seen_labels(self) -> list[Label]:

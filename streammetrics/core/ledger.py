@@ -1,24 +1,37 @@
 """The statistics that are filled from one reading of each batch."""
 
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from streammetrics.batch.arrays import Column
-from streammetrics.batch.batch import SCALE, Batch, Seen, Slots
-from streammetrics.batch.domains import BadRows
+from streammetrics.batch.batch import OUTPUTS, SCALE, Batch, Seen
 from streammetrics.batch.labels import Vocabulary, code_of
 from streammetrics.batch.settings import Settings
 from streammetrics.batch.truth import objection
 from streammetrics.core.pools import Pools
 from streammetrics.kernels.compile import Array
-from streammetrics.statistics.base import Context, Routes, Statistic, require
+from streammetrics.roles import SCORES
+from streammetrics.statistics.base import Context, Routes, require
+from streammetrics.statistics.statistic import Statistic
 
 _MOST_COLUMNS = 1 << 24
-_NO_ROWS = np.zeros(0, np.int64)
 
-Check = Callable[[Batch], None]
+
+class Need(NamedTuple):
+    """What one metric needs accumulated.
+
+    `binary` allows only two classes. `outputs` is the number of outputs, where an option fixes it.
+    With `distributions`, class columns of scores must sum to 1. With `per_class`, each such
+    column has its class among the labels, even if no row has.
+    """
+
+    settings: Settings
+    statistics: tuple[Statistic, ...]
+    binary: bool
+    outputs: int | None
+    distributions: bool
+    per_class: bool
 
 
 class Entry(NamedTuple):
@@ -31,31 +44,28 @@ class Entry(NamedTuple):
     skipped: Array  # The positions of omitted rows.
 
 
-def omitted_unevenly(entries: list[Entry]) -> Array | None:
-    """The rows that any of these entries omits, unless each omits them all."""
-    if len(entries) < 2 or not any(len(entry.skipped) for entry in entries):
-        return None
-    rows = np.unique(np.concatenate([entry.skipped for entry in entries]))
-    return rows if any(len(entry.skipped) < len(rows) for entry in entries) else None
-
-
 class Ledger:
     """Stores that share their settings, labels and counts of rows.
 
-    A change has two steps. `prepare` and `reconcile` may refuse, and change nothing; `commit` and
-    `merge` change the stores, and never refuse.
+    `reconcile` may refuse, and changes nothing; `commit` and `merge` change the stores, and never
+    refuse.
     """
 
-    def __init__(
-        self,
-        settings: Settings,
-        statistics: Iterable[Statistic],
-        binary: bool,
-        checks: Iterable[Check],
-    ) -> None:
-        self.settings, self.binary, self.checks = settings, binary, set(checks)
-        self.stores: dict[Statistic, Any] = dict.fromkeys(statistics)
+    def __init__(self, needs: Sequence[Need]) -> None:
+        self.settings = needs[0].settings
+        self.binary = any(need.binary for need in needs)
+        self.distributions = any(need.distributions for need in needs)
+        self.per_class = any(need.per_class for need in needs)
+        self.stores: dict[Statistic, Any] = {x: None for need in needs for x in need.statistics}
+        keys = [statistic.saved_key for statistic in self.stores]
+        if len(set(keys)) < len(keys):
+            raise ValueError(
+                f"unlike statistics have the key {max(keys, key=keys.count)!r}; "
+                "give each its own, with its options in braces"
+            )
         self.seen = Seen()
+        for outputs in filter(None, (need.outputs for need in needs)):
+            self.seen = self.seen.with_form(OUTPUTS, outputs)
         self.slot_rows: Array = np.zeros(1, np.int64)
         self._context: Context | None = None
         self.clear()
@@ -81,35 +91,6 @@ class Ledger:
 
     def read(self, statistic: Statistic, slot: int) -> Any:
         return statistic.read(self.stores[statistic], slot, self.context)
-
-    def prepare(
-        self,
-        columns: Mapping[str, Column],
-        place: Callable[[Batch], Slots] | None = None,
-        skipped: Array = _NO_ROWS,
-        seen: Seen | None = None,
-    ) -> Entry:
-        """Check and reduce a batch. `place` gives slots to the rows that count."""
-        seen = seen or self.seen
-        whole = Batch(columns, self.settings, seen, self.binary)
-        counted = whole.unmasked() if whole.size else whole
-        counted = counted.without(skipped) if len(skipped) else counted
-        while True:
-            try:
-                batch = counted.weighted() if counted.size else counted
-                if not batch.size:
-                    return Entry(batch, [], np.zeros(1, np.int64), counted.size, skipped)
-                if place:
-                    batch.all_slots = place(batch)
-                parts = [statistic.summarise(batch) for statistic in self.stores]
-                for check in self.checks:
-                    check(batch)
-                return Entry(batch, parts, batch.slot_rows(), counted.size - batch.size, skipped)
-            except BadRows as error:
-                if not error.missing or self.settings.nan_policy != "omit":
-                    raise
-                counted, skipped = counted.without(error.rows), np.append(skipped, error.rows)
-                counted.seen = seen
 
     def commit(self, entry: Entry, routes: Routes) -> None:
         self._pool(routes, entry.batch.seen, entry.rows)
@@ -179,7 +160,7 @@ class Ledger:
 
     def dump(self) -> dict[str, Any]:
         """The state as a tree of JSON values and arrays."""
-        pools = {repr(s): self.pools[s].dump() for s in self.stores if self._pools_of(s).levels}
+        pools = {s.saved_key: self.pools[s].dump() for s in self.stores if self._pools_of(s).levels}
         return {
             "rows": self.slot_rows,
             "unplaced": self.unplaced,
@@ -189,7 +170,7 @@ class Ledger:
             "classes": _dump_vocabulary(self.seen.classes),
             "clusters": _dump_vocabulary(self.seen.clusters),
             "statistics": {
-                repr(statistic): store.dump() for statistic, store in self.stores.items()
+                statistic.saved_key: store.dump() for statistic, store in self.stores.items()
             },
         } | ({"pools": pools} if pools else {})
 
@@ -202,16 +183,18 @@ class Ledger:
         require(self.slot_rows.sum(dtype=np.float64) < 2**62, "its counts of rows")
         classes, clusters = (_restore_vocabulary(tree[name]) for name in ("classes", "clusters"))
         self.seen = Seen(classes, clusters, dict(tree["form"]))
-        require(self.seen.form.get(SCALE, "y_score") in ("y_score", "y_logit"), "its scale")
+        require(self.seen.form.get(SCALE, SCORES[0]) in SCORES, "its scale")
         sizes = (x for fact, x in self.seen.form.items() if fact != SCALE)
         require(all(isinstance(x, int) and 0 <= x <= _MOST_COLUMNS for x in sizes), "a shape")
         self._context = None
         self._check_labels(self.seen)
-        require(set(tree["statistics"]) == set(map(repr, self.stores)), "its list of statistics")
+        require(
+            set(tree["statistics"]) == {x.saved_key for x in self.stores}, "its list of statistics"
+        )
         for statistic, store in self.stores.items():
-            store.restore(tree["statistics"][repr(statistic)], len(self.slot_rows))
-            statistic.check(store, self.context)
-            if saved := tree.get("pools", {}).get(repr(statistic)):
+            store.restore(tree["statistics"][statistic.saved_key], len(self.slot_rows))
+            statistic.check_saved(store, self.context)
+            if saved := tree.get("pools", {}).get(statistic.saved_key):
                 self.pools[statistic] = Pools(statistic, store)
                 self.pools[statistic].restore(saved, self.context)
 

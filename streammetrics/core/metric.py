@@ -13,19 +13,20 @@ import numpy as np
 
 from streammetrics.batch.labels import Label
 from streammetrics.batch.settings import Settings
-from streammetrics.batch.truth import note_columns
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.estimates import explained, interval_of_table
 from streammetrics.core.intervals import Scatter
-from streammetrics.core.ledger import Check
+from streammetrics.core.ledger import Need
 from streammetrics.core.redrawing import Tables, can_redraw, singly
 from streammetrics.core.results import ANY, SHARE, NoInterval, flat, is_curve
-from streammetrics.core.state import Need, State
+from streammetrics.core.state import State
 from streammetrics.core.undefined import undefined
+from streammetrics.execute.executor import Executor
 from streammetrics.kernels.compile import Array
-from streammetrics.statistics.base import Statistic, plain
+from streammetrics.statistics.base import plain
 from streammetrics.statistics.class_counts import Counts
 from streammetrics.statistics.losses import SelfPairs
+from streammetrics.statistics.statistic import Statistic
 
 SETTINGS = tuple(field.name for field in dataclasses.fields(Settings))
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
@@ -106,7 +107,7 @@ class Metric(_WithOptions):
     """The class of torchmetrics that it replaces. Subclasses do not inherit this."""
 
     takes_multilabel: ClassVar[bool] = False
-    _checks: ClassVar[tuple[Check, ...]] = ()
+    _needs_distributions: ClassVar[bool] = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -126,14 +127,18 @@ class Metric(_WithOptions):
             )
         # A result that has no direction, or is not averaged, may have an entry for each class.
         per_class = self.higher_is_better is None or getattr(self, "average", "") is None
-        checks = (*self._checks, *[note_columns] * per_class)
         self._need = Need(
-            self._settings, self.statistics(), self.is_binary(), self.outputs(), checks
+            self._settings,
+            self.statistics(),
+            self.is_binary(),
+            self.outputs(),
+            self._needs_distributions,
+            per_class,
         )
-        self._state = State([self._need])
+        self._executor = Executor(State([self._need]))
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in self.__dataclass_fields__ and "_state" in vars(self):
+        if name in self.__dataclass_fields__ and "_executor" in vars(self):
             raise AttributeError(f"{name} can only be set when a metric is made")
         super().__setattr__(name, value)
 

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streammetrics.kernels.compile import Array
-from streammetrics.statistics.base import Context, Routes, Statistic, Store, require
+from streammetrics.statistics.base import Context, Routes, Store, require
+from streammetrics.statistics.statistic import Statistic
 
 
 class Level(NamedTuple):
@@ -99,5 +100,5 @@ class Pools:
             np.add.at(rows, homes, context.rows)
             require(np.bincount(homes).all(), "a pool without slots")
             level.store.restore(tree["store"], level.size)
-            self.statistic.check(level.store, replace(context, rows=rows))
+            self.statistic.check_saved(level.store, replace(context, rows=rows))
             self.levels.append(level)

@@ -36,7 +36,7 @@ def compute_metrics(
         floats are logits, if the metric takes those, and anything else is a prediction.
     """
     running = metric._empty()
-    roles = sorted(running._state.signature.roles & {"y_logit", "y_score", "y_pred"})
+    roles = sorted(running._executor.signature.roles & {"y_logit", "y_score", "y_pred"})
     if role is not None and role not in roles:
         raise ValueError(f"role must be one of {', '.join(roles)} for this metric, not {role!r}")
     if shift is None and any(isinstance(x, Perplexity) for _, x in leaves(running._base)):
@@ -82,7 +82,7 @@ class _Evaluation:
     ) -> None:
         self.metric, self.shift, self.role, self.call = metric, shift, role, call
         self.settings = metric._needs()[0].settings
-        self.takes_logits = "y_logit" in metric._state.signature.roles
+        self.takes_logits = "y_logit" in metric._executor.signature.roles
         self.position: int | None = None  # Among several outputs, that of the one to score.
         self.like_probabilities: bool | None = None  # Of the outputs that were taken for logits.
         trainer = call.f_locals["self"] if call else None

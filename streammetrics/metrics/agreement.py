@@ -9,9 +9,10 @@ import numpy as np
 from streammetrics.core.metric import slotwise
 from streammetrics.core.results import POSITIVE, SHARE, SIGNED
 from streammetrics.metrics.labels import LabelMetric
-from streammetrics.statistics.base import Statistic, plain
+from streammetrics.statistics.base import plain
 from streammetrics.statistics.class_counts import Counts, others
 from streammetrics.statistics.contingency import GradePairs, Grades
+from streammetrics.statistics.statistic import Statistic
 
 __all__ = ["MCC", "CohenKappa", "LikelihoodRatios"]
 

@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from streammetrics.batch.scores import require_distributions
 from streammetrics.core.intervals import Scatter
 from streammetrics.core.redrawing import Tables
 from streammetrics.core.results import SHARE
@@ -17,10 +16,10 @@ from streammetrics.kernels.compile import Array
 from streammetrics.metrics.binned import CheckedMetric
 from streammetrics.metrics.curves import ROUNDING
 from streammetrics.statistics import queries
-from streammetrics.statistics.base import Statistic
 from streammetrics.statistics.histogram import Ranking, Rankings, ScoreHistogram
 from streammetrics.statistics.histogram.columns import MOST_PAIRED
 from streammetrics.statistics.histogram.pieces import areas_of
+from streammetrics.statistics.statistic import Statistic
 from streammetrics.statistics.sums import Sums
 
 __all__ = ["ROCAUC", "AveragePrecision"]
@@ -171,7 +170,7 @@ class ROCAUC(AreaMetric):
     name = "roc_auc"
     sklearn = ("roc_auc_score",)
     torchmetrics = "AUROC"
-    _checks = (require_distributions,)
+    _needs_distributions = True
 
     def check_options(self) -> None:
         super().check_options()

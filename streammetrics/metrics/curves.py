@@ -7,8 +7,8 @@ import numpy as np
 
 from streammetrics.kernels.compile import Array
 from streammetrics.metrics.binned import BinnedMetric
-from streammetrics.statistics.base import Statistic
 from streammetrics.statistics.histogram import Ranking, ScoreHistogram
+from streammetrics.statistics.statistic import Statistic
 
 __all__ = ["ConfusionAtThresholds", "DETCurve", "PRCurve", "ROCCurve"]
 

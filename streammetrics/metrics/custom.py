@@ -2,10 +2,14 @@
 
 import json
 from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import field
 from typing import Any
 
 import numpy as np
 
+from streammetrics.batch.batch import Batch
+from streammetrics.batch.domains import FINITE
 from streammetrics.core.metric import SETTINGS, BoundedMetric, Metric
 from streammetrics.kernels.compile import Array
 from streammetrics.metrics.curves import RankingMetric
@@ -14,19 +18,21 @@ from streammetrics.metrics.losses import MeanOfRows
 from streammetrics.metrics.partitions import TableMetric
 from streammetrics.metrics.rates import AveragedMetric
 from streammetrics.metrics.regression import MomentsMetric
-from streammetrics.statistics.base import Statistic
+from streammetrics.roles import Y_PRED, Y_TRUE
+from streammetrics.statistics.base import Routes, Store
 from streammetrics.statistics.class_counts import ClassCounts, Counts
 from streammetrics.statistics.contingency import Confusions, Contingency, Crossing
 from streammetrics.statistics.cross_entropy import CrossEntropy
 from streammetrics.statistics.histogram import Ranking
 from streammetrics.statistics.losses import AbsoluteError, SquaredError
 from streammetrics.statistics.moments import Moments, Spread
-from streammetrics.statistics.own_loss import OwnLoss
+from streammetrics.statistics.statistic import Statistic
 from streammetrics.statistics.sums import Sums
 
 __all__ = [
     "AbsoluteError",
     "AveragedMetric",
+    "Batch",
     "BoundedMetric",
     "ClassCounts",
     "Confusions",
@@ -41,11 +47,35 @@ __all__ = [
     "MomentsMetric",
     "Ranking",
     "RankingMetric",
+    "Routes",
     "Spread",
     "SquaredError",
+    "Store",
     "Sums",
     "TableMetric",
 ]
+
+
+class OwnLoss(Statistic):
+    """The sum of a `MeanLoss`, by its name with its options. `code` tells namesakes apart."""
+
+    name: str
+    code: Any
+    loss: Callable[[Array, Array], Any] = field(compare=False)
+    key = "OwnLoss(key={name!r})"
+    inputs = {Y_TRUE: FINITE, Y_PRED: FINITE}
+    stageable = False
+
+    @property
+    def _width(self) -> str:
+        return f"number of losses a row of {self.name}"
+
+    @property
+    def _term_name(self) -> str:
+        return f"the loss of {self.name}"
+
+    def term(self, y_true: Array, y_pred: Array) -> Any:
+        return self.loss(y_true, y_pred)
 
 
 class MeanLoss(MeanOfRows):

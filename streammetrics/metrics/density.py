@@ -6,9 +6,9 @@ import numpy as np
 
 from streammetrics.core.metric import Metric
 from streammetrics.kernels.compile import Array
-from streammetrics.statistics.base import Statistic
 from streammetrics.statistics.density import LEAST_CELLS, Grid, PairGrid, ResidualGrid
 from streammetrics.statistics.moments import Moments, Spread
+from streammetrics.statistics.statistic import Statistic
 
 __all__ = ["PredictionDensity", "ResidualDensity"]
 

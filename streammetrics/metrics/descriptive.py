@@ -7,9 +7,10 @@ import numpy as np
 from streammetrics.core.metric import Metric, slotwise
 from streammetrics.core.results import POSITIVE
 from streammetrics.metrics.regression import Dispersion
-from streammetrics.statistics.base import Statistic, plain
+from streammetrics.statistics.base import plain
 from streammetrics.statistics.losses import Total
 from streammetrics.statistics.moments import Spread, ValueMoments
+from streammetrics.statistics.statistic import Statistic
 from streammetrics.statistics.sums import Sums
 
 __all__ = ["Mean", "Std", "Variance"]

@@ -14,7 +14,6 @@ from streammetrics.core.results import POSITIVE, SIGNED
 from streammetrics.core.state import State
 from streammetrics.core.undefined import undefined
 from streammetrics.kernels.compile import Array
-from streammetrics.statistics.base import Statistic
 from streammetrics.statistics.clusters import LEAST_DISTANCE, ClusterMoments, Clusters, is_precise
 from streammetrics.statistics.points import MAX_POINTS, Cloud, Drawn, Points
 from streammetrics.statistics.points.distances import (
@@ -24,6 +23,7 @@ from streammetrics.statistics.points.distances import (
     to_centroids,
 )
 from streammetrics.statistics.points.extremes import diameter, separation
+from streammetrics.statistics.statistic import Statistic
 
 __all__ = ["CalinskiHarabasz", "DaviesBouldin", "DunnIndex", "Inertia", "Silhouette"]
 

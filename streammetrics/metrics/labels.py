@@ -10,10 +10,11 @@ from streammetrics.core.intervals import wilson
 from streammetrics.core.metric import Metric, slotwise
 from streammetrics.core.results import POSITIVE, SHARE, SIGNED
 from streammetrics.kernels.compile import Array
-from streammetrics.statistics.base import Statistic, plain
+from streammetrics.statistics.base import plain
 from streammetrics.statistics.class_counts import ClassCounts, Counts
 from streammetrics.statistics.contingency import Confusions
 from streammetrics.statistics.label_counts import LabelCounts, RowMatches
+from streammetrics.statistics.statistic import Statistic
 from streammetrics.statistics.sums import Sums
 
 __all__ = [

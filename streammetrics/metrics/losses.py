@@ -12,10 +12,10 @@ from streammetrics.core.results import POSITIVE, UP_TO_ONE
 from streammetrics.kernels.compile import Array
 from streammetrics.metrics.regression import RegressionMetric
 from streammetrics.statistics import losses
-from streammetrics.statistics.base import Statistic
 from streammetrics.statistics.deviances import Deviance, NullDeviance
 from streammetrics.statistics.extremes import LargestError
 from streammetrics.statistics.moments import Moments, Spread
+from streammetrics.statistics.statistic import Statistic
 from streammetrics.statistics.sums import Sums
 
 __all__ = [

@@ -12,10 +12,10 @@ from streammetrics.core.metric import Metric
 from streammetrics.core.results import POSITIVE, SHARE, SIGNED, UP_TO_ONE
 from streammetrics.kernels.compile import Array
 from streammetrics.metrics.labels import whole_if_possible
-from streammetrics.statistics.base import Statistic
 from streammetrics.statistics.chance import expected_information
 from streammetrics.statistics.contingency import Contingency, Crossing
 from streammetrics.statistics.losses import SelfPairs
+from streammetrics.statistics.statistic import Statistic
 from streammetrics.statistics.sums import Sums
 
 __all__ = [

@@ -9,8 +9,8 @@ import numpy as np
 from streammetrics.core.results import POSITIVE, SHARE, flat
 from streammetrics.metrics.labels import LabelMetric, bias_of_macro
 from streammetrics.metrics.rates import FBeta, Precision, Recall
-from streammetrics.statistics.base import Statistic
 from streammetrics.statistics.class_counts import Counts
+from streammetrics.statistics.statistic import Statistic
 from streammetrics.statistics.sums import Sums
 
 __all__ = ["ClassificationReport", "PrecisionRecallFScore"]

@@ -10,11 +10,12 @@ import numpy as np
 from streammetrics.core.metric import Metric, slotwise
 from streammetrics.core.results import POSITIVE, SHARE, UP_TO_ONE
 from streammetrics.kernels.compile import Array
-from streammetrics.statistics.base import Statistic, plain
+from streammetrics.statistics.base import plain
 from streammetrics.statistics.calibration import CalibrationBins, Reliability
 from streammetrics.statistics.class_counts import others
 from streammetrics.statistics.class_scores import Hinges, Priors, SquaredMisses, TopHits
 from streammetrics.statistics.cross_entropy import CrossEntropy
+from streammetrics.statistics.statistic import Statistic
 from streammetrics.statistics.sums import Sums
 
 __all__ = [

@@ -12,7 +12,6 @@ from streammetrics.kernels.compile import Array
 from streammetrics.metrics.binned import BinnedMetric
 from streammetrics.metrics.losses import QuantileLoss
 from streammetrics.metrics.regression import RegressionMetric
-from streammetrics.statistics.base import Statistic
 from streammetrics.statistics.histogram import Ranking, Rankings
 from streammetrics.statistics.histogram.columns import (
     ErrorHistogram,
@@ -20,6 +19,7 @@ from streammetrics.statistics.histogram.columns import (
     ValueHistogram,
 )
 from streammetrics.statistics.losses import Pinball
+from streammetrics.statistics.statistic import Statistic
 from streammetrics.statistics.sums import Sums
 
 __all__ = ["D2AbsoluteError", "D2Pinball", "MedianAbsoluteError", "Quantile"]

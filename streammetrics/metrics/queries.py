@@ -7,7 +7,7 @@ from numbers import Real
 from streammetrics.core.metric import Metric
 from streammetrics.core.results import POSITIVE, SHARE
 from streammetrics.statistics import queries
-from streammetrics.statistics.base import Statistic
+from streammetrics.statistics.statistic import Statistic
 from streammetrics.statistics.sums import Sums
 
 __all__ = ["DCG", "NDCG", "CoverageError", "LabelRankingAveragePrecision", "LabelRankingLoss"]

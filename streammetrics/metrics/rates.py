@@ -13,9 +13,10 @@ from streammetrics.core.metric import slotwise
 from streammetrics.core.results import SHARE
 from streammetrics.kernels.compile import Array
 from streammetrics.metrics.labels import LabelMetric, bias_of_macro
-from streammetrics.statistics.base import Statistic, plain
+from streammetrics.statistics.base import plain
 from streammetrics.statistics.class_counts import Counts
 from streammetrics.statistics.label_counts import RowRatios
+from streammetrics.statistics.statistic import Statistic
 from streammetrics.statistics.sums import Sums
 
 __all__ = [

@@ -10,9 +10,10 @@ import numpy as np
 from streammetrics.core.metric import Metric, slotwise
 from streammetrics.core.results import POSITIVE, SIGNED, UP_TO_ONE
 from streammetrics.kernels.compile import Array
-from streammetrics.statistics.base import Statistic, plain
+from streammetrics.statistics.base import plain
 from streammetrics.statistics.losses import AbsoluteError, SquaredError
 from streammetrics.statistics.moments import Moments, Spread
+from streammetrics.statistics.statistic import Statistic
 from streammetrics.statistics.sums import Sums
 
 __all__ = [

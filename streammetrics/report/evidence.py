@@ -5,7 +5,8 @@ from typing import Any
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.ledger import Ledger
 from streammetrics.report.readings import axes_of, is_compared, unwrapped
-from streammetrics.statistics.base import Context, Statistic
+from streammetrics.statistics.base import Context
+from streammetrics.statistics.statistic import Statistic
 
 
 class Evidence:

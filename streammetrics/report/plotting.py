@@ -12,7 +12,6 @@ from streammetrics.metrics.curves import DETCurve, PRCurve, RankingMetric, ROCCu
 from streammetrics.report.crossings import confusions_of
 from streammetrics.report.evidence import Evidence
 from streammetrics.report.readings import Series
-from streammetrics.statistics.base import Statistic
 from streammetrics.statistics.calibration import CalibrationBins
 from streammetrics.statistics.class_counts import ClassCounts
 from streammetrics.statistics.clusters import ClusterMoments
@@ -21,6 +20,7 @@ from streammetrics.statistics.density import PairGrid, ResidualGrid
 from streammetrics.statistics.histogram import Ranking, ScoreHistogram
 from streammetrics.statistics.histogram.columns import ValueHistogram
 from streammetrics.statistics.label_counts import LabelCounts
+from streammetrics.statistics.statistic import Statistic
 
 
 class Kind(NamedTuple):

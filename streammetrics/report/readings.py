@@ -62,7 +62,7 @@ def narrowed(accumulator: Accumulator, members: Mapping[str, Metric]) -> Any:
     """A snapshot with only some members, whose resamples then cost nothing for the others."""
     part: Accumulator = Collection({name: metric._empty() for name, metric in members.items()})
     part = accumulator._around(part) if isinstance(accumulator, Wrapper) else part
-    part._state.merge(accumulator._state)
+    part._executor.merge(accumulator._executor)
     return part
 
 

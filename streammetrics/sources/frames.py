@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from streammetrics.batch.arrays import column_names, side_by_side, to_column
-from streammetrics.batch.batch import PREDICTIONS
 from streammetrics.batch.protocols import imported, is_stream, offers_arrow, to_arrow
 from streammetrics.batch.records import Records, fields_of
 from streammetrics.batch.tensors import from_tensor, is_tensor
 from streammetrics.core.accumulator import Accumulator
-from streammetrics.core.arguments import SPREAD_ROLES, Signature
+from streammetrics.execute.arguments import Signature
+from streammetrics.roles import KEYS, PREDICTIONS
 from streammetrics.sources.feeding import first_bad_row, skipping_bad_rows
 from streammetrics.sources.request import KEY_ROLES, Request, find_columns
 
@@ -24,7 +24,7 @@ _SCALARS = (int, float, str, bytes, Decimal, np.generic, type(None))
 
 def fill(metric: A, source: Any, request: Request, skip_bad_rows: bool) -> A:
     """Update `metric` with each batch of a source in memory."""
-    before, signature = 0, metric._state.signature
+    before, signature = 0, metric._executor.signature
     # The caller's own batches go straight in. In those cut here, rows count from the start.
     as_given = not (request.roles or skip_bad_rows or is_stream(source))
     for batch in _batches(source, request, signature):
@@ -41,7 +41,7 @@ def fill(metric: A, source: Any, request: Request, skip_bad_rows: bool) -> A:
             bad.rows = bad.rows + before
             raise bad
         before += math.prod(shape)
-    metric._state.flush()  # Batches that wait on a device may yet be refused.
+    metric._executor.flush()  # Batches that wait on a device may yet be refused.
     return metric
 
 
@@ -52,7 +52,7 @@ def _row_shape(columns: dict[str, Any]) -> tuple[int, ...]:
         len(_shape(role, columns[role])) == len(shape) + 1 for role in columns.keys() & PREDICTIONS
     ):
         return shape
-    return shape[:1] or (len(next(x for role, x in columns.items() if role not in SPREAD_ROLES)),)
+    return shape[:1] or (len(next(x for role, x in columns.items() if role not in KEYS)),)
 
 
 def _shape(role: str, column: Any) -> tuple[int, ...]:

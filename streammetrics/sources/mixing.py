@@ -31,7 +31,7 @@ def takes_any_labels(metric: Accumulator, roles: Iterable[str]) -> bool:
     given = {role: row.get(role, [1.0] * 3) for role in roles}
     base = metric._base._empty()
     try:
-        base.update(**{role: given[role] for role in given.keys() & base._state.signature.roles})
+        base.update(**{role: given[role] for role in given.keys() & base._executor.signature.roles})
     except ValueError:
         return False
     return True

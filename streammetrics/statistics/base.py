@@ -5,15 +5,14 @@ A batch numbers its slots from 0, and `Routes` says where those go in the store,
 merges alike. An ungrouped accumulator has the one slot 0.
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from streammetrics.batch.batch import Batch, Seen
+from streammetrics.batch.batch import Seen
 from streammetrics.batch.labels import Label, code_of
 from streammetrics.batch.multilabel import LABEL_COLUMNS
 from streammetrics.batch.settings import Settings
@@ -103,47 +102,6 @@ class Context:
         if classes.is_run_over(low, span) and self._is_sorted:
             return np.minimum((codes - low).view(np.uint64), span).view(np.int64)
         return self._places[classes.index.find(codes)]
-
-
-@dataclass(frozen=True)
-class Statistic(ABC):
-    """A declaration of what to accumulate.
-
-    Its type and fields are its key: they alone decide what a collection shares, what may merge and
-    what a saved file says.
-    """
-
-    roles: ClassVar[tuple[str, ...]]
-    """The columns that it can read; the first two are those of positional arguments."""
-
-    memory: ClassVar[str] = "constant"
-    """What the size of a slot's state follows, in a few words for the reference table."""
-
-    features: ClassVar[tuple[str, ...] | None] = None
-    """What it needs of class scores beside the top class, or None for all; see `batch.reduced`."""
-
-    @abstractmethod
-    def store(self) -> Store:
-        """An empty store."""
-
-    @abstractmethod
-    def summarise(self, batch: Batch) -> Any:
-        """Check a batch that has rows, and reduce it for `Store.add`. This changes no store."""
-
-    def is_crowded(self, slots: int, rows: int, seen: Seen) -> bool:
-        """Whether so many slots and rows may share a budget that one slot would have to itself."""
-        return False
-
-    def check(self, store: Any, context: Context) -> None:  # noqa: B027
-        """`require` of a restored store what only this statistic knows of it."""
-
-    @abstractmethod
-    def read(self, store: Any, slot: int, context: Context) -> Any:
-        """What formulas see of a slot that has rows.
-
-        Those that `slotwise` formulas name also take an ascending array of such slots, which skips
-        only empty ones, and then give each number or array a last axis for them.
-        """
 
 
 def plain(value: Any) -> Any:

@@ -1,6 +1,5 @@
 """Even bins of probability, with how often the rows in each came true."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,8 @@ from streammetrics.kernels.compile import Array
 from streammetrics.kernels.rows import at, part
 from streammetrics.kernels.threads import chunks_for, threaded
 from streammetrics.kernels.vectors import exp
-from streammetrics.statistics.base import Context, Statistic, require
+from streammetrics.statistics.base import Context, require
+from streammetrics.statistics.statistic import Statistic
 from streammetrics.statistics.table import Table
 
 _BLOCK = 512
@@ -67,12 +67,12 @@ def _fill(
         table[0] += 0.0 if valid else np.nan
 
 
-@dataclass(frozen=True)
 class CalibrationBins(Statistic):
     """Bins closed on the right, of the positive class's probability or the top class's."""
 
     bins: int
-    roles = ("y_true", "y_score", "y_logit")
+    key = "CalibrationBins(bins={bins!r})"
+    inputs = scores.OF_PROBABILITIES
     features = ("chance",)
     memory = "bins"
 
@@ -85,7 +85,7 @@ class CalibrationBins(Statistic):
         if classes > 2:
             (hits, column), logits = scores.confidence(batch), False
         elif classes == 1 and not logits:
-            column = scores.single_column(batch, role, PROBABILITIES)
+            column = scores.single_column(batch, role)
             hits = is_positive(batch)
         else:
             hits, column = scores.binary_scores(batch)
@@ -97,7 +97,7 @@ class CalibrationBins(Statistic):
             batch.verify(role, PROBABILITIES)
         return tables
 
-    def check(self, store: Table, context: Context) -> None:
+    def check_saved(self, store: Table, context: Context) -> None:
         store.check(context, self.bins)
         # Each weight is followed by a sum of probabilities, which rounding alone can lift above it.
         require((store.data[..., 1::2] <= 2 * store.data[..., ::2]).all(), "a bin's probability")

@@ -1,20 +1,21 @@
 """Hits, misses and false alarms for each class, in memory linear in the classes."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from streammetrics.batch import scores
 from streammetrics.batch.batch import Batch
+from streammetrics.batch.domains import Domain
 from streammetrics.batch.labels import NEGATIVE, Coded, Label, code_of
 from streammetrics.batch.truth import coded, note
 from streammetrics.kernels.compile import Array, kernel
 from streammetrics.kernels.tally import spanning, tally_matches, window
-from streammetrics.statistics.base import Context, Statistic, require
+from streammetrics.statistics.base import Context, require
 from streammetrics.statistics.cells import Cells, Part
 from streammetrics.statistics.contingency import confusions
+from streammetrics.statistics.statistic import Statistic
 
 MISS, HIT, FALSE_ALARM = range(3)  # The kinds of `tally_matches`.
 _FEW_PAIRS = 1024
@@ -93,14 +94,17 @@ def _by_class(batch: Batch, truth: Coded, role: str, guess: Coded) -> Part | Non
     return part
 
 
-@dataclass(frozen=True)
 class ClassCounts(Statistic):
     """The outcomes of each class, from predicted labels or from scores at a threshold."""
 
     threshold: float | None = None
-    roles = ("y_true", "y_pred", "y_score", "y_logit")
+    key = "ClassCounts(threshold={threshold!r})"
     features = ()
     memory = "classes"
+
+    @property
+    def inputs(self) -> Mapping[str, Domain]:
+        return scores.of_predictions(self.threshold)
 
     def store(self) -> Cells:
         return Cells()
@@ -114,7 +118,7 @@ class ClassCounts(Statistic):
         size = _outcomes(pairs, weights, code_of(batch.settings.positive), keys, totals)
         return keys[:size], totals[:size]
 
-    def check(self, store: Cells, context: Context) -> None:
+    def check_saved(self, store: Cells, context: Context) -> None:
         store.check(context)
         kinds = store.listed()[0][:, 2]
         require(((kinds >= MISS) & (kinds <= FALSE_ALARM)).all(), "an outcome")

@@ -1,22 +1,26 @@
 """Sums over what each row's scores say of its true class."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from streammetrics.batch import multilabel, scores
 from streammetrics.batch.batch import Batch
-from streammetrics.batch.domains import FINITE, LOGITS, PROBABILITIES
+from streammetrics.batch.domains import (
+    FINITE,
+    LABELS,
+    LOGITS,
+    PROBABILITIES,
+)
 from streammetrics.batch.truth import CLASSES, is_positive, true_class
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.tally import count
 from streammetrics.kernels.vectors import exp
-from streammetrics.statistics.base import Context, Statistic, require
-from streammetrics.statistics.sums import Sum, Sums, Term, sum_rows, sum_terms, verified
+from streammetrics.roles import Y_LOGIT, Y_SCORE, Y_TRUE
+from streammetrics.statistics.base import Context, require
+from streammetrics.statistics.statistic import Statistic
+from streammetrics.statistics.sums import Sums, Term, sum_rows, sum_terms, verified
 from streammetrics.statistics.table import Table
-
-ROLES = ("y_true", "y_score", "y_logit")
 
 
 def sum_binary(batch: Batch, of_score: Term, of_logit: Term) -> Array:
@@ -24,9 +28,9 @@ def sum_binary(batch: Batch, of_score: Term, of_logit: Term) -> Array:
     role = scores.score_role(batch)
     term, domain = (of_logit, LOGITS) if role == "y_logit" else (of_score, PROBABILITIES)
     if batch.settings.multilabel:
-        truth, column = multilabel.true_flags(batch), multilabel.entries(batch, role, domain)
+        truth, column = multilabel.true_flags(batch), multilabel.entries(batch, role)
     else:
-        truth, column = is_positive(batch), scores.single_column(batch, role, domain)
+        truth, column = is_positive(batch), scores.single_column(batch, role)
     return verified(batch, sum_terms(batch, term, truth, column), **{role: domain})
 
 
@@ -40,10 +44,11 @@ def _squares_of_logit(positive: float, logit: float, parameter: float) -> float:
     return 2 * miss * miss if logit < math.inf else math.nan
 
 
-class SquaredMisses(Sum):
+class SquaredMisses(Statistic):
     """The sum over rows and classes of (probability - whether it is the true class) squared."""
 
-    roles = ROLES
+    key = "SquaredMisses()"
+    inputs = scores.OF_PROBABILITIES
     features = ("chance", "squares")
 
     def summarise(self, batch: Batch) -> Array:
@@ -51,11 +56,11 @@ class SquaredMisses(Sum):
             return sum_rows(batch, scores.squared_misses(batch))
         return sum_binary(batch, _squares_of_score, _squares_of_logit)
 
-    def check(self, store: Table, context: Context) -> None:
+    def check_saved(self, store: Table, context: Context) -> None:
         store.check(context, len(context.labels) if context.settings.multilabel else 1)
         require(isinstance(context.seen.form.get(CLASSES, 2), int), "its number of classes")
 
-    def read(self, store: Table, slot: int, context: Context) -> tuple[Sums, int]:  # type: ignore[override]
+    def read(self, store: Table, slot: int, context: Context) -> tuple[Sums, int]:
         """With the number of classes."""
         return super().read(store, slot, context), int(context.seen.form.get(CLASSES, 2))
 
@@ -64,27 +69,28 @@ def _hinge(positive: float, score: float, parameter: float) -> float:
     return max(1 - (score if positive else -score), 0.0) if abs(score) < math.inf else math.nan
 
 
-class Hinges(Sum):
+class Hinges(Statistic):
     """The sum of what the true class's margin falls short of 1."""
 
-    roles = ROLES
+    key = "Hinges()"
+    inputs = {Y_TRUE: LABELS, Y_SCORE: FINITE, Y_LOGIT: FINITE}
     features = ("rival",)
 
     def summarise(self, batch: Batch) -> Array:
         role = scores.score_role(batch)
         if scores.has_classes(batch, role):
             return sum_rows(batch, scores.hinges(batch))
-        column = scores.single_column(batch, role, FINITE)
+        column = scores.single_column(batch, role)
         tables = sum_terms(batch, _hinge, is_positive(batch), column)
         return verified(batch, tables, **{role: FINITE})
 
 
-@dataclass(frozen=True)
-class TopHits(Sum):
+class TopHits(Statistic):
     """The weight of the rows whose true class is among the `k` with the highest scores."""
 
     k: int
-    roles = ROLES
+    key = "TopHits(k={k!r})"
+    inputs = scores.OF_RANKS | {Y_SCORE: scores.domain_for(Y_SCORE, None)}
     features = ("rank",)
 
     def summarise(self, batch: Batch) -> Array:
@@ -99,11 +105,11 @@ class TopHits(Sum):
         return sum_rows(batch, (column > scores.cut_for(role, None)) == positive)
 
 
-@dataclass(frozen=True)
 class Priors(Statistic):
     """The weight of each scored class in the truth."""
 
-    roles = ROLES
+    key = "Priors()"
+    inputs = scores.OF_RANKS
     features = ()
     memory = "classes"
 
@@ -123,7 +129,7 @@ class Priors(Statistic):
         assert totals is not None
         return totals.reshape(1, slots, classes, 1)
 
-    def check(self, store: Table, context: Context) -> None:
+    def check_saved(self, store: Table, context: Context) -> None:
         store.check(context, context.seen.form.get(CLASSES))
 
     def read(self, store: Table, slot: int, context: Context) -> Array:

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from streammetrics.batch.batch import Batch, derived
-from streammetrics.batch.domains import Domain
+from streammetrics.batch.domains import CLUSTERS, Domain
 from streammetrics.batch.truth import coded, note
 from streammetrics.kernels.compile import Array, helper, kernel, scalar, summing
 from streammetrics.kernels.index import Index
@@ -16,7 +15,9 @@ from streammetrics.kernels.rows import at, part
 from streammetrics.kernels.sort import sort
 from streammetrics.kernels.tally import window
 from streammetrics.kernels.threads import chunks_for, threaded
-from streammetrics.statistics.base import Context, Routes, Statistic, require
+from streammetrics.roles import Y_PRED, X
+from streammetrics.statistics.base import Context, Routes, require
+from streammetrics.statistics.statistic import Statistic
 from streammetrics.statistics.table import Table
 
 FEATURES = "number of features"
@@ -52,6 +53,9 @@ def _number(
             size += 1
         ids[i] = table[cell]
     return size
+
+
+OF_POINTS = {X: COORDINATES, Y_PRED: CLUSTERS}
 
 
 @derived
@@ -270,11 +274,11 @@ def is_precise(squares: float, weight: float) -> bool:
     return max(1e-310, LEAST_DISTANCE**2 * weight) <= squares < math.inf
 
 
-@dataclass(frozen=True)
 class ClusterMoments(Statistic):
     """The weight, centroid and sum of squares of the points `X` in each cluster of `y_pred`."""
 
-    roles = ("X", "y_pred")
+    key = "ClusterMoments()"
+    inputs = OF_POINTS
     memory = "16 bytes a cluster and feature"
 
     def store(self) -> ClusterTable:
@@ -288,7 +292,7 @@ class ClusterMoments(Statistic):
         _moments(len(points), chunks, points, weights, ids, tables)
         return keys, tables[..., None]
 
-    def check(self, store: ClusterTable, context: Context) -> None:
+    def check_saved(self, store: ClusterTable, context: Context) -> None:
         store.roster.check((store.table.data.shape[1] - _ORIGIN) // 2, context)
 
     def read(self, store: ClusterTable, slot: int, context: Context) -> Clusters:

@@ -1,20 +1,23 @@
 """The contingency table: the weight of each pair of true and predicted label that occurs."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streammetrics.batch import scores
 from streammetrics.batch.batch import Batch, Seen, derived
+from streammetrics.batch.domains import CLUSTERS, LABELS, Domain
 from streammetrics.batch.labels import Coded, code_of
 from streammetrics.batch.settings import Settings
 from streammetrics.batch.truth import coded, note
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.index import Index
 from streammetrics.kernels.tally import tally
-from streammetrics.statistics.base import Context, Statistic, require
+from streammetrics.roles import Y_PRED, Y_TRUE
+from streammetrics.statistics.base import Context, require
 from streammetrics.statistics.cells import Cells, Part
+from streammetrics.statistics.statistic import Statistic
 
 
 def _pairs(batch: Batch, role: str, guess: Coded, *, clusters: bool) -> Part:
@@ -41,14 +44,17 @@ def confusions(batch: Batch, threshold: float | None) -> Part:
     return _pairs(batch, *scores.predicted(batch, threshold), clusters=False)
 
 
-@dataclass(frozen=True)
 class Confusions(Statistic):
     """True against predicted classes, read as a square matrix."""
 
     threshold: float | None = None
-    roles = ("y_true", "y_pred", "y_score", "y_logit")
+    key = "Confusions(threshold={threshold!r})"
     features = ()
     memory = "occupied cells"
+
+    @property
+    def inputs(self) -> Mapping[str, Domain]:
+        return scores.of_predictions(self.threshold)
 
     def store(self) -> Cells:
         return Cells()
@@ -56,7 +62,7 @@ class Confusions(Statistic):
     def summarise(self, batch: Batch) -> Part:
         return confusions(batch, self.threshold)
 
-    def check(self, store: Cells, context: Context) -> None:
+    def check_saved(self, store: Cells, context: Context) -> None:
         store.check(context)
 
     def read(self, store: Cells, slot: int, context: Context) -> Array:
@@ -81,12 +87,16 @@ class Grades(NamedTuple):
 class GradePairs(Confusions):
     """True against predicted classes that lie on a scale."""
 
+    key = "GradePairs(threshold={threshold!r})"
+
+    def is_stageable(self, settings: Settings) -> bool:
+        return super().is_stageable(settings) and settings.ignore_index is None
+
     def summarise(self, batch: Batch) -> Part:
         pairs, names = super().summarise(batch), batch.seen.classes.names.values()
         if batch.settings.labels is None and any(isinstance(name, str) for name in names):
             raise ValueError("text grades have no order of their own; list them in labels=")
         if (ignored := batch.settings.ignore_index) is not None:
-            batch.stageable = False
             role, guess = scores.predicted(batch, self.threshold)
             if (wrong := guess.decode(guess.values).astype(np.int64) == code_of(ignored)).any():
                 batch.refuse(
@@ -94,7 +104,7 @@ class GradePairs(Confusions):
                 )
         return pairs
 
-    def check(self, store: Cells, context: Context) -> None:
+    def check_saved(self, store: Cells, context: Context) -> None:
         store.check(context)
         _require_labels(store, 1, context)
         texts = any(isinstance(label, str) for label in context.labels)
@@ -130,11 +140,11 @@ class Crossing(NamedTuple):
         return table
 
 
-@dataclass(frozen=True)
 class Contingency(Statistic):
     """True classes against predicted clusters, whose labels need have nothing in common."""
 
-    roles = ("y_true", "y_pred")
+    key = "Contingency()"
+    inputs = {Y_TRUE: LABELS, Y_PRED: CLUSTERS}
     features = ()
     memory = "occupied cells"
 
@@ -146,7 +156,7 @@ class Contingency(Statistic):
             return _pairs(batch, "y_pred", Coded(scores.top_class(batch, "y_pred")), clusters=True)
         return _pairs(batch, "y_pred", coded(batch, "y_pred"), clusters=True)
 
-    def check(self, store: Cells, context: Context) -> None:
+    def check_saved(self, store: Cells, context: Context) -> None:
         store.check(context)
         _require_labels(store, 1, context)
         _require_labels(store, 2, _of_clusters(context))

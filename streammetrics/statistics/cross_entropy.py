@@ -7,7 +7,6 @@ import numpy as np
 
 from streammetrics.batch import scores
 from streammetrics.batch.batch import Batch
-from streammetrics.batch.domains import LOGITS, PROBABILITIES
 from streammetrics.batch.truth import is_positive
 from streammetrics.kernels import vectors
 from streammetrics.kernels.compile import Array, scalar, summing
@@ -16,7 +15,8 @@ from streammetrics.kernels.threads import CHUNK, chunks_for, threaded
 from streammetrics.kernels.vectors import LANES, cast, exp, larger, load, log1p, store, where
 from streammetrics.statistics.base import Context
 from streammetrics.statistics.class_scores import sum_binary
-from streammetrics.statistics.sums import Sum, sum_rows, sum_terms
+from streammetrics.statistics.statistic import Statistic
+from streammetrics.statistics.sums import sum_rows, sum_terms
 
 _EPSILON = sys.float_info.epsilon
 _PRODUCTS = 256
@@ -96,7 +96,7 @@ def _by_vectors(
 
 def _in_bulk(batch: Batch, role: str) -> Array | None:
     """The sum for one plain column with few logarithms, unless rows are bad or losses tiny."""
-    column = scores.single_column(batch, role, LOGITS if role == "y_logit" else PROBABILITIES)
+    column = scores.single_column(batch, role)
     positive, tables = is_positive(batch), np.zeros((chunks_for(batch.size) + 1, 1, 1, 2))
     if role == "y_score":
         _by_products(batch.size, len(tables) - 1, positive, column, tables)
@@ -110,10 +110,11 @@ def _in_bulk(batch: Batch, role: str) -> Array | None:
     return tables if 1e-4 * batch.size < tables[..., 1].sum() < math.inf else None
 
 
-class CrossEntropy(Sum):
+class CrossEntropy(Statistic):
     """The sum of minus the log of the probability given to the true class."""
 
-    roles = ("y_true", "y_score", "y_logit")
+    key = "CrossEntropy()"
+    inputs = scores.OF_PROBABILITIES
     features = ("chance",)
 
     def summarise(self, batch: Batch) -> Array:

@@ -8,7 +8,6 @@ the rows arrive, and a few rows keep their exact values.
 import math
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -22,9 +21,11 @@ from streammetrics.kernels.intrinsics import bit_length, reinterpret
 from streammetrics.kernels.rows import at, part
 from streammetrics.kernels.sort import partition
 from streammetrics.kernels.threads import chunks_for, threaded
-from streammetrics.statistics.base import Context, Routes, Statistic, require
+from streammetrics.roles import Y_PRED, Y_TRUE
+from streammetrics.statistics.base import Context, Routes, require
 from streammetrics.statistics.cells import Cells, Part, joined
 from streammetrics.statistics.guards import Uninterrupted
+from streammetrics.statistics.statistic import Statistic
 
 LEAST_CELLS = 64  # The coarsest grid covers all floats with so many.
 _SHARED_CELLS = 1 << 18  # All slots have at least so many together,
@@ -333,12 +334,12 @@ class Grids:
         return np.unique(self._cells.listed()[0][:, 0])
 
 
-@dataclass(frozen=True)
 class PairGrid(Statistic):
     """The points (`y_true`, `y_pred`) of all outputs together."""
 
     cells: int
-    roles = ("y_true", "y_pred")
+    key = "PairGrid(cells={cells!r})"
+    inputs = {Y_TRUE: FINITE, Y_PRED: FINITE}
     line = False
     memory = "occupied cells"
 
@@ -347,7 +348,7 @@ class PairGrid(Statistic):
 
     def summarise(self, batch: Batch) -> Points:
         batch.pair()
-        y, p = (batch.checked(role, FINITE).reshape(-1) for role in self.roles)
+        y, p = (batch.checked(role, FINITE).reshape(-1) for role in self.inputs)
         outputs = len(y) // batch.size
         weights, slots = (
             column if column is None or outputs == 1 else column.repeat(outputs)
@@ -358,7 +359,7 @@ class PairGrid(Statistic):
     def is_crowded(self, slots: int, rows: int, seen: Seen) -> bool:
         return _cells_for(slots, self.cells) < self.cells
 
-    def check(self, store: Grids, context: Context) -> None:
+    def check_saved(self, store: Grids, context: Context) -> None:
         require(np.array_equal(store.slots(), np.flatnonzero(context.rows)), "a slot's cells")
 
     def read(self, store: Grids, slot: int, context: Context) -> Grid:
@@ -368,4 +369,5 @@ class PairGrid(Statistic):
 class ResidualGrid(PairGrid):
     """The differences `y_true - y_pred`, along a line."""
 
+    key = "ResidualGrid(cells={cells!r})"
     line = True

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from dataclasses import dataclass
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -12,8 +12,10 @@ from streammetrics.batch.domains import FINITE, Domain
 from streammetrics.kernels.compile import Array, scalar
 from streammetrics.kernels.maths import atanh_tail, log, split_ratio
 from streammetrics.kernels.vectors import exp
+from streammetrics.roles import Y_PRED, Y_TRUE
 from streammetrics.statistics.base import Context
-from streammetrics.statistics.sums import Sum, Term, sum_by_slot, sum_terms, verified
+from streammetrics.statistics.statistic import Statistic
+from streammetrics.statistics.sums import Term, sum_by_slot, sum_terms, verified
 from streammetrics.statistics.table import Table
 
 _POSITIVE = Domain(math.ulp(0), sys.float_info.max, "this deviance needs values above 0")
@@ -72,15 +74,18 @@ def _difference(a: float, b: float, unused: float) -> float:
     return a - b
 
 
-@dataclass(frozen=True)
-class Deviance(Sum):
+class Deviance(Statistic):
     """The sum of the deviances, for a `power` below 0 or from 1 up."""
 
     power: float
-    roles = ("y_true", "y_pred")
+    key = "Deviance(power={power!r})"
 
     @property
-    def term(self) -> Term:
+    def inputs(self) -> Mapping[str, Domain]:
+        return {Y_TRUE: self.truth, Y_PRED: _POSITIVE}
+
+    @property
+    def deviance(self) -> Term:
         return {1: _poisson, 1.5: _halfway, 2: _gamma}.get(self.power, _tweedie)
 
     @property
@@ -88,9 +93,9 @@ class Deviance(Sum):
         return FINITE if self.power < 0 else _NOT_NEGATIVE if self.power < 2 else _POSITIVE
 
     def summarise(self, batch: Batch) -> Array:
-        y, p = batch.pair(self.truth, _POSITIVE, strided=True)
-        tables = sum_terms(batch, self.term, y, p, self.power)
-        return verified(batch, tables, y_true=self.truth, y_pred=_POSITIVE)
+        y, p = batch.pair(strided=True)
+        tables = sum_terms(batch, self.deviance, y, p, self.power)
+        return verified(batch, tables, **self.inputs)
 
     def outputs(self, context: Context) -> object:
         return context.seen.form.get(OUTPUTS)
@@ -101,11 +106,13 @@ class NullDeviance(Deviance):
     that sum and the mean. Like squares, deviances about a mean pool without cancellation.
     """
 
+    key = "NullDeviance(power={power!r})"
+
     def store(self) -> Table:
         return Table(3, self._pool)
 
     def summarise(self, batch: Batch) -> Array:
-        batch.pair(self.truth, _POSITIVE)
+        batch.pair()
         y = batch.checked("y_true", self.truth)
         return self._centre(y, batch.weights, batch.slots, batch.all_slots.size)[None]
 
@@ -122,7 +129,7 @@ class NullDeviance(Deviance):
         origins[0 if slots is None else slots] = y[0] if slots is None else y
         weight, offsets = np.moveaxis(total(_difference, origins), -1, 0)
         mean = origins + offsets / np.where(weight, weight, 1)
-        deviance = total(self.term, np.maximum(mean, 1e-300))[..., 1]
+        deviance = total(self.deviance, np.maximum(mean, 1e-300))[..., 1]
         deviance = np.where((mean > 0) | (self.power < 0), deviance, 0)
         return np.stack([weight, deviance, mean], axis=-1).reshape(size, -1, 3)
 

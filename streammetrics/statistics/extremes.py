@@ -1,6 +1,5 @@
 """The largest absolute error."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,9 @@ from streammetrics.kernels.compile import Array, helper
 from streammetrics.kernels.intrinsics import reinterpret
 from streammetrics.kernels.rows import block_rows, blockwise
 from streammetrics.kernels.threads import chunks_for
-from streammetrics.statistics.base import Context, Statistic
+from streammetrics.roles import Y_PRED, Y_TRUE
+from streammetrics.statistics.base import Context
+from streammetrics.statistics.statistic import Statistic
 from streammetrics.statistics.sums import verified
 from streammetrics.statistics.table import Table
 
@@ -37,11 +38,11 @@ def _keep_largest(table: Array, parts: Array, targets: Array) -> None:
     np.maximum.at(table, targets[kept], parts.max(axis=0)[kept])
 
 
-@dataclass(frozen=True)
 class LargestError(Statistic):
     """The largest absolute difference of `y_true` and `y_pred`, for each output."""
 
-    roles = ("y_true", "y_pred")
+    key = "LargestError()"
+    inputs = {Y_TRUE: FINITE, Y_PRED: FINITE}
 
     def store(self) -> Table:
         return Table(1, _keep_largest)
@@ -52,9 +53,9 @@ class LargestError(Statistic):
         tables = np.zeros((chunks_for(y.size, slots * outputs), slots, outputs, 1))
         step, bits = block_rows(outputs), tables.view(np.int64)
         _largest(len(y), len(tables), step, y, p, 0.0, None, batch.slots, bits)
-        return verified(batch, tables, **dict.fromkeys(self.roles, FINITE))
+        return verified(batch, tables, **self.inputs)
 
-    def check(self, store: Table, context: Context) -> None:
+    def check_saved(self, store: Table, context: Context) -> None:
         store.check(context, context.seen.form.get(OUTPUTS), weighed=False)
 
     def read(self, store: Table, slot: int, context: Context) -> Array:

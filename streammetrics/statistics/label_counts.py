@@ -1,18 +1,21 @@
 """Outcomes of multilabel predictions: for each label, and within each row."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
 
 import numpy as np
 
+from streammetrics.batch import scores
 from streammetrics.batch.arrays import frozen
 from streammetrics.batch.batch import Batch, derived
+from streammetrics.batch.domains import Domain
 from streammetrics.batch.multilabel import predicted_flags, true_flags
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.rows import at
 from streammetrics.kernels.threads import chunks_for, threaded
-from streammetrics.statistics.base import Context, Statistic
+from streammetrics.statistics.base import Context
 from streammetrics.statistics.class_counts import Counts
-from streammetrics.statistics.sums import Sum, sum_rows
+from streammetrics.statistics.statistic import Statistic
+from streammetrics.statistics.sums import sum_rows
 from streammetrics.statistics.table import Table
 
 _LANES = 1024
@@ -84,13 +87,16 @@ def _row_outcomes(batch: Batch, threshold: float | None) -> Array:
     return out
 
 
-@dataclass(frozen=True)
 class LabelCounts(Statistic):
     """The outcomes of each label."""
 
     threshold: float | None = None
-    roles = ("y_true", "y_pred", "y_score", "y_logit")
+    key = "LabelCounts(threshold={threshold!r})"
     memory = "classes"
+
+    @property
+    def inputs(self) -> Mapping[str, Domain]:
+        return scores.of_predictions(self.threshold)
 
     def store(self) -> Table:
         return Table(4)
@@ -105,7 +111,7 @@ class LabelCounts(Statistic):
             _by_label(batch.size, len(tables), truth, guess, batch.weights, batch.slots, tables)
         return tables
 
-    def check(self, store: Table, context: Context) -> None:
+    def check_saved(self, store: Table, context: Context) -> None:
         store.check(context, len(context.labels))
 
     def read(self, store: Table, slot: int, context: Context) -> Counts:
@@ -113,12 +119,15 @@ class LabelCounts(Statistic):
         return Counts(tp, fp, fn, tn + fp, None, context.labels)
 
 
-@dataclass(frozen=True)
-class RowMatches(Sum):
+class RowMatches(Statistic):
     """The weight of the rows with every label right, and that of the others."""
 
     threshold: float | None = None
-    roles = LabelCounts.roles
+    key = "RowMatches(threshold={threshold!r})"
+
+    @property
+    def inputs(self) -> Mapping[str, Domain]:
+        return scores.of_predictions(self.threshold)
 
     def summarise(self, batch: Batch) -> Array:
         _, fp, fn, _ = _row_outcomes(batch, self.threshold)
@@ -129,8 +138,7 @@ class RowMatches(Sum):
         return 2
 
 
-@dataclass(frozen=True)
-class RowRatios(Sum):
+class RowRatios(Statistic):
     """The sum of a ratio of each row's outcomes, and the weight of rows where it is 0 / 0.
 
     `above` and `below` are the factors of TP, FP, FN and TN.
@@ -139,7 +147,11 @@ class RowRatios(Sum):
     threshold: float | None
     above: tuple[float, ...]
     below: tuple[float, ...]
-    roles = LabelCounts.roles
+    key = "RowRatios(threshold={threshold!r}, above={above!r}, below={below!r})"
+
+    @property
+    def inputs(self) -> Mapping[str, Domain]:
+        return scores.of_predictions(self.threshold)
 
     def summarise(self, batch: Batch) -> Array:
         above, below = np.array([self.above, self.below]) @ _row_outcomes(batch, self.threshold)

@@ -2,72 +2,80 @@
 
 import math
 import sys
-from dataclasses import dataclass
-from typing import ClassVar
 
 from streammetrics.batch.batch import OUTPUTS, Batch
-from streammetrics.batch.domains import FINITE, Domain
+from streammetrics.batch.domains import CLUSTERS, FINITE, LABELS, Domain
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.maths import atanh_tail, split_ratio
+from streammetrics.roles import VALUES, Y_PRED, Y_TRUE
 from streammetrics.statistics.base import Context
-from streammetrics.statistics.sums import Sum, sum_rows, sum_terms, verified
+from streammetrics.statistics.statistic import Statistic
+from streammetrics.statistics.sums import sum_rows, sum_terms, verified
 
 _EPSILON = sys.float_info.epsilon
 _ABOVE_MINUS_ONE = Domain(math.nextafter(-1, 0), FINITE.high, "log(1 + x) needs values above -1")
 
 
-@dataclass(frozen=True)
-class ValueLoss(Sum):
-    """The sum of `term(y_true, y_pred, parameter)`, which is not finite outside the `domains`."""
+class ValueLoss(Statistic):
+    """A sum whose `term(y_true, y_pred, parameter)` is compiled into the loop over the rows.
+
+    Outside the domains of the inputs, the term is not finite, which spares a pass to check them.
+    """
 
     parameter: float = 0.0
-    roles = ("y_true", "y_pred")
-    domains: ClassVar[tuple[Domain, Domain]] = FINITE, FINITE
-
-    @staticmethod
-    def term(y: float, p: float, parameter: float) -> float:
-        raise NotImplementedError
+    inputs = {Y_TRUE: FINITE, Y_PRED: FINITE}
 
     def summarise(self, batch: Batch) -> Array:
-        y, p = batch.pair(*self.domains, strided=True)
-        tables = sum_terms(batch, self.term, y, p, self.parameter)
-        return verified(batch, tables, y_true=self.domains[0], y_pred=self.domains[1])
+        tables = sum_terms(batch, type(self).term, *batch.pair(strided=True), self.parameter)
+        return verified(batch, tables, **self.inputs)
 
     def outputs(self, context: Context) -> object:
         return context.seen.form.get(OUTPUTS)
 
 
 class SquaredError(ValueLoss):
+    key = "SquaredError(parameter={parameter!r})"
+
     @staticmethod
     def term(y: float, p: float, parameter: float) -> float:
         return (y - p) * (y - p)
 
 
 class AbsoluteError(ValueLoss):
+    key = "AbsoluteError(parameter={parameter!r})"
+
     @staticmethod
     def term(y: float, p: float, parameter: float) -> float:
         return abs(y - p)
 
 
 class SignedError(ValueLoss):
+    key = "SignedError(parameter={parameter!r})"
+
     @staticmethod
     def term(y: float, p: float, parameter: float) -> float:
         return p - y
 
 
 class AbsoluteTruth(ValueLoss):
+    key = "AbsoluteTruth(parameter={parameter!r})"
+
     @staticmethod
     def term(y: float, p: float, parameter: float) -> float:
         return abs(y) + 0 * p
 
 
 class RelativeError(ValueLoss):
+    key = "RelativeError(parameter={parameter!r})"
+
     @staticmethod
     def term(y: float, p: float, parameter: float) -> float:
         return abs(y - p) / max(abs(y), _EPSILON)
 
 
 class SymmetricError(ValueLoss):
+    key = "SymmetricError(parameter={parameter!r})"
+
     @staticmethod
     def term(y: float, p: float, parameter: float) -> float:
         size = abs(y) + abs(p)
@@ -75,7 +83,8 @@ class SymmetricError(ValueLoss):
 
 
 class SquaredLogError(ValueLoss):
-    domains = _ABOVE_MINUS_ONE, _ABOVE_MINUS_ONE
+    key = "SquaredLogError(parameter={parameter!r})"
+    inputs = {Y_TRUE: _ABOVE_MINUS_ONE, Y_PRED: _ABOVE_MINUS_ONE}
 
     @staticmethod
     def term(y: float, p: float, parameter: float) -> float:
@@ -87,22 +96,27 @@ class SquaredLogError(ValueLoss):
 
 
 class Pinball(ValueLoss):
+    key = "Pinball(parameter={parameter!r})"
+
     @staticmethod
     def term(y: float, p: float, parameter: float) -> float:
         return (y - p) * (parameter if y > p else parameter - 1)
 
 
 class Huber(ValueLoss):
+    key = "Huber(parameter={parameter!r})"
+
     @staticmethod
     def term(y: float, p: float, parameter: float) -> float:
         inner = min(abs(y - p), parameter)
         return inner * (abs(y - p) - inner / 2)
 
 
-class Total(Sum):
+class Total(Statistic):
     """The sum of the `values` column."""
 
-    roles = ("values",)
+    key = "Total()"
+    inputs = {VALUES: FINITE}
 
     def summarise(self, batch: Batch) -> Array:
         return verified(batch, sum_rows(batch, batch.values()), values=FINITE)
@@ -112,13 +126,14 @@ def _at_most_one(weight: float, unused: float, parameter: float) -> float:
     return min(weight, 1.0)
 
 
-class SelfPairs(Sum):
+class SelfPairs(Statistic):
     """The weight of rows paired with themselves, which pair counts leave out.
 
     A row of whole weight w stands for w rows, and a lighter one pairs with itself at w squared.
     """
 
-    roles = ("y_true", "y_pred")
+    key = "SelfPairs()"
+    inputs = {Y_TRUE: LABELS, Y_PRED: CLUSTERS}
     features = ()
 
     def summarise(self, batch: Batch) -> Array:

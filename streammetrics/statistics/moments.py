@@ -1,6 +1,5 @@
 """Centred moments of the truth, the prediction and their difference, for each output."""
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +9,9 @@ from streammetrics.batch.domains import FINITE
 from streammetrics.kernels.compile import Array, helper, kernel, scalar, summing
 from streammetrics.kernels.rows import at, block_rows, blockwise
 from streammetrics.kernels.threads import chunks_for
-from streammetrics.statistics.base import Context, Statistic, plain
+from streammetrics.roles import VALUES, Y_PRED, Y_TRUE
+from streammetrics.statistics.base import Context, plain
+from streammetrics.statistics.statistic import Statistic
 from streammetrics.statistics.sums import verified
 from streammetrics.statistics.table import Table
 
@@ -154,30 +155,30 @@ def _combine(table: Array, parts: Array, targets: Array) -> None:
                     _pool(table[targets[slot], which], parts[chunk, slot, which])
 
 
-@dataclass(frozen=True)
 class Moments(Statistic):
     """Means and centred sums of squares and products of `y_true` and `y_pred`."""
 
-    roles = ("y_true", "y_pred")
+    key = "Moments()"
+    inputs = {Y_TRUE: FINITE, Y_PRED: FINITE}
 
     def store(self) -> Table:
         return Table(FIELDS, _combine)
 
-    def columns(self, batch: Batch) -> tuple[Array, Array | None]:
+    def series(self, batch: Batch) -> tuple[Array, Array | None]:
         return batch.pair(strided=True)
 
     def summarise(self, batch: Batch) -> Array:
-        y, p = self.columns(batch)
+        y, p = self.series(batch)
         slots, outputs = batch.all_slots.size, y.shape[1] if y.ndim > 1 else 1
         chunks = min(len(y), chunks_for(y.size, 4 * slots * outputs))
         tables = np.zeros((chunks, slots, outputs, FIELDS))
         # Each block costs a step for each slot, so with slots a chunk is one block.
         step = block_rows(outputs) if batch.slots is None else len(y) // chunks + 1
         _moments(len(y), chunks, step, y, p, 0.0, batch.weights, batch.slots, tables)
-        return verified(batch, tables, **dict.fromkeys(self.roles, FINITE))
+        return verified(batch, tables, **self.inputs)
 
-    def check(self, store: Table, context: Context) -> None:
-        outputs = 1 if "values" in self.roles else context.seen.form.get(OUTPUTS)
+    def check_saved(self, store: Table, context: Context) -> None:
+        outputs = 1 if "values" in self.inputs else context.seen.form.get(OUTPUTS)
         store.check(context, outputs, signed=True)
 
     def read(self, store: Table, slot: int, context: Context) -> Spread:
@@ -192,7 +193,8 @@ class Moments(Statistic):
 class ValueMoments(Moments):
     """The moments of the `values` column, which stands as the truth."""
 
-    roles = ("values",)  # type: ignore[assignment]
+    key = "ValueMoments()"
+    inputs = {VALUES: FINITE}
 
-    def columns(self, batch: Batch) -> tuple[Array, None]:
+    def series(self, batch: Batch) -> tuple[Array, None]:
         return batch.values(), None

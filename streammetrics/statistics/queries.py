@@ -1,18 +1,21 @@
 """How well the scores within each row rank its relevant entries."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
 
 import numpy as np
 
 from streammetrics.batch import multilabel
 from streammetrics.batch.arrays import frozen
 from streammetrics.batch.batch import Batch
-from streammetrics.batch.domains import FINITE, Domain
+from streammetrics.batch.domains import FINITE, FLAGS, Domain
+from streammetrics.batch.scores import OF_RANKS
 from streammetrics.kernels.compile import Array, helper, scalar
 from streammetrics.kernels.threads import chunks_for, threaded
 from streammetrics.kernels.vectors import LANES, cast, count, load, store
+from streammetrics.roles import Y_TRUE
 from streammetrics.statistics.base import Context
-from streammetrics.statistics.sums import Sum, sum_rows
+from streammetrics.statistics.statistic import Statistic
+from streammetrics.statistics.sums import sum_rows
 from streammetrics.statistics.table import Table
 
 COVERAGE, PRECISION, MISORDERED, AREA, NO_POSITIVE, ONE_CLASS = range(6)
@@ -160,37 +163,38 @@ def _orders(
         row[NO_POSITIVE], row[ONE_CLASS] = relevant == 0, pairs == 0
 
 
-@dataclass(frozen=True)
-class Gains(Sum):
+class Gains(Statistic):
     """The sum of the rows' discounted gains down to rank `k`, or of their shares of the ideal."""
 
     k: int | None
     normalized: bool
-    roles = ("y_true", "y_score", "y_logit")
+    key = "Gains(k={k!r}, normalized={normalized!r})"
+
+    @property
+    def inputs(self) -> Mapping[str, Domain]:
+        return OF_RANKS | {Y_TRUE: _GAINS if self.normalized else FINITE}
 
     def summarise(self, batch: Batch) -> Array:
-        scores, domain = (
-            _floats(multilabel.ranking_scores(batch)),
-            _GAINS if self.normalized else FINITE,
-        )
-        gains = batch.checked("y_true", domain)
+        ranks = _floats(multilabel.ranking_scores(batch))
+        gains = batch.checked(Y_TRUE, self.inputs[Y_TRUE])
         discounts = 1 / np.log2(np.arange(gains.shape[1]) + 2)
         discounts[self.k or len(discounts) :] = 0
         sums, relevant = np.append(0, np.cumsum(discounts)), _crowding(gains)
         ordered = bool(relevant > _MANY), bool(relevant**2 > _MANY * gains.shape[1])
-        pools = _sorted(scores, ordered[0]), _sorted(gains, ordered[1]) if self.normalized else None
+        pools = _sorted(ranks, ordered[0]), _sorted(gains, ordered[1]) if self.normalized else None
         found, chunks = np.empty(batch.size), min(batch.size, chunks_for(8 * gains.size))
-        _gains(batch.size, chunks, gains, scores, *pools, ordered, sums, found)
+        _gains(batch.size, chunks, gains, ranks, *pools, ordered, sums, found)
         return sum_rows(batch, found)
 
-    def check(self, store: Table, context: Context) -> None:
+    def check_saved(self, store: Table, context: Context) -> None:
         store.check(context, 1, signed=not self.normalized)
 
 
-class LabelOrders(Sum):
+class LabelOrders(Statistic):
     """Sums of how each row ranks its own labels, with outputs `COVERAGE` to `ONE_CLASS`."""
 
-    roles = Gains.roles
+    key = "LabelOrders()"
+    inputs = OF_RANKS | {Y_TRUE: FLAGS}
 
     def summarise(self, batch: Batch) -> Array:
         scores, flags = _floats(multilabel.ranking_scores(batch)), multilabel.true_flags(batch)
@@ -199,5 +203,5 @@ class LabelOrders(Sum):
         _orders(batch.size, chunks, flags, scores, _sorted(scores, ordered), ordered, out)
         return sum_rows(batch, out)
 
-    def check(self, store: Table, context: Context) -> None:
+    def check_saved(self, store: Table, context: Context) -> None:
         store.check(context, ONE_CLASS + 1)

@@ -1,9 +1,7 @@
 """Weighted sums of a value that each row has on its own, such as a loss."""
 
 import functools
-from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +12,6 @@ from streammetrics.batch.domains import Domain
 from streammetrics.kernels.compile import Array, scalar, summing
 from streammetrics.kernels.rows import at, block_rows, blockwise
 from streammetrics.kernels.threads import chunks_for, threaded
-from streammetrics.statistics.base import Context, Statistic, plain
-from streammetrics.statistics.table import Table
 
 _LANES = 512
 
@@ -123,25 +119,3 @@ def verified(batch: Batch, tables: Array, **domains: Domain) -> Array:
         for role, domain in domains.items():
             batch.verify(role, domain)
     return tables
-
-
-@dataclass(frozen=True)
-class Sum(Statistic):
-    """A statistic that is the weighted sum of a row's term."""
-
-    @abstractmethod
-    def summarise(self, batch: Batch) -> Array: ...
-
-    def store(self) -> Table:
-        return Table(2)
-
-    def outputs(self, context: Context) -> object:
-        """How many sums a slot has."""
-        return 1
-
-    def check(self, store: Table, context: Context) -> None:
-        store.check(context, self.outputs(context), signed=True)
-
-    def read(self, store: Table, slot: int, context: Context) -> Sums:
-        cells = store.data[slot].T
-        return Sums(plain(cells[0, 0]), cells[1].copy())

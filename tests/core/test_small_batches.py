@@ -138,7 +138,7 @@ def test_usual_batches_are_staged(metric, batch, whole):
     metric = metric.copy()
     for _ in range(5):
         metric.update(batch | {"id": "ab"}) if whole else metric.update(**batch)
-    assert len(to_column("y_true", metric._state.stage.waiting()["y_true"]).data) == 6
+    assert len(to_column("y_true", metric._executor.stage.waiting()["y_true"]).data) == 6
     assert metric.rows == 10
 
 
@@ -164,7 +164,7 @@ def test_staging_of_keys_is_invisible(role, keys, choices):
     for step, choice in enumerate([0, 0, 0, *choices]):
         batch, key = (np.zeros(2), np.array([step, 0.5])), {role: keys[choice % len(keys)]}
         assert outcome(staged, *batch, **key) == outcome(direct, *batch, **key)
-        assert step != 2 or staged._state.stage.waiting()
+        assert step != 2 or staged._executor.stage.waiting()
         direct = direct.copy()
     assert (staged.rows, staged.compute()) == (direct.rows, direct.compute())
 
@@ -182,7 +182,7 @@ def test_a_batch_in_one_argument_is_staged_and_refused_alike(form):
     mae = sm.MAE()
     for step in range(5):
         mae.update(form({"y_true": np.zeros(2), "y_pred": np.full(2, float(step))}))
-    assert mae._state.stage.waiting()
+    assert mae._executor.stage.waiting()
     with pytest.raises(ValueError, match="y_pred has nan in row 1"):
         mae.update(form({"y_true": np.zeros(2), "y_pred": np.array([9, np.nan])}))
     assert (mae.rows, mae.compute()) == (10, 2)

@@ -6,7 +6,7 @@ import torch
 from sklearn import metrics as sk
 
 import streammetrics as sm
-from streammetrics.core import devices
+from streammetrics.execute import devices
 
 STEPS = 1000
 X = torch.randn(STEPS, 8, 3, dtype=torch.float64, generator=torch.manual_seed(0))

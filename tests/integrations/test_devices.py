@@ -12,7 +12,7 @@ from sklearn import metrics as sk
 
 import streammetrics as sm
 from streammetrics.batch import reduced
-from streammetrics.core import devices
+from streammetrics.execute import devices
 from tests.interrupts import interrupted_everywhere
 from tests.oracles import SUBJECTS
 from tests.test_laws import title
@@ -85,14 +85,14 @@ def test_update_never_waits_and_keeps_no_matrix():
     logits = torch.zeros(8, 512, 128_000, dtype=torch.bfloat16, device="meta", requires_grad=True)
     for _ in range(3):
         report.update(y, y_logit=logits, group=y, mask=y > 0)
-    assert report._state._waiting.bytes < 3 * 64 * y.numel()
+    assert report._executor.queue.bytes < 3 * 64 * y.numel()
 
 
 def test_a_stage_for_the_host_takes_nothing_from_a_device():
     mean = sm.Mean()
     for place in ["cpu"] * 3 + ["meta"] * 3:
         mean.update(torch.ones(4, device=place))
-    assert mean._state._waiting.count == 3
+    assert mean._executor.queue.count == 3
 
 
 @needs_cuda
@@ -174,7 +174,7 @@ def test_staging_is_bounded(device):
     mean = sm.Mean()
     for step in range(1000):
         mean.update(torch.tensor(float(step), device=device))
-        assert mean._state._waiting.count - mean._state._waiting.sent < devices.MOST_BATCHES
+        assert mean._executor.queue.count - mean._executor.queue.sent < devices.MOST_BATCHES
         assert step - mean._state.ledgers[mean._needs()[0].settings].rows < 3 * devices.MOST_BATCHES
     assert mean.compute() == 499.5
 
@@ -213,9 +213,9 @@ def test_tokens_and_pixels_in_place(shape, axis, dtype, on_device, device, monke
 def test_the_truth_in_other_forms(form, device):
     y, logits = torch.arange(40) % 5, torch.randn(40, 5, dtype=torch.float64)
     loss = sm.LogLoss().update(form(y), y_logit=logits.to(device))
-    (run,) = loss._state._waiting.runs
+    (run,) = loss._executor.queue.runs
     assert all(tensor.numel() <= 40 for tensor in run.columns["y_logit"].rows.values())
-    assert loss._state._waiting.bytes < logits.nbytes + y.nbytes
+    assert loss._executor.queue.bytes < logits.nbytes + y.nbytes
     assert loss.compute() == pytest.approx(torch.nn.functional.cross_entropy(logits, y).item())
 
 

@@ -12,7 +12,7 @@ import torch
 from lightning.pytorch.callbacks import ModelCheckpoint, OnExceptionCheckpoint
 from lightning.pytorch.strategies import SingleDeviceStrategy
 
-from streammetrics.core import devices
+from streammetrics.execute import devices
 from streammetrics.integrations.lightning import EpochMetrics
 from tests.integrations import lightning_run as run
 

@@ -34,7 +34,7 @@ class Job:
 
     def named(self, available: list[Any]) -> "Job":
         """This job with its columns spelt out, where they are just named after their roles."""
-        signature = self.template._state.signature
+        signature = self.template._executor.signature
         roles = self.request.roles or {x: (x,) for x in available if x in signature.roles}
         signature.bind((), roles)  # Refuses missing roles before any task has run.
         return replace(self, request=replace(self.request, roles=roles))

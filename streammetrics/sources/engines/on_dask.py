@@ -74,7 +74,7 @@ def _named(job: Job, source: Any) -> dict[Any, Any]:
     if isinstance(source, tuple | list):
         if job.request.roles:
             return _named(job, dict(enumerate(source)))
-        return job.template._state.signature.bind(tuple(source), {})
+        return job.template._executor.signature.bind(tuple(source), {})
     if not hasattr(type(source), "rechunk"):
         raise TypeError(f"cannot read a Dask {type(source).__name__}; pass a data frame or arrays")
     if source.dtype.names:

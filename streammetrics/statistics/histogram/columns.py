@@ -1,6 +1,6 @@
 """Histograms as statistics: one in each slot, or one for each class, pair of classes or output."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
@@ -11,11 +11,13 @@ from streammetrics.batch.domains import FINITE
 from streammetrics.batch.truth import CLASSES, note_columns, true_class
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.threads import chunks_for, threaded
-from streammetrics.statistics.base import Context, Statistic, require
+from streammetrics.roles import VALUES, Y_PRED, Y_TRUE
+from streammetrics.statistics.base import Context, require
 from streammetrics.statistics.histogram.budget import Budget
 from streammetrics.statistics.histogram.ranking import Ranking, Rankings
 from streammetrics.statistics.histogram.rows import Rows
 from streammetrics.statistics.histogram.store import Histograms
+from streammetrics.statistics.statistic import Statistic
 
 MOST_PAIRED = 128  # Beyond this many classes, a histogram for each pair would be too coarse.
 
@@ -31,7 +33,6 @@ def _require_filled(store: Histograms, context: Context, columns: int, lanes: in
         require(same and used[filled].all(), "its bins and its counts of rows")
 
 
-@dataclass(frozen=True, repr=False)
 class Histogram(Statistic):
     """Histograms that share a budget of bins, which leaves each at least `min_bins`."""
 
@@ -49,13 +50,11 @@ class Histogram(Statistic):
         width = self.width(seen)
         return Budget(slots * width, width, self.min_bins).is_crowded(rows)
 
-    def __repr__(self) -> str:
-        """The saved key, which names `min_bins` only where it is set."""
-        fields = (f"{k}={x!r}" for k, x in vars(self).items() if k != "min_bins" or x)
-        return f"{type(self).__qualname__}({', '.join(fields)})"
+    @property
+    def saved_key(self) -> str:
+        return super().saved_key + f" with min_bins={self.min_bins}" * bool(self.min_bins)
 
 
-@dataclass(frozen=True, repr=False)
 class ScoreHistogram(Histogram):
     """The scores of the positive and the negative rows: in all, or for each class or label.
 
@@ -63,7 +62,8 @@ class ScoreHistogram(Histogram):
     """
 
     pairs: bool = False
-    roles = ("y_true", "y_score", "y_logit")
+    key = "ScoreHistogram(pairs={pairs!r})"
+    inputs = scores.OF_RANKS
 
     def summarise(self, batch: Batch) -> Rows:
         if batch.settings.multilabel:
@@ -94,7 +94,7 @@ class ScoreHistogram(Histogram):
         columns = int(seen.form.get(multilabel.LABEL_COLUMNS, classes if classes > 2 else 1))
         return columns * columns if self.pairs else columns
 
-    def check(self, store: Histograms, context: Context) -> None:
+    def check_saved(self, store: Histograms, context: Context) -> None:
         tagged, declared = context.settings.multilabel, context.settings.labels
         columns = int(context.seen.form.get(multilabel.LABEL_COLUMNS if tagged else CLASSES, 0))
         if context.rows.any():
@@ -120,11 +120,11 @@ class ScoreHistogram(Histogram):
         return rankings[0] if len(rankings) == 1 else rankings
 
 
-@dataclass(frozen=True, repr=False)
 class ValueHistogram(Histogram):
     """The distribution of the `values` column."""
 
-    roles = ("values",)
+    key = "ValueHistogram()"
+    inputs = {VALUES: FINITE}
 
     def column(self, batch: Batch) -> Array:
         batch.values()
@@ -134,8 +134,8 @@ class ValueHistogram(Histogram):
         values = self.column(batch).reshape(batch.size, -1)
         return Rows(values, np.zeros(values.shape, np.uint8), batch.weights, batch.slots)
 
-    def check(self, store: Histograms, context: Context) -> None:
-        outputs = 1 if "values" in self.roles else int(context.seen.form.get(OUTPUTS, 0))
+    def check_saved(self, store: Histograms, context: Context) -> None:
+        outputs = 1 if "values" in self.inputs else int(context.seen.form.get(OUTPUTS, 0))
         _require_filled(store, context, outputs)
         require(not store.settled().mass[:, 1].any(), "a bin's weight")
 
@@ -146,7 +146,8 @@ class ValueHistogram(Histogram):
 class TruthHistogram(ValueHistogram):
     """The distribution of each output of `y_true`."""
 
-    roles = ("y_true", "y_pred")  # type: ignore[assignment]
+    key = "TruthHistogram()"
+    inputs = {Y_TRUE: FINITE, Y_PRED: FINITE}
 
     def column(self, batch: Batch) -> Array:
         batch.pair()
@@ -156,13 +157,15 @@ class TruthHistogram(ValueHistogram):
 class ErrorHistogram(TruthHistogram):
     """The distribution of the absolute errors of each output."""
 
+    key = "ErrorHistogram()"
+
     def column(self, batch: Batch) -> Array:
         y, p = batch.pair()
         errors = np.empty(y.shape)
         finite = np.empty(chunks_for(y.size), np.bool_)
         _distances(y.size, len(finite), y.reshape(-1), p.reshape(-1), errors.reshape(-1), finite)
         if not finite.all():
-            for role in self.roles:
+            for role in self.inputs:
                 batch.verify(role, FINITE)
         return frozen(errors)
 

@@ -1,7 +1,6 @@
 """The store of points that the Dunn index, the silhouette and the Davies-Bouldin index share."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -9,11 +8,12 @@ import numpy as np
 from streammetrics.batch.batch import Batch, Seen
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.sort import partition
-from streammetrics.statistics.base import Context, Routes, Statistic, require
-from streammetrics.statistics.clusters import Members, Roster, members
+from streammetrics.statistics.base import Context, Routes, require
+from streammetrics.statistics.clusters import OF_POINTS, Members, Roster, members
 from streammetrics.statistics.points.cover import Cover
 from streammetrics.statistics.points.sample import VARIANCE, WEIGHT, Sample, extended, routed
 from streammetrics.statistics.points.shrinking import NEAREST, RADIUS
+from streammetrics.statistics.statistic import Statistic
 
 MAX_POINTS = 1 << 17
 _FOR_EACH_CLUSTER = 16  # The budget is at least this, so that thinning empties no cluster.
@@ -163,12 +163,12 @@ class Cloud(NamedTuple):
         return Balls(centres, clusters, balls[:, RADIUS], balls[:, NEAREST])
 
 
-@dataclass(frozen=True)
 class Points(Statistic):
     """The points `X` with their clusters `y_pred`, within a budget that all slots share."""
 
     budget: int = MAX_POINTS
-    roles = ("X", "y_pred")
+    key = "Points(budget={budget!r})"
+    inputs = OF_POINTS
     memory = "max_points points, and as many balls past that"
 
     def store(self) -> PointStore:
@@ -180,7 +180,7 @@ class Points(Statistic):
     def is_crowded(self, slots: int, rows: int, seen: Seen) -> bool:
         return rows > self.budget
 
-    def check(self, store: PointStore, context: Context) -> None:
+    def check_saved(self, store: PointStore, context: Context) -> None:
         store.roster.check(store.sample.points.shape[1], context)
 
     def read(self, store: PointStore, slot: int, context: Context) -> Cloud:

@@ -9,11 +9,11 @@ import numpy as np
 from streammetrics.batch.arrays import column_names
 from streammetrics.batch.protocols import imported, is_in_memory
 from streammetrics.batch.records import Records, fields_of
-from streammetrics.statistics.base import Statistic
+from streammetrics.roles import AGAINST, KEYS, LEADS, OF_ROWS, PREDICTIONS, Y_SCORE, Y_TRUE
+from streammetrics.statistics.statistic import Statistic
 
-SPREAD_ROLES = ("group", "time", "unit")  # One value of these may stand for a whole batch.
-_OPTIONAL = ("sample_weight", "mask")
-_DATA = ("y_true", "y_pred", "y_score", "y_logit", "values", "X")
+_DATA = (*LEADS, *PREDICTIONS)
+_BESIDE_DATA = frozenset((*OF_ROWS, *KEYS, AGAINST))
 
 
 class Signature(NamedTuple):
@@ -25,10 +25,10 @@ class Signature(NamedTuple):
 
     @classmethod
     def of(cls, statistics: Iterable[Statistic]) -> "Signature":
-        declared = [statistic.roles for statistic in statistics]
+        declared = [tuple(statistic.inputs) for statistic in statistics]
         pairs = [roles[:2] for roles in declared if len(roles) > 1] or declared
-        positional = ("y_true", "y_score") if ("y_true", "y_score") in pairs else pairs[0]
-        return cls(positional, frozenset(_OPTIONAL).union(*declared))
+        positional = (Y_TRUE, Y_SCORE) if (Y_TRUE, Y_SCORE) in pairs else pairs[0]
+        return cls(positional, frozenset(OF_ROWS).union(*declared))
 
     def bind(self, values: tuple[Any, ...], named: Mapping[str, Any]) -> dict[str, Any]:
         """The columns by role, from arguments or from one tuple, mapping, table or run of records.
@@ -63,7 +63,7 @@ class Signature(NamedTuple):
             if value is not None:
                 given[role] = value
         used = {r: imported(r, x) for r, x in given.items() if x is not None and r in self.roles}
-        if self.positional[0] not in used or len(used.keys() & _DATA) < len(self.positional):
+        if self.positional[0] not in used or len(used.keys() - _BESIDE_DATA) < len(self.positional):
             raise ValueError(
                 f"update needs {' and '.join(self.positional)}, as arguments or as the names of a "
                 f"batch's columns; got {', '.join(given) or 'nothing'}"
@@ -80,7 +80,7 @@ class Signature(NamedTuple):
             return batch
         for first in batch:
             return (Records if self._is_record(first) else list)(chain([first], batch))
-        return {role: [] for role in (*self.positional, "group", "time", "against")}
+        return {role: [] for role in (*self.positional, *KEYS, AGAINST)}
 
     def _is_record(self, item: Any) -> bool:
         return not self.roles.isdisjoint(fields_of(item) or ())

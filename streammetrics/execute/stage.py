@@ -16,10 +16,10 @@ import numpy as np
 from streammetrics.batch.arrays import quick_converter
 from streammetrics.batch.domains import NUMBERS, Domain
 from streammetrics.batch.tensors import is_tensor
-from streammetrics.core.arguments import SPREAD_ROLES
-from streammetrics.core.stage_columns import Moments, Texts, coder
-from streammetrics.core.stage_kernels import FIELDS, HEADER, HELD, address_taker, taker
+from streammetrics.execute.stage_columns import Moments, Texts, coder
+from streammetrics.execute.stage_kernels import FIELDS, HEADER, HELD, address_taker, taker
 from streammetrics.kernels.compile import Array
+from streammetrics.roles import KEYS
 
 _BYTES = 1 << 20
 MOST_ROWS = 1 << 17
@@ -95,7 +95,7 @@ class Stage:
 
     def _lay_out(self, arrays: dict[str, Array], domains: Mapping[str, Domain]) -> bool:
         """Make room for columns like these, unless they are too large or not plain."""
-        spread = {role for role in [*arrays][1:] if role in SPREAD_ROLES and not arrays[role].ndim}
+        spread = {role for role in [*arrays][1:] if role in KEYS and not arrays[role].ndim}
         lengths = {len(a) if a.ndim else 1 for role, a in arrays.items() if role not in spread}
         if len(lengths) > 1 or any(a.dtype not in _DTYPES or a.ndim > 2 for a in arrays.values()):
             return False

@@ -13,9 +13,9 @@ import numpy as np
 
 from streammetrics.batch.reduced import Features
 from streammetrics.batch.tensors import is_tensor, plain_tensor
-from streammetrics.core.arguments import SPREAD_ROLES
 from streammetrics.core.ledger import Ledger
-from streammetrics.core.loads import Load, Run
+from streammetrics.execute.loads import Load, Run
+from streammetrics.roles import KEYS, WITH_CLASSES
 
 CPU_IS_HOST = True  # Tests clear this, to send CPU tensors down this path.
 MOST_BATCHES = 256
@@ -107,7 +107,7 @@ class DeviceQueue:
         if "y_true" not in given or self.features is None:
             return columns
         rows, axis = tuple(np.shape(given["y_true"])), self.settings.class_axis
-        for role in given.keys() & {"y_pred", "y_score", "y_logit", "against"}:
+        for role in given.keys() & WITH_CLASSES:
             scores = given[role]
             if not (is_tensor(scores) and scores.numel() and -scores.ndim <= axis < scores.ndim):
                 continue
@@ -139,7 +139,7 @@ def _layout(given: Mapping[str, Any]) -> tuple[list[Any] | None, int]:
             layout += role, x.dtype, x.device, len(shape), shape[1:]
             lengths.add(shape[:1])
             size += x.nbytes
-        elif role in SPREAD_ROLES and isinstance(x, int | str):
+        elif role in KEYS and isinstance(x, int | str):
             layout += role, type(x), x
         else:
             return None, 0

@@ -1,0 +1,154 @@
+"""The way of a batch into a state: at once, through the stage, or after waiting on a device."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+from streammetrics.batch.arrays import to_column
+from streammetrics.batch.domains import Domain
+from streammetrics.core.ledger import Entry
+from streammetrics.core.state import State
+from streammetrics.execute import host
+from streammetrics.execute.arguments import Signature
+from streammetrics.execute.devices import DeviceQueue, on_device
+from streammetrics.execute.loads import Run
+from streammetrics.execute.stage import Stage
+from streammetrics.execute.stage_domains import safe_domains
+from streammetrics.statistics.guards import Uninterrupted, new_lock
+
+_CLOSED = Stage()
+
+
+class Prepared(NamedTuple):
+    """A batch that has passed every check.
+
+    `commit` cannot be refused. After it, batches like this one are sure to pass if their values lie
+    in the `safe` domains, unless there are none.
+    """
+
+    entries: list[Entry]
+    commit: Callable[[], None]
+    safe: Callable[[], dict[str, Domain]]
+
+
+class Executor:
+    """Holds the rows that wait for a state. Callers hold `lock`, and `flush` before they read."""
+
+    def __init__(self, state: State) -> None:
+        self.state, self.lock = state, new_lock()
+        self.signature = Signature.of(x for need in state.needs for x in need.statistics)
+        self._forget()
+
+    def reset(self) -> None:
+        self.state.reset()
+        self._forget()
+
+    def _forget(self) -> None:
+        self.stage, self._updated = _CLOSED, False
+        self.queue: DeviceQueue | None = None
+        self._alone: State | None = None
+
+    def update(self, values: tuple[Any, ...], named: dict[str, Any]) -> None:
+        """Take in a batch that the stage has turned down."""
+        given = self.signature.bind(values, named)
+        if on_device(given):
+            queue = self._open_queue()
+            queue.put(given)
+            if queue.is_full:
+                self._unload(queue, leave=1)
+            return
+        passed = [id(x) for x in (*values, *named.values()) if x is not None]
+        if passed != list(map(id, given.values())):  # As from a tuple, a mapping or a frame.
+            values, named = (), given
+            if self.stage.take(values, named):
+                return
+        if self._flush_stage() and self.stage.take(values, named):
+            return
+        prepared = self._add(given)
+        # A stage has a kernel to compile, which a single update would not repay.
+        if self._updated and self._may_stage() and (domains := prepared.safe()):
+            self.stage = Stage.after(given, values, named, domains)
+        self._updated = True
+
+    def _add(self, given: Mapping[str, Any], *, staged: bool = False) -> Prepared:
+        prepared = self._prepare(given)
+        with self.state.changes:
+            # What is safe to stage may change with the labels, and nothing is if the commit fails.
+            stage, self.stage = self.stage, _CLOSED
+            prepared.commit()
+            if staged and self._may_stage():
+                stage.clear()
+                self.stage = stage
+        return prepared
+
+    def _prepare(self, given: Mapping[str, Any]) -> Prepared:
+        columns = {role: to_column(role, value) for role, value in given.items()}
+        ledgers = self.state.ledgers.values()
+        entries = host.omitting_alike(
+            lambda skipped: [host.summarise(ledger, columns, skipped) for ledger in ledgers], iter
+        )
+        commit = partial(self.state.commit, entries)
+        return Prepared(entries, commit, partial(safe_domains, ledgers, entries))
+
+    def _may_stage(self) -> bool:
+        """Whether a full stage could be taken in without passing a limit."""
+        return True
+
+    def step(self, values: tuple[Any, ...], named: dict[str, Any]) -> State:
+        """Take in a batch, and return a state that holds it alone until the next step."""
+        self._flush_stage()
+        given = self.signature.bind(values, named)
+        prepared = self._add(self._open_queue().move(given) if on_device(given) else given)
+        self._alone = alone = self._alone or State(self.state.needs)
+        for ledger in alone.ledgers.values():
+            ledger.clear()
+        alone.commit(prepared.entries)
+        return alone
+
+    def merge(self, other: "Executor") -> None:
+        """Take in a state that meets our needs, and perhaps more. This takes both locks."""
+        first, second = sorted((self.lock, other.lock), key=id)
+        with first, second:
+            self.flush()
+            other.flush()
+            commit = self.state.prepare_merge(other.state)
+            with self.state.changes:
+                self.stage = _CLOSED
+                commit()
+
+    def flush(self) -> None:
+        """Take in all rows that wait. A bad batch from a device is dropped alone, and reported."""
+        if self.queue:
+            self._unload(self.queue, leave=0)
+        self._flush_stage()
+
+    def _flush_stage(self) -> bool:
+        """Take in the staged rows, and say whether there were any."""
+        self.state.changes.require_whole()
+        if staged := self.stage.waiting():
+            self._add(staged, staged=True)
+        return bool(staged)
+
+    def _open_queue(self) -> DeviceQueue:
+        if self.queue is None:
+            self.queue = DeviceQueue(self.state.ledgers.values())
+        return self.queue
+
+    def _unload(self, queue: DeviceQueue, leave: int) -> None:
+        with Uninterrupted():
+            queue.send()
+            refusals = [refusal for run in queue.receive(leave) for refusal in self._take(run)]
+        if refusals:
+            more = f"; so were {len(refusals) - 3} more" * (len(refusals) > 3)
+            raise ValueError("; ".join(refusals[:3]) + more)
+
+    def _take(self, run: Run) -> list[str]:
+        """Take in the good batches of a run, and say why the others were refused."""
+        try:
+            if not self.stage.take((), given := run.whole()):
+                self.update((), given)
+        except Exception as error:  # Whatever it is, the rest of the load must not be lost.
+            if not run.lengths:
+                return [f"batch {run.first} from the device was dropped: {error}"]
+            return [refusal for batch in run.apart() for refusal in self._take(batch)]
+        return []

@@ -1,0 +1,63 @@
+"""Run statistics on a batch in the host's memory. Nothing here changes a state."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import TypeVar
+
+import numpy as np
+
+from streammetrics.batch.arrays import Column
+from streammetrics.batch.batch import Batch, Seen, Slots
+from streammetrics.batch.domains import BadRows
+from streammetrics.batch.scores import require_distributions
+from streammetrics.batch.truth import note_columns
+from streammetrics.core.ledger import Entry, Ledger
+from streammetrics.kernels.compile import Array
+
+T = TypeVar("T")
+
+_NO_ROWS = np.zeros(0, np.int64)
+
+
+def summarise(
+    ledger: Ledger,
+    columns: Mapping[str, Column],
+    skipped: Array,
+    place: Callable[[Batch], Slots] | None = None,
+    seen: Seen | None = None,
+) -> Entry:
+    """Check and reduce a batch without the rows `skipped`. `place` gives slots to the others."""
+    seen = seen or ledger.seen
+    whole = Batch(columns, ledger.settings, seen, ledger.binary)
+    counted = whole.unmasked() if whole.size else whole
+    counted = counted.without(skipped) if len(skipped) else counted
+    while True:
+        try:
+            batch = counted.weighted() if counted.size else counted
+            if not batch.size:
+                return Entry(batch, [], np.zeros(1, np.int64), counted.size, skipped)
+            if place:
+                batch.all_slots = place(batch)
+            for statistic in ledger.stores:
+                if statistic.check:
+                    statistic.enforce(batch)
+            parts = [statistic.summarise(batch) for statistic in ledger.stores]
+            if ledger.distributions:
+                require_distributions(batch)
+            if ledger.per_class:
+                note_columns(batch)
+            return Entry(batch, parts, batch.slot_rows(), counted.size - batch.size, skipped)
+        except BadRows as error:
+            if not error.missing or ledger.settings.nan_policy != "omit":
+                raise
+            counted, skipped = counted.without(error.rows), np.append(skipped, error.rows)
+            counted.seen = seen
+
+
+def omitting_alike(read: Callable[[Array], T], entries: Callable[[T], Iterable[Entry]]) -> T:
+    """Read a batch without some rows, and again if one entry omits a row that another counts."""
+    result = read(_NO_ROWS)
+    omitted = [entry.skipped for entry in entries(result)]
+    if not any(map(len, omitted)):
+        return result
+    rows = np.unique(np.concatenate(omitted))
+    return result if min(map(len, omitted)) == len(rows) else read(rows)

@@ -1,0 +1,59 @@
+"""The roles of columns: what each holds, how it spreads over rows, and its flag.
+
+A statistic may read further columns. Those hold one number a row, or a row of numbers.
+"""
+
+from typing import Literal, NamedTuple
+
+Y_TRUE, Y_PRED, Y_SCORE, Y_LOGIT = "y_true", "y_pred", "y_score", "y_logit"
+VALUES, X = "values", "X"
+SAMPLE_WEIGHT, MASK, AGAINST = "sample_weight", "mask", "against"
+GROUP, TIME, UNIT = "group", "time", "unit"
+
+
+class Role(NamedTuple):
+    """How the column of a role is read.
+
+    holds: "labels" may be text or numbers. `against` holds what the first model's column does.
+    spread: "lead" sets the shape of the rows; "classes" may have one more axis; "row" has one
+        number a row; of a "key", one value may stand for the whole batch.
+    """
+
+    holds: Literal["labels", "numbers", "keys", "times"]
+    spread: Literal["lead", "classes", "row", "key"]
+    flag: str | None
+    help: str
+
+
+ROLES = {
+    Y_TRUE: Role("labels", "lead", "--true", "True values or labels."),
+    Y_PRED: Role("labels", "classes", "--pred", "Predicted values, labels or clusters."),
+    Y_SCORE: Role(
+        "numbers",
+        "classes",
+        "--score",
+        "Probabilities or scores: one column, one per class, or a list.",
+    ),
+    Y_LOGIT: Role("numbers", "classes", "--logit", "Logits, in the same forms."),
+    VALUES: Role("numbers", "lead", "--values", "The column of means and quantiles."),
+    X: Role("numbers", "lead", "--features", "The coordinates of points in clusters."),
+    SAMPLE_WEIGHT: Role("numbers", "row", "--weight", "Weights of the rows."),
+    MASK: Role("numbers", "row", None, "Which rows count."),
+    GROUP: Role("keys", "key", "--by", "Also give results for each value of these columns."),
+    TIME: Role("times", "key", "--time", "Timestamps or step numbers, for --window."),
+    UNIT: Role(
+        "keys", "key", "--unit", "Ids, such as of users, whose rows are resampled together."
+    ),
+    AGAINST: Role(
+        "labels", "classes", "--against", "A second model's predictions, to compare with."
+    ),
+}
+
+
+def _spread_as(spread: str) -> tuple[str, ...]:
+    return tuple(name for name, role in ROLES.items() if role.spread == spread)
+
+
+LEADS, WITH_CLASSES, OF_ROWS, KEYS = map(_spread_as, ("lead", "classes", "row", "key"))
+PREDICTIONS = tuple(name for name in WITH_CLASSES if name != AGAINST)
+SCORES = tuple(name for name in PREDICTIONS if ROLES[name].holds == "numbers")

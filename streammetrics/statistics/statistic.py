@@ -1,0 +1,178 @@
+"""What a metric accumulates, as a declaration."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, ClassVar, dataclass_transform
+
+import numpy as np
+
+from streammetrics.batch.arrays import frozen
+from streammetrics.batch.batch import Batch, Seen
+from streammetrics.batch.domains import WHOLE, Domain
+from streammetrics.batch.settings import Settings
+from streammetrics.kernels.compile import Array
+from streammetrics.kernels.tally import tally
+from streammetrics.roles import Y_PRED, Y_TRUE
+from streammetrics.statistics.base import Context, plain
+from streammetrics.statistics.cells import Cells, Part
+from streammetrics.statistics.sums import Sums, all_finite, sum_rows
+from streammetrics.statistics.table import Table
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
+@dataclasses.dataclass(frozen=True)
+class Statistic:
+    """What to accumulate. Metrics of a collection that name equal statistics share one.
+
+    A subclass sets `key` and `inputs`, and has one of:
+
+    - `term(self, **inputs)`: a number for each row, or a row of numbers, to be summed with the
+      rows' weights. Formulas get `Sums`.
+    - `keys(self, **inputs)`: a whole number for each row, or a tuple of two such columns, to be
+      counted. Formulas get a dict from each key to its weight.
+    - A store of its own, with `store`, `summarise` and `read`.
+
+    Rules beyond the domains go in `check(self, **inputs)`. For each it yields the column to blame,
+    which rows keep the rule, and the words for a refusal.
+
+    Inputs are read-only float64 arrays of the rows that count. Annotated attributes are options.
+    """
+
+    key: ClassVar[str]
+    """Its name in saved files, with options in braces, as in "pinball({q})". Never change it."""
+
+    term: ClassVar[Any] = None
+    keys: ClassVar[Any] = None
+    check: ClassVar[Any] = None
+
+    stageable: ClassVar[bool] = False
+    """Promises that no row whose values lie in the domains of `inputs` is refused.
+
+    Small batches are then gathered, and summarised later. A subclass with code of its own has to
+    promise anew.
+    """
+
+    memory: ClassVar[str] = "constant"
+    """What the size of a slot's state follows, in a few words for the reference table."""
+
+    features: ClassVar[tuple[str, ...] | None] = None
+    """What it needs of class scores beside the top class, or None for all; see `batch.reduced`."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        own = vars(cls)
+        if "stageable" not in own and own.keys() & {"term", "keys", "summarise"}:
+            cls.stageable = cls.__module__.startswith("streammetrics.")
+        if cls.__annotations__:
+            dataclasses.dataclass(cls, frozen=True)
+
+    @property
+    def inputs(self) -> Mapping[str, Domain]:
+        """The columns that it reads, and the values that each may hold. Two may come in order."""
+        raise TypeError(f"{type(self).__name__} needs inputs")
+
+    @property
+    def saved_key(self) -> str:
+        return self.key.format_map(vars(self))
+
+    def is_stageable(self, settings: Settings) -> bool:
+        return self.stageable and not self.check
+
+    def store(self) -> Any:
+        """An empty `Store`."""
+        return Cells() if self.keys else Table(2)
+
+    def summarise(self, batch: Batch) -> Any:
+        """Check a batch that has rows, and reduce it for `Store.add`. This changes no store."""
+        columns = self.columns(batch)
+        with np.errstate(all="ignore"):
+            if self.keys:
+                return self._counted(batch, self.keys(**columns))
+            if self.term:
+                return self._summed(batch, columns, self.term(**columns))
+        raise TypeError(f"{type(self).__name__} needs a term, keys, or a store of its own")
+
+    def columns(self, batch: Batch) -> dict[str, Array]:
+        """The inputs as float64, once they are known to lie in their domains."""
+        if {Y_TRUE, Y_PRED} <= self.inputs.keys():
+            batch.pair()
+        return {
+            role: frozen(np.asarray(batch.checked(role, domain), np.float64))
+            for role, domain in self.inputs.items()
+        }
+
+    def enforce(self, batch: Batch) -> None:
+        """Refuse the rows that break a rule of `check`."""
+        columns = self.columns(batch)
+        for role, holds, problem in self.check(**columns):
+            _require_rows(batch, role, columns[role], holds, problem)
+
+    @property
+    def _width(self) -> str:
+        """The fact that says how many terms or keys a row has."""
+        return f"number of values a row of {self.saved_key}"
+
+    @property
+    def _term_name(self) -> str:
+        return f"the term of {self.saved_key}"
+
+    def _summed(self, batch: Batch, columns: dict[str, Array], terms: Any) -> Array:
+        terms, name = np.asarray(terms, np.float64), self._term_name
+        if terms.ndim not in (1, 2) or len(terms) != batch.size:
+            raise ValueError(
+                f"{name} has shape {terms.shape} for {batch.size} rows; "
+                "return one value for each row, or for each row and output"
+            )
+        batch.settle(self._width, terms.size // batch.size)
+        tables = sum_rows(batch, terms)
+        if not all_finite(tables):
+            role, problem = (
+                [*columns][:2][-1],
+                f"{name} is not finite there; remove or mask the row",
+            )
+            _require_rows(batch, role, columns[role], np.isfinite(terms), problem)
+        return tables
+
+    def _counted(self, batch: Batch, found: Any) -> Part:
+        keys = [np.asarray(x) for x in (found if isinstance(found, tuple) else [found])]
+        if len(keys) > 2 or any(x.shape != (batch.size,) or not WHOLE.holds(x).all() for x in keys):
+            raise ValueError(
+                f"the keys of {self.saved_key} must be one or two columns of whole numbers"
+            )
+        batch.settle(self._width, len(keys))
+        first, second = (frozen(x.astype(np.int64)) for x in (*keys, 0 * keys[0])[:2])
+        return tally(first, second, batch.slots, batch.weights)
+
+    def read(self, store: Any, slot: int, context: Context) -> Any:
+        """What formulas see of a slot that has rows.
+
+        Those that `slotwise` formulas name also take an ascending array of such slots, which skips
+        only empty ones, and then give each number or array a last axis for them.
+        """
+        if not self.keys:
+            cells = store.data[slot].T
+            return Sums(plain(cells[0, 0]), cells[1].copy())
+        first, second, weights = (x.tolist() for x in store.of_slot(slot))
+        keys = first if self.outputs(context) == 1 else zip(first, second, strict=True)
+        return dict(sorted(zip(keys, weights, strict=True)))
+
+    def outputs(self, context: Context) -> object:
+        """How many sums a slot has."""
+        return context.seen.form.get(self._width, 1)
+
+    def check_saved(self, store: Any, context: Context) -> None:
+        """`require` of a restored store what only this statistic knows of it."""
+        if isinstance(store, Table):
+            store.check(context, self.outputs(context), signed=True)
+        elif isinstance(store, Cells):
+            store.check(context)
+
+    def is_crowded(self, slots: int, rows: int, seen: Seen) -> bool:
+        """Whether so many slots and rows may share a budget that one slot would have to itself."""
+        return False
+
+
+def _require_rows(batch: Batch, role: str, column: Array, holds: Any, problem: str) -> None:
+    wrong: Any = ~np.asarray(holds, np.bool_).reshape(batch.size, -1).all(axis=1)
+    if wrong.any():
+        batch.refuse(role, wrong, column[wrong.argmax()].tolist(), problem)
