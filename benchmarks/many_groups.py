@@ -1,6 +1,6 @@
 """Stream seeded rows through a grouped metric, in a process whose memory is its own.
 
-`python -m benchmarks.many_groups WORK ROWS GROUPS` prints the results as JSON.
+`python -m benchmarks.many_groups DATA LAYOUT ROWS GROUPS` prints the results as JSON.
 """
 
 import json
@@ -14,28 +14,32 @@ import streammetrics as sm
 
 BATCH = 10**6
 PERCENTILES = [0.01, 0.99]
-POSITIVES = {"balanced": 0.5, "rare": 0.02, "rare, unlike groups": 0.02}
+POSITIVES = {"balanced": 0.5, "rare": 0.02}
 
 
-def batches(work, rows, groups):
+def batches(data, layout, rows, groups):
     """Columns by role. Scores and values are positive float32, which the oracle relies on."""
     random = np.random.default_rng(0)
-    for _ in range(rows // BATCH):
+    for start in range(0, rows, BATCH):
         group, z = random.integers(0, groups, BATCH), random.standard_normal(BATCH, np.float32)
-        if "unlike" in work:  # Each group has a level and a spread of its own.
+        if layout == "Zipf":
+            group = (10 * (1 + groups / 10) ** random.random(BATCH)).astype(int) - 10
+        elif layout == "adjacent":
+            group = (start + np.arange(BATCH)) * groups // rows
+        elif layout == "unlike":  # Each group has a level and a spread of its own.
             z = (z * (0.5 + group % 7 / 6) + group % 11 / 2 - 2.5).astype(np.float32)
-        if work in POSITIVES:
-            y = random.random(BATCH, np.float32) < POSITIVES[work]
+        if data in POSITIVES:
+            y = random.random(BATCH, np.float32) < POSITIVES[data]
             yield {"y_true": y, "y_score": 1 / (1 + np.exp(3 - z - y)), "group": group}
         else:
             yield {"values": np.exp(1.5 * z), "group": group}
 
 
-def main(work, rows, groups):
+def main(data, layout, rows, groups):
     areas = sm.Collection([sm.ROCAUC(), sm.AveragePrecision()])
-    metric = areas if work in POSITIVES else sm.Collection([sm.Quantile(PERCENTILES)])
+    metric = areas if data in POSITIVES else sm.Collection([sm.Quantile(PERCENTILES)])
     grouped, seconds = sm.Grouped(metric), 0.0
-    for batch in batches(work, rows, groups):
+    for batch in batches(data, layout, rows, groups):
         start = time.perf_counter()
         grouped.update(**batch)
         seconds += time.perf_counter() - start
@@ -57,4 +61,4 @@ def main(work, rows, groups):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], *map(int, sys.argv[2:]))
+    main(*sys.argv[1:3], *map(int, sys.argv[3:]))

@@ -10,13 +10,20 @@ from sklearn import metrics as sk
 from benchmarks.harness import run_process
 from benchmarks.many_groups import PERCENTILES, POSITIVES, batches
 
-WORKS = [*POSITIVES, "lognormal", "lognormal, unlike groups"]
+RUNS = [
+    ("alike", 6, 1000),
+    ("alike", 6, 20_000),
+    ("alike", 6, 50_000),
+    ("alike", 15, 20_000),
+    ("alike", 60, 5000),
+    *((layout, 60, 20_000) for layout in ("alike", "unlike", "Zipf", "adjacent")),
+]
 
 
-def sorted_rows(work, rows, groups):
+def sorted_rows(data, layout, rows, groups):
     """The labels and scores in order of group and score, and where each group starts."""
     words = []
-    for batch in batches(work, rows, groups):
+    for batch in batches(data, layout, rows, groups):
         bits = batch.get("y_score", batch.get("values")).view(np.int32).astype(np.int64)
         words.append(batch["group"] << 32 | bits << 1 | batch.get("y_true", False))
     words = np.concatenate(words)
@@ -43,22 +50,20 @@ def exact_quantiles(y, values):
 
 
 def test_the_oracle_is_scikit_learns():
-    y, scores, starts = sorted_rows("rare", 10**6, 3)
+    y, scores, starts = sorted_rows("rare", "alike", 10**6, 3)
     y, scores = y[: starts[0]], scores[: starts[0]].round(3)
     expected = sk.roc_auc_score(y, scores), sk.average_precision_score(y, scores)
     assert tuple(exact_areas(y, scores).values()) == pytest.approx(expected, rel=1e-12)
 
 
-@pytest.mark.parametrize("work", WORKS)
-@pytest.mark.parametrize(
-    ("millions", "groups"), [(6, 1000), (6, 20_000), (6, 50_000), (60, 5000), (60, 20_000)]
-)
-def test_many_groups(record_property, work, millions, groups):
-    size = millions * 10**6, groups
-    process = run_process(sys.executable, "-m", "benchmarks.many_groups", work, *map(str, size))
+@pytest.mark.parametrize("data", [*POSITIVES, "lognormal"])
+@pytest.mark.parametrize(("layout", "millions", "groups"), RUNS)
+def test_many_groups(record_property, data, layout, millions, groups):
+    work = data, layout, millions * 10**6, groups
+    process = run_process(sys.executable, "-m", "benchmarks.many_groups", *map(str, work))
     run = json.loads(process.output)
-    y, scores, starts = sorted_rows(work, *size)
-    oracle = exact_areas if work in POSITIVES else exact_quantiles
+    y, scores, starts = sorted_rows(*work)
+    oracle = exact_areas if data in POSITIVES else exact_quantiles
     each = list(map(oracle, np.split(y, starts), np.split(scores, starts)))
     words = np.sort(scores.view(np.uint32) << 1 | y)
     whole = oracle((words & 1).astype(bool), (words >> 1).view(np.float32))
@@ -81,7 +86,7 @@ def test_many_groups(record_property, work, millions, groups):
         )
     record_property(
         "note",
-        f"{work}, {millions}M rows in {groups:,} groups: {run['seconds']:.1f} s, "
+        f"{data}, {millions}M rows in {groups:,} {layout} groups: {run['seconds']:.1f} s, "
         f"{process.peak / 1e6:,.0f} MB; {'; '.join(notes)}",
     )
     limits = {"roc_auc": (1e-3, 1e-6), "average_precision": (1e-2, 1e-5), "quantile": (0.02, 1e-3)}

@@ -37,7 +37,7 @@ class BinnedMetric(Metric):
             undefined(
                 f"{self.name} is an estimate with bounds wider than {_TOLERANCE:.0%} of its value, "
                 "as groups, windows and classes share a budget of bins; see its bounds, or raise "
-                f"the budget, as with min_bins={max(4096, 4 * (self.min_bins or 0))}"
+                "the option min_bins, since each is exact up to that many rows"
             )
 
 

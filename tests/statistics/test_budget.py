@@ -90,6 +90,19 @@ def test_each_outer_percentile_is_within_two_percent(hundredth, groups, rows, wo
     assert_bounded(grouped, exact)
 
 
+def test_the_percentiles_of_groups_of_all_sizes(hundredth):
+    random = np.random.default_rng(0)
+    sizes = random.lognormal(7.5, 1, 200).astype(int)
+    group = random.permutation(np.arange(200).repeat(sizes))
+    values, grouped = random.lognormal(0, 1.5, len(group)), sm.Grouped(sm.Quantile([0.01, 0.99]))
+    for rows in np.array_split(np.arange(len(group)), 30):
+        grouped.update(values[rows], group=group[rows])
+    exact = np.array([np.quantile(values[group == key], [0.01, 0.99]) for key in range(200)])
+    with pytest.warns(sm.UndefinedMetricWarning, match=ROUGH):
+        np.testing.assert_allclose(values_of(grouped.compute()), exact, 0.01)
+    assert_bounded(grouped, exact)
+
+
 def test_a_shared_grid_leaves_the_tails_of_values_alone():
     values = np.exp(1.5 * draw(1000, 3000, 0)[1])
     grouped = sm.Grouped(sm.Quantile([0.01, 0.99]))
@@ -125,7 +138,7 @@ BOUNDED = [
 def test_wide_bounds_warn_and_min_bins_is_the_remedy(starved, kind, options, columns):
     grouped = streamed(kind(**options), *columns)
     for read in (grouped.compute, grouped.tidy, grouped[0].compute):
-        with pytest.warns(sm.UndefinedMetricWarning, match=f"{ROUGH}.*min_bins=4096") as caught:
+        with pytest.warns(sm.UndefinedMetricWarning, match=f"{ROUGH}.*min_bins") as caught:
             read()
         assert len(caught) == 1
     raised = sm.from_bytes(streamed(kind(**options, min_bins=1500), *columns).to_bytes())

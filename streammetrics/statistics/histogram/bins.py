@@ -24,6 +24,7 @@ TOP_SHARE = 64
 # The outermost of every 8 bins, up to this many, never join. A percentile of a few thousand rows
 # lies among values that are some 2% apart, and so needs each of them.
 _MOST_OUTER = 256
+_RAMP = 8  # A quantile's bins are finer still within this many times the weight of those.
 _FINE = 1 / 3000  # No mixed bin of a histogram that is alone has so large a share of a class.
 _ONE = np.uint64(1)  # Unsigned positions spare numba's checks for negative ones.
 flip = inspect.unwrap(flipped)  # For arrays.
@@ -152,8 +153,14 @@ def _join_light(keys: Array, mass: Array, share: float, outer: int, whole: bool)
     most_negative, most_positive = share * negatives, share * positives
     size, first, stop = np.uint64(0), np.uint64(0), np.uint64(len(keys))
     lowest, highest = np.uint64(0 if positives else outer), stop - np.uint64(outer)
+    bottom = top = 0.0
+    for row in range(0 if positives else outer):
+        bottom, top = bottom + mass[row, 0], top + mass[len(mass) - 1 - row, 0]
     while first < stop:
-        tail = above if positives else min(above, negatives - above) / 2
+        tail = above
+        if not positives:
+            tail, end = (above, top) if 2 * above < negatives else (negatives - above, bottom)
+            tail *= 0.5 * (tail / (_RAMP * end) if tail < _RAMP * end else 1.0)
         most = share * max(tail * (TOP_SHARE / SHARE), least)
         low, high = keys[first, 0], keys[first, 1]
         negative, positive = mass[first, 0], mass[first, 1]

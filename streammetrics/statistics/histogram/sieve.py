@@ -25,7 +25,8 @@ _MOST_LEVELS = 7
 _OUTSIDE = 2  # Cells below this stand for rows outside the sieve.
 _HEAVY = 2.0**-12  # The share of either class that a mixed cell of the finest grid may hold.
 _ENDS = 2.0**-12  # A grid need not reach this share of the highest scores, or of the lowest.
-_TAILS = 1 / 32  # A coarse grid of values takes none of this share at either end of a batch.
+# A coarse grid of values takes none of this share, nor of so many rows, at either end of a batch.
+_TAIL_SHARE, _TAIL_ROWS = 1 / 32, 32
 _INFINITY = int(np.float64(np.inf).view(np.int64))
 
 
@@ -105,7 +106,7 @@ def _admit(
     totals: Array,
     rows: float,
     share: float,
-    ends: float,
+    ends: tuple[float, float],
     mixed: Array,
     refusals: Array,
 ) -> None:
@@ -123,13 +124,14 @@ def _admit(
         most_negative, most_positive = share * negative + chance, share * positive + chance
         # Cells are finer towards the top, as bins are, and quantiles need the bottom too.
         below, above, tail = 0.0, negative + positive, min(TOP_SHARE * share, 1 / 8)
+        outer = max(ends[0] * (negative + positive), ends[1])
         for cell in range(len(counts)):
             n, p = np.float64(counts[cell, 0]), np.float64(counts[cell, 1])
             heavy = (n > most_negative) | (mass[cell, 0] + n > full_negative)
             heavy |= (p > most_positive) | (mass[cell, 1] + p > full_positive)
             above -= n + p
             heavy |= n + p > tail * min(above, 8 * below)
-            heavy |= min(above, below) < ends * (negative + positive)
+            heavy |= min(above, below) < outer
             below += (n + p) * (cell >= _OUTSIDE)
             closed = (mixed[cell] & heavy) | (cell < _OUTSIDE)
             refused[cell] = closed & (n + p > 0)
@@ -157,7 +159,8 @@ class Sieve:
     """
 
     def __init__(self, keys: Array, share: float = 0, chosen: Array | None = None) -> None:
-        self.keys, self.share, self.chosen, self.ends = keys, share, chosen, 0.0
+        self.keys, self.share, self.chosen = keys, share, chosen
+        self.spares_tails = False
         self.mixed = np.append(np.ones(_OUTSIDE, np.bool_), keys[:, 0] != keys[:, 1])
         tables = 1 if chosen is None else len(chosen)
         self.mass, self.totals = np.zeros((tables, len(self.mixed), 2)), np.zeros((tables, 2))
@@ -197,7 +200,10 @@ class Sieve:
             counts = parts[0, :size]
             for part in parts[1:, :size]:
                 counts += part
-            state = self.mass, self.totals, rows, self.share, self.ends, self.mixed, refused
+            ends = 0.0, 0.0
+            if self.spares_tails:
+                ends = _TAIL_SHARE, _TAIL_ROWS * (1.0 if weights is None else float(weights.mean()))
+            state = self.mass, self.totals, rows, self.share, ends, self.mixed, refused
             chunks = min(tables, chunks_for(refused.size))
             _admit(tables, chunks, counts.reshape(len(refused), -1, 2), *state)
 
@@ -258,8 +264,7 @@ class Grid(Sieve):
         keys[:, 0], keys[-1, 1] = lows, lows[-1] + ((1 << shifts[-1]) - 1)
         np.subtract(lows[1:], 1, keys[:-1, 1])
         super().__init__(keys.clip(~_INFINITY, _INFINITY, keys), share, chosen)
-        if share > _HEAVY and not bins.mass[:, 1].any():
-            self.ends = _TAILS
+        self.spares_tails = share > _HEAVY and not bins.mass[:, 1].any()
 
     def _load(self, scores: Array, cells: int) -> Array:
         located = np.empty(len(scores), np.uint32)
