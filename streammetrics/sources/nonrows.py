@@ -61,7 +61,7 @@ class NonRows:
         )
         lines = (last or first).rstrip().rsplit(bytes([newline]), 3)[-3:]
         for text in (first, last):  # To search all of a large block would slow every replay.
-            if b"otal" in text or b"OTAL" in text:
+            if any(word[-1] in text and word in text for word in (b"otal", b"OTAL")):
                 lines += [line for line in text.splitlines() if b"otal" in line.lower()]
         return any(re.match(self._summary, line) for line in lines)
 

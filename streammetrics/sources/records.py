@@ -6,7 +6,7 @@ from streammetrics.kernels.compile import Array, kernel, scalar
 
 LONGEST_LINE = 16 << 20
 STRAY_QUOTE = -1
-_QUOTE, _RETURN, BACKSLASH = b'"\r\\'
+_QUOTE, _RETURN, _BACKSLASH = b'"\r\\'
 _DROPPED = 1
 
 
@@ -19,7 +19,7 @@ def _last_quote(data: Array, start: int, newline: int, backslashes: bool) -> tup
         spans_lines |= byte == newline
         if byte == _QUOTE and (backslashes or i + 1 == size or data[i + 1] != _QUOTE):
             break
-        i += 2 if byte == _QUOTE or (backslashes and byte == BACKSLASH) else 1
+        i += 2 if byte == _QUOTE or (backslashes and byte == _BACKSLASH) else 1
     return min(i, size), spans_lines
 
 
@@ -79,7 +79,7 @@ def _scan(
         elif byte == _QUOTE and i == field_start and not stray:
             closing, escaped = _closing(data, i, separator, newline, final, backslashes)
             while escaped and len(edits) and i < closing:
-                if data[i] == BACKSLASH and data[i + 1] in (_QUOTE, BACKSLASH):
+                if data[i] == _BACKSLASH and data[i + 1] in (_QUOTE, _BACKSLASH):
                     edits[i] = _QUOTE if data[i + 1] == _QUOTE else _DROPPED
                     i += 1
                 i += 1
@@ -133,7 +133,8 @@ def with_doubled_quotes(
     data: bytes | memoryview, separator: int, newline: int, *, backslashes: bool
 ) -> bytes | memoryview:
     """Whole records as standard CSV, where they escape with a backslash as Spark's do."""
-    if not count_lines(data, BACKSLASH):
+    whole = memoryview(data).obj  # Only bytes can be searched at the speed of memory.
+    if isinstance(whole, bytes) and _BACKSLASH not in whole:
         return data
     edits = np.zeros(len(data), np.uint8)
     records(data, separator, newline, backslashes=backslashes, edits=edits)
