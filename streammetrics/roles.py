@@ -3,12 +3,15 @@
 A statistic may read further columns. Those hold one number a row, or a row of numbers.
 """
 
+from collections.abc import Collection
 from typing import Literal, NamedTuple
 
 Y_TRUE, Y_PRED, Y_SCORE, Y_LOGIT = "y_true", "y_pred", "y_score", "y_logit"
 VALUES, X = "values", "X"
 SAMPLE_WEIGHT, MASK, AGAINST = "sample_weight", "mask", "against"
 GROUP, TIME, UNIT = "group", "time", "unit"
+
+Holds = Literal["labels", "numbers", "keys", "times"]
 
 
 class Role(NamedTuple):
@@ -17,12 +20,14 @@ class Role(NamedTuple):
     holds: "labels" may be text or numbers. `against` holds what the first model's column does.
     spread: "lead" sets the shape of the rows; "classes" may have one more axis; "row" has one
         number a row; of a "key", one value may stand for the whole batch.
+    several: whether more than one column of a file may fill it.
     """
 
-    holds: Literal["labels", "numbers", "keys", "times"]
+    holds: Holds
     spread: Literal["lead", "classes", "row", "key"]
     flag: str | None
     help: str
+    several: bool = True
 
 
 ROLES = {
@@ -35,12 +40,12 @@ ROLES = {
         "Probabilities or scores: one column, one per class, or a list.",
     ),
     Y_LOGIT: Role("numbers", "classes", "--logit", "Logits, in the same forms."),
-    VALUES: Role("numbers", "lead", "--values", "The column of means and quantiles."),
-    X: Role("numbers", "lead", "--features", "The coordinates of points in clusters."),
-    SAMPLE_WEIGHT: Role("numbers", "row", "--weight", "Weights of the rows."),
-    MASK: Role("numbers", "row", None, "Which rows count."),
+    VALUES: Role("numbers", "lead", "--values", "The column of means and quantiles.", False),
+    X: Role("numbers", "lead", "--features", "Points, for cluster geometry with --pred."),
+    SAMPLE_WEIGHT: Role("numbers", "row", "--weight", "Weights of the rows.", False),
+    MASK: Role("numbers", "row", None, "Which rows count.", False),
     GROUP: Role("keys", "key", "--by", "Also give results for each value of these columns."),
-    TIME: Role("times", "key", "--time", "Timestamps or step numbers, for --window."),
+    TIME: Role("times", "key", "--time", "Timestamps or step numbers, for --window.", False),
     UNIT: Role(
         "keys", "key", "--unit", "Ids, such as of users, whose rows are resampled together."
     ),
@@ -54,6 +59,19 @@ def _spread_as(spread: str) -> tuple[str, ...]:
     return tuple(name for name, role in ROLES.items() if role.spread == spread)
 
 
+def _holding(kind: Holds) -> frozenset[str]:
+    return frozenset(name for name, role in ROLES.items() if role.holds == kind)
+
+
+ROLE_FLAGS = {name: role.flag for name, role in ROLES.items() if role.flag}
+LABEL_ROLES, KEY_ROLES = _holding("labels"), _holding("keys")
 LEADS, WITH_CLASSES, OF_ROWS, KEYS = map(_spread_as, ("lead", "classes", "row", "key"))
 PREDICTIONS = tuple(name for name in WITH_CLASSES if name != AGAINST)
 SCORES = tuple(name for name in PREDICTIONS if ROLES[name].holds == "numbers")
+
+
+def holds(role: str, given: Collection[str] = ()) -> Holds:
+    """What a role holds beside the `given` ones."""
+    if role not in ROLES or (role == AGAINST and any(x in given for x in SCORES)):
+        return "numbers"
+    return ROLES[role].holds

@@ -16,6 +16,7 @@ from streammetrics.core.results import NoInterval, flat, is_curve
 from streammetrics.core.undefined import UndefinedMetricWarning
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.threads import get_num_threads, set_num_threads
+from streammetrics.roles import SCORES, Y_LOGIT, Y_SCORE
 
 __all__ = ["LAWS", "Subject", "assert_close", "assert_within", "check_metric"]
 
@@ -306,9 +307,9 @@ def ignores_its_company(subject: Subject) -> None:
 @_law
 def guesses_no_meaning_from_values(subject: Subject) -> None:
     """Logits that look like probabilities stay logits, and scores that look like logits do not."""
-    for role in subject.columns.keys() & {"y_logit", "y_score"}:
+    for role in subject.columns.keys() & SCORES:
         column = subject.columns[role]
-        if role == "y_logit":
+        if role == Y_LOGIT:
             disguised = (np.tanh(column / 4) + 1) / 2
         else:
             disguised = column * 3 + np.arange(subject.size).reshape(-1, *[1] * (column.ndim - 1))
@@ -316,7 +317,7 @@ def guesses_no_meaning_from_values(subject: Subject) -> None:
         try:
             metric = changed.filled()
         except ValueError as error:
-            assert role == "y_score" and "y_logit=" in str(error), error
+            assert role == Y_SCORE and "y_logit=" in str(error), error
         else:
             changed.agrees(metric)
 

@@ -106,12 +106,12 @@ def slack_for(classes: int) -> float:
 
 def _reduce_probabilities(batch: Batch, reduction: Reduction, chosen: Array) -> Array:
     """Reduce `y_score`, and refuse the rows that are no distributions."""
-    scores = class_scores(batch, "y_score")
+    scores = class_scores(batch, Y_SCORE)
     values, bad = scores.reduce(reduction, chosen, slack_for(scores.classes))
     if bad.any():
-        batch.verify("y_score", PROBABILITIES, bad)
+        batch.verify(Y_SCORE, PROBABILITIES, bad)
         problem = "a row's probabilities must sum to 1; pass logits as y_logit="
-        batch.refuse("y_score", bad, _rows(batch, "y_score")[bad.argmax()].tolist(), problem)
+        batch.refuse(Y_SCORE, bad, _rows(batch, Y_SCORE)[bad.argmax()].tolist(), problem)
     return values
 
 
@@ -133,14 +133,14 @@ def true_probability(batch: Batch) -> Array:
 
 def require_distributions(batch: Batch) -> None:
     """Refuse class columns of `y_score` that do not sum to 1, such as logits given by position."""
-    if not batch.settings.multilabel and score_role(batch) == "y_score" and columns(batch) > 2:
+    if not batch.settings.multilabel and score_role(batch) == Y_SCORE and columns(batch) > 2:
         true_probability(batch)
 
 
 @derived
 def cross_entropy(batch: Batch) -> Array:
     """Minus the log of the probability that each row of `y_logit` gives to its true class."""
-    return _reduce(batch, "y_logit", LOGITS, matrix.cross_entropy, _truth(batch))
+    return _reduce(batch, Y_LOGIT, LOGITS, matrix.cross_entropy, _truth(batch))
 
 
 @derived
@@ -157,9 +157,9 @@ def hinges(batch: Batch) -> Array:
 
 def squared_misses(batch: Batch) -> Array:
     """The squared distance of each row's probabilities from its true class."""
-    if score_role(batch) == "y_score":
+    if score_role(batch) == Y_SCORE:
         return _reduce_probabilities(batch, matrix.misses_of_probabilities, _truth(batch))
-    return _reduce(batch, "y_logit", LOGITS, matrix.misses_of_logits, _truth(batch))
+    return _reduce(batch, Y_LOGIT, LOGITS, matrix.misses_of_logits, _truth(batch))
 
 
 @derived
@@ -167,7 +167,7 @@ def confidence(batch: Batch) -> tuple[Array, Array]:
     """Whether each row's top class is the true one, and its probability."""
     role = score_role(batch)
     truth, top = _truth(batch), frozen(top_class(batch, role).astype(np.int64))
-    if role == "y_score":
+    if role == Y_SCORE:
         chances = _reduce_probabilities(batch, matrix.true_probability, top)
     else:
         chances = frozen(1 / (1 + _reduce(batch, role, LOGITS, matrix.odds_against, top)))
@@ -190,7 +190,7 @@ def ranking_scores(batch: Batch) -> Array:
     """A checked array of (rows, classes) that orders the rows for each class."""
     role = score_role(batch)
     data = _rows(batch, role)
-    if role == "y_score":
+    if role == Y_SCORE:
         if scan(data, NUMBERS)[0]:
             batch.verify(role, NUMBERS)
         return data
@@ -223,7 +223,7 @@ def binary_scores(batch: Batch) -> tuple[Array, Array]:
     if chosen is None:
         raise ValueError(f"pos_label={positive!r} is no column of {role}; name them with labels=")
     place = frozen(np.full(batch.size, chosen))
-    if role == "y_logit":
+    if role == Y_LOGIT:
         column = _reduce(batch, role, domain, matrix.lead, place)
     else:  # One column alone ranks the rows rightly only if the other follows from it.
         column = _reduce_probabilities(batch, matrix.true_probability, place)
@@ -239,7 +239,7 @@ def prediction_role(batch: Batch, threshold: float | None) -> str:
 
 def domain_for(role: str, threshold: float | None) -> Domain:
     """The values that can be held against a threshold."""
-    return _UNIT if role == "y_score" and threshold is None else RANKED[role]
+    return _UNIT if role == Y_SCORE and threshold is None else RANKED[role]
 
 
 def of_predictions(threshold: float | None) -> dict[str, Domain]:
@@ -250,7 +250,7 @@ def of_predictions(threshold: float | None) -> dict[str, Domain]:
 def cut_for(role: str, threshold: float | None) -> float:
     """A threshold on the scale of a column."""
     cut = 0.5 if threshold is None else threshold
-    if role != "y_logit":
+    if role != Y_LOGIT:
         return cut
     if not 0 <= cut <= 1:
         raise ValueError(f"threshold={cut} must be a probability when used with y_logit")

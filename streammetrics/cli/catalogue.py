@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from streammetrics import api
-from streammetrics.cli.messages import ROLE_FLAGS, UsageError
+from streammetrics.cli.messages import UsageError
 from streammetrics.cli.terminal import print_rich, print_text
 from streammetrics.core.metric import SETTINGS, Metric
 from streammetrics.metrics import (
@@ -21,6 +21,7 @@ from streammetrics.metrics import (
     queries,
     regression,
 )
+from streammetrics.roles import ROLE_FLAGS
 from streammetrics.sources.cells import Spelling, value_of
 
 _SPEC = re.compile(r"(?:([\w-]+)\s*=\s*)?([\w-]+)\s*(?:\((.*)\))?", re.DOTALL)

@@ -10,6 +10,7 @@ from streammetrics.cli import states
 from streammetrics.cli.messages import UsageError
 from streammetrics.cli.planning import Plan
 from streammetrics.report.companions import lacks_companions
+from streammetrics.roles import Y_LOGIT, Y_SCORE
 from streammetrics.sources import names
 from streammetrics.sources.chunk import Mark
 from streammetrics.sources.mixing import migrate_keys
@@ -119,7 +120,7 @@ class Checkpoint:
     def restore(self, replay: Replay, *, drawn: bool) -> None:
         """Give a replay what it knew before, if it can be `drawn`."""
         roles = replay.request.roles
-        scores = sum(self._widths.get(x, 1) for x in roles.get("y_score", roles.get("y_logit", ())))
+        scores = sum(self._widths.get(x, 1) for x in roles.get(Y_SCORE, roles.get(Y_LOGIT, ())))
         if drawn and self.plan and lacks_companions(self.plan.metric, roles, scores):
             raise UsageError(
                 f"{self.path} was begun without --report, and lacks what some plots need; delete "

@@ -9,7 +9,7 @@ import numpy as np
 
 from streammetrics.batch.labels import Label, as_label
 from streammetrics.batch.settings import Settings
-from streammetrics.cli.messages import ROLE_FLAGS, UsageError
+from streammetrics.cli.messages import UsageError
 from streammetrics.cli.names import (
     looks_reversed,
     scored_class,
@@ -18,6 +18,7 @@ from streammetrics.cli.names import (
     usual_pairs,
     words,
 )
+from streammetrics.roles import AGAINST, ROLE_FLAGS, Y_LOGIT, Y_SCORE
 from streammetrics.sources.cells import Spelling, value_of
 from streammetrics.sources.sample import Sample
 
@@ -26,14 +27,14 @@ _RARE = 0.01
 
 
 def score_role(sample: Sample) -> str:
-    return "y_logit" if "y_logit" in sample.roles else "y_score"
+    return Y_LOGIT if Y_LOGIT in sample.roles else Y_SCORE
 
 
 def sums_to_one(sample: Sample) -> Any:
     """Flags for the first rows whose scores could be the probabilities of all classes."""
-    slack = min(0.01 + 0.005 * sample.width("y_score"), _SLACK)
+    slack = min(0.01 + 0.005 * sample.width(Y_SCORE), _SLACK)
     with np.errstate(invalid="ignore", over="ignore"):
-        return abs(sample.table("y_score").sum(axis=1) - 1) <= slack
+        return abs(sample.table(Y_SCORE).sum(axis=1) - 1) <= slack
 
 
 def usual_positive(labels: Sequence[Label]) -> dict[str, Any]:
@@ -75,13 +76,13 @@ def of_one_score(sample: Sample, given: Mapping[str, Any]) -> dict[str, Any]:
         options = _positive(positive, declared) if plain else {"pos_label": 1}
     elif len(seen) > 1 and str(positive) not in map(str, classes):
         raise UsageError(f"--pos-label {positive} is neither {_listed(classes, ' nor ')}")
-    for name in (column, *sample.roles.get("against", ())):
+    for name in (column, *sample.roles.get(AGAINST, ())):
         if (stated := stated_class(name, classes)) is not None and str(stated) != str(positive):
             raise UsageError(
                 f"{name!r} and the positive class {positive!r} are about different classes; "
                 "--pos-label, a single score and --against must all be about the same"
             )
-    for other in sample.roles.get("against", ()):
+    for other in sample.roles.get(AGAINST, ()):
         _check_against(sample, other, classes, positive, named="pos_label" in given)
     # The library takes the first label other than the positive one for the negative class.
     if next((x for x in seen if str(x) != str(positive)), classes[0]) not in classes:
@@ -113,7 +114,7 @@ def _told_class(sample: Sample, role: str, classes: list[Label]) -> Label | None
 def _check_against(
     sample: Sample, column: str, classes: list[Label], positive: Label, *, named: bool
 ) -> None:
-    theirs, unnamed = _told_class(sample, "against", classes), scored_class("", classes, "")
+    theirs, unnamed = _told_class(sample, AGAINST, classes), scored_class("", classes, "")
     if theirs not in (None, unnamed) and str(theirs) != str(positive):
         raise UsageError(
             f"{column!r} and the first model's score are about different classes; "
@@ -155,7 +156,7 @@ def _scores_by_prediction(sample: Sample) -> dict[Any, Any]:
 def _check_not_confidence(sample: Sample, column: str) -> None:
     """The probability of the predicted class is never under a half, whichever class that is."""
     scores = sample.table(score_role(sample))
-    if "y_score" not in sample.roles or not ((scores >= 0.5) & (scores <= 1)).all():
+    if Y_SCORE not in sample.roles or not ((scores >= 0.5) & (scores <= 1)).all():
         return
     sides = list(_scores_by_prediction(sample).values())
     overlap = bool(sides) and all(x.min() < y.max() for x, y in (sides, sides[::-1]))
@@ -243,7 +244,7 @@ def _named_classes(columns: Sequence[str], seen: Counter[Label]) -> list[Label] 
 
 
 def _check_probabilities(sample: Sample, *, needed: bool) -> None:
-    if needed and "y_score" in sample.roles and 2 * sums_to_one(sample).sum() < sample.size:
+    if needed and Y_SCORE in sample.roles and 2 * sums_to_one(sample).sum() < sample.size:
         raise UsageError(
             "the values of --score do not sum to 1, as the probabilities of the classes do; "
             "compare two models with --score A --against B, give logits with --logit, or for "
@@ -255,7 +256,7 @@ def _check_positions(sample: Sample, seen: Counter[Label]) -> None:
     """Columns whose names are no classes are classes 0, 1, ..., unless anything speaks against."""
     role = score_role(sample)
     columns, remedy = sample.roles[role], "name the class of each, in their order, with --labels"
-    if role == "y_logit" and len(seen) < 3:
+    if role == Y_LOGIT and len(seen) < 3:
         raise UsageError(
             "the columns of --logit may be classes or models; "
             f"{remedy} 0,1, or compare two models with --logit A --against B"

@@ -11,6 +11,7 @@ import click
 
 from streammetrics import __version__
 from streammetrics.cli.messages import BAD_INPUT, INTERRUPTED, explain, say
+from streammetrics.roles import PREDICTIONS, ROLES
 
 
 class _Command(click.Command):
@@ -25,14 +26,18 @@ class _Command(click.Command):
                 remedy = (
                     f"list all its values at once, as in {flag} a,b" if listed else "give it once"
                 )
-                if option.name in ("y_pred", "y_score", "y_logit"):
+                if option.name in PREDICTIONS:
                     remedy += ", or give a second model with --against"
                 raise click.UsageError(f"{flag} is given twice; {remedy}")
         return super().parse_args(ctx, args)
 
 
-def _column(flag: str, role: str, text: str, metavar: str = "COL[,COL...]") -> Any:
-    return click.option(flag, role, metavar=metavar, help=text)
+def _columns(command: Callable[..., Any]) -> Any:
+    for name, role in reversed(ROLES.items()):
+        if role.flag:
+            metavar = "COL[,COL...]" if role.several else "COL"
+            command = click.option(role.flag, name, metavar=metavar, help=role.help)(command)
+    return command
 
 
 def _output_options(command: Callable[..., Any]) -> Any:
@@ -102,13 +107,7 @@ cli.command_class = _Command
 
 @cli.command()
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
-@_column("--true", "y_true", "True labels or values.")
-@_column("--pred", "y_pred", "Predicted labels, values or clusters.")
-@_column("--score", "y_score", "Probabilities or scores: one column, one per class, or a list.")
-@_column("--logit", "y_logit", "Logits, in the same forms.")
-@_column("--weight", "sample_weight", "Weights of the rows.", "COL")
-@_column("--features", "X", "Points, for cluster geometry with --pred.")
-@_column("--values", "values", "Numbers, for mean, std, quantile and the like.", "COL")
+@_columns
 @click.option(
     "--metrics",
     multiple=True,
@@ -131,16 +130,12 @@ cli.command_class = _Command
     metavar="OPTION=VALUE",
     help="Set an option of every metric that has it. Repeatable.",
 )
-@_column("--by", "group", "Also give results for each value of these columns.")
-@_column("--time", "time", "Timestamps or step numbers, for --window.", "COL")
 @click.option("--window", metavar="SIZE", help="As in 1h, 1d, 1w, 1mo, or a number of steps.")
 @click.option("--step", metavar="SIZE", help="How far apart windows start, if they slide.")
 @click.option("--keep", type=int, metavar="N", help="Keep only the newest windows.")
 @click.option("--tz", metavar="ZONE", help="Of windows, and of timestamps that name none.")
 @click.option("--day-first/--month-first", default=None, help="How to read 01/02/2024.")
 @click.option("--time-format", metavar="FORMAT", help="As in %Y%m%d, or a unit: s, ms, us, ns.")
-@_column("--against", "against", "A second model's predictions, to compare with.")
-@_column("--unit", "unit", "Ids, such as of users, whose rows are resampled together.")
 @click.option("--resamples", type=int, metavar="N", help="For --interval and --against.")
 @click.option("--seed", type=int, metavar="N", help="Of the resampling.")
 @_output_options

@@ -5,22 +5,10 @@ import sys
 from contextlib import suppress
 
 from streammetrics.report.escaping import printable
+from streammetrics.roles import ROLE_FLAGS
 
 FAILED_CHECK, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
-ROLE_FLAGS = {
-    "y_true": "--true",
-    "y_pred": "--pred",
-    "y_score": "--score",
-    "y_logit": "--logit",
-    "sample_weight": "--weight",
-    "X": "--features",
-    "values": "--values",
-    "group": "--by",
-    "time": "--time",
-    "unit": "--unit",
-    "against": "--against",
-}
 _OWN_FLAGS = (
     "pos_label|labels|average|threshold|encoding|text_labels|keep|separator|no_header|row_names"
     "|tz|time_format|decimal|backslash_escapes|totals|repeated_headers|json_layout"

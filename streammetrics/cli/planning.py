@@ -20,6 +20,7 @@ from streammetrics.compose import Collection
 from streammetrics.core.metric import Metric
 from streammetrics.metrics.queries import LabelOrderMetric
 from streammetrics.report.readings import members_of
+from streammetrics.roles import SCORES
 from streammetrics.sources.indicators import ONE_HOT, TAGS
 from streammetrics.sources.sample import Sample
 
@@ -73,7 +74,7 @@ def plan(
     sample: Sample, specs: list[Spec], task: str | None, shared: dict[str, Any], extra: list[Spec]
 ) -> Plan:
     """`specs`, or else the task's, and `extra`. `shared` options go to all that have them."""
-    scores = sample.width("y_score", "y_logit")
+    scores = sample.width(*SCORES)
     kinds = {task_of(spec.kind) for spec in specs}
     given = shared | _common_options(specs)
     if given.get("multilabel") or any(map(_is_multilabel, specs)):
@@ -127,7 +128,7 @@ def _members(
                 open_averages.append(spec.key)
             if average == "macro" or spec.key in open_averages:
                 options["average"] = "macro"
-        if sample.width("y_score", "y_logit") > 2 and defaults.get("multi_class") == "raise":
+        if sample.width(*SCORES) > 2 and defaults.get("multi_class") == "raise":
             options.setdefault("multi_class", "ovr")
         members[spec.key] = build(spec._replace(options=options))
         if needed := lacking(members[spec.key], sample.roles):
@@ -147,7 +148,7 @@ def _is_multilabel(spec: Spec) -> bool:
 
 def _check_agreement(members: Mapping[str, Metric], sample: Sample, *, single: bool) -> None:
     """A metric's own pos_label or labels would change what the scores are about."""
-    positions = tuple(range(sample.width("y_score", "y_logit")))
+    positions = tuple(range(sample.width(*SCORES)))
     readings = {
         x._settings.positive if single else x._settings.labels or positions: key
         for key, x in members.items()
@@ -165,7 +166,7 @@ def _classification(
     sample: Sample, task: str | None, given: Mapping[str, Any], asked: list[Spec]
 ) -> tuple[dict[str, Any], str | None]:
     """The settings that describe the classes, and the form in which the logs have them."""
-    truths, scores = sample.roles["y_true"], sample.width("y_score", "y_logit")
+    truths, scores = sample.roles["y_true"], sample.width(*SCORES)
     if task != "multiclass" and tasks.has_tags(sample, multilabel=task == "multilabel"):
         return {"multilabel": True, "labels": given.get("labels") or tasks.all_tags(sample)}, TAGS
     options: dict[str, Any] = {}

@@ -14,6 +14,7 @@ from streammetrics.metrics.areas import AreaMetric
 from streammetrics.metrics.curves import RankingMetric
 from streammetrics.metrics.labels import LabelMetric
 from streammetrics.report.readings import COMPANION, members_of, narrowed
+from streammetrics.roles import AGAINST, Y_SCORE
 from streammetrics.sources.feeding import skipping_bad_rows
 from streammetrics.sources.sample import Roles, Sample
 
@@ -36,7 +37,7 @@ class Fallback:
     remote: bool
 
     def __call__(self, metric: Accumulator, columns: Mapping[str, Any]) -> Accumulator:
-        scores = [columns[role] for role in ("y_score", "against") if role in columns]
+        scores = [columns[role] for role in (Y_SCORE, AGAINST) if role in columns]
         if not any(map(_may_leave_range, scores)) or not self._dropped(metric):
             return metric
         table = np.ma.filled(np.ma.column_stack(scores).astype(np.float64), np.nan)
@@ -61,7 +62,7 @@ class Fallback:
 
     def before(self, metric: Accumulator, sample: Sample) -> Any:
         """The metric to begin with, given the first rows."""
-        scores = sample.table("y_score")
+        scores = sample.table(Y_SCORE)
         outside = scores[(scores < 0) | (scores > 1)]
         return self.after(metric, outside[0]) if len(outside) and self._dropped(metric) else metric
 
@@ -77,7 +78,7 @@ class Fallback:
         return narrowed(metric, kept)  # type: ignore[no-any-return]
 
     def _dropped(self, metric: Accumulator) -> list[str]:
-        several = sum(self.widths.get(name, 1) for name in self.roles["y_score"]) > 1
+        several = sum(self.widths.get(name, 1) for name in self.roles[Y_SCORE]) > 1
         if several and not metric._needs()[0].settings.multilabel:
             return []  # The scores of all classes must be probabilities even to be ranked.
         names = [name for name, x in members_of(metric).items() if not self._takes_any_score(x)]

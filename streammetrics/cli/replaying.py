@@ -11,7 +11,7 @@ from streammetrics.cli.catalogue import Spec, kinds, parse_options, parse_specs,
 from streammetrics.cli.checkpoints import Checkpoint
 from streammetrics.cli.checks import COUNTS, Check
 from streammetrics.cli.display import Display
-from streammetrics.cli.messages import BAD_INPUT, INTERRUPTED, ROLE_FLAGS, UsageError, explain, say
+from streammetrics.cli.messages import BAD_INPUT, INTERRUPTED, UsageError, explain, say
 from streammetrics.cli.planning import Plan, plan
 from streammetrics.cli.ranking import Fallback, NoProbabilityError
 from streammetrics.cli.results import check_report, conclude
@@ -19,6 +19,7 @@ from streammetrics.cli.wrapping import check_wrapping, wrapped
 from streammetrics.report.page import write_report
 from streammetrics.report.readings import members_of
 from streammetrics.report.slices import Sliced, summarise_slices
+from streammetrics.roles import LEADS, PREDICTIONS, ROLE_FLAGS, ROLES, SCORES, Y_SCORE, Y_TRUE, X
 from streammetrics.sources.cells import Spelling, value_of
 from streammetrics.sources.dialect import Dialect
 from streammetrics.sources.feeding import count_skipped
@@ -68,7 +69,7 @@ def run(
         keeper.restore(replay, drawn=bool(report))
     checked, old_gaps = _checked(tests), len(replay.gaps)
     fallback = Fallback(request.roles, replay.widths, [x.key for x in checked], bool(scheduler))
-    replay.adapt = fallback if not specs and "y_score" in roles else None
+    replay.adapt = fallback if not specs and Y_SCORE in roles else None
     if keeper and keeper.plan and keeper.plan.metric.rows:
         chosen = keeper.plan
     else:
@@ -178,16 +179,16 @@ def _split(text: str) -> list[str]:
 def _roles(options: Mapping[str, Any]) -> dict[str, list[str]]:
     roles = {role: _split(options[role]) for role in ROLE_FLAGS if options[role] is not None}
     for role, names in roles.items():
-        if not names or (len(names) > 1 and role in ("sample_weight", "values", "time")):
+        if not names or (len(names) > 1 and not ROLES[role].several):
             raise UsageError(f"{ROLE_FLAGS[role]} takes the name of one column")
         if len(set(names)) < len(names):
             raise UsageError(f"{ROLE_FLAGS[role]} names a column twice")
-    predictions = roles.keys() & {"y_pred", "y_score", "y_logit"}
-    if {"y_score", "y_logit"} <= predictions:
+    predictions = roles.keys() & PREDICTIONS
+    if predictions.issuperset(SCORES):
         raise UsageError("give --score or --logit, not both")
-    if not roles.keys() & {"y_true", "X", "values"}:
+    if roles.keys().isdisjoint(LEADS):
         raise UsageError("name the true column with --true (or use --features or --values)")
-    if roles.keys() & {"y_true", "X"} and not predictions:
+    if roles.keys() & {Y_TRUE, X} and not predictions:
         raise UsageError("name the predictions with --pred, --score or --logit")
     return roles
 

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 from streammetrics.cli import states
 from streammetrics.cli.checks import Check
-from streammetrics.cli.messages import FAILED_CHECK, ROLE_FLAGS, UsageError, in_flags, say
+from streammetrics.cli.messages import FAILED_CHECK, UsageError, in_flags, say
 from streammetrics.cli.planning import Plan
 from streammetrics.cli.terminal import print_rich, print_text
 from streammetrics.report.companions import sharing_companions
@@ -19,6 +19,7 @@ from streammetrics.report.slices import (
     sliced_table,
     summarise_slices,
 )
+from streammetrics.roles import ROLE_FLAGS
 from streammetrics.sources.finding import find_files
 from streammetrics.sources.mixing import merge_logs, migrate_keys
 from streammetrics.sources.request import folded

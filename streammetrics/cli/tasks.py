@@ -9,6 +9,7 @@ from streammetrics.batch.labels import Label, as_label
 from streammetrics.cli.classes import sums_to_one
 from streammetrics.cli.messages import UsageError
 from streammetrics.cli.names import in_another_order, stems
+from streammetrics.roles import AGAINST, PREDICTIONS, SCORES, Y_LOGIT, Y_SCORE, Y_TRUE
 from streammetrics.sources.cells import tag_of
 from streammetrics.sources.indicators import is_one_hot, label_roles
 from streammetrics.sources.sample import Sample
@@ -23,7 +24,7 @@ def task_from(sample: Sample, shared: Mapping[str, Any]) -> str:
         return "clustering"
     if "y_true" not in roles:
         return "description"
-    if roles & {"y_score", "y_logit"} or shared.keys() & _OF_CLASSES:
+    if roles & SCORES or shared.keys() & _OF_CLASSES:
         return "classification"
     truths, predictions = (
         set(sample.counts(role, until=lambda found: len(found) > 1))
@@ -96,11 +97,11 @@ def all_tags(sample: Sample) -> list[Label]:
         x if (label := as_label(x)) is None else label for x in {*map(tag_of, found)}
     ]
     numbers = all(isinstance(x, int) for x in tags)
-    if columns := sample.roles.get("y_score") or sample.roles.get("y_logit"):
+    if columns := sample.roles.get(Y_SCORE) or sample.roles.get(Y_LOGIT):
         named = (x for x in stems(columns) if len(x) > 1 and {*map(str, tags)} <= {*x})
         if tags and (labels := next(named, None)):
             return [*map(int, labels)] if numbers and all(map(str.isdecimal, labels)) else [*labels]
-        positions = range(sample.width("y_score", "y_logit"))
+        positions = range(sample.width(*SCORES))
         if len(columns) == 1 and {0} <= {*tags} <= {*positions}:
             return list(positions)
         raise UsageError("name the tag of each score, in their order, with --labels A,B,...")
@@ -114,7 +115,7 @@ def has_one_class_a_row(sample: Sample) -> bool:
     truth = sample.table("y_true")
     truth = truth[(truth == truth).all(axis=1)]
     one_hot = bool(len(truth) and is_one_hot(truth).all())
-    if "y_score" in sample.roles:
+    if Y_SCORE in sample.roles:
         distributions = sample.size and 10 * sums_to_one(sample).sum() > 9 * sample.size
         if one_hot == bool(distributions):
             return one_hot
@@ -132,8 +133,8 @@ def has_one_class_a_row(sample: Sample) -> bool:
 
 def check_pairing(sample: Sample) -> None:
     """Refuse predictions whose columns do not line up with the true ones, or with each other."""
-    predicted = [x for role, x in sample.roles.items() if role in ("y_pred", "y_score", "y_logit")]
-    others = [sample.roles.get(role, ()) for role in ("y_true", "against")]
+    predicted = [x for role, x in sample.roles.items() if role in PREDICTIONS]
+    others = [sample.roles.get(role, ()) for role in (Y_TRUE, AGAINST)]
     for ours, theirs in ((x, y) for x in predicted for y in others):
         if in_another_order(ours, theirs):
             raise UsageError(

@@ -6,6 +6,7 @@ from typing import Any
 from streammetrics.cli.messages import UsageError
 from streammetrics.compose import Bootstrap, Collection, Compare, Grouped, Windowed
 from streammetrics.report.companions import companions
+from streammetrics.roles import AGAINST, SCORES
 from streammetrics.sources.sample import Sample
 from streammetrics.statistics.class_counts import ClassCounts
 from streammetrics.statistics.contingency import Confusions, Contingency
@@ -16,7 +17,7 @@ _SPELLING = ("tz", "day_first", "time_format")
 _NEEDS = {
     "time": ("window",),
     **dict.fromkeys(("window", "step", "keep", *_SPELLING), ("time",)),
-    **dict.fromkeys(("unit", "resamples", "seed"), ("interval", "against")),
+    **dict.fromkeys(("unit", "resamples", "seed"), ("interval", AGAINST)),
 }
 _COUNTS = (ClassCounts, Confusions, Contingency, SelfPairs)
 
@@ -30,7 +31,7 @@ def check_wrapping(options: Mapping[str, Any]) -> None:
 
 def wrapped(base: Collection, sample: Sample, options: Mapping[str, Any], *, drawn: bool) -> Any:
     """With `drawn`, it also gets the members that a page needs."""
-    scores = sample.width("y_score", "y_logit")
+    scores = sample.width(*SCORES)
     counted = (*_COUNTS, ScoreHistogram) if scores <= 2 and sample.width("y_true") < 2 else _COUNTS
     from_state = all(isinstance(s, counted) for need in base._needs() for s in need.statistics)
     metric: Any = base
@@ -42,7 +43,7 @@ def wrapped(base: Collection, sample: Sample, options: Mapping[str, Any], *, dra
     plain_rows = options["sample_weight"] is None and options["unit"] is None
     if resampling or (options["interval"] and not (from_state and plain_rows)):
         metric = Bootstrap(metric, **resampling)
-    if options["against"] is not None:
+    if options[AGAINST] is not None:
         metric = Compare(metric)
     if options["time"] is not None:
         size, step = (

@@ -20,7 +20,7 @@ from streammetrics.compose.sheet import ALL_PANES, GROUP, MOST_COLUMNS, PANE
 from streammetrics.core.ledger import Entry, Ledger
 from streammetrics.execute.host import summarise
 from streammetrics.kernels.compile import Array
-from streammetrics.roles import PREDICTIONS
+from streammetrics.roles import AGAINST, PREDICTIONS
 
 RESAMPLED, COLUMNS = "what is resampled", "the number of group columns"
 CLOCK = "what the windows follow"
@@ -43,7 +43,7 @@ class Plan:
     @property
     def roles(self) -> list[str]:
         """The columns that it needs beside the metric's."""
-        wanted = {"group": self.grouped, "time": self.panes, "against": self.compared}
+        wanted = {"group": self.grouped, "time": self.panes, AGAINST: self.compared}
         return [role for role in wanted if wanted[role]]
 
     @property
@@ -112,7 +112,7 @@ class Reading:
         if plan.compared:
             if len(self.compared) > 1:
                 raise ValueError(f"against could stand for {' or '.join(self.compared)}; pass one")
-            self.models.append(own | {self.compared[0]: to_column("against", given["against"])})
+            self.models.append(own | {self.compared[0]: to_column(AGAINST, given[AGAINST])})
 
     def place(self, ledger: Ledger, model: int, bagged: bool, skipped: Array, seen: Seen) -> Placed:
         codes = np.zeros((1, GROUP), np.int64)
@@ -131,7 +131,7 @@ class Reading:
             entry = summarise(ledger, self.models[model], skipped, slots_of, seen)
         except BadRows as error:
             if model and error.role == self.compared[0]:
-                raise BadRows("against", *error.args[1:]) from None
+                raise BadRows(AGAINST, *error.args[1:]) from None
             raise
         filled = np.flatnonzero(entry.rows)
         keys = codes if len(filled) == len(codes) else codes.take(filled, axis=0)

@@ -15,7 +15,7 @@ from streammetrics.batch.reduced import Features
 from streammetrics.batch.tensors import is_tensor, plain_tensor
 from streammetrics.core.ledger import Ledger
 from streammetrics.execute.loads import Load, Run
-from streammetrics.roles import KEYS, WITH_CLASSES
+from streammetrics.roles import AGAINST, KEYS, WITH_CLASSES, Y_LOGIT
 
 CPU_IS_HOST = True  # Tests clear this, to send CPU tensors down this path.
 MOST_BATCHES = 256
@@ -115,7 +115,7 @@ class DeviceQueue:
             classes = shape.pop(axis)
             fits = tuple(shape) == rows or (len(shape) == 1 and (*shape, 1) == rows)
             if classes > 2 and rows and fits:
-                logits = role == "y_logit" or (role == "against" and "y_logit" in given)
+                logits = role == Y_LOGIT or (role == AGAINST and Y_LOGIT in given)
                 wanted = set() if role == "y_pred" else self.features
                 columns[role] = Features.of(scores, given["y_true"], logits, wanted, self.settings)
         return columns

@@ -4,16 +4,15 @@ import inspect
 import sys
 from collections.abc import Callable, Sequence
 from types import FrameType
-from typing import Any, Literal
+from typing import Any
 
 from streammetrics.batch.tensors import is_tensor
 from streammetrics.core.accumulator import Accumulator, leaves
 from streammetrics.core.results import scalars
 from streammetrics.metrics import Perplexity
+from streammetrics.roles import PREDICTIONS, Y_LOGIT, Y_PRED
 
 __all__ = ["compute_metrics"]
-
-Role = Literal["y_logit", "y_score", "y_pred"]
 
 _PADDING = -100
 _STATE_SHIFT = (
@@ -24,7 +23,7 @@ _PICK_OUTPUT = "return just the one to score from the Trainer's preprocess_logit
 
 
 def compute_metrics(
-    metric: Accumulator, *, shift: bool | None = None, role: Role | None = None
+    metric: Accumulator, *, shift: bool | None = None, role: str | None = None
 ) -> Callable[..., dict[str, float]]:
     """A `compute_metrics` for a `Trainer` whose arguments have `batch_eval_metrics=True`.
 
@@ -32,11 +31,12 @@ def compute_metrics(
 
     shift: whether to score each position against the next label, as a causal language model's
         loss does. It must be stated for such a model, and for `Perplexity`.
-    role: what the outputs are, once `preprocess_logits_for_metrics` has changed them. By default
-        floats are logits, if the metric takes those, and anything else is a prediction.
+    role: what the outputs are (`y_logit`, `y_score` or `y_pred`), once
+        `preprocess_logits_for_metrics` has changed them. By default floats are logits, if the
+        metric takes those, and anything else is a prediction.
     """
     running = metric._empty()
-    roles = sorted(running._executor.signature.roles & {"y_logit", "y_score", "y_pred"})
+    roles = sorted(running._executor.signature.roles & {*PREDICTIONS})
     if role is not None and role not in roles:
         raise ValueError(f"role must be one of {', '.join(roles)} for this metric, not {role!r}")
     if shift is None and any(isinstance(x, Perplexity) for _, x in leaves(running._base)):
@@ -78,11 +78,11 @@ class _Evaluation:
     """One pass over a data set."""
 
     def __init__(
-        self, metric: Accumulator, shift: bool | None, role: Role | None, call: FrameType | None
+        self, metric: Accumulator, shift: bool | None, role: str | None, call: FrameType | None
     ) -> None:
         self.metric, self.shift, self.role, self.call = metric, shift, role, call
         self.settings = metric._needs()[0].settings
-        self.takes_logits = "y_logit" in metric._executor.signature.roles
+        self.takes_logits = Y_LOGIT in metric._executor.signature.roles
         self.position: int | None = None  # Among several outputs, that of the one to score.
         self.like_probabilities: bool | None = None  # Of the outputs that were taken for logits.
         trainer = call.f_locals["self"] if call else None
@@ -115,7 +115,7 @@ class _Evaluation:
         if self.shift:
             outputs, labels = self._shifted(outputs, labels)
         logits = self.takes_logits and outputs.is_floating_point()
-        role = self.role or ("y_logit" if logits else "y_pred")
+        role = self.role or (Y_LOGIT if logits else Y_PRED)
         if logits and not self.role and self.like_probabilities is not False:
             inside = ((outputs >= 0) & (outputs <= 1)) | (outputs == _PADDING)
             self.like_probabilities = bool(inside.all())

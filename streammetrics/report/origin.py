@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from streammetrics.batch.labels import Label
+from streammetrics.roles import AGAINST, SCORES, Y_PRED
 from streammetrics.sources.finding import markers_last, some_of
 
 _MOST_KEPT = 100
@@ -69,8 +70,8 @@ class Origin:
     @property
     def models(self) -> tuple[str, str]:
         """The names of the two models of a comparison."""
-        role = next((x for x in ("y_score", "y_logit", "y_pred") if x in self.columns), "")
-        ours, theirs = (self.name_of(x) for x in (role, "against"))
+        role = next((x for x in (*SCORES, Y_PRED) if x in self.columns), "")
+        ours, theirs = (self.name_of(x) for x in (role, AGAINST))
         return (ours, theirs) if ours and theirs and ours != theirs else ("model", "against")
 
     def name_of(self, role: str) -> str:

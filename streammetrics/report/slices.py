@@ -15,6 +15,7 @@ from streammetrics.report.escaping import printable, shortened
 from streammetrics.report.formats import csv_lines, json_line, to_csv, to_tree
 from streammetrics.report.origin import Origin
 from streammetrics.report.summary import Summary, plain, summarise
+from streammetrics.roles import AGAINST
 
 _MOST_SHOWN = 60
 
@@ -165,7 +166,7 @@ def sliced_csv(result: Sliced) -> str:
     if not result.slices:
         return to_csv(result.overall)
     keys, models = list(_key_cells(result.slices[-1])), {}
-    if result.origin.name_of("against"):
+    if result.origin.name_of(AGAINST):
         models = dict(zip(("value_column", "against_column"), result.origin.models, strict=True))
     rows = [
         {"scope": "+".join(piece.keys) or "all", **dict.fromkeys(keys), **_key_cells(piece)}
@@ -207,7 +208,7 @@ def sliced_table(result: Sliced, width: int) -> Any:
             + ([f"{line['p_value']:.2g}"] if compared else [])
             for line in whole.lines(labels)
         ]
-        named = compared and result.origin.name_of("against")
+        named = compared and result.origin.name_of(AGAINST)
         titles = [*result.origin.models, "difference"] if named else ["value", *extra]
         parts += grid(["metric", *titles, heading, *["p-value"] * compared], rows, 1)
     finest = [piece for piece in others if len(piece.keys) == len(others[-1].keys)]

@@ -8,12 +8,12 @@ import pyarrow as pa
 
 from streammetrics.batch.labels import Label
 from streammetrics.kernels.compile import Array
+from streammetrics.roles import KEY_ROLES, holds
 from streammetrics.sources.cells import Spelling, Value, value_of
 from streammetrics.sources.chunk import Chunk
 from streammetrics.sources.columns import Cells
 from streammetrics.sources.indicators import ONE_HOT, TAGS, hot_labels, label_roles, tag_flags
 from streammetrics.sources.mixing import AS_WRITTEN
-from streammetrics.sources.request import KEY_ROLES, is_numeric
 from streammetrics.sources.sample import as_float, filled_lists
 
 _MOST_FLAGS = 1 << 24  # That lists of tags become at once.
@@ -103,7 +103,7 @@ class Arguments:
             names = found.tolist()
         else:
             return data if missing is None else np.ma.MaskedArray(data, missing)
-        if is_numeric(role, self.roles):
+        if holds(role, self.roles) == "numbers":
             names = list(map(as_float, names))
         elif text and role in KEY_ROLES:
             names = [str(x) if isinstance(x, int) else x for x in names]

@@ -13,9 +13,9 @@ from streammetrics.batch.records import Records, fields_of
 from streammetrics.batch.tensors import from_tensor, is_tensor
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.execute.arguments import Signature
-from streammetrics.roles import KEYS, PREDICTIONS
+from streammetrics.roles import KEY_ROLES, KEYS, PREDICTIONS
 from streammetrics.sources.feeding import first_bad_row, skipping_bad_rows
-from streammetrics.sources.request import KEY_ROLES, Request, find_columns
+from streammetrics.sources.request import Request, find_columns
 
 A = TypeVar("A", bound=Accumulator)
 

@@ -8,6 +8,7 @@ import numpy as np
 from streammetrics.batch.domains import BadRows
 from streammetrics.batch.labels import Label
 from streammetrics.kernels.compile import Array
+from streammetrics.roles import LABEL_ROLES, ROLES, Y_PRED, Y_TRUE
 from streammetrics.sources.cells import Spelling, tag_of, value_of
 from streammetrics.sources.chunk import Chunk
 from streammetrics.sources.sample import Roles, absent, complete_rows, numbers_of, rows_of
@@ -25,8 +26,8 @@ class UnknownTag(BadRows):
 
 def label_roles(roles: Roles) -> list[str]:
     """The roles that hold true or predicted labels."""
-    wanted = ("y_true", "y_pred", "against") if "y_pred" in roles else ("y_true",)
-    return [role for role in wanted if role in roles]
+    wanted = LABEL_ROLES if Y_PRED in roles else {Y_TRUE}
+    return [role for role in ROLES if role in wanted and role in roles]
 
 
 def tag_flags(roles: Roles, role: str, chunk: Chunk, labels: Sequence[Label]) -> Array:

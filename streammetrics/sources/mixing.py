@@ -16,7 +16,6 @@ from streammetrics.sources.columns import Cells
 
 A = TypeVar("A", bound=Accumulator)
 
-LABEL_ROLES = ("y_true", "y_pred", "against")
 AS_WRITTEN = (
     "as written"  # Among the roles that are text: their cells are not read as numbers first.
 )

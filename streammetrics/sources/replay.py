@@ -13,6 +13,7 @@ import numpy as np
 
 from streammetrics.batch.domains import BadRows
 from streammetrics.core.accumulator import Accumulator
+from streammetrics.roles import KEY_ROLES, LABEL_ROLES
 from streammetrics.sources.arguments import Arguments
 from streammetrics.sources.cells import CODE, value_of
 from streammetrics.sources.chunk import MOST_EXAMPLES, Chunk, Mark, note_marks
@@ -22,7 +23,6 @@ from streammetrics.sources.finding import find_files
 from streammetrics.sources.following import Follower
 from streammetrics.sources.mixing import (
     AS_WRITTEN,
-    LABEL_ROLES,
     check_spellings,
     mixed_keys,
     spell_keys,
@@ -30,7 +30,6 @@ from streammetrics.sources.mixing import (
 )
 from streammetrics.sources.reading import NO_MEMORY, PlacedError, read_chunks, read_once
 from streammetrics.sources.request import (
-    KEY_ROLES,
     Request,
     lacking_in_both,
     refuse_lacking,

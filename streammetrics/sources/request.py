@@ -10,10 +10,9 @@ from functools import cached_property, lru_cache
 from typing import Any, Literal
 
 from streammetrics.batch.settings import Settings
+from streammetrics.roles import holds
 from streammetrics.sources.dialect import Dialect
 
-NUMERIC_ROLES = frozenset({"y_score", "y_logit", "sample_weight", "mask", "values", "X"})
-KEY_ROLES = frozenset({"group", "unit"})
 MISSING = frozenset(
     {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "null", "NULL", "\\N"}
 )
@@ -22,7 +21,6 @@ MOST_COLUMNS = 1 << 18
 FieldPath = tuple[str, ...]
 Holds = Literal["labels", "numbers", "keys", "times", "text", "text keys"]
 """Labels may be numbers too, and keys whole numbers. Text stays as it is written."""
-_HOLDS: dict[str, Holds] = {**dict.fromkeys(KEY_ROLES, "keys"), "time": "times"}
 _AS_TEXT: dict[Holds, Holds] = {"labels": "text", "keys": "text keys"}
 
 
@@ -72,7 +70,7 @@ class Request:
         """What each column is read as. That is labels if its roles disagree."""
         found: dict[str, Holds] = {}
         for role, names in self.roles.items():
-            kind = "numbers" if is_numeric(role, self.roles) else _HOLDS.get(role, "labels")
+            kind: Holds = holds(role, self.roles)
             if role in self.text or (kind == "keys" and self.dialect.text_keys):
                 kind = _AS_TEXT.get(kind, kind)
             for name in names:
@@ -80,11 +78,6 @@ class Request:
                 textual = "text" in both and both <= {"text", "keys", "text keys"}
                 found[name] = kind if len(both) == 1 else "text" if textual else "labels"
         return found
-
-
-def is_numeric(role: str, roles: Iterable[str]) -> bool:
-    """Whether a role holds numbers. A second model's predictions are of the first one's kind."""
-    return role in NUMERIC_ROLES or (role == "against" and bool({"y_score", "y_logit"} & {*roles}))
 
 
 def text_labels_of(settings: Iterable[Settings]) -> list[str]:

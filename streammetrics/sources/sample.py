@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from streammetrics.kernels.compile import Array
+from streammetrics.roles import KEY_ROLES, holds
 from streammetrics.sources.chunk import Chunk
 from streammetrics.sources.columns import Cells
-from streammetrics.sources.request import KEY_ROLES, NUMERIC_ROLES
 
 Roles = Mapping[str, tuple[str, ...]]
 Rows = Mapping[str, Cells]
@@ -72,7 +72,7 @@ def complete_rows(roles: Roles, chunk: Chunk) -> Array:
     complete = np.ones(chunk.size, np.bool_)
     for role, names in roles.items():
         for cells in (chunk.cells[name] for name in names if role not in KEY_ROLES):
-            if role in NUMERIC_ROLES:
+            if holds(role) == "numbers":
                 numbers = numbers_of(cells)
                 lacking = ~(numbers >= 0) if role == "sample_weight" else np.isnan(numbers)
                 complete &= lengths_of(cells) > 0

@@ -12,6 +12,7 @@ from streammetrics.kernels.compile import Array
 from streammetrics.kernels.rows import at, part
 from streammetrics.kernels.threads import chunks_for, threaded
 from streammetrics.kernels.vectors import exp
+from streammetrics.roles import Y_LOGIT
 from streammetrics.statistics.base import Context, require
 from streammetrics.statistics.statistic import Statistic
 from streammetrics.statistics.table import Table
@@ -81,7 +82,7 @@ class CalibrationBins(Statistic):
 
     def summarise(self, batch: Batch) -> Array:
         role, slots = scores.score_role(batch), batch.all_slots.size
-        logits, classes = role == "y_logit", scores.columns(batch)
+        logits, classes = role == Y_LOGIT, scores.columns(batch)
         if classes > 2:
             (hits, column), logits = scores.confidence(batch), False
         elif classes == 1 and not logits:

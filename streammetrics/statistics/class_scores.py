@@ -26,7 +26,7 @@ from streammetrics.statistics.table import Table
 def sum_binary(batch: Batch, of_score: Term, of_logit: Term) -> Array:
     """Sum a term of (is positive, probability or logit), for one column or for each label."""
     role = scores.score_role(batch)
-    term, domain = (of_logit, LOGITS) if role == "y_logit" else (of_score, PROBABILITIES)
+    term, domain = (of_logit, LOGITS) if role == Y_LOGIT else (of_score, PROBABILITIES)
     if batch.settings.multilabel:
         truth, column = multilabel.true_flags(batch), multilabel.entries(batch, role)
     else:
@@ -100,7 +100,7 @@ class TopHits(Statistic):
         positive, column = scores.binary_scores(batch)
         if self.k > 1:
             return sum_rows(batch, np.ones_like(positive))
-        if role == "y_score":
+        if role == Y_SCORE:
             batch.checked(role, PROBABILITIES)
         return sum_rows(batch, (column > scores.cut_for(role, None)) == positive)
 

@@ -13,6 +13,7 @@ from streammetrics.kernels.compile import Array, scalar, summing
 from streammetrics.kernels.maths import log
 from streammetrics.kernels.threads import CHUNK, chunks_for, threaded
 from streammetrics.kernels.vectors import LANES, cast, exp, larger, load, log1p, store, where
+from streammetrics.roles import Y_LOGIT, Y_SCORE
 from streammetrics.statistics.base import Context
 from streammetrics.statistics.class_scores import sum_binary
 from streammetrics.statistics.statistic import Statistic
@@ -98,7 +99,7 @@ def _in_bulk(batch: Batch, role: str) -> Array | None:
     """The sum for one plain column with few logarithms, unless rows are bad or losses tiny."""
     column = scores.single_column(batch, role)
     positive, tables = is_positive(batch), np.zeros((chunks_for(batch.size) + 1, 1, 1, 2))
-    if role == "y_score":
+    if role == Y_SCORE:
         _by_products(batch.size, len(tables) - 1, positive, column, tables)
     elif column.dtype.kind == "f":
         whole = batch.size // LANES
@@ -120,7 +121,7 @@ class CrossEntropy(Statistic):
     def summarise(self, batch: Batch) -> Array:
         role = scores.score_role(batch)
         if scores.has_classes(batch, role):
-            if role == "y_logit":
+            if role == Y_LOGIT:
                 return sum_rows(batch, scores.cross_entropy(batch))
             rows = scores.true_probability(batch)
             return sum_terms(batch, _of_probability, rows, rows)

@@ -10,7 +10,7 @@ import pytest
 
 import streammetrics as sm
 from streammetrics.cli.catalogue import kinds, options_of
-from streammetrics.cli.messages import ROLE_FLAGS
+from streammetrics.roles import ROLE_FLAGS
 from tests.oracles import SUBJECTS
 
 

@@ -22,6 +22,7 @@ from streammetrics.report.figures.drawing import (
     unit_square,
     view_of,
 )
+from streammetrics.roles import Y_LOGIT
 from streammetrics.statistics.calibration import CalibrationBins
 from streammetrics.statistics.histogram import Ranking, ScoreHistogram
 
@@ -90,7 +91,7 @@ def _score_axis(ax: Axes, models: Sequence[Evidence]) -> tuple[Array, str]:
     read = [model.read(ScoreHistogram) for model in models]
     sides = [(x.steps.thresholds, side) for x, _ in read for side in x.steps[1:3] if side.any()]
     low, high = view_of(sides)
-    name = "Logit" if read[0][1].seen.form.get("scale") == "y_logit" else "Score"
+    name = "Logit" if read[0][1].seen.form.get("scale") == Y_LOGIT else "Score"
     # Both numbers of bins hold equally many of the scores that have two decimals.
     bins = 50 if read[0][0].rows >= 5000 else 25
     medians = [np.quantile(x, 0.5, weights=w, method="inverted_cdf") for x, w in sides]

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, TypeVar
 
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.extras import needs_extra
+from streammetrics.roles import LABEL_ROLES
 from streammetrics.sources.chunk import MOST_EXAMPLES
 from streammetrics.sources.engines.job import Job, one_thread, tree
 from streammetrics.sources.files import LogFile
 from streammetrics.sources.mixing import (
     AS_WRITTEN,
-    LABEL_ROLES,
     have_mixed_labels,
     merge_logs,
     takes_any_labels,
