@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from streammetrics.compose import Bootstrap, Collection, Grouped, Windowed
+from streammetrics.core.access import empty_like
 from streammetrics.core.accumulator import Accumulator, from_bytes
 from streammetrics.core.metric import BoundedMetric, Metric
 from streammetrics.core.results import NoInterval, flat, is_curve
@@ -80,8 +81,7 @@ class Subject:
         return self.metric.copy().update(**self.rows(chosen) | more)
 
     def omitting(self) -> Metric:
-        options: dict[str, Any] = {**self.metric._options(), "nan_policy": "omit"}
-        return type(self.metric)(**options)
+        return empty_like(self.metric, nan_policy="omit")
 
     def agrees(self, metric: Accumulator, chosen: Any = slice(None), **more: Any) -> None:
         """Assert that an accumulator has the oracle's value on the chosen rows, or bounds on it."""

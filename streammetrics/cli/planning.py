@@ -17,9 +17,10 @@ from streammetrics.cli.catalogue import (
 )
 from streammetrics.cli.messages import UsageError
 from streammetrics.compose import Collection
+from streammetrics.compose.access import members_of
+from streammetrics.core.access import ledgers_of, settings_of
 from streammetrics.core.metric import Metric
 from streammetrics.metrics.queries import LabelOrderMetric
-from streammetrics.report.readings import members_of
 from streammetrics.roles import SCORES
 from streammetrics.sources.indicators import ONE_HOT, TAGS
 from streammetrics.sources.sample import Sample
@@ -60,14 +61,14 @@ class Plan(NamedTuple):
     @property
     def positive(self) -> Label | None:
         """The class that a single score is about, or the one of two scores that is ranked."""
-        settings = self.metric._needs()[0].settings
+        settings = settings_of(self.metric)
         named = settings.positive in (settings.labels or (0, 1))
         scored = ONE_COLUMN in self._form or (self._form.get(CLASSES) == 2 and named)
         return settings.positive if scored else None
 
     @property
     def _form(self) -> dict[str, Any]:
-        return dict(self.metric._inspect(lambda ledger: ledger.seen.form))
+        return dict(ledgers_of(self.metric)[0].seen.form)
 
 
 def plan(
@@ -150,7 +151,7 @@ def _check_agreement(members: Mapping[str, Metric], sample: Sample, *, single: b
     """A metric's own pos_label or labels would change what the scores are about."""
     positions = tuple(range(sample.width(*SCORES)))
     readings = {
-        x._settings.positive if single else x._settings.labels or positions: key
+        settings_of(x).positive if single else settings_of(x).labels or positions: key
         for key, x in members.items()
         if reads_scores(type(x), getattr(x, "threshold", None), sample.roles)
     }

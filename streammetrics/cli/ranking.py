@@ -8,12 +8,14 @@ import numpy as np
 
 from streammetrics.cli.catalogue import reads_scores
 from streammetrics.cli.messages import say
+from streammetrics.compose.access import members_of, narrowed
+from streammetrics.core.access import empty_like, settings_of
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.metric import Metric
 from streammetrics.metrics.areas import AreaMetric
 from streammetrics.metrics.curves import RankingMetric
 from streammetrics.metrics.labels import LabelMetric
-from streammetrics.report.readings import COMPANION, members_of, narrowed
+from streammetrics.report.readings import COMPANION
 from streammetrics.roles import AGAINST, Y_SCORE
 from streammetrics.sources.feeding import skipping_bad_rows
 from streammetrics.sources.sample import Roles, Sample
@@ -47,7 +49,7 @@ class Fallback:
             rows &= np.ma.filled(columns["sample_weight"] != 0, False).reshape(-1)
         if not rows.any():
             return metric
-        trial = self._narrowed(metric._empty())
+        trial = self._narrowed(empty_like(metric))
         try:
             masked = {**columns, "mask": rows.copy()}
             skipping_bad_rows(trial, masked, rows.shape, lambda bad: rows.put(bad.rows, False))
@@ -79,7 +81,7 @@ class Fallback:
 
     def _dropped(self, metric: Accumulator) -> list[str]:
         several = sum(self.widths.get(name, 1) for name in self.roles[Y_SCORE]) > 1
-        if several and not metric._needs()[0].settings.multilabel:
+        if several and not settings_of(metric).multilabel:
             return []  # The scores of all classes must be probabilities even to be ranked.
         names = [name for name, x in members_of(metric).items() if not self._takes_any_score(x)]
         return [] if any(name in self.checked for name in names) else names

@@ -16,13 +16,13 @@ from streammetrics.cli.planning import Plan, plan
 from streammetrics.cli.ranking import Fallback, NoProbabilityError
 from streammetrics.cli.results import check_report, conclude
 from streammetrics.cli.wrapping import check_wrapping, wrapped
+from streammetrics.compose.access import members_of
+from streammetrics.core.access import count_skipped, empty_like
 from streammetrics.report.page import write_report
-from streammetrics.report.readings import members_of
 from streammetrics.report.slices import Sliced, summarise_slices
 from streammetrics.roles import LEADS, PREDICTIONS, ROLE_FLAGS, ROLES, SCORES, Y_SCORE, Y_TRUE, X
 from streammetrics.sources.cells import Spelling, value_of
 from streammetrics.sources.dialect import Dialect
-from streammetrics.sources.feeding import count_skipped
 from streammetrics.sources.following import GapError
 from streammetrics.sources.replay import BadRowError, Replay
 from streammetrics.sources.request import Request, refuse_lacking
@@ -152,7 +152,7 @@ def _replay(
     replay.metric, complete, told = chosen.metric, True, len(replay.gaps)
     try:
         with Display(replay, style, so_far) as display:
-            for _ in replay.steps(chosen.metric._empty(), chosen.metric):
+            for _ in replay.steps(empty_like(chosen.metric), chosen.metric):
                 for gap in replay.gaps[told:]:
                     say(f"{gap}, so rows may be gone")
                 told = len(replay.gaps)

@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 
 from streammetrics.cli.messages import UsageError
 from streammetrics.cli.planning import Plan
+from streammetrics.compose.access import members_of, narrowed
 from streammetrics.core import storage
+from streammetrics.core.access import empty_like
 from streammetrics.core.accumulator import from_bytes
 from streammetrics.report.origin import Origin
-from streammetrics.report.readings import members_of, narrowed
 from streammetrics.sources.files import identity
 from streammetrics.sources.replay import Replay
 
@@ -54,7 +55,7 @@ def averaged(plan: Plan, average: str) -> Any:
     members = {}
     for name, member in members_of(plan.metric).items():
         changed: dict[str, Any] = {"average": average} if name in plan.open_averages else {}
-        members[name] = type(member)(**member._options() | changed)
+        members[name] = empty_like(member, **changed)
     return narrowed(plan.metric, members)
 
 

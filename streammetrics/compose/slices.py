@@ -8,6 +8,7 @@ import numpy as np
 from streammetrics.batch.labels import code_of
 from streammetrics.compose.bags import shuffled_bags
 from streammetrics.compose.integrity import check_alike, check_keys
+from streammetrics.compose.keys import MISSING
 from streammetrics.compose.panes import FIXED, WALL, Panes
 from streammetrics.compose.retention import NEVER, Kept
 from streammetrics.compose.routing import (
@@ -80,6 +81,20 @@ class Slices(State):
                 code: self.facts.names[code] for code in sorted(used & self.facts.names.keys())
             }
         self.install(sheets)
+
+    def respell(self, position: int, spell: Callable[[Any], str]) -> None:
+        """Turn one column of the groups into text."""
+        sheets, names = {}, self.facts.names
+        for lane, sheet in self.sheets.items():
+            keys = sheet.keys.copy()
+            found, places = np.unique(keys[:, GROUP + position], return_inverse=True)
+            spelt = {x: spell(names.get(x, x)) for x in found.tolist() if x != MISSING}
+            names |= {code_of(text): text for text in spelt.values()}
+            codes = [code_of(spelt[x]) if x in spelt else x for x in found.tolist()]
+            keys[:, GROUP + position] = np.array(codes, np.int64)[places]
+            sheets[lane] = sheet.rekeyed([(keys, None)])
+        self.install(sheets)
+        self.facts.kinds[f"group column {position}"] = "text"
 
     def room(self, lane: Lane) -> int:
         """How many more slots a sheet may have."""

@@ -40,6 +40,10 @@ def slotwise(formula: F) -> F:
     return formula
 
 
+def is_slotwise(metric: "Metric") -> bool:
+    return metric._slotwise
+
+
 def _is_saveable(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return set(map(type, value)) <= {int, str} or all(map(_is_saveable, value))

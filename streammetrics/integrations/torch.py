@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator, Sized
 from typing import Any, TypeVar
 
+from streammetrics.core.access import empty_like, from_bytes_like
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.eager import eager
 from streammetrics.core.extras import needs_extra
@@ -55,9 +56,9 @@ def all_reduce(metric: A, group: Any = None) -> A:
     messages = _all_gather(message, group)
     if failures := [bytes(message[1:]).decode() for message in messages if message[0] == ord("!")]:
         raise ValueError("; ".join(failures))
-    merged = metric._empty()
+    merged = empty_like(metric)
     for received in messages:
-        merged.merge(metric._decode(received[1:]))
+        merged.merge(from_bytes_like(metric, received[1:]))
     return merged
 
 

@@ -7,7 +7,9 @@ from types import FrameType
 from typing import Any
 
 from streammetrics.batch.tensors import is_tensor
-from streammetrics.core.accumulator import Accumulator, leaves
+from streammetrics.compose.access import members_of
+from streammetrics.core.access import empty_like, settings_of, signature_of
+from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.results import scalars
 from streammetrics.metrics import Perplexity
 from streammetrics.roles import PREDICTIONS, Y_LOGIT, Y_PRED
@@ -35,11 +37,11 @@ def compute_metrics(
         `preprocess_logits_for_metrics` has changed them. By default floats are logits, if the
         metric takes those, and anything else is a prediction.
     """
-    running = metric._empty()
-    roles = sorted(running._executor.signature.roles & {*PREDICTIONS})
+    running = empty_like(metric)
+    roles = sorted(signature_of(running).roles & {*PREDICTIONS})
     if role is not None and role not in roles:
         raise ValueError(f"role must be one of {', '.join(roles)} for this metric, not {role!r}")
-    if shift is None and any(isinstance(x, Perplexity) for _, x in leaves(running._base)):
+    if shift is None and any(isinstance(x, Perplexity) for x in members_of(running).values()):
         raise ValueError(f"Perplexity needs shift to be stated; {_STATE_SHIFT}")
     unfinished: _Evaluation | None = None
 
@@ -81,8 +83,8 @@ class _Evaluation:
         self, metric: Accumulator, shift: bool | None, role: str | None, call: FrameType | None
     ) -> None:
         self.metric, self.shift, self.role, self.call = metric, shift, role, call
-        self.settings = metric._needs()[0].settings
-        self.takes_logits = Y_LOGIT in metric._executor.signature.roles
+        self.settings = settings_of(metric)
+        self.takes_logits = Y_LOGIT in signature_of(metric).roles
         self.position: int | None = None  # Among several outputs, that of the one to score.
         self.like_probabilities: bool | None = None  # Of the outputs that were taken for logits.
         trainer = call.f_locals["self"] if call else None

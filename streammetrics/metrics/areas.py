@@ -132,7 +132,7 @@ class AreaMetric(CheckedMetric):
 
     def _evaluate_each(self, state: State, slots: Array) -> list[Any]:
         ledger = state.ledgers[self._settings]
-        store = ledger.stores[self._need.statistics[0]]
+        store = ledger.stores[self.statistics()[0]]
         if self.average == "samples" or store.width > 1 or not self._whole_area:
             return super()._evaluate_each(state, slots)
         areas = areas_of(store.settled(), ledger.slot_rows, enclosed=store.coarse().any())

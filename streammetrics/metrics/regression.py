@@ -152,7 +152,7 @@ class R2(MomentsMetric):
     force_finite: bool = True
     higher_is_better = True
     value_range = UP_TO_ONE
-    _averages = (*RegressionMetric._averages, "variance_weighted")
+    _averages = ("uniform_average", "raw_values", "variance_weighted")
     sklearn = ("r2_score",)
     torchmetrics = "R2Score"
 

@@ -7,6 +7,8 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from streammetrics.batch.settings import Settings
+from streammetrics.core.access import settings_of
+from streammetrics.core.metric import is_slotwise
 from streammetrics.core.results import ANY, SHARE
 from streammetrics.kernels.compile import Array
 from streammetrics.metrics.binned import CheckedMetric
@@ -218,7 +220,7 @@ class MetricAtThresholds(RankingMetric):
         counts = isinstance(self.metric, LabelMetric) and self.metric.statistics() == (
             ClassCounts(),
         )
-        plain = counts and self.metric._settings == Settings()
+        plain = counts and settings_of(self.metric) == Settings()
         self.require("metric", plain, "a metric of class counts without settings, such as F1()")
 
     def formula(self, ranking: Ranking) -> ValuesAtThresholds:
@@ -226,7 +228,7 @@ class MetricAtThresholds(RankingMetric):
         tp, fp = np.array([false[-1] - false, true]), np.array([true[-1] - true, false])
         counts = tp, fp, fp[::-1], np.broadcast_to([[true[-1]], [false[-1]]], tp.shape)
         values: Any
-        if self.metric._slotwise:
+        if is_slotwise(self.metric):
             values = np.moveaxis(self.metric.formula(Counts(*counts, 1)), -1, 0)
         else:
             each = zip(*(count.T for count in counts), strict=True)

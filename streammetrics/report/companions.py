@@ -4,12 +4,14 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 import streammetrics.metrics as metrics  # `from` would load the whole API, which imports this.
+from streammetrics.compose.access import members_of, narrowed
+from streammetrics.core.access import settings_of
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.metric import SETTINGS, Metric
 from streammetrics.metrics.density import PredictionDensity, ResidualDensity
 from streammetrics.metrics.probabilities import CalibrationMetric
 from streammetrics.metrics.regression import RegressionMetric
-from streammetrics.report.readings import COMPANION, members_of, narrowed
+from streammetrics.report.readings import COMPANION
 from streammetrics.roles import SCORES
 from streammetrics.statistics.class_counts import ClassCounts
 from streammetrics.statistics.moments import Moments, ValueMoments
@@ -32,7 +34,7 @@ def companions(
     held = {type(statistic) for member in members for statistic in member.statistics()}
     added: dict[str, Metric] = {}
     for member in members:
-        settings = {name: x for name, x in member._options().items() if name in SETTINGS}
+        settings = {name: getattr(settings_of(member), name) for name in SETTINGS}
         for kind, options in () if member.multilabel else _wanted(member, roles, score_columns):
             companion = kind(**settings, **options)
             if (statistic := type(companion.statistics()[0])) not in held:

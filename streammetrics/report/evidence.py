@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from streammetrics.compose.access import axes_of, plan_of, unwrapped
+from streammetrics.core.access import ledgers_of
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.ledger import Ledger
-from streammetrics.report.readings import axes_of, is_compared, unwrapped
 from streammetrics.statistics.base import Context
 from streammetrics.statistics.statistic import Statistic
 
@@ -21,7 +22,7 @@ class Evidence:
         found = (
             (ledger, statistic)
             for kind in kinds
-            for ledger in self.plain._state.ledgers.values()
+            for ledger in ledgers_of(self.plain)
             for statistic in ledger.stores
             if type(statistic) is kind and ledger.slot_rows[0]
         )
@@ -43,7 +44,7 @@ class Evidence:
 
     def sides(self, names: tuple[str, str] = ("model", "against")) -> list["Evidence"]:
         """Itself, or the two models of a comparison."""
-        if not is_compared(self.source):
+        if not plan_of(self.source).compared:
             return [self]
         other = self.source.unwrapped(against=True)  # type: ignore[attr-defined]
         return [

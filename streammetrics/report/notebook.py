@@ -3,9 +3,10 @@
 from itertools import islice
 from xml.etree.ElementTree import Element, SubElement, tostring
 
+from streammetrics.compose.access import axes_of
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.report.escaping import printable
-from streammetrics.report.readings import Reader, axes_of, key_text, number_text
+from streammetrics.report.readings import Reader, key_text, number_text
 
 _MOST_VALUES, _MOST_SLICES, _MOST_COLUMNS = 30, 12, 8
 

@@ -4,6 +4,7 @@ import importlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from streammetrics.core.access import ledgers_of
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.extras import needs_extra
 from streammetrics.core.undefined import quietly
@@ -114,7 +115,7 @@ def plot(
         raise ValueError(f"kind must be one of {', '.join(KINDS)}, not {kind!r}")
     models = [Evidence(accumulator, str(name)) for name, accumulator in named.items()]
     for model in models:
-        if not model.plain._state.ledgers[model.plain._needs()[0].settings].slot_rows[0]:
+        if not ledgers_of(model.plain)[0].slot_rows[0]:
             raise ValueError(f"{model.name or model.source!r} has no rows to draw; update it first")
         if not allows(model, kind := kind or _default(model)):
             raise ValueError(

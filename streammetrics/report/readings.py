@@ -1,14 +1,14 @@
 """Single values with their intervals: in all, for each group, or for each window."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from streammetrics.compose.collection import Collection
+from streammetrics.compose.access import axes_of, members_of, narrowed
 from streammetrics.compose.view import View
-from streammetrics.compose.wrapper import Wrapper
+from streammetrics.core.access import settings_of
 from streammetrics.core.accumulator import Accumulator, leaves
 from streammetrics.core.metric import Metric
 from streammetrics.core.results import NoInterval, numbers
@@ -38,32 +38,6 @@ class Reading(NamedTuple):
     model: float | None = None
     against: float | None = None
     p_value: float | None = None
-
-
-def axes_of(accumulator: Accumulator) -> list[str]:
-    return accumulator._axes if isinstance(accumulator, Wrapper) else []
-
-
-def is_compared(accumulator: Accumulator) -> bool:
-    return isinstance(accumulator, Wrapper) and accumulator._state.plan.compared
-
-
-def unwrapped(accumulator: Accumulator) -> Any:
-    """An independent metric or collection on all rows."""
-    return accumulator.unwrapped() if isinstance(accumulator, Wrapper) else accumulator.copy()
-
-
-def members_of(accumulator: Accumulator) -> dict[str, Metric]:
-    """The metrics within any wrappers and collections, by name."""
-    return dict(leaves(accumulator._base))
-
-
-def narrowed(accumulator: Accumulator, members: Mapping[str, Metric]) -> Any:
-    """A snapshot with only some members, whose resamples then cost nothing for the others."""
-    part: Accumulator = Collection({name: metric._empty() for name, metric in members.items()})
-    part = accumulator._around(part) if isinstance(accumulator, Wrapper) else part
-    part._executor.merge(accumulator._executor)
-    return part
 
 
 class Reader:
@@ -97,7 +71,7 @@ class Reader:
     def read(self, name: str, slot: int = 0, *, intervals: bool = False) -> list[Reading]:
         """The single numbers in a member's result."""
         metric = self.members[name]
-        ledger = self._view.sheets[0, False].ledgers[metric._settings]
+        ledger = self._view.sheets[0, False].ledgers[settings_of(metric)]
         rows = int(ledger.slot_rows[slot]) if slot < len(ledger.slot_rows) else 0
         with quietly():
             parts = {

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from streammetrics.compose.access import axes_of, plan_of
 from streammetrics.compose.view import View
 from streammetrics.compose.wrapper import Wrapper
 from streammetrics.core.accumulator import Accumulator, leaves
@@ -64,7 +65,7 @@ def summarise_slices(
     result.expired = metric.rows - result.overall.rows
     if isinstance(metric, Wrapper):
         result.late = metric.late
-        result.level = level or (0.95 if metric._state.plan.resamples else None)
+        result.level = level or (0.95 if plan_of(metric).resamples else None)
     elif level is None:
         return result
     with quietly() as reasons:
@@ -81,7 +82,7 @@ def summarise_slices(
 
 def _views(metric: Any) -> list[Accumulator]:
     """The accumulator with no keys, with each one alone, and with both."""
-    axes = getattr(metric, "_axes", ())
+    axes = axes_of(metric)
     singly = map(metric.pooled, ("group", "window")) if len(axes) > 1 else ()
     return [metric.pooled(), *singly, metric] if axes else [metric]
 
@@ -95,7 +96,7 @@ def _interval(compute: Any, *args: Any) -> Any:
 
 
 def _slices(metric: Any, overall: Summary, level: float | None) -> Iterator[Slice]:
-    view, axes = View.of(metric), getattr(metric, "_axes", [])
+    view, axes = View.of(metric), axes_of(metric)
     members = [(name, x) for name, x in leaves(view.base) if name in overall.values]
     bounded = [(name, x) for name, x in members if isinstance(x, BoundedMetric)]
     rows = next(iter(view.sheets[0, False].ledgers.values())).slot_rows

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from streammetrics.batch.labels import Label
+from streammetrics.core.access import settings_of
 from streammetrics.core.accumulator import Accumulator, leaves
 from streammetrics.core.metric import BoundedMetric
 from streammetrics.core.results import places
@@ -85,7 +86,7 @@ def _add(summary: Summary, name: str, metric: Any) -> None:
         summary.by_class.add(name)
     if average == "binary":
         summary.averages[name] = (
-            f"class {x}" if isinstance(x := metric._settings.positive, int) else x
+            f"class {x}" if isinstance(x := settings_of(metric).positive, int) else x
         )
     elif average and (len(summary.labels) > 2 or type(metric).average == "binary"):
         summary.averages[name] = average

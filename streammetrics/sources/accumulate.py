@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, Literal, TypeVar
 
+from streammetrics.core.access import ledgers_of
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.sources.dialect import Dialect
 from streammetrics.sources.request import Request
@@ -65,7 +66,7 @@ def accumulate(
         repeated_headers=repeated_headers,
         json_layout=json_layout,
     )
-    request = Request.of(roles, encoding, [need.settings for need in metric._needs()], dialect)
+    request = Request.of(roles, encoding, [x.settings for x in ledgers_of(metric)], dialect)
     if (paths := _paths(source)) is None:
         from streammetrics.sources import engines, frames
 

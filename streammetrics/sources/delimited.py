@@ -62,12 +62,12 @@ class Delimited:
         self._non_rows = NonRows(header, places, below, request)
         self.spelling = self._spelling(text, below, first)
         self._floats = pa.float64() if self.spelling.decimal else _TEXT
-        self._types = {
+        self.types = {
             str(i): self._likely_type([row[i] for row in first if len(row) > i], name)
             for name, i in self.columns.items()
         }
         self._has_cut = False
-        self._read_ahead: dict[tuple[int, int], Any] = {}  # By first line and number of bytes.
+        self.read_ahead: dict[tuple[int, int], Any] = {}  # By first line and number of bytes.
 
     def _standard(self, data: bytes | memoryview, newline: int) -> bytes | memoryview:
         stated = self.request.dialect.backslash_escapes
@@ -125,7 +125,7 @@ class Delimited:
         return int(ends[-1]) if len(ends) else 0, bool((fields == STRAY_QUOTE).any())
 
     def parse(self, block: Block) -> Chunk:
-        ahead = self._read_ahead.pop((block.lines, len(block.data)), None)
+        ahead = self.read_ahead.pop((block.lines, len(block.data)), None)
         if ahead is None:
             block = block._replace(data=memoryview(self._standard(block.data, self.newline)))
         chunk = self._parse_plainly(block, ahead) or self._parse_with_care(block)
@@ -137,10 +137,10 @@ class Delimited:
         """The rows, if each record is one or is an empty line, and Arrow can convert them."""
         if block.ragged or self._non_rows.may_be_among(block, self.newline):
             return None
-        floats = {i: self._floats if x == pa.int64() else x for i, x in self._types.items()}
-        for types in (self._types, floats):
+        floats = {i: self._floats if x == pa.int64() else x for i, x in self.types.items()}
+        for types in (self.types, floats):
             try:
-                table = ahead or self._read(block.data, types)
+                table = ahead or self.to_table(block.data, types)
             except pa.ArrowInvalid:
                 continue
             columns = self._by_name(table)
@@ -153,7 +153,7 @@ class Delimited:
             return chunk
         return None
 
-    def _read(self, data: Any, types: Mapping[str, Any]) -> Any:
+    def to_table(self, data: Any, types: Mapping[str, Any]) -> Any:
         return arrow_csv.read_csv(
             pa.BufferReader(pa.py_buffer(data)),
             arrow_csv.ReadOptions(
@@ -171,7 +171,7 @@ class Delimited:
         )
 
     def _by_name(self, table: Any) -> dict[str, Any]:
-        arrays = dict(zip(self._types, map(whole, table.columns), strict=True))
+        arrays = dict(zip(self.types, map(whole, table.columns), strict=True))
         return {name: arrays[str(i)] for name, i in self.columns.items()}
 
     def _is_plain(self, columns: dict[str, Any]) -> bool:
@@ -209,7 +209,7 @@ class Delimited:
         if good.any():
             data = as_array(block.data)[np.repeat(good, ends - starts)]
             try:
-                table = self._read(data, dict.fromkeys(self._types, _TEXT))
+                table = self.to_table(data, dict.fromkeys(self.types, _TEXT))
             except pa.ArrowInvalid:
                 data.tobytes().decode()  # The likeliest cause is the encoding.
                 table = ()
@@ -274,16 +274,16 @@ def read_together(blocks: Iterable[tuple[Delimited, Block]]) -> None:
     alike = defaultdict(list)
     for layout, block in blocks:
         if not block.ragged and block.data[-1] == ord("\n"):
-            key = (layout.separator, layout.width, layout.spelling, *layout._types.items())
+            key = (layout.separator, layout.width, layout.spelling, *layout.types.items())
             alike[key].append((layout, block))
     for group in (group for group in alike.values() if len(group) > 1):
         first, data = group[0][0], b"".join(block.data for _, block in group)
         # One dictionary for all would give each block the others' labels.
-        types = {i: _TEXT if kind == _LABELS else kind for i, kind in first._types.items()}
+        types = {i: _TEXT if kind == _LABELS else kind for i, kind in first.types.items()}
         starts = [0, *itertools.accumulate(block.length for _, block in group)]
         with suppress(pa.ArrowInvalid):
-            table = first._read(data, types)
+            table = first.to_table(data, types)
             if len(table) == starts[-1] and not has_lone_return(data) and b"\\" not in data:
                 for (layout, block), start in zip(group, starts, strict=False):
                     rows = table.slice(start, block.length)
-                    layout._read_ahead[block.lines, len(block.data)] = rows
+                    layout.read_ahead[block.lines, len(block.data)] = rows

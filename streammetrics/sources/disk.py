@@ -60,7 +60,7 @@ class Disk:
             self._folders[folder] = _by_log(folder)
         return self._folders[folder]
 
-    def _names(self, log: str) -> list[str]:
+    def names_of(self, log: str) -> list[str]:
         folder, own = os.path.split(log)
         return self._logs_in(folder).get(own, [])
 
@@ -71,7 +71,7 @@ class Disk:
         """The files with the log's name and a number or date, oldest first."""
         if log not in self._rotations:
             folder, own = os.path.split(log)
-            found = names.oldest_first({*self._names(log), own})
+            found = names.oldest_first({*self.names_of(log), own})
             self._rotations[log] = self._all(folder, (name for name in found if name != own))
         return self._rotations[log]
 
@@ -83,7 +83,7 @@ class Disk:
         now = Disk(Listing(copies=self._copies), "")
         for log in logs:
             seen, found = ([*filter(None, [x.at(log)]), *x.rotations(log)] for x in (self, now))
-            if self._names(log) != now._names(log):
+            if self.names_of(log) != now.names_of(log):
                 return False
             if [x.identity for x in found] != [x.identity for x in seen]:
                 return False

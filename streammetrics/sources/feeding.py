@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from streammetrics.batch.domains import BadRows
+from streammetrics.core.access import count_skipped
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.kernels.compile import Array
 
@@ -60,12 +61,6 @@ def skipping_bad_rows(
             middle = (start + stop) // 2
             parts += [(middle, stop), (start, middle)]
     count_skipped(metric, skipped)
-
-
-def count_skipped(metric: Accumulator, rows: int) -> None:
-    """Add to `metric.skipped`, so that the count is saved and merged with the state."""
-    for ledger in metric._state.ledgers.values():
-        ledger.skipped += rows
 
 
 def _update(metric: Accumulator, columns: Mapping[str, Any], keep: Array | None) -> None:

@@ -11,6 +11,7 @@ from streammetrics.batch.arrays import column_names, side_by_side, to_column
 from streammetrics.batch.protocols import imported, is_stream, offers_arrow, to_arrow
 from streammetrics.batch.records import Records, fields_of
 from streammetrics.batch.tensors import from_tensor, is_tensor
+from streammetrics.core.access import flush, signature_of
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.execute.arguments import Signature
 from streammetrics.roles import KEY_ROLES, KEYS, PREDICTIONS
@@ -24,7 +25,7 @@ _SCALARS = (int, float, str, bytes, Decimal, np.generic, type(None))
 
 def fill(metric: A, source: Any, request: Request, skip_bad_rows: bool) -> A:
     """Update `metric` with each batch of a source in memory."""
-    before, signature = 0, metric._executor.signature
+    before, signature = 0, signature_of(metric)
     # The caller's own batches go straight in. In those cut here, rows count from the start.
     as_given = not (request.roles or skip_bad_rows or is_stream(source))
     for batch in _batches(source, request, signature):
@@ -41,7 +42,7 @@ def fill(metric: A, source: Any, request: Request, skip_bad_rows: bool) -> A:
             bad.rows = bad.rows + before
             raise bad
         before += math.prod(shape)
-    metric._executor.flush()  # Batches that wait on a device may yet be refused.
+    flush(metric)  # Batches that wait on a device may yet be refused.
     return metric
 
 

@@ -1,15 +1,14 @@
 """Labels and keys that look like numbers in some logs, and turn out to be text in others."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, TypeVar
-
-import numpy as np
 
 from streammetrics.batch.labels import code_of
 from streammetrics.batch.truth import CLASSES
-from streammetrics.compose.keys import MISSING
-from streammetrics.compose.sheet import GROUP, MOST_COLUMNS
-from streammetrics.compose.slices import Slices
+from streammetrics.compose.access import facts_of, members_of, respell_keys
+from streammetrics.compose.collection import Collection
+from streammetrics.compose.sheet import MOST_COLUMNS
+from streammetrics.core.access import empty_like, ledgers_of, signature_of
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.sources.cells import Spelling, Value, key_of, value_of
 from streammetrics.sources.columns import Cells
@@ -24,13 +23,13 @@ _BOTH = {"numbers", "text"}
 
 def takes_any_labels(metric: Accumulator, roles: Iterable[str]) -> bool:
     """Whether a metric that is given these roles would take text as well as numbers for labels."""
-    if any(CLASSES in ledger.seen.form for ledger in metric._state.ledgers.values()):
+    if any(CLASSES in ledger.seen.form for ledger in ledgers_of(metric)):
         return False
     row = {"y_true": ["a", "b", "c"], "y_pred": ["a", "b", "c"], "X": [[0.0], [1.0], [2.0]]}
     given = {role: row.get(role, [1.0] * 3) for role in roles}
-    base = metric._base._empty()
+    base = Collection({name: empty_like(x) for name, x in members_of(metric).items()})
     try:
-        base.update(**{role: given[role] for role in given.keys() & base._executor.signature.roles})
+        base.update(**{role: given[role] for role in given.keys() & signature_of(base).roles})
     except ValueError:
         return False
     return True
@@ -38,7 +37,7 @@ def takes_any_labels(metric: Accumulator, roles: Iterable[str]) -> bool:
 
 def have_mixed_labels(*metrics: Accumulator) -> bool:
     """Whether the classes, or the clusters, of these are numbers and text."""
-    seen = [ledger.seen for metric in metrics for ledger in metric._state.ledgers.values()]
+    seen = [ledger.seen for metric in metrics for ledger in ledgers_of(metric)]
     return any(
         len({type(label) for vocabulary in side for label in vocabulary.labels()}) > 1
         for side in ([x.classes for x in seen], [x.clusters for x in seen])
@@ -47,7 +46,7 @@ def have_mixed_labels(*metrics: Accumulator) -> bool:
 
 def check_spellings(metric: Accumulator) -> None:
     """Refuse text labels such as 7 and 007, which would be one label if all were numbers."""
-    for ledger in metric._state.ledgers.values():
+    for ledger in ledgers_of(metric):
         for vocabulary in (ledger.seen.classes, ledger.seen.clusters):
             found: dict[Value, str] = {}
             for text in sorted(vocabulary.texts):
@@ -61,7 +60,7 @@ def check_spellings(metric: Accumulator) -> None:
 
 def _key_kinds(metric: Accumulator) -> list[str | None]:
     """What each column of keys has held so far."""
-    kinds = metric._state.facts.kinds if isinstance(metric._state, Slices) else {}
+    kinds = facts_of(metric).kinds
     return [kinds.get(f"group column {position}") for position in range(MOST_COLUMNS)]
 
 
@@ -76,17 +75,20 @@ def mixed_keys(metric: Accumulator, columns: Iterable[Cells]) -> set[str]:
 
 
 def spell_keys(metric: Accumulator, mixed: Iterable[str]) -> None:
-    """Turn the columns of keys that `mixed_keys` named into text."""
+    """Turn the columns of keys that `mixed_keys` named into text.
+
+    Nothing is lost, since a key is read as a number only where that text would mean the same.
+    """
     for position, kind in enumerate(_key_kinds(metric)):
         if kind == "numbers" and f"group {position}" in mixed:
-            _spell_keys(metric._state, position)
+            respell_keys(metric, position)
 
 
 def merge_logs(total: A, other: A) -> A:
     """Merge as if the logs were one: a column of keys that is text in either becomes so in both."""
     for position, kinds in enumerate(zip(_key_kinds(total), _key_kinds(other), strict=True)):
         if set(kinds) == _BOTH:
-            _spell_keys((total, other)[kinds.index("numbers")]._state, position)
+            respell_keys((total, other)[kinds.index("numbers")], position)
     return total.merge(other)
 
 
@@ -95,7 +97,7 @@ def migrate_keys(old: Accumulator, new: Accumulator | None = None) -> None:
 
     Those that a `new` state has too are left alone, since it was asked to keep them.
     """
-    names = new._state.facts.names if new is not None and isinstance(new._state, Slices) else {}
+    names = {} if new is None else facts_of(new).names
 
     def spell(key: Any) -> str:
         read = None if code_of(key) in names else key_of(key, Spelling())
@@ -103,20 +105,4 @@ def migrate_keys(old: Accumulator, new: Accumulator | None = None) -> None:
 
     for position, kind in enumerate(_key_kinds(old)):
         if kind == "text":
-            _spell_keys(old._state, position, spell)
-
-
-def _spell_keys(state: Any, position: int, spell: Callable[[Any], str] = str) -> None:
-    """Nothing is lost, since a key is read as a number only where that text would mean the same."""
-    state.flush()
-    sheets, names = {}, state.facts.names
-    for lane, sheet in state.sheets.items():
-        keys = sheet.keys.copy()
-        found, places = np.unique(keys[:, GROUP + position], return_inverse=True)
-        spelt = {code: spell(names.get(code, code)) for code in found.tolist() if code != MISSING}
-        names |= {code_of(text): text for text in spelt.values()}
-        codes = [code_of(spelt[code]) if code in spelt else code for code in found.tolist()]
-        keys[:, GROUP + position] = np.array(codes, np.int64)[places]
-        sheets[lane] = sheet.rekeyed([(keys, None)])
-    state.install(sheets)
-    state.facts.kinds[f"group column {position}"] = "text"
+            respell_keys(old, position, spell)

@@ -12,12 +12,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from streammetrics.batch.domains import BadRows
+from streammetrics.core.access import count_skipped, ledgers_of, settings_of
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.roles import KEY_ROLES, LABEL_ROLES
 from streammetrics.sources.arguments import Arguments
 from streammetrics.sources.cells import CODE, value_of
 from streammetrics.sources.chunk import MOST_EXAMPLES, Chunk, Mark, note_marks
-from streammetrics.sources.feeding import count_skipped, first_bad_row, skipping_bad_rows
+from streammetrics.sources.feeding import first_bad_row, skipping_bad_rows
 from streammetrics.sources.files import LogFile
 from streammetrics.sources.finding import find_files
 from streammetrics.sources.following import Follower
@@ -181,8 +182,8 @@ class Replay:
     def steps(self, template: Accumulator, resumed: Accumulator | None = None) -> Iterator[None]:
         """Fill `metric`, pausing wherever it agrees with `marks`."""
         self.metric = template.copy() if resumed is None else resumed
-        declared = text_labels_of(need.settings for need in template._needs())
-        settings = template._needs()[0].settings  # The labels of multilabel flags name columns.
+        declared = text_labels_of(ledger.settings for ledger in ledgers_of(template))
+        settings = settings_of(template)  # The labels of multilabel flags name columns.
         self.text.update(LABEL_ROLES if declared and not settings.multilabel else ())
         labels = settings.labels or ()
         while True:

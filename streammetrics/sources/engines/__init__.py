@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import Any, TypeVar
 
 from streammetrics.batch.arrays import library
+from streammetrics.core.access import empty_like, from_bytes_like
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.sources.engines.job import Job, refusals_unwrapped
 from streammetrics.sources.request import Request
@@ -25,7 +26,7 @@ def fill(metric: A, source: Any, request: Request, skip_bad_rows: bool) -> A:
     """Merge the rows of an engine's data set into `metric`."""
     adapter = import_module(f"{__name__}.{adapter_for(source)}")
     # Workers start empty, so that the rows which `metric` already holds count once.
-    job = Job(metric._empty(), request, skip_bad_rows)
+    job = Job(empty_like(metric), request, skip_bad_rows)
     with refusals_unwrapped():
         state = adapter.reduce(job, source)
-    return metric if state is None else metric.merge(metric._decode(state))
+    return metric if state is None else metric.merge(from_bytes_like(metric, state))

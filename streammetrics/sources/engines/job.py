@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from streammetrics.core.access import empty_like, from_bytes_like, signature_of
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.kernels.threads import get_num_threads, set_num_threads
 from streammetrics.sources import frames
@@ -34,7 +35,7 @@ class Job:
 
     def named(self, available: list[Any]) -> "Job":
         """This job with its columns spelt out, where they are just named after their roles."""
-        signature = self.template._executor.signature
+        signature = signature_of(self.template)
         roles = self.request.roles or {x: (x,) for x in available if x in signature.roles}
         signature.bind((), roles)  # Refuses missing roles before any task has run.
         return replace(self, request=replace(self.request, roles=roles))
@@ -52,13 +53,13 @@ class Job:
     def fill(self, batches: Iterable[Any], place: str) -> bytes:
         """The state of one partition. An error names its `place`."""
         with _refusing(place), one_thread:
-            metric = self.template._empty()
+            metric = empty_like(self.template)
             return frames.fill(metric, batches, self.request, self.skip_bad_rows).to_bytes()
 
     def merge(self, states: Iterable[bytes]) -> bytes:
         """One state for one or more, which are read in turn."""
         with _refusing("the partitions do not fit together"), one_thread:
-            parts: Iterator[Accumulator] = map(self.template._decode, states)
+            parts = (from_bytes_like(self.template, x) for x in states)
             return functools.reduce(Accumulator.merge, parts).to_bytes()
 
 

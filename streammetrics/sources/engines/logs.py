@@ -7,6 +7,7 @@ from functools import reduce
 from importlib import import_module
 from typing import Any, NamedTuple, TypeVar
 
+from streammetrics.core.access import empty_like, from_bytes_like
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.extras import needs_extra
 from streammetrics.roles import LABEL_ROLES
@@ -73,9 +74,10 @@ class _Round:
         ]
         if len(states) < len(parts):
             return _Part(None, text, {}, [], {})
-        total = self.job.template._decode(states[0])
+        decoded = (from_bytes_like(self.job.template, state) for state in states)
+        total = next(decoded)
         with one_thread:
-            for other in map(self.job.template._decode, states[1:]):
+            for other in decoded:
                 try:
                     merge_logs(total, other)
                 except ValueError:
@@ -110,7 +112,7 @@ def spread(replay: Replay, template: A, address: str) -> A:
     replay.close()
     files = [file.anchored() for file in replay.files]
     shares = [[file] for file in files]
-    job = Job(template._empty(), replace(replay.request, several=True), replay.skip_bad_rows)
+    job = Job(empty_like(template), replace(replay.request, several=True), replay.skip_bad_rows)
     turn = _Round(job, frozenset(replay.text), replay.widths, replay.label_form, replay.adapt)
     try:
         with distributed.Client(address, set_as_default=False) as client:
@@ -124,6 +126,6 @@ def spread(replay: Replay, template: A, address: str) -> A:
     refuse_lacking(part.lacking or {})
     replay.text.update(part.text)
     replay.examples, replay.passed_over = part.examples, Counter(part.passed_over)
-    replay.metric = filled = template.copy().merge(template._decode(part.state))
+    replay.metric = filled = template.copy().merge(from_bytes_like(template, part.state))
     replay.finish()
     return filled

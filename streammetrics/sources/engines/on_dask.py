@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from streammetrics.batch.arrays import library
+from streammetrics.core.access import signature_of
 from streammetrics.sources.engines.job import Job, tree
 
 
@@ -74,7 +75,7 @@ def _named(job: Job, source: Any) -> dict[Any, Any]:
     if isinstance(source, tuple | list):
         if job.request.roles:
             return _named(job, dict(enumerate(source)))
-        return job.template._executor.signature.bind(tuple(source), {})
+        return signature_of(job.template).bind(tuple(source), {})
     if not hasattr(type(source), "rechunk"):
         raise TypeError(f"cannot read a Dask {type(source).__name__}; pass a data frame or arrays")
     if source.dtype.names:

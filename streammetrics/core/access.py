@@ -1,0 +1,48 @@
+"""What sources, reports and integrations need of an accumulator, beyond its public methods.
+
+These are functions, because the attributes of a metric are its author's to name.
+"""
+
+from typing import Any, TypeVar
+
+from streammetrics.batch.settings import Settings
+from streammetrics.core.accumulator import Accumulator
+from streammetrics.core.ledger import Ledger
+from streammetrics.execute.arguments import Signature
+
+A = TypeVar("A", bound=Accumulator)
+
+
+def empty_like(accumulator: A, **changed: Any) -> A:
+    """One with no rows and the same options, but for any that are `changed`."""
+    return type(accumulator)(**accumulator._options() | changed)
+
+
+def from_bytes_like(accumulator: Accumulator, data: bytes | memoryview) -> Any:
+    """`from_bytes`, which takes its classes from this accumulator where names are shared."""
+    return accumulator._decode(data)
+
+
+def signature_of(accumulator: Accumulator) -> Signature:
+    return accumulator._executor.signature
+
+
+def ledgers_of(accumulator: Accumulator) -> list[Ledger]:
+    """For reading only. Rows that wait for `flush` are not in them yet."""
+    return list(accumulator._state.ledgers.values())
+
+
+def settings_of(accumulator: Accumulator) -> Settings:
+    """Those of a metric, or of the first member."""
+    return accumulator._needs()[0].settings
+
+
+def flush(accumulator: Accumulator) -> None:
+    """Take in the rows that wait. Those from a device may yet be refused."""
+    accumulator._executor.flush()
+
+
+def count_skipped(accumulator: Accumulator, rows: int) -> None:
+    """Add to `skipped`, so that the count is saved and merged with the state."""
+    for ledger in accumulator._state.ledgers.values():
+        ledger.skipped += rows
