@@ -50,12 +50,18 @@ class Slices(State):
     def commit_placed(self, placed: dict[Lane, list[Placed]], facts: Facts) -> None:
         for lane, sheet in self.sheets.items():
             for ledger, result in zip(sheet.ledgers.values(), placed[lane], strict=True):
-                ledger.commit(result.entry, self._routes(sheet, result))
+                # Rows that expire within their own batch would only crowd the others.
+                panes, horizon = result.keys[:, PANE], facts.kept.horizon
+                ledger.commit(result.entry, self._routes(sheet, result, horizon))
+                if self.plan.keep:
+                    expired = result.filled[(panes != NEVER) & (panes < horizon)]
+                    ledger.unplaced += int(result.entry.rows[expired].sum())
         self._adopt(facts)
 
-    def _routes(self, sheet: Sheet, placed: Placed) -> Routes:
+    def _routes(self, sheet: Sheet, placed: Placed, horizon: int) -> Routes:
         entry, filled, keys, _ = placed
-        routes = sheet.routes(keys, keys[:, PANE] != NEVER if self.plan.keep else None)
+        kept = keys[:, PANE] >= max(horizon, NEVER + 1) if self.plan.keep else None
+        routes = sheet.routes(keys, kept)
         # Stores pay for dropped slots, even empty ones, so those go to any slot that there is.
         targets = np.full(len(entry.rows), 0 if sheet.index.size else -1)
         targets[filled] = routes.targets[: len(filled)]

@@ -95,6 +95,12 @@ def test_blocks_of_panes_stay_fine_while_their_panes_are_coarse(crowded, stride)
     assert_as_if_plain(sliced.unwrapped(), KEYS["time"] >= 240)
 
 
+def test_windows_that_expire_within_a_batch_do_not_crowd_the_others(crowded):
+    sliced = sm.Windowed(areas(), 1, keep=30).update(Y, S, time=KEYS["time"])
+    assert sliced.rows == ROWS
+    assert_as_if_plain(sliced.unwrapped(), KEYS["time"] >= 270)
+
+
 def test_one_key_may_be_pooled_and_the_other_kept(crowded):
     group, time = KEYS["group"] % 10, KEYS["time"] // 30
     sliced = sm.Grouped(sm.Windowed(areas(), 1))
