@@ -7,6 +7,7 @@ from streammetrics.core.accumulator import from_bytes as from_bytes
 from streammetrics.core.accumulator import load as load
 from streammetrics.core.metric import Metric as Metric
 from streammetrics.core.undefined import UndefinedMetricWarning as UndefinedMetricWarning
+from streammetrics.errors import InputError as InputError
 from streammetrics.kernels.threads import get_num_threads as get_num_threads
 from streammetrics.kernels.threads import set_num_threads as set_num_threads
 from streammetrics.metrics import *

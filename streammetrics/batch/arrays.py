@@ -15,6 +15,7 @@ import numpy as np
 
 from streammetrics.batch.protocols import from_dlpack, is_arrow, offers_arrow, to_arrow
 from streammetrics.batch.tensors import from_tensor, is_tensor, plain_tensor, to_numpy
+from streammetrics.errors import InputError
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.text import number_cells
 from streammetrics.roles import WITH_CLASSES
@@ -136,7 +137,7 @@ def side_by_side(role: str, columns: Sequence[Any]) -> Array:
     read = [to_column(role, column) for column in columns]
     cells = [widened(x) if names is None else np.array(names, object)[x] for x, names, _ in read]
     if len(set(map(len, cells))) > 1:
-        raise ValueError(f"{role} has columns of different lengths; make them all alike")
+        raise InputError.about(role, "has columns of different lengths", "make them all alike")
     matrix = np.vstack([x.T for x in cells]).T  # Each column stays in one piece, which is quicker.
     if all(column.missing is None for column in read):
         return matrix
@@ -155,7 +156,9 @@ def _from_sequence(role: str, items: Sequence[Any]) -> Column:
         absent = np.array([item is None for item in items])
         if absent.any():
             return with_missing_rows(to_column(role, [x for x in items if x is not None]), absent)
-        raise ValueError(f"{role} has rows of different lengths; make them all alike") from error
+        raise InputError.about(
+            role, "has rows of different lengths", "make them all alike"
+        ) from error
     # NumPy turns a mix of numbers and text into text, and a mix of large integers into floats.
     kind = data.dtype.kind
     if data.size and (kind in "US" or (kind == "f" and np.abs(data).max() >= np.float64(2**53))):
@@ -208,7 +211,7 @@ def from_numpy(role: str, data: Array) -> Column:
         return Column(data.astype(dtype.newbyteorder("=")))
     if dtype.kind == "f" or "float" in dtype.name:
         return Column(data.astype(np.float32 if dtype.itemsize <= 4 else np.float64))
-    raise ValueError(f"{role} has dtype {dtype}; pass real numbers, booleans or text")
+    raise InputError.about(role, f"has dtype {dtype}", "pass real numbers, booleans or text")
 
 
 def _from_objects(role: str, data: Array) -> Column:
@@ -224,7 +227,9 @@ def from_items(role: str, values: Sequence[Any], shape: tuple[int, ...]) -> Colu
     try:
         codes = np.fromiter(map(positions.__getitem__, values), np.int32, len(values))
     except TypeError as error:
-        raise ValueError(f"{role} holds {error}; pass real numbers, booleans or text") from error
+        raise InputError.about(
+            role, f"holds {error}", "pass real numbers, booleans or text"
+        ) from error
     return named(role, codes.reshape(shape), list(positions), None)
 
 
@@ -252,7 +257,9 @@ def _plain(role: str, value: Any) -> str | float | None:
         return int(value) if abs(value) < math.inf and value == int(value) else float(value)  # type: ignore[arg-type, operator]
     if value is None or type(value).__name__ in ("NAType", "NaTType"):
         return None
-    raise ValueError(f"{role} holds a {type(value).__name__}; pass real numbers, booleans or text")
+    raise InputError.about(
+        role, f"holds a {type(value).__name__}", "pass real numbers, booleans or text"
+    )
 
 
 def _from_pandas(role: str, series: Any) -> Column:

@@ -18,6 +18,7 @@ from streammetrics.batch.arrays import (
     to_column,
     with_missing_rows,
 )
+from streammetrics.errors import InputError
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.text import number_arrow
 
@@ -65,7 +66,9 @@ def _from_extension(role: str, array: Any) -> Column:
     if isinstance(kind, pa.Bool8Type):
         return from_arrow(role, storage.cast(pa.bool_()))
     if not isinstance(kind, pa.FixedShapeTensorType):
-        raise ValueError(f"{role} holds {kind.extension_name}; pass real numbers, booleans or text")
+        raise InputError.about(
+            role, f"holds {kind.extension_name}", "pass real numbers, booleans or text"
+        )
     data, names, missing = from_arrow(role, storage)
     axes = (0, *(1 + axis for axis in kind.permutation or range(len(kind.shape))))
 
@@ -94,7 +97,7 @@ def _from_strings(role: str, array: Any, missing: Array | None) -> Column:
 def _from_lists(role: str, array: Any, missing: Array | None) -> Column:
     lengths = pc.list_value_length(array).drop_null().to_numpy()
     if (lengths != lengths[0]).any():
-        raise ValueError(f"{role} has rows of different lengths; make them all alike")
+        raise InputError.about(role, "has rows of different lengths", "make them all alike")
     data, names, holes = from_arrow(role, array.flatten())
     shape = (len(lengths), lengths[0], *data.shape[1:])
     rows = Column(data.reshape(shape), names, None if holes is None else holes.reshape(shape))

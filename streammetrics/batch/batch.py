@@ -12,10 +12,11 @@ from streammetrics.batch.arrays import Column, frozen, widened
 from streammetrics.batch.domains import FLAGS, WEIGHTS, BadRows, Domain, at_least, scan
 from streammetrics.batch.labels import Vocabulary
 from streammetrics.batch.settings import Settings
+from streammetrics.errors import InputError, Message, role_name, worded
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.tally import count
 from streammetrics.kernels.threads import CHUNK
-from streammetrics.roles import LEADS, OF_ROWS, PREDICTIONS
+from streammetrics.roles import LEADS, OF_ROWS, PREDICTIONS, VALUES, Y_PRED, Y_TRUE
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -42,7 +43,7 @@ class Seen(NamedTuple):
         if known is None:
             return self._replace(form={**self.form, fact: value})
         if known != value:
-            raise ValueError(
+            raise InputError(
                 f"the {fact} was {known} and is now {value}; one accumulator cannot mix them"
             )
         return self
@@ -101,7 +102,7 @@ class Batch:
         if role in PREDICTIONS and data.ndim == len(shape) + 1:
             axis = self.settings.class_axis
             if not -data.ndim <= axis < data.ndim:
-                raise ValueError(f"class_axis={axis} does not fit {role}, of shape {data.shape}")
+                raise InputError(f"class_axis={axis} does not fit {role}, of shape {data.shape}")
             if axis != -1:
                 data = np.moveaxis(data, axis, -1)
                 missing = None if missing is None else np.moveaxis(missing, axis, -1)
@@ -109,9 +110,10 @@ class Batch:
         single = not data.ndim and self.size == 1
         fits = single or (data.shape[: len(shape)] == shape and len(width) <= 1 and 0 not in width)
         if not fits or (role in OF_ROWS and width not in ((), (1,))):
-            raise ValueError(
-                f"{role} has shape {column.data.shape}, which does not fit rows of shape {shape}; "
-                "give each column one entry a row (nothing broadcasts), and flatten further axes"
+            raise InputError.about(
+                role,
+                f"has shape {column.data.shape}, which does not fit rows of shape {shape}",
+                "give each column one entry a row (nothing broadcasts), and flatten further axes",
             )
         if missing is not None:
             missing = missing.reshape(self.size, -1).any(axis=1)
@@ -147,7 +149,10 @@ class Batch:
         if ignored is not None and self.lead != "X":
             data, names, missing = self.columns[self.lead]
             if data.ndim > 1:
-                raise ValueError(f"ignore_index needs one {self.lead} a row; flatten the columns")
+                raise InputError(
+                    worded("ignore_index needs one {} a row", role_name(self.lead)),
+                    "flatten the columns",
+                )
             keep = (
                 data != ignored if names is None else np.array([n != ignored for n in names])[data]
             )
@@ -190,7 +195,11 @@ class Batch:
     def column(self, role: str) -> Column:
         """A column at its original length, with no missing value in the rows that count."""
         if role not in self.columns:
-            raise ValueError(f"{role} is missing: got {', '.join(self.columns)}; pass {role}=")
+            raise InputError.about(
+                role,
+                f"is missing: got {', '.join(self.columns)}",
+                "pass " + Message(f"{role}=", role_name(role).flags),
+            )
         column = self.columns[role]
         if column.missing is not None and (missing := self.take(column.missing)).any():
             self.refuse(role, missing, None, "values must be present", missing=True)
@@ -209,7 +218,7 @@ class Batch:
         try:
             return np.where(text, math.nan, cells).astype(np.float64)
         except OverflowError as error:
-            raise ValueError(f"{role} has an integer too large for float64") from error
+            raise InputError.about(role, "has an integer too large for float64") from error
 
     def numbers(self, role: str) -> Array:
         """One number a row, or a row of outputs. The caller checks them, or calls `verify`."""
@@ -235,11 +244,14 @@ class Batch:
         read = _in_place if strided and self.size > CHUNK else _numbers
         y_true, y_pred = read(self, "y_true"), read(self, "y_pred")
         if len(self.shape) > 1:
-            raise ValueError("y_pred has one axis more than y_true; make their shapes alike")
+            raise InputError.about(
+                Y_PRED, worded("has one axis more than {y_true}"), "make their shapes alike"
+            )
         if y_true.shape != y_pred.shape:
-            raise ValueError(
-                f"y_true has shape {y_true.shape} and y_pred {y_pred.shape}; "
-                "make them alike (nothing broadcasts)"
+            raise InputError.about(
+                Y_TRUE,
+                worded("has shape {} and {y_pred} {}", y_true.shape, y_pred.shape),
+                "make them alike (nothing broadcasts)",
             )
         self.settle(OUTPUTS, y_true.shape[1] if y_true.ndim > 1 else 1)
         return y_true, y_pred
@@ -248,7 +260,9 @@ class Batch:
         """The single column of a one-column statistic."""
         values = self.numbers("values")
         if values.ndim > 1:
-            raise ValueError(f"values has shape {values.shape}; pass one column, or flatten it")
+            raise InputError.about(
+                VALUES, f"has shape {values.shape}", "pass one column, or flatten it"
+            )
         return values
 
     def verify(self, role: str, domain: Domain, among: Array | None = None) -> None:
@@ -284,7 +298,11 @@ def _numbers(batch: Batch, role: str) -> Array:
 def _in_place(batch: Batch, role: str) -> Array:
     data = batch.numeric(role)
     if data.ndim > 2:
-        raise ValueError(f"{role} has one axis more than {batch.lead}; make their shapes alike")
+        raise InputError.about(
+            role,
+            worded("has one axis more than {}", role_name(batch.lead)),
+            "make their shapes alike",
+        )
     return frozen(batch.take(data), strided=True)
 
 

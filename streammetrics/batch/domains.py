@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streammetrics.errors import InputError, Message, advised, role_name, worded
 from streammetrics.kernels.compile import Array, scalar
 from streammetrics.kernels.rows import BLOCK
 from streammetrics.kernels.threads import chunks_for, threaded
@@ -15,7 +16,7 @@ AMBIGUOUS = "it is ambiguous"  # How a problem begins that an option settles.
 _LARGEST = sys.float_info.max
 
 
-class BadRows(ValueError):  # noqa: N818
+class BadRows(InputError):  # noqa: N818
     """Some rows of a batch were refused for one reason. The message describes the first.
 
     `rows` are their positions in the batch, and `missing` says whether `nan_policy="omit"`
@@ -23,7 +24,7 @@ class BadRows(ValueError):  # noqa: N818
     """
 
     def __init__(self, role: str, rows: Array, value: Any, problem: str, missing: bool = False):
-        super().__init__(role, rows, value, problem, missing)
+        self.args, self.column = (role, rows, value, problem, missing), role
         self.role, self.rows, self.value = role, rows, value
         self.problem, self.missing = problem, missing
 
@@ -32,10 +33,15 @@ class BadRows(ValueError):  # noqa: N818
         """Whether the rows are at fault. Otherwise an option is, and good rows would be lost."""
         return not self.problem.startswith(AMBIGUOUS)
 
-    def __str__(self) -> str:
+    @property
+    def row(self) -> int:  # type: ignore[override]
+        return int(self.rows[0])
+
+    @property
+    def message(self) -> Message:
         shown = "a missing value" if self.value is None else repr(self.value)[:80]
-        remedy = '; remove such rows, or set nan_policy="omit"' if self.missing else ""
-        return f"{self.role} has {shown} in row {self.rows[0]}: {self.problem}{remedy}"
+        text = role_name(self.role) + f" has {shown} in row {self.row}: " + self.problem
+        return advised(text, 'remove such rows, or set nan_policy="omit"') if self.missing else text
 
 
 class Domain(NamedTuple):
@@ -93,9 +99,8 @@ WHOLE = Domain(1 - 2.0**53, 2.0**53 - 1, whole=True)
 LOGITS = Domain(-math.inf, _LARGEST)
 FLAGS = Domain(0.0, 1.0, "it must hold booleans, or 0 and 1", whole=True)
 WEIGHTS = Domain(0.0, 1e100, "weights must not be negative, nor above 1e100")
-PROBABILITIES = Domain(
-    0.0, 1.0, "probabilities lie in [0, 1]; pass logits as y_logit=", summed=math.inf
-)
+AS_LOGITS = worded("pass logits as {y_logit=}")
+PROBABILITIES = Domain(0.0, 1.0, advised("probabilities lie in [0, 1]", AS_LOGITS), summed=math.inf)
 RANKS = NUMBERS._replace(summed=2)
 LABELS, CLUSTERS = (
     WHOLE._replace(labels=kind, any_matrix=True) for kind in ("classes", "clusters")

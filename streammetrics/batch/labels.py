@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from streammetrics.errors import InputError
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.index import Index
 from streammetrics.kernels.tally import Window
@@ -77,7 +78,7 @@ class Vocabulary:
         if not names.items() <= self.names.items() and any(
             self.names.get(code, name) != name for code, name in names.items()
         ):
-            raise ValueError("two labels have the same 64-bit hash; rename one of them")
+            raise InputError("two labels have the same 64-bit hash", "rename one of them")
         new = codes[self.index.find(codes) < 0] if self.index.size else codes
         if not len(new):
             return self

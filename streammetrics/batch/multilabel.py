@@ -3,28 +3,42 @@
 from streammetrics.batch import scores
 from streammetrics.batch.batch import Batch, derived
 from streammetrics.batch.domains import FLAGS, Domain
+from streammetrics.errors import InputError, advised, role_name, worded
 from streammetrics.kernels.compile import Array
+from streammetrics.roles import Y_TRUE
 
 LABEL_COLUMNS = "number of label columns"
-_PREDICTED = FLAGS._replace(problem="it must hold 0 and 1; pass probabilities as y_score=")
+_PREDICTED = FLAGS._replace(
+    problem=advised("it must hold 0 and 1", worded("pass probabilities as {y_score=}"))
+)
 
 
 def entries(batch: Batch, role: str) -> Array:
     """A column of shape (rows, entries) like `y_true`, which the caller checks."""
     shape = batch.column("y_true").data.shape
     if len(shape) != 2:
-        raise ValueError(
-            "y_true has one column, and needs one for each of two or more labels or items; "
-            "a single label is a binary problem, which needs no multilabel=True"
+        raise InputError(
+            worded(
+                "{y_true} has one column, and needs one for each of two or more labels or "
+                "items; a single label is a binary problem, which needs no multilabel=True"
+            )
             if batch.settings.multilabel
-            else "y_true has one column; pass a row for each query, with two or more items in it"
+            else advised(
+                worded("{y_true} has one column"),
+                "pass a row for each query, with two or more items in it",
+            )
         )
     data = batch.numbers(role)
     if data.shape[1:] != shape[1:]:
         columns = data.shape[1] if data.ndim > 1 else 1
-        raise ValueError(
-            f"y_true has {shape[1]} columns and {role} has {columns}; "
-            "each needs one for each label or item"
+        raise InputError.about(
+            Y_TRUE,
+            worded(
+                "has {} columns and {} has {}; each needs one for each label or item",
+                shape[1],
+                role_name(role),
+                columns,
+            ),
         )
     return data
 
@@ -40,7 +54,9 @@ def true_flags(batch: Batch) -> Array:
     flags, declared = _flags(batch, "y_true", FLAGS, 1), batch.settings.labels
     if batch.settings.multilabel:
         if declared is not None and len(declared) != flags.shape[1]:
-            raise ValueError(f"y_true has {flags.shape[1]} columns, and labels= {len(declared)}")
+            raise InputError.about(
+                Y_TRUE, worded("has {} columns, and {labels=} {}", flags.shape[1], len(declared))
+            )
         batch.settle(LABEL_COLUMNS, flags.shape[1])
     return flags
 

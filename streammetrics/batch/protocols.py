@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from streammetrics.errors import InputError
 from streammetrics.kernels.compile import Array
 
 
@@ -72,7 +73,7 @@ def to_arrow(role: str, value: Any) -> Any:
     try:
         return pa.chunked_array(value) if hasattr(value, "__arrow_c_stream__") else pa.array(value)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
-        raise ValueError(f"{role} cannot be read through Arrow: {error}") from error
+        raise InputError.about(role, f"cannot be read through Arrow: {error}") from error
 
 
 def from_dlpack(role: str, value: Any) -> Array:
@@ -81,7 +82,8 @@ def from_dlpack(role: str, value: Any) -> Array:
     try:
         return np.from_dlpack(value, device="cpu") if elsewhere else np.from_dlpack(value)
     except (BufferError, RuntimeError, TypeError) as error:
-        raise ValueError(
-            f"{role} cannot be read through DLPack: {error}; pass it on the host, "
-            "in a dtype that NumPy has"
+        raise InputError.about(
+            role,
+            f"cannot be read through DLPack: {error}",
+            "pass it on the host, in a dtype that NumPy has",
         ) from error

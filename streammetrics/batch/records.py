@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from streammetrics.batch.tensors import from_tensor, is_tensor
+from streammetrics.errors import InputError
 
 _MOST_ROWS = 1 << 13
 _MOST_BYTES = 1 << 22
@@ -35,7 +36,7 @@ class Records(Mapping[Any, list[Any]]):
         self.names, self.bytes = dict.fromkeys(names), 0
         for item in items:
             if (fields := fields_of(item)) is None:
-                raise ValueError(f"row {len(self.rows)} is a {type(item).__name__} among records")
+                raise InputError(f"row {len(self.rows)} is a {type(item).__name__} among records")
             self.append(fields)
 
     def append(self, fields: Mapping[Any, Any]) -> None:

@@ -8,6 +8,7 @@ from streammetrics.batch import matrix
 from streammetrics.batch.arrays import HALVES, frozen
 from streammetrics.batch.batch import SCALE, Batch, derived
 from streammetrics.batch.domains import (
+    AS_LOGITS,
     FINITE,
     LABELS,
     LOGITS,
@@ -22,6 +23,7 @@ from streammetrics.batch.reduced import ReducedMatrix, StandIn
 from streammetrics.batch.settings import Settings
 from streammetrics.batch.tiles import NONE, Matrix, Reduction
 from streammetrics.batch.truth import CLASSES, coded, is_positive, true_class
+from streammetrics.errors import InputError, Message, advised, keyword, role_name, worded
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.threads import chunks_for, threaded
 from streammetrics.roles import SCORES, Y_LOGIT, Y_PRED, Y_SCORE, Y_TRUE
@@ -29,7 +31,10 @@ from streammetrics.roles import SCORES, Y_LOGIT, Y_PRED, Y_SCORE, Y_TRUE
 _UNIT = Domain(
     0.0,
     1.0,
-    "scores outside [0, 1] need an explicit threshold=; pass logits as y_logit=",
+    advised(
+        worded("scores outside [0, 1] need an explicit {threshold=}"),
+        AS_LOGITS,
+    ),
     any_matrix=True,
 )
 RANKED = {Y_PRED: NUMBERS, Y_SCORE: RANKS, Y_LOGIT: LOGITS}
@@ -44,7 +49,7 @@ def score_role(batch: Batch) -> str:
     roles = [role for role in SCORES if role in batch.columns]
     if len(roles) != 1:
         given = ", ".join(batch.columns)
-        raise ValueError(f"exactly one of y_score and y_logit is needed; got {given}")
+        raise InputError(worded("exactly one of {y_score} and {y_logit} is needed; got {}", given))
     batch.settle(SCALE, roles[0])
     return roles[0]
 
@@ -110,7 +115,8 @@ def _reduce_probabilities(batch: Batch, reduction: Reduction, chosen: Array) -> 
     values, bad = scores.reduce(reduction, chosen, slack_for(scores.classes))
     if bad.any():
         batch.verify(Y_SCORE, PROBABILITIES, bad)
-        problem = "a row's probabilities must sum to 1; pass logits as y_logit="
+        remedy = Message("", "give a second model with --against, and ") + AS_LOGITS
+        problem = advised("a row's probabilities must sum to 1", remedy)
         batch.refuse(Y_SCORE, bad, _rows(batch, Y_SCORE)[bad.argmax()].tolist(), problem)
     return values
 
@@ -218,10 +224,15 @@ def binary_scores(batch: Batch) -> tuple[Array, Array]:
         return is_positive(batch), batch.checked(role, domain)
     scores, chosen = class_scores(batch, role), positive_column(batch.settings)
     if scores.classes != 2:
-        raise ValueError(f"{role} has {scores.classes} columns; a binary metric takes one or two")
+        raise InputError.about(
+            role, f"has {scores.classes} columns; a binary metric takes one or two"
+        )
     truth, positive = true_class(batch, 2), batch.settings.positive
     if chosen is None:
-        raise ValueError(f"pos_label={positive!r} is no column of {role}; name them with labels=")
+        raise InputError(
+            worded("{} is no column of {}", keyword(f"pos_label={positive!r}"), role_name(role)),
+            worded("name them with {labels=}"),
+        )
     place = frozen(np.full(batch.size, chosen))
     if role == Y_LOGIT:
         column = _reduce(batch, role, domain, matrix.lead, place)
@@ -253,7 +264,9 @@ def cut_for(role: str, threshold: float | None) -> float:
     if role != Y_LOGIT:
         return cut
     if not 0 <= cut <= 1:
-        raise ValueError(f"threshold={cut} must be a probability when used with y_logit")
+        raise InputError(
+            worded("{} must be a probability when used with {y_logit}", keyword(f"threshold={cut}"))
+        )
     with np.errstate(divide="ignore"):
         return float(np.log(cut) - np.log(1 - cut))
 
@@ -270,7 +283,9 @@ def predicted(batch: Batch, threshold: float | None) -> tuple[str, Coded]:
             top = top_class(batch, role)
             return role, Coded(top) if declared is None else Coded.of(top, declared)
         if given:
-            raise ValueError("a threshold needs to know the scale: pass y_score= or y_logit=")
+            raise InputError(
+                worded("a threshold needs to know the scale: pass {y_score=} or {y_logit=}")
+            )
     elif given:
         return role, coded(batch, role)
 

@@ -6,12 +6,18 @@ from functools import cached_property
 from typing import Any, Literal
 
 from streammetrics.batch.labels import Label, as_label
+from streammetrics.errors import InputError, Message, advised, keyword, worded
+
+UNDECLARED = advised(
+    worded("it is not in {labels=}"),
+    "add it there, or " + Message("set ignore_index", "use --set ignore_index=LABEL"),
+)
 
 
 def _label(name: str, value: Any) -> Label:
     label = as_label(value)
     if label is None:
-        raise ValueError(f"{name} takes integers, booleans or text, not {value!r}")
+        raise InputError(f"{name} takes integers, booleans or text, not {value!r}")
     return label
 
 
@@ -31,29 +37,36 @@ class Settings:
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, _label(name, value))
         if self.pos_label is not None and self.pos_label == self.ignore_index:
-            raise ValueError(f"pos_label and ignore_index are both {self.pos_label!r}")
+            raise InputError(f"pos_label and ignore_index are both {self.pos_label!r}")
         if self.nan_policy not in ("raise", "omit"):
-            raise ValueError(f'nan_policy must be "raise" or "omit", not {self.nan_policy!r}')
+            raise InputError(f'nan_policy must be "raise" or "omit", not {self.nan_policy!r}')
         if not isinstance(self.class_axis, int):
-            raise ValueError(f"class_axis must be an integer, not {self.class_axis!r}")
+            raise InputError(f"class_axis must be an integer, not {self.class_axis!r}")
         if self.multilabel not in (False, True):
-            raise ValueError(f"multilabel must be True or False, not {self.multilabel!r}")
+            raise InputError(f"multilabel must be True or False, not {self.multilabel!r}")
         plain = self.pos_label is self.ignore_index is None and self.class_axis in (-1, 1)
         if self.multilabel and not plain:
-            raise ValueError(
+            raise InputError(
                 "multilabel=True takes rows of 0 and 1, with no pos_label, ignore_index or "
-                "class_axis; leave rows out with mask="
+                "class_axis",
+                "leave rows out with mask=",
             )
         if self.labels is None:
             return
         if isinstance(self.labels, str | set) or not isinstance(self.labels, Iterable):
-            raise ValueError(f"labels must be a list of labels, not {self.labels!r}")
+            raise InputError(f"labels must be a list of labels, not {self.labels!r}")
         given = self.labels.tolist() if hasattr(self.labels, "tolist") else self.labels
         labels = tuple(_label("labels", label) for label in given)
         if len(set(labels)) < len(labels) or len(set(map(type, labels))) != 1:
-            raise ValueError("labels must be distinct, and all numbers or all text")
+            raise InputError("labels must be distinct, and all numbers or all text")
         if self.pos_label is not None and self.pos_label not in labels:
-            raise ValueError(f"pos_label={self.pos_label!r} is not one of labels={list(labels)}")
+            raise InputError(
+                worded(
+                    "{} is not one of {}",
+                    keyword(f"pos_label={self.pos_label!r}"),
+                    keyword(f"labels={list(labels)}"),
+                )
+            )
         object.__setattr__(self, "labels", labels)
 
     @property
@@ -85,24 +98,31 @@ class Settings:
             return None
         for count, label in enumerate(labels, 1):
             if declared and label not in declared:
-                return label, "it is not in labels=; add it there, or set ignore_index"
+                return label, UNDECLARED
             if isinstance(label, str) != isinstance(labels[0], str):
                 return label, f"labels must be all numbers or all text, and {labels[0]!r} is one"
             if not binary:
                 continue
             if count > 2:
                 return label, (
-                    f"it is a third label after {labels[0]!r} and {labels[1]!r}, and the metric or "
-                    'its scores are binary; set average="macro", or pass a score for each class'
+                    advised(
+                        f"it is a third label after {labels[0]!r} and {labels[1]!r}, and the "
+                        "metric or its scores are binary",
+                        worded('set {average="macro"}, or pass a score for each class'),
+                    )
                 )
             unnamed = scored and self.pos_label is None and self.positive == 1
             if unnamed and not (declared or {label}) - {self.ignore_index} <= {-1, 0, 1}:
-                return label, "it is unclear which class the scores are about; set pos_label="
+                return label, advised(
+                    "it is unclear which class the scores are about", worded("set {pos_label=}")
+                )
             other_kind = isinstance(label, str) != isinstance(self.positive, str)
             if other_kind or (count == 2 and self.positive not in labels[:2]):
                 return label, (
-                    f"the positive label {self.positive!r} is not one of the two classes, "
-                    f"which begin with {labels[0]!r}; "
-                    'set pos_label=, or average="macro"'
+                    advised(
+                        f"the positive label {self.positive!r} is not one of the two classes, "
+                        f"which begin with {labels[0]!r}",
+                        worded('set {pos_label=}, or {average="macro"}'),
+                    )
                 )
         return None

@@ -3,6 +3,7 @@
 import sys
 from typing import Any
 
+from streammetrics.errors import InputError
 from streammetrics.kernels.compile import Array
 
 
@@ -14,19 +15,22 @@ def plain_tensor(role: str, tensor: Any) -> Any:
     """A tensor as a dense one of torch's own class, which can be joined with any other."""
     torch = sys.modules["torch"]
     if tensor.is_nested:
-        raise ValueError(
-            f"{role} is a nested tensor; join its rows with torch.cat({role}.unbind()), "
-            "or pad it and pass mask="
+        raise InputError.about(
+            role,
+            "is a nested tensor",
+            f"join its rows with torch.cat({role}.unbind()), or pad it and pass mask=",
         )
     if type(tensor) is not torch.Tensor:
         if hasattr(tensor, "to_local"):
-            raise ValueError(
-                f"{role} is a DTensor; pass to_local() for this rank's own rows, and all_reduce "
-                "the metric, or pass full_tensor() for the rows of all ranks"
+            raise InputError.about(
+                role,
+                "is a DTensor",
+                "pass to_local() for this rank's own rows, and all_reduce the metric, or pass "
+                "full_tensor() for the rows of all ranks",
             )
         tensor = tensor.wait() if hasattr(tensor, "wait") else tensor  # A collective's result.
         if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
-            raise ValueError(f"{role} is a {type(tensor).__name__}; pass a plain tensor")
+            raise InputError.about(role, f"is a {type(tensor).__name__}", "pass a plain tensor")
         tensor = tensor.as_subclass(torch.Tensor)
     if tensor.layout is not torch.strided:
         return tensor.to_dense()
@@ -38,7 +42,7 @@ def from_tensor(role: str, tensor: Any) -> Array:
     try:
         return to_numpy(plain_tensor(role, tensor))
     except (RuntimeError, TypeError) as error:
-        raise ValueError(f"{role} is a tensor that cannot be read: {error}") from error
+        raise InputError.about(role, f"is a tensor that cannot be read: {error}") from error
 
 
 def to_numpy(tensor: Any) -> Array:

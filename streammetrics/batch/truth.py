@@ -8,7 +8,8 @@ from streammetrics.batch.arrays import frozen
 from streammetrics.batch.batch import Batch, Seen, derived
 from streammetrics.batch.domains import FINITE, WHOLE
 from streammetrics.batch.labels import NEGATIVE, Coded, Label, Vocabulary, as_label, code_of
-from streammetrics.batch.settings import Settings
+from streammetrics.batch.settings import UNDECLARED, Settings
+from streammetrics.errors import InputError, advised, worded
 from streammetrics.kernels.compile import Array, kernel
 from streammetrics.kernels.index import Index
 from streammetrics.kernels.tally import distinct, window
@@ -16,7 +17,9 @@ from streammetrics.kernels.threads import CHUNK, chunks_for, threaded
 
 CLASSES = "number of classes scored"
 ONE_COLUMN = "one score for both classes"
-_FRACTIONAL = "labels are integers, booleans or text; pass probabilities as y_score="
+_FRACTIONAL = advised(
+    "labels are integers, booleans or text", worded("pass probabilities as {y_score=}")
+)
 
 
 @threaded
@@ -34,9 +37,10 @@ def coded(batch: Batch, role: str) -> Coded:
     """A column of one label a row."""
     data, names, _ = batch.column(role)
     if data.ndim > 1:
-        raise ValueError(
-            f"{role} has shape {data.shape}, which is ambiguous for labels; "
-            "set multilabel=True, or flatten the columns to one label a row"
+        raise InputError.about(
+            role,
+            f"has shape {data.shape}, which is ambiguous for labels",
+            "set multilabel=True, or flatten the columns to one label a row",
         )
     data = frozen(batch.take(data), strided=batch.size > CHUNK)
     if names is None:
@@ -97,7 +101,7 @@ def note(batch: Batch, role: str, column: Coded, codes: Array, *, clusters: bool
         labels = known.labels() + [column.names.get(code, code) for code in arrivals]
         label, problem = objection(labels, seen, settings, binary) or ("", "")
         if not (flags := rows == code_of(label)).any():
-            raise ValueError(f"an earlier batch had the label {label!r}: {problem}")
+            raise InputError(f"an earlier batch had the label {label!r}: " + problem)
         place = labels.index(label)  # No rule looks further back than the first two labels.
         first = labels[: min(place, 2)]
         alike = [x for x in labels[place:] if objection([*first, x], seen, settings, binary)]
@@ -170,7 +174,9 @@ def true_class(batch: Batch, classes: int) -> Array:
     """For a score of each class: the column of each row's true class."""
     declared = batch.settings.labels
     if declared is not None and len(declared) != classes:
-        raise ValueError(f"the scores have {classes} classes, and labels= names {len(declared)}")
+        raise InputError(
+            worded("the scores have {} classes, and {labels=} names {}", classes, len(declared))
+        )
     batch.settle(CLASSES, classes)
     column = coded(batch, "y_true")
     positions = codes = column.decode(column.values)
@@ -182,10 +188,11 @@ def true_class(batch: Batch, classes: int) -> Array:
     if low < 0 or low + span > classes:
         flags = (positions < 0) | (positions >= classes)
         code = int(codes[flags.argmax()])
-        problem = f"the score columns are classes 0 to {classes - 1}; name others with labels="
-        problem = (
-            problem if declared is None else "it is not in labels=; add it, or set ignore_index"
+        problem = advised(
+            f"the score columns are classes 0 to {classes - 1}",
+            worded("name others with {labels=}"),
         )
+        problem = problem if declared is None else UNDECLARED
         batch.refuse("y_true", flags, column.names.get(code, code), problem)
     note(batch, "y_true", column, codes)
     return frozen(positions.astype(np.int64, copy=False))

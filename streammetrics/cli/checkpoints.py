@@ -9,6 +9,7 @@ from typing import Any
 from streammetrics.cli import states
 from streammetrics.cli.messages import UsageError
 from streammetrics.cli.planning import Plan
+from streammetrics.errors import Message
 from streammetrics.report.companions import lacks_companions
 from streammetrics.roles import Y_LOGIT, Y_SCORE
 from streammetrics.sources import names
@@ -144,7 +145,7 @@ class Checkpoint:
                 **_dump_marks(replay.marks),
                 "text": sorted(replay.text),
                 "widths": list(replay.widths.items()),
-                "examples": replay.examples,
+                "examples": [Message(example).flags for example in replay.examples],
             }
             plan = plan._replace(metric=replay.metric)
             states.save(self.path, plan, self.record.of(replay), replay=kept)

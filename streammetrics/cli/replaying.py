@@ -18,6 +18,7 @@ from streammetrics.cli.results import check_report, conclude
 from streammetrics.cli.wrapping import check_wrapping, wrapped
 from streammetrics.compose.access import members_of
 from streammetrics.core.access import count_skipped, empty_like
+from streammetrics.errors import Message
 from streammetrics.report.page import write_report
 from streammetrics.report.slices import Sliced, summarise_slices
 from streammetrics.roles import LEADS, PREDICTIONS, ROLE_FLAGS, ROLES, SCORES, Y_SCORE, Y_TRUE, X
@@ -108,7 +109,7 @@ def run(
         ) from error
     chosen, record = chosen._replace(metric=replay.metric), record.of(replay)
     if complete and replay.examples and not replay.metric.rows:
-        first = explain(ValueError(replay.examples[0]))
+        first = Message(replay.examples[0]).flags
         raise UsageError(f"every row is bad; the first is {first}")
     if complete and not replay.metric.rows:
         first, *others = replay.names_read or options["files"]
@@ -256,6 +257,6 @@ def _check_paths(replay: Replay, save: str | None, checkpoint: str | None) -> No
 
 def _report_skipped(replay: Replay) -> None:
     for example in replay.examples:
-        say(f"skipped {explain(ValueError(example))}")
+        say(f"skipped {Message(example).flags}")
     if replay.examples:
         say(f"skipped {replay.metric.skipped:,} bad row{'s' * (replay.metric.skipped > 1)} in all")

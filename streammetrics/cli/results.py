@@ -6,9 +6,10 @@ from importlib.util import find_spec
 
 from streammetrics.cli import states
 from streammetrics.cli.checks import Check
-from streammetrics.cli.messages import FAILED_CHECK, UsageError, in_flags, say
+from streammetrics.cli.messages import FAILED_CHECK, UsageError, say
 from streammetrics.cli.planning import Plan
 from streammetrics.cli.terminal import print_rich, print_text
+from streammetrics.errors import Message
 from streammetrics.report.companions import sharing_companions
 from streammetrics.report.origin import Origin
 from streammetrics.report.page import write_report
@@ -39,7 +40,8 @@ def conclude(result: Sliced, style: str, checks: Sequence[Check]) -> int:
     print_summary(result, style)
     if style == "csv" and (left_out := result.origin.left_out()):
         say(left_out)
-    for message in (*map(in_flags, summary.notes if summary.rows else ()), *failures):
+    notes = [Message(note).flags for note in summary.notes if summary.rows]
+    for message in (*notes, *failures):
         say(message)
     return FAILED_CHECK if failures else 0
 

@@ -16,6 +16,7 @@ from streammetrics.compose.access import members_of, narrowed
 from streammetrics.core import storage
 from streammetrics.core.access import empty_like
 from streammetrics.core.accumulator import from_bytes
+from streammetrics.errors import InputError
 from streammetrics.report.origin import Origin
 from streammetrics.sources.files import identity
 from streammetrics.sources.replay import Replay
@@ -77,7 +78,7 @@ def reading(path: str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise UsageError(f"{path}: {error}") from error
+        raise InputError.at(path, error) from error
     except (LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise UsageError(f"{path}: the saved state is inconsistent: {error!r}") from error
 

@@ -12,6 +12,7 @@ from streammetrics.batch.arrays import Column, column_names, frozen, to_column
 from streammetrics.batch.batch import Batch
 from streammetrics.batch.labels import NEGATIVE, Label, as_label, code_of
 from streammetrics.batch.protocols import is_arrow
+from streammetrics.errors import InputError
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.index import Index
 from streammetrics.kernels.tally import window
@@ -65,7 +66,7 @@ def key_columns(role: str, value: Any) -> list[Column]:
         value = [value[name] for name in names]
     elif isinstance(value, list) and value and isinstance(value[0], tuple):
         if len(set(map(len, value))) > 1:
-            raise ValueError(f"{role} has tuples of different lengths; make them all alike")
+            raise InputError.about(role, "has tuples of different lengths", "make them all alike")
         value = list(map(list, zip(*value, strict=True)))
     elif not (isinstance(value, list | tuple) and value and _is_column(value[0])):
         value = [value]
@@ -125,9 +126,10 @@ def counted(batch: Batch, role: str, data: Array) -> Array:
     if not data.ndim:
         return np.full(batch.size, data)
     if data.shape not in (batch.shape, (*batch.shape, 1)):
-        raise ValueError(
-            f"{role} has shape {data.shape}, which does not fit rows of shape {batch.shape}; "
-            "give one key a row, or a single one for the batch"
+        raise InputError.about(
+            role,
+            f"has shape {data.shape}, which does not fit rows of shape {batch.shape}",
+            "give one key a row, or a single one for the batch",
         )
     return batch.take(data.reshape(-1))
 

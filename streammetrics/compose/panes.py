@@ -12,6 +12,7 @@ from streammetrics.batch.batch import Batch
 from streammetrics.compose.keys import counted
 from streammetrics.compose.times import Spelling, Times, read_steps, read_times
 from streammetrics.compose.zones import DAY, offset_at, offsets, with_offset, zone_named
+from streammetrics.errors import InputError, keyword, worded
 from streammetrics.kernels.compile import Array
 
 MOST_OVERLAP = 1000
@@ -54,8 +55,9 @@ def _length(name: str, given: Any) -> tuple[str, int]:
         and int(found[1]) * unit[1] <= (1200 if unit[0] == "months" else 36_600 * DAY)
     ):
         return unit[0], int(found[1]) * unit[1]
-    raise ValueError(
-        f"{name} must be a whole number of steps, or up to 100 years as a count and one of "
+    raise InputError(
+        keyword(name)
+        + f" must be a whole number of steps, or up to 100 years as a count and one of "
         f'{", ".join(_UNITS)}, as in "1h"; not {given!r}'
     )
 
@@ -74,16 +76,24 @@ class Panes:
         kind, length = _length("size", size)
         other, stride = (kind, length) if step is None else _length("step", step)
         if kind != other and {kind, other} != {"days", "time"}:
-            raise ValueError(f"size={size!r} and step={step!r} have no common unit")
+            raise InputError(
+                worded(
+                    "{} and {} have no common unit",
+                    keyword(f"size={size!r}"),
+                    keyword(f"step={step!r}"),
+                )
+            )
         if not stride <= length <= MOST_OVERLAP * stride:
-            raise ValueError(f"size must be from 1 to {MOST_OVERLAP} times step")
+            raise InputError(worded("{size} must be from 1 to {} times step", MOST_OVERLAP))
         self.kind = kind if kind == other else "time"
         self.width = math.gcd(length, stride)
         self.size, self.step = length // self.width, stride // self.width
         self.zone = None if tz is None else zone_named(tz)
         self.spelling = Spelling(day_first, time_format, self.zone).checked()
         if self.kind == "steps" and time_format:
-            raise ValueError('time_format is for timestamps; give them a length such as size="1h"')
+            raise InputError(
+                "time_format is for timestamps", worded('give them a length such as {size="1h"}')
+            )
         self.origin = 4 * DAY if self.kind == "days" and not stride % (7 * DAY) else 0  # A Monday.
         # Lengths of time count from the zone's midnight in one season, and on the wall clock if
         # they fit its days. Those that fit an hour tell the two passes of a repeated hour apart.

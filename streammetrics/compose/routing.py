@@ -18,6 +18,7 @@ from streammetrics.compose.panes import Panes
 from streammetrics.compose.retention import NEVER, Kept
 from streammetrics.compose.sheet import ALL_PANES, GROUP, MOST_COLUMNS, PANE
 from streammetrics.core.ledger import Entry, Ledger
+from streammetrics.errors import InputError, worded
 from streammetrics.execute.host import summarise
 from streammetrics.kernels.compile import Array
 from streammetrics.roles import AGAINST, PREDICTIONS
@@ -79,9 +80,9 @@ class Facts:
 
     def settle(self, what: str, kind: str) -> None:
         if self.kinds.setdefault(what, kind) != kind:
-            raise ValueError(
+            raise InputError(
                 f"{what} was {self.kinds[what]} and is now {kind}; one accumulator cannot mix them"
-                + " (text_labels=True reads the keys in files as text)"
+                + worded(" ({text_labels=True} reads the keys in files as text)")
                 * (kind in ("numbers", "text"))
             )
 
@@ -111,7 +112,9 @@ class Reading:
         self.compared = [role for role in COMPARABLE if role in own]
         if plan.compared:
             if len(self.compared) > 1:
-                raise ValueError(f"against could stand for {' or '.join(self.compared)}; pass one")
+                raise InputError(
+                    f"against could stand for {' or '.join(self.compared)}", "pass one"
+                )
             self.models.append(own | {self.compared[0]: to_column(AGAINST, given[AGAINST])})
 
     def place(self, ledger: Ledger, model: int, bagged: bool, skipped: Array, seen: Seen) -> Placed:
@@ -151,7 +154,7 @@ class Reading:
             bags = Keys.of(bags_of_rows(batch, self.plan.seed, self.facts.offered))
         columns = split_matrix(batch, self.groups) if self.groups else ()
         if len(columns) > MOST_COLUMNS:
-            raise ValueError(f"group has {len(columns)} columns; the limit is {MOST_COLUMNS}")
+            raise InputError(f"group has {len(columns)} columns; the limit is {MOST_COLUMNS}")
         self.encoded = [encode(batch, "group", column) for column in columns]
         return reduce(Keys.cross, [panes, bags, *(column.keys for column in self.encoded)])
 
@@ -188,4 +191,4 @@ class Reading:
         for code, label, earlier in zip(codes, labels, known, strict=True):
             new = earlier != label and code in wanted
             if new and (earlier is not None or self.facts.names.setdefault(code, label) != label):
-                raise ValueError("two keys have the same 64-bit hash; rename one of them")
+                raise InputError("two keys have the same 64-bit hash", "rename one of them")

@@ -21,6 +21,7 @@ from streammetrics.compose.routing import (
 from streammetrics.compose.sheet import BAG, GROUP, PANE, Lane, Sheet
 from streammetrics.core.ledger import Need
 from streammetrics.core.state import State
+from streammetrics.errors import InputError, worded
 from streammetrics.kernels.compile import Array
 from streammetrics.statistics.base import Routes, require
 
@@ -112,8 +113,9 @@ class Slices(State):
         sheet, most = self.sheets[lane], MOST_BAGS if lane[1] else MOST_SLICES
         if sheet.size_with(np.concatenate([*filter(len, arrivals)])) > most:
             what = "bags of rows to resample" if lane[1] else "groups and panes of windows"
-            raise ValueError(
-                f"this would make over {most:,} {what}; use coarser keys or windows, or set keep="
+            raise InputError(
+                f"this would make over {most:,} {what}",
+                worded("use coarser keys or windows, or set {keep=}"),
             )
 
     def prepare_merge(self, other: Self) -> Callable[[], None]:

@@ -13,6 +13,7 @@ from streammetrics.batch.arrays import is_pandas_column, to_column
 from streammetrics.batch.domains import AMBIGUOUS, Domain
 from streammetrics.batch.protocols import offers_arrow, to_arrow
 from streammetrics.compose.zones import EPOCH, MICROSECOND
+from streammetrics.errors import InputError, Message, advised, message_of, worded
 from streammetrics.kernels.compile import Array
 
 _EARLIEST, _LATEST = ((datetime(year, 1, 1) - EPOCH) // MICROSECOND for year in (1000, 9000))
@@ -32,10 +33,19 @@ _UNITS = {
 _COMPACT = (*((1970, 2100, digits) for digits in (0, 2, 4, 6, 9)), (20, 40, 4), (20, 40, 6))
 _USUAL = 4e8, 1.97e9  # Seconds from 1982 to 2032, which spell no date in any unit.
 _OUT_OF_RANGE = "it is no timestamp in the years 1000 to 8999"
-_NO_UNIX = 'it is no clear Unix time; set time_format="s" for seconds since 1970'
-_DATE_OR_UNIX = (
-    f"{AMBIGUOUS}: these digits spell a date, and so are no clear Unix time; "
-    'set time_format="%Y%m%d" or the like for a date, or time_format="s" for seconds since 1970'
+_NO_STEP = advised(
+    worded("a whole {size} takes step numbers"),
+    worded('for timestamps give one such as {size="1h"}'),
+)
+_NO_UNIX = advised(
+    "it is no clear Unix time", worded('set {time_format="s"} for seconds since 1970')
+)
+_DATE_OR_UNIX = advised(
+    f"{AMBIGUOUS}: these digits spell a date, and so are no clear Unix time",
+    worded(
+        'set {time_format="%Y%m%d"} or the like for a date, or {time_format="s"} for seconds '
+        "since 1970"
+    ),
 )
 
 
@@ -48,7 +58,7 @@ class Spelling(NamedTuple):
 
     def checked(self) -> "Spelling":
         if self.format not in (None, *_NANOSECONDS) and not re.search("%[Yy]", str(self.format)):
-            raise ValueError(
+            raise InputError(
                 'time_format must have a year, as "%Y%m%d" has, or be one of '
                 f"{', '.join(_NANOSECONDS)}; not {self.format!r}"
             )
@@ -94,8 +104,7 @@ def read_steps(value: Any) -> Times:
     refused = ~absent & ~(np.abs(data.astype(np.float64)) < 2.0**62)
     data = np.where(absent | refused, 0, data)
     ticks = (np.floor(data) if data.dtype.kind == "f" else data).astype(np.int64)
-    problem = 'a whole size takes step numbers; for timestamps give one such as size="1h"'
-    return Times(ticks, _NO, absent, refused, lambda at: (shown.item(at), problem), _STEPS)
+    return Times(ticks, _NO, absent, refused, lambda at: (shown.item(at), _NO_STEP), _STEPS)
 
 
 def read_times(value: Any, spelling: Spelling) -> Times:
@@ -246,9 +255,9 @@ def _read(value: Any, spelling: Spelling) -> tuple[int, bool, bool, str]:
         elif isinstance(value, str):
             moment = _parse(value, spelling.day_first, spelling.zone)
         if not isinstance(moment, date) or not 1000 <= moment.year < 9000:
-            raise ValueError(_OUT_OF_RANGE)
+            raise InputError(_OUT_OF_RANGE)
     except (ValueError, OverflowError) as error:
-        return 0, False, False, str(error)
+        return 0, False, False, message_of(error)
     if not isinstance(moment, datetime):
         moment = datetime(moment.year, moment.month, moment.day)
     naive = moment.utcoffset() is None
@@ -281,7 +290,7 @@ def _parse(text: str, day_first: bool | None, zone: ZoneInfo | None) -> datetime
     from dateutil import parser
 
     if len(text) > 100:
-        raise ValueError("it is too long for a timestamp")
+        raise InputError("it is too long for a timestamp")
     text = re.sub(r"(?<=\d{4}):(?=\d\d:)", " ", text)  # Web servers join date and time so.
     text = re.sub(r"(GMT|UTC)(?=[+-])", "", text)  # dateutil reads GMT+2 as behind UTC.
     if _YEAR_FIRST.match(text):
@@ -301,17 +310,23 @@ def _parse(text: str, day_first: bool | None, zone: ZoneInfo | None) -> datetime
             for year, first in ((2000, False), (2004, True))
         )
     except parser.ParserError as error:
-        raise ValueError(f"it cannot be read as a timestamp ({error})") from error
+        raise InputError(f"it cannot be read as a timestamp ({error})") from error
     if one.year != other.year:
-        raise ValueError("it has no year")
+        raise InputError("it has no year")
     if named and one.tzname() != named[0]:
-        raise ValueError(
-            f"{AMBIGUOUS} which zone {named[0]} is; set tz= to one with this name at that time, "
-            "or write an offset, as in +02:00"
+        raise InputError(
+            f"{AMBIGUOUS} which zone {named[0]} is",
+            worded(
+                "set {tz=} to one with this name at that time, or write an offset, as in +02:00"
+            ),
         )
     numeric = _NUMERIC.match(text)
     if numeric and day_first is not None and one.month != int(numeric[1 + day_first]):
-        raise ValueError(f"it is no date with day_first={day_first}")
+        flag = "--day-first" if day_first else "--month-first"
+        raise InputError("it is no date with " + Message(f"day_first={day_first}", flag))
     if one != other or (day_first is None and not re.search(r"\d{4}", text)):
-        raise ValueError(f"{AMBIGUOUS} which of day and month is first; set day_first to say which")
+        raise InputError(
+            f"{AMBIGUOUS} which of day and month is first",
+            Message("set day_first to say which", "give --day-first or --month-first"),
+        )
     return one

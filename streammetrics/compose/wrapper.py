@@ -21,6 +21,7 @@ from streammetrics.core.metric import Metric
 from streammetrics.core.results import NoInterval, key_fields, tidy_rows
 from streammetrics.core.state import State
 from streammetrics.core.undefined import undefined
+from streammetrics.errors import keyword
 from streammetrics.statistics.base import Routes
 
 DEFAULT_RESAMPLES = 200
@@ -80,7 +81,9 @@ class Wrapper(Accumulator):
     def _view(self) -> View:
         if late := self._state.facts.late:
             undefined(
-                f"{late:,} rows came too late for keep={self._state.plan.keep}, and are left out"
+                f"{late:,} rows came too late for "
+                + keyword(f"keep={self._state.plan.keep}")
+                + ", and are left out"
             )
         return View(self._state, self._base)
 

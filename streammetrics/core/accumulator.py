@@ -16,6 +16,7 @@ from streammetrics.core.ledger import Ledger, Need
 from streammetrics.core.results import NoInterval, check_level, tidy_rows
 from streammetrics.core.state import State
 from streammetrics.core.undefined import warning_once
+from streammetrics.errors import InputError, Message
 from streammetrics.execute.executor import Executor
 
 T = TypeVar("T")
@@ -302,9 +303,8 @@ def _build(node: Any, kinds: Mapping[str, type[Accumulator]]) -> Any:
     if not isinstance(kind := node.get("$kind"), str):
         return {name: _build(item, kinds) for name, item in node.items()}
     if kind not in kinds:
-        raise ValueError(
-            f"the state is of an unknown kind, {kind!r}; import the module that defines it"
-        )
+        remedy = "import the module that defines it" + Message("", " with --import MODULE")
+        raise InputError(f"the state is of an unknown kind, {kind!r}", remedy)
     return kinds[kind](**_build(node["options"], kinds))
 
 

@@ -260,7 +260,7 @@ class Metric(_WithOptions):
     def undefined(self, reason: str, stand_in: float = math.nan) -> float:
         """For formulas: have `compute` warn with this reason, and return what stands for it."""
         instead = "" if math.isnan(stand_in) else f", so it is set to {stand_in:g}"
-        return undefined(f"{self.name} is undefined{instead}: {reason}", stand_in)
+        return undefined(f"{self.name} is undefined{instead}: " + reason, stand_in)
 
     def unless(self, bad: Any, reason: str, values: Any) -> Any:
         """For formulas: these values, but undefined for this reason where `bad`."""

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import reduce
 from typing import TypeVar
 
 import numpy as np
@@ -41,5 +42,6 @@ def warning_once(evaluate: Callable[[], T], depth: int) -> T:
     with quietly() as reasons:
         result = evaluate()
     if reasons:
-        warnings.warn("; ".join(reasons), UndefinedMetricWarning, stacklevel=depth + 2)
+        text = reduce(lambda one, other: one + "; " + other, reasons)  # `join` drops the flags.
+        warnings.warn(UndefinedMetricWarning(text), stacklevel=depth + 2)
     return result

@@ -9,6 +9,7 @@ import numpy as np
 from streammetrics.batch.arrays import column_names
 from streammetrics.batch.protocols import imported, is_in_memory
 from streammetrics.batch.records import Records, fields_of
+from streammetrics.errors import InputError
 from streammetrics.roles import AGAINST, KEYS, LEADS, OF_ROWS, PREDICTIONS, Y_SCORE, Y_TRUE
 from streammetrics.statistics.statistic import Statistic
 
@@ -49,22 +50,23 @@ class Signature(NamedTuple):
                 given = {x: batch[x] for x in column_names(batch) or () if x in self.roles}
         given = given or dict(zip((*self.positional, self.last), values, strict=False))
         if len(values) > len(self.positional) + 1:
-            raise ValueError(
-                f"got {len(values)} columns in order; pass {', '.join(self.positional)} and "
-                f"perhaps {self.last} that way, and others by name"
+            raise InputError(
+                f"got {len(values)} columns in order",
+                f"pass {', '.join(self.positional)} and perhaps {self.last} that way, and others "
+                "by name",
             )
         for role, value in named.items():
             if role not in self.roles and role not in _DATA:
-                raise ValueError(
-                    f"{role} is not a column here; use {', '.join(sorted(self.roles))}"
+                raise InputError.about(
+                    role, "is not a column here", f"use {', '.join(sorted(self.roles))}"
                 )
             if value is not None and given.get(role) is not None:
-                raise ValueError(f"{role} was given twice; pass it in order or by name")
+                raise InputError.about(role, "was given twice", "pass it in order or by name")
             if value is not None:
                 given[role] = value
         used = {r: imported(r, x) for r, x in given.items() if x is not None and r in self.roles}
         if self.positional[0] not in used or len(used.keys() - _BESIDE_DATA) < len(self.positional):
-            raise ValueError(
+            raise InputError(
                 f"update needs {' and '.join(self.positional)}, as arguments or as the names of a "
                 f"batch's columns; got {', '.join(given) or 'nothing'}"
             )

@@ -8,6 +8,7 @@ from streammetrics.batch.arrays import to_column
 from streammetrics.batch.domains import Domain
 from streammetrics.core.ledger import Entry
 from streammetrics.core.state import State
+from streammetrics.errors import InputError
 from streammetrics.execute import host
 from streammetrics.execute.arguments import Signature
 from streammetrics.execute.devices import DeviceQueue, on_device
@@ -140,7 +141,7 @@ class Executor:
             refusals = [refusal for run in queue.receive(leave) for refusal in self._take(run)]
         if refusals:
             more = f"; so were {len(refusals) - 3} more" * (len(refusals) > 3)
-            raise ValueError("; ".join(refusals[:3]) + more)
+            raise InputError("; ".join(refusals[:3]) + more)
 
     def _take(self, run: Run) -> list[str]:
         """Take in the good batches of a run, and say why the others were refused."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from streammetrics.core.metric import slotwise
 from streammetrics.core.results import POSITIVE, SHARE, SIGNED
+from streammetrics.errors import worded
 from streammetrics.metrics.labels import LabelMetric
 from streammetrics.statistics.base import plain
 from streammetrics.statistics.class_counts import Counts, others
@@ -92,7 +93,7 @@ class CohenKappa(WithStandIn):
             observed = counts.fn.sum()
             expected = counts.support / counts.support.sum() @ others(counts.predicted)[:-1]
         if not expected > 0:
-            return self.replaced("y_true and y_pred have only one class")
+            return self.replaced(worded("{y_true} and {y_pred} have only one class"))
         return float(1 - observed / expected)
 
     def _distances(self, table: Grades) -> tuple[float, float]:
@@ -131,7 +132,7 @@ class LikelihoodRatios(WithStandIn):
         counts = counts.binary()
         (tn, tp), fp, fn = counts.tp.tolist(), float(counts.fp[1]), float(counts.fn[1])
         if not tp + fn:
-            return Ratios(*[self.replaced("y_true has no positive row")] * 2)
+            return Ratios(*[self.replaced(worded("{y_true} has no positive row"))] * 2)
         odds = (tn + fp) / (tp + fn)
         return Ratios(
             tp / fp * odds if fp else self.replaced("there is no false positive"),

@@ -12,6 +12,7 @@ from streammetrics.core.intervals import Scatter
 from streammetrics.core.redrawing import Tables
 from streammetrics.core.results import SHARE
 from streammetrics.core.state import State
+from streammetrics.errors import worded
 from streammetrics.kernels.compile import Array
 from streammetrics.metrics.binned import CheckedMetric
 from streammetrics.metrics.curves import ROUNDING
@@ -214,7 +215,7 @@ class ROCAUC(AreaMetric):
 
     def area(self, ranking: Ranking) -> float:
         if math.isnan(whole := ranking.areas.roc):
-            return self.undefined("y_true has only one class")
+            return self.undefined(worded("{y_true} has only one class"))
         if self.max_fpr is None or self.max_fpr == 1:
             return float(whole)
         _, negative, positive, _ = ranking.steps
@@ -277,7 +278,7 @@ class AveragePrecision(AreaMetric):
 
     def area(self, ranking: Ranking) -> float:
         if not ranking.areas.positives:
-            return self.undefined("y_true has no positive row", 0.0)
+            return self.undefined(worded("{y_true} has no positive row"), 0.0)
         return float(ranking.areas.precision)
 
     def limits(self, ranking: Ranking) -> tuple[float, float]:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streammetrics.errors import worded
 from streammetrics.kernels.compile import Array
 from streammetrics.metrics.binned import BinnedMetric
 from streammetrics.statistics.histogram import Ranking, ScoreHistogram
@@ -83,7 +84,7 @@ class ROCCurve(RankingMetric):
             corner = _with_ends((np.diff(false, 2) != 0) | (np.diff(true, 2) != 0))
             false, true, thresholds = false[corner], true[corner], thresholds[corner]
         if not (ranking.negatives and ranking.positives):
-            self.undefined("y_true has only one class")
+            self.undefined(worded("{y_true} has only one class"))
         rates = (np.append(0, count) / count[-1] for count in (false, true))
         return ROCPoints(*rates, np.append(math.inf, thresholds))  # type: ignore[call-arg]
 
@@ -111,7 +112,9 @@ class PRCurve(RankingMetric):
             false, true, thresholds = false[corner], true[corner], thresholds[corner]
         recall = true / true[-1]
         if not ranking.positives:
-            recall[:] = self.undefined("y_true has no positive row, and so no recall", 1.0)
+            recall[:] = self.undefined(
+                worded("{y_true} has no positive row, and so no recall"), 1.0
+            )
         precision = true / (true + false)
         return PRPoints(
             np.append(precision[::-1], 1), np.append(recall[::-1], 0), thresholds[::-1].copy()
@@ -135,7 +138,7 @@ class DETCurve(RankingMetric):
 
     def formula(self, ranking: Ranking) -> DETPoints:
         if not (ranking.negatives and ranking.positives):
-            self.undefined("y_true has only one class")
+            self.undefined(worded("{y_true} has only one class"))
             return self.without_rows()
         false, true, thresholds = map(np.append, (0, 0, math.inf), at_thresholds(ranking))
         if self.drop_intermediate and len(true) > 2:

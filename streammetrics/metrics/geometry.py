@@ -13,6 +13,7 @@ from streammetrics.core.metric import BoundedMetric, Metric
 from streammetrics.core.results import POSITIVE, SIGNED
 from streammetrics.core.state import State
 from streammetrics.core.undefined import undefined
+from streammetrics.errors import worded
 from streammetrics.kernels.compile import Array
 from streammetrics.statistics.clusters import LEAST_DISTANCE, ClusterMoments, Clusters, is_precise
 from streammetrics.statistics.points import MAX_POINTS, Cloud, Drawn, Points
@@ -27,7 +28,7 @@ from streammetrics.statistics.statistic import Statistic
 
 __all__ = ["CalinskiHarabasz", "DaviesBouldin", "DunnIndex", "Inertia", "Silhouette"]
 
-_ONE_CLUSTER = "y_pred has only one cluster"
+_ONE_CLUSTER = worded("{y_pred} has only one cluster")
 _SINGLETONS = "each row is a cluster of its own"
 _NO_SPREAD = "no cluster has two distinct points"
 _TOO_NEAR = f"it rests on distances below {LEAST_DISTANCE:g}, whose squares underflow; scale X"

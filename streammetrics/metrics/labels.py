@@ -9,6 +9,7 @@ import numpy as np
 from streammetrics.core.intervals import wilson
 from streammetrics.core.metric import Metric, slotwise
 from streammetrics.core.results import POSITIVE, SHARE, SIGNED
+from streammetrics.errors import worded
 from streammetrics.kernels.compile import Array
 from streammetrics.statistics.base import plain
 from streammetrics.statistics.class_counts import ClassCounts, Counts
@@ -231,4 +232,4 @@ class BalancedAccuracy(LabelMetric):
         if not self.adjusted:
             return plain(recall)
         gain = (recall - 1 / classes) / (1 - 1 / classes)
-        return self.unless(classes < 2, "y_true has only one class", gain)
+        return self.unless(classes < 2, worded("{y_true} has only one class"), gain)

@@ -9,6 +9,7 @@ import numpy as np
 
 from streammetrics.core.metric import slotwise
 from streammetrics.core.results import POSITIVE, UP_TO_ONE
+from streammetrics.errors import worded
 from streammetrics.kernels.compile import Array
 from streammetrics.metrics.regression import RegressionMetric
 from streammetrics.statistics import losses
@@ -90,7 +91,7 @@ class WAPE(RegressionMetric):
 
     @slotwise
     def formula(self, errors: Sums, truth: Sums) -> Any:
-        return self.combine(self.divide(errors.total, truth.total, "y_true is always 0"))
+        return self.combine(self.divide(errors.total, truth.total, worded("{y_true} is always 0")))
 
 
 class MSLE(MeanOfRows):
@@ -278,4 +279,4 @@ class D2Tweedie(TweedieMetric):
             left, whole = spread.squared_error, spread.truth.squares
         else:
             left, whole = (sums.total for sums in summaries)
-        return self.combine(1 - self.divide(left, whole, "y_true is constant"))
+        return self.combine(1 - self.divide(left, whole, worded("{y_true} is constant")))

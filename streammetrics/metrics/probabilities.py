@@ -9,6 +9,7 @@ import numpy as np
 
 from streammetrics.core.metric import Metric, slotwise
 from streammetrics.core.results import POSITIVE, SHARE, UP_TO_ONE
+from streammetrics.errors import worded
 from streammetrics.kernels.compile import Array
 from streammetrics.statistics.base import plain
 from streammetrics.statistics.calibration import CalibrationBins, Reliability
@@ -107,7 +108,7 @@ class D2LogLoss(Metric):
 
     def formula(self, losses: Sums, priors: Array) -> float:
         if np.count_nonzero(priors) < 2:
-            return self.undefined("y_true has only one class")
+            return self.undefined(worded("{y_true} has only one class"))
         shares = np.clip(priors / priors.sum(), sys.float_info.epsilon, 1 - sys.float_info.epsilon)
         return float(1 + losses.total[0] / (priors @ np.log(shares)))
 
@@ -163,7 +164,7 @@ class D2Brier(Metric):
 
     def formula(self, misses: tuple[Sums, int], priors: Array) -> float:
         if np.count_nonzero(priors) < 2:
-            return self.undefined("y_true has only one class")
+            return self.undefined(worded("{y_true} has only one class"))
         lesser, greater = np.sort([priors, others(priors)], axis=0)
         return float(1 - misses[0].total[0] / (lesser @ (greater / priors.sum())))
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from streammetrics.core.metric import Metric, slotwise
 from streammetrics.core.results import POSITIVE, SIGNED, UP_TO_ONE
+from streammetrics.errors import worded
 from streammetrics.kernels.compile import Array
 from streammetrics.statistics.base import plain
 from streammetrics.statistics.losses import AbsoluteError, SquaredError
@@ -167,7 +168,7 @@ class R2(MomentsMetric):
         if self.force_finite:
             scores = np.where(total == 0, unexplained == 0, scores)
         elif not total.all():
-            self.undefined("y_true is constant")
+            self.undefined(worded("{y_true} is constant"))
         if self.multioutput == "variance_weighted":
             return plain(np.average(scores, axis=0, weights=np.where(total.any(axis=0), total, 1)))
         return self.combine(scores)
@@ -225,7 +226,9 @@ class Pearson(MomentsMetric):
     @slotwise
     def formula(self, spread: Spread) -> Any:
         scale = np.sqrt(spread.truth.squares) * np.sqrt(spread.prediction.squares)
-        correlation = self.divide(spread.products, scale, "y_true or y_pred is constant")
+        correlation = self.divide(
+            spread.products, scale, worded("{y_true} or {y_pred} is constant")
+        )
         correlation = self.unless(~np.isfinite(scale), "the squares overflow float64", correlation)
         return self.combine(np.clip(correlation, -1, 1))
 
@@ -245,7 +248,7 @@ class Concordance(MomentsMetric):
     def formula(self, spread: Spread) -> Any:
         scale = spread.truth.squares + spread.prediction.squares
         scale = scale + spread.weight * spread.residual.mean**2
-        reason = "y_true and y_pred are one constant"
+        reason = worded("{y_true} and {y_pred} are one constant")
         return self.combine(np.clip(self.divide(2 * spread.products, scale, reason), -1, 1))
 
 

@@ -10,6 +10,7 @@ from streammetrics.batch.settings import Settings
 from streammetrics.core.access import settings_of
 from streammetrics.core.metric import is_slotwise
 from streammetrics.core.results import ANY, SHARE
+from streammetrics.errors import worded
 from streammetrics.kernels.compile import Array
 from streammetrics.metrics.binned import CheckedMetric
 from streammetrics.metrics.curves import ROUNDING, RankingMetric, at_thresholds
@@ -69,7 +70,7 @@ class KSStatistic(RankingMetric, CheckedMetric):
 
     def formula(self, ranking: Ranking) -> float:
         if not (ranking.negatives and ranking.positives):
-            return self.undefined("y_true has only one class")
+            return self.undefined(worded("{y_true} has only one class"))
         return float(np.abs(_gaps(ranking)).max())
 
     def unseen_bias(self, row: float, *summaries: Any) -> tuple[Any, Any]:
@@ -99,12 +100,12 @@ class ThresholdSearch(RankingMetric, CheckedMetric):
 
     def formula(self, ranking: Ranking) -> OperatingPoint:
         if not ranking.positives:
-            self.undefined("y_true has no positive row")
+            self.undefined(worded("{y_true} has no positive row"))
             return _NOWHERE
         values = self.objective(ranking)
         if not (most := values.max()) > -math.inf:
             self.undefined(
-                "y_true has only one class"
+                worded("{y_true} has only one class")
                 if math.isnan(most)
                 else "no threshold meets the requirement"
             )

@@ -13,6 +13,7 @@ from streammetrics.core.accumulator import Accumulator, leaves
 from streammetrics.core.metric import BoundedMetric
 from streammetrics.core.results import places
 from streammetrics.core.undefined import UndefinedMetricWarning
+from streammetrics.errors import message_of
 from streammetrics.metrics import ConfusionMatrix
 
 MOST_CLASSES = 2000  # In a confusion matrix, which is quadratic in them.
@@ -57,7 +58,7 @@ def summarise(accumulator: Accumulator, *, partial: bool = False) -> Summary:
         warnings.simplefilter("always", UndefinedMetricWarning)
         for name, metric in leaves(accumulator):
             _add(summary, name, metric)
-    summary.notes += dict.fromkeys(str(warning.message) for warning in caught)
+    summary.notes += dict.fromkeys(message_of(warning.message) for warning in caught)
     summary.notes += itertools.islice(_lookalikes(labels), 3)
     return summary
 

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from streammetrics.batch.labels import Label
+from streammetrics.errors import InputError, worded
 from streammetrics.kernels.compile import Array
 from streammetrics.roles import KEY_ROLES, holds
 from streammetrics.sources.cells import Spelling, Value, value_of
@@ -37,7 +38,9 @@ class Arguments:
     ) -> None:
         self._spelt = {value_of(label, Spelling(frozenset())): label for label in declared}
         if len(self._spelt) < len(set(declared)) and AS_WRITTEN not in text:
-            raise ValueError("two labels spell one number; set text_labels=True to keep them apart")
+            raise InputError(
+                "two labels spell one number", worded("set {text_labels=True} to keep them apart")
+            )
         self.roles, self.text, self.widths = roles, text, widths
         self._form, self._labels = label_form, labels
         self._tagged = label_roles(roles) if label_form == TAGS else []

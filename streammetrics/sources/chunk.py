@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from streammetrics.errors import InputError, worded
 from streammetrics.kernels.compile import Array
 from streammetrics.sources.cells import Spelling
 from streammetrics.sources.columns import Cells, DoubtfulNumberError, matches, read_column
@@ -89,12 +90,14 @@ class Chunk:
             except DoubtfulNumberError as error:
                 cell = error.args[0]
                 found = matches(column.cast(pa.string()), rf"^\W*{re.escape(cell)}\W*$")
-                raise ValueError(
-                    f"{self.unit} {self.locate(int(found.argmax()))[0]}, column {name!r} has "
-                    f"{cell!r}: it may be a fraction or thousands; say which mark is the decimal "
-                    'one with decimal="." or decimal=","'
-                    + ", or set text_labels=True"
-                    * (holds == "labels")
+                row = self.locate(int(found.argmax()))[0]
+                raise InputError(
+                    f"{self.unit} {row}, column {name!r} has {cell!r}: "
+                    "it may be a fraction or thousands",
+                    worded('say which mark is the decimal one with {decimal="."} or {decimal=","}')
+                    + worded(", or set {text_labels=True}") * (holds == "labels"),
+                    name,
+                    row,
                 ) from None
         return self
 

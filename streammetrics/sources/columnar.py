@@ -11,6 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from streammetrics.errors import InputError
 from streammetrics.sources.cells import Spelling
 from streammetrics.sources.chunk import Chunk, Mark, Task
 from streammetrics.sources.columns import nested_column
@@ -64,7 +65,7 @@ def _spool(stream: Stream, path: Path) -> str:
         while (data := stream.read_bytes()) != b"":
             spool.write(data or b"")
             if stream.compressed and spool.tell() > most:
-                raise ValueError(f"it unpacks to over {most >> 20:,} MiB; unpack it first")
+                raise InputError(f"it unpacks to over {most >> 20:,} MiB; unpack it first")
     return str(path)
 
 
@@ -111,7 +112,7 @@ def _refuse_joined(path: str, spare: int) -> None:
         for seam in _SEAM.finditer(data, 0, spare + len(_PARQUET)):
             with suppress(pa.ArrowException, OSError):  # These bytes may be in a cell.
                 pq.read_metadata(pa.BufferReader(data[: seam.end()]))
-                raise ValueError(_JOINED)
+                raise InputError(_JOINED)
 
 
 Batches = Iterator[tuple[int, float, dict[str, Any], dict[str, str]]]
@@ -175,7 +176,7 @@ def _batching(group: Any, leaves: list[int]) -> tuple[int, list[int]]:
     columns = list(map(group.column, leaves))
     cells = sum(column.num_values for column in columns)
     if cells > MOST_VALUES * group.num_rows:
-        raise ValueError(f"it has over {MOST_VALUES:,} values in a row")
+        raise InputError(f"it has over {MOST_VALUES:,} values in a row")
     size = sum(column.total_uncompressed_size for column in columns)
     rows = int(group.num_rows / max(cells / _CELLS, size / _BYTES, group.num_rows / _CELLS))
     coded = [
@@ -197,7 +198,7 @@ def _arrow(file: Any, path: str, request: Request, skipped: int) -> Batches:
     tops = {path[0] for path in paths.values()}
     fields = [i for i, name in enumerate(schema.names) if name in tops]
     if len(fields) > len(tops):
-        raise ValueError("two of its columns have the same name; rename one")
+        raise InputError("two of its columns have the same name", "rename one")
     file.seek(0)
     reader = open_file(file, options=pa.ipc.IpcReadOptions(included_fields=fields))
     start, count = 0, reader.num_record_batches if indexed else 0
@@ -213,7 +214,7 @@ def _arrow(file: Any, path: str, request: Request, skipped: int) -> Batches:
             yield start + first, share, _columns(batch.slice(first, rows), paths), lacking
         start += len(batch)
     if not indexed and file.tell() < file.size():
-        raise ValueError(_JOINED)
+        raise InputError(_JOINED)
     if not indexed and file.read_at(8, file.size() - 8) != _ARROW_STREAM + bytes(4):
         raise OSError("the mark that ends a stream is missing")
 
@@ -225,6 +226,6 @@ def _check_index(path: str, listed: int) -> None:
         messages = pa.ipc.MessageReader.open_stream(file)
         held = sum(message.type == "record batch" for message in messages)
         if re.search(2 * _ARROW_FILE, file.read_buffer()):
-            raise ValueError(_JOINED)
+            raise InputError(_JOINED)
         if held > listed:
-            raise ValueError(f"it is damaged: it holds {held} batches, and lists {listed}")
+            raise InputError(f"it is damaged: it holds {held} batches, and lists {listed}")

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from streammetrics.batch.arrays import decimals_as_floats
+from streammetrics.errors import InputError
 from streammetrics.kernels.compile import Array
 from streammetrics.sources.cells import (
     KEY_NUMBER,
@@ -150,9 +151,9 @@ def read_column(array: Any, spelling: Spelling, holds: Holds, name: str) -> Cell
     try:
         cells = _read(array, spelling, holds, listed=False)
     except (pa.ArrowNotImplementedError, TypeError) as error:
-        raise ValueError(f"column {name!r} holds {array.type}, not numbers or text") from error
+        raise InputError(f"column {name!r} holds {array.type}, not numbers or text") from error
     except ValueError as error:
-        raise ValueError(f"column {name!r}: {error}") from error
+        raise InputError(f"column {name!r}: {error}") from error
     if holds not in _READERS and isinstance(cells.names, list) and cells.lengths is None:
         for word in cells.names:
             if type(word) is str and THOUSANDS.fullmatch(word):
@@ -192,7 +193,7 @@ def _read(array: Any, spelling: Spelling, holds: Holds, listed: bool) -> Cells:
         raise TypeError("its unit would be lost")
     if hasattr(kind, "value_field"):
         if listed:
-            raise ValueError("it holds lists of lists; give each row one list")
+            raise InputError("it holds lists of lists", "give each row one list")
         lengths = _checked(_filled(array.value_lengths()))
         holds = holds if holds in _LISTED else "labels"
         items = _read(array.flatten(), Spelling(spelling.missing), holds, listed=True)
@@ -225,7 +226,7 @@ def _spelt_uuids(uuids: Any) -> Any:
 
 def _checked(lengths: Array) -> Array:
     if lengths.sum(dtype=np.float64) > MOST_ITEMS:
-        raise ValueError(f"its lists unpack to over {MOST_ITEMS:,} values in one batch")
+        raise InputError(f"its lists unpack to over {MOST_ITEMS:,} values in one batch")
     return lengths
 
 

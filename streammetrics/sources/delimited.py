@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
+from streammetrics.errors import InputError, advised, worded
 from streammetrics.kernels.compile import Array
 from streammetrics.sources.cells import CODE, Spelling, decimal_mark_of, marks_of
 from streammetrics.sources.chunk import MOST_EXAMPLES, Block, Chunk
@@ -214,7 +215,7 @@ class Delimited:
                 data.tobytes().decode()  # The likeliest cause is the encoding.
                 table = ()
             if len(table) != good.sum():
-                raise ValueError(f"its kind of line ending changes after line {block.lines:,}")
+                raise InputError(f"its kind of line ending changes after line {block.lines:,}")
             chunk = self._chunk(self._by_name(table), block, np.flatnonzero(good))
         chunk.lost = len(lost)
         chunk.passed_over = {
@@ -232,16 +233,20 @@ class Delimited:
         if fields == _OTHER_ENDING:
             return "it holds a line ending of another kind than the file's"
         if fields == _TOTALS:
-            return 'it looks like a row of totals; set totals="skip" or totals="keep"'
+            return advised(
+                "it looks like a row of totals", worded('set {totals="skip"} or {totals="keep"}')
+            )
         others = "other lines have" if self.request.dialect.no_header else "the header has"
         why = f"{others} {self.width} fields, and this line {fields}"
         if fields > self.width and b'\\"' in record:
-            return f"{why}; if backslashes escape its quotes, set backslash_escapes=True"
+            return advised(
+                why, worded("if backslashes escape its quotes, set {backslash_escapes=True}")
+            )
         first = rows_of(self._non_rows.sample, self.separator, FIRST_ROWS)
         if self.width == 1 and self.separator == "," and fields == 2:
-            return f'{why}; if that is a decimal comma, set decimal=","'
+            return advised(why, worded('if that is a decimal comma, set {decimal=","}'))
         if all(len(row) == fields == self.width + 1 for row in first):
-            return f"{why}; if each row starts with its name, set row_names=True"
+            return advised(why, worded("if each row starts with its name, set {row_names=True}"))
         return why
 
     def _records(self, block: Block) -> tuple[Array, Array, Array, Array]:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from streammetrics.errors import InputError, keyword, worded
+
 _CHOICES = {
     "decimal": (".", ","),
     "totals": ("skip", "keep"),
@@ -29,10 +31,12 @@ class Dialect:
     def __post_init__(self) -> None:
         for name, (one, other) in _CHOICES.items():
             if getattr(self, name) not in (None, one, other):
-                raise ValueError(f"{name}= takes {one!r} or {other!r}")
+                raise InputError(keyword(f"{name}=") + f" takes {one!r} or {other!r}")
         if self.separator in ("tab", "\\t"):
             object.__setattr__(self, "separator", "\t")
         if (x := self.separator) is not None and (len(x.encode()) != 1 or x in '"\0\r\n'):
-            raise ValueError("separator= takes one ASCII character, or 'tab'")
+            raise InputError(worded("{separator=} takes one ASCII character, or 'tab'"))
         if self.header_line is not None and (self.no_header or self.header_line < 1):
-            raise ValueError("header_line= counts from 1, and does not go with no_header=True")
+            raise InputError(
+                worded("{header_line=} counts from 1, and does not go with {no_header=True}")
+            )

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
+from streammetrics.errors import InputError, worded
 from streammetrics.sources.cells import Spelling
 from streammetrics.sources.chunk import Block, Chunk
 from streammetrics.sources.jsonlines import FILLED_LINE, JsonLines
@@ -32,7 +33,7 @@ def json_layout(head: bytes, request: Request, path: str) -> "JsonLines | Docume
     """The layout of a file that starts with `head`, if it is JSON."""
     stated = request.dialect.json_layout
     if _BELOW_TEXT.match(head):
-        raise ValueError("it has a comment or a code fence above its JSON; remove that")
+        raise InputError("it has a comment or a code fence above its JSON", "remove that")
     if not (JSON_START.match(head) and (b"{" in head or b"]" in head)):
         return JsonLines(head, request) if b"{" in head and _CUT_LINES.match(head) else None
     whole = stated == "document" if stated else _is_document(head, request, path)
@@ -55,9 +56,9 @@ def _is_document(head: bytes, request: Request, path: str) -> bool:
         return not as_row and ".json" in suffixes  # It is better at suggesting names.
     as_table = len(tables[0].paths)
     if as_row == as_table and ".json" not in suffixes:
-        raise ValueError(
-            "its one object may be a row or a table; "
-            'say which with json_layout="lines" or json_layout="document"'
+        raise InputError(
+            "its one object may be a row or a table",
+            worded('say which with {json_layout="lines"} or {json_layout="document"}'),
         )
     return as_table >= as_row
 
@@ -123,9 +124,9 @@ def _table_of(document: Any, names: Sequence[str]) -> _Table:
     inner = {x.place: x for x in tables if not any(_holds(x, other) for other in tables)}
     if len(inner) > 1:
         one, other = (".".join(place) for place in list(inner)[:2])
-        raise ValueError(
-            f"both {one!r} and {other!r} hold these columns; "
-            f"name them with their table, as in {f'{one}.{names[0]}'!r}"
+        raise InputError(
+            f"both {one!r} and {other!r} hold these columns",
+            f"name them with their table, as in {f'{one}.{names[0]}'!r}",
         )
     records = document if isinstance(document, list) else [document]
     row = _Table((), records, find_paths(names, records)[0], True)
@@ -135,7 +136,9 @@ def _table_of(document: Any, names: Sequence[str]) -> _Table:
     if table is None or len(row.paths) > len(table.paths):
         return row
     if not table.even:
-        raise ValueError('its columns differ in length; if it is one row, set json_layout="lines"')
+        raise InputError(
+            "its columns differ in length", worded('if it is one row, set {json_layout="lines"}')
+        )
     return table
 
 
@@ -164,7 +167,7 @@ class Document:
     def cut(self, data: bytes, final: bool) -> tuple[int, bool]:
         """A file that is followed has no end, so the document's own end counts too."""
         if len(data) > LARGEST:
-            raise ValueError(f"a JSON document may have at most {LARGEST >> 20} MiB; {_TO_LINES}")
+            raise InputError(f"a JSON document may have at most {LARGEST >> 20} MiB; {_TO_LINES}")
         if data.isspace() or not data:
             return len(data), False
         if final or data[-99:].rstrip().endswith((b"]", b"}")):
@@ -173,9 +176,9 @@ class Document:
                 return len(data), False
             except (ValueError, RecursionError) as error:
                 if final:
-                    raise ValueError(
-                        f"it is not one whole JSON document ({error}); "
-                        'if it has an object on each line, set json_layout="lines"'
+                    raise InputError(
+                        f"it is not one whole JSON document ({error})",
+                        worded('if it has an object on each line, set {json_layout="lines"}'),
                     ) from error
         return 0, False
 

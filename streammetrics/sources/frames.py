@@ -13,6 +13,7 @@ from streammetrics.batch.records import Records, fields_of
 from streammetrics.batch.tensors import from_tensor, is_tensor
 from streammetrics.core.access import flush, signature_of
 from streammetrics.core.accumulator import Accumulator
+from streammetrics.errors import InputError
 from streammetrics.execute.arguments import Signature
 from streammetrics.roles import KEY_ROLES, KEYS, PREDICTIONS
 from streammetrics.sources.feeding import first_bad_row, skipping_bad_rows
@@ -37,8 +38,9 @@ def fill(metric: A, source: Any, request: Request, skip_bad_rows: bool) -> A:
         if skip_bad_rows:
             skipping_bad_rows(metric, {r: _on_host(r, x) for r, x in columns.items()}, shape)
         elif bad := first_bad_row(metric, columns, shape):
-            if names := ", ".join(map(repr, request.roles.get(bad.role, ()))):
-                bad.role = f"column {names} ({bad.role})"
+            if names := request.roles.get(bad.role):
+                bad.column = names[0] if len(names) == 1 else list(names)
+                bad.role = f"column {', '.join(map(repr, names))} ({bad.role})"
             bad.rows = bad.rows + before
             raise bad
         before += math.prod(shape)
@@ -109,7 +111,7 @@ def _streamed(source: Any, request: Request, signature: Signature) -> Iterable[A
         return pa.RecordBatchReader.from_stream(source)  # type: ignore[no-any-return]
     except pa.ArrowInvalid as error:
         if "non-struct" not in str(error):
-            raise ValueError(f"the source cannot be read through Arrow: {error}") from error
+            raise InputError(f"the source cannot be read through Arrow: {error}") from error
         return [to_arrow("the source", source)]  # PyArrow streams only tables.
 
 
@@ -182,7 +184,7 @@ def _columns(batch: Any, request: Request) -> dict[str, Any]:
         return {}
     available = column_names(batch := imported("a batch", batch))
     if available is None:
-        raise ValueError(f"a {type(batch).__name__} has no named columns; leave out the names")
+        raise InputError(f"a {type(batch).__name__} has no named columns", "leave out the names")
     found = {name: _column(batch, name, path_to(name, available)) for name in request.names}
     columns = {}
     for role, names in request.roles.items():

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from streammetrics.errors import InputError, advised, keyword, worded
 from streammetrics.sources.cells import is_number
 from streammetrics.sources.request import (
     MOST_COLUMNS,
@@ -20,7 +21,7 @@ from streammetrics.sources.request import (
 FIRST_ROWS = 10
 _SEPARATORS = ",\t;| "
 _TITLE_LINES = 50
-_NO_HEADER = "if it has no header, set no_header=True to name columns by number"
+_NO_HEADER = worded("if it has no header, set {no_header=True} to name columns by number")
 
 
 def _numbered_rows(lines: Iterable[bytes], separator: str) -> Iterator[tuple[int, list[str]]]:
@@ -81,7 +82,7 @@ def find_header(lines: Sequence[bytes], request: Request) -> Header:
                 last = min(last, end - 1)  # Only an earlier line can be better.
                 break
     if not candidates:
-        raise ValueError(f"its line {skipped + 1} is no header of a table")
+        raise InputError(f"its line {skipped + 1} is no header of a table")
     _, separator, names, start, end = max(candidates, key=lambda candidate: candidate[0])
     check_width(len(names))
     if separator == " " and names[:1] == ["#"]:  # As numpy.savetxt writes it.
@@ -104,7 +105,7 @@ def _numbered(lines: Sequence[bytes], separators: str, request: Request) -> Head
         widths.pop(" ", None)  # Dates and names have spaces.
     if len(widths) > 1:
         shown = " or ".join(map(repr, widths))
-        raise ValueError(f"its separator may be {shown}; say which with separator=")
+        raise InputError(f"its separator may be {shown}", worded("say which with {separator=}"))
     separator, width = next(iter(widths.items()), (separators[0], 1))
     check_width(width)
     return Header(separator, [str(i + 1) for i in range(width)])
@@ -125,14 +126,14 @@ def find_places(
     by_number = len(numbers) == len(request.names) and min(numbers) >= 1
     if lacking:
         b"".join(above).decode()  # The likelier cause is the encoding, if this fails.
-        hint = f"; {_NO_HEADER}" * (unstated and (by_number or any(map(is_number, names))))
+        hint = unstated and (by_number or any(map(is_number, names)))
         if hint or not (columns and request.several):
-            refuse_lacking({name: message + hint for name, message in lacking.items()})
+            refuse_lacking({x: advised(y, _NO_HEADER) if hint else y for x, y in lacking.items()})
     rows = [row for row in first if row != names]
     if unstated and by_number and max(numbers) <= len(names):
-        raise ValueError(
-            f"line {header.lines} may be a header or a row; set header_line={header.lines}, "
-            f"or, {_NO_HEADER}"
+        raise InputError(
+            f"line {header.lines} may be a header or a row",
+            worded("set {}, or, {}", keyword(f"header_line={header.lines}"), _NO_HEADER),
         )
     if unstated and header.titles:
         _check_titles(header, above, rows_of(below, header.separator), columns.values())
@@ -154,9 +155,12 @@ def _check_titles(
     for line, row in _numbered_rows(above, header.separator):
         fits = line < header.lines and len(row) == len(header.names) and row != header.names
         if fits and all(is_number(row[i]) or row[i] in values[i] for i in values):
-            raise ValueError(
-                f"line {line} looks like a row, but the header is on line {header.lines}; "
-                f"move it, or set header_line={header.lines} to pass over all above it"
+            raise InputError(
+                f"line {line} looks like a row, but the header is on line {header.lines}",
+                worded(
+                    "move it, or set {} to pass over all above it",
+                    keyword(f"header_line={header.lines}"),
+                ),
             )
 
 

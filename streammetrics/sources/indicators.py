@@ -7,6 +7,7 @@ import numpy as np
 
 from streammetrics.batch.domains import BadRows
 from streammetrics.batch.labels import Label
+from streammetrics.errors import InputError, advised, worded
 from streammetrics.kernels.compile import Array
 from streammetrics.roles import LABEL_ROLES, ROLES, Y_PRED, Y_TRUE
 from streammetrics.sources.cells import Spelling, tag_of, value_of
@@ -49,7 +50,9 @@ def tag_flags(roles: Roles, role: str, chunk: Chunk, labels: Sequence[Label]) ->
         flags[rows[known], columns[known]] = 1
         if not known.all() and (unknown := ~known & complete_rows(roles, chunk)[rows]).any():
             tag = tags[codes[unknown.argmax()]]
-            problem = f"the tag {tag!r} is not among the labels; name them all with labels="
+            problem = advised(
+                f"the tag {tag!r} is not among the labels", worded("name them all with {labels=}")
+            )
             raise UnknownTag(role, np.unique(rows[unknown]), None, problem)
     if missing.any():
         return np.ma.MaskedArray(flags, np.broadcast_to(missing[:, None], flags.shape))
@@ -69,6 +72,8 @@ def hot_labels(roles: Roles, role: str, chunk: Chunk, labels: Sequence[Label]) -
         problem = "a one-hot row has a single 1 among zeros; any number needs --task multilabel"
         raise BadRows(role, np.flatnonzero(~fine), table[fine.argmin()].tolist(), problem)
     if labels and len(labels) != table.shape[1]:
-        raise ValueError(f"{role} has {table.shape[1]} columns, and labels= names {len(labels)}")
+        raise InputError.about(
+            role, worded("has {} columns, and {labels=} names {}", table.shape[1], len(labels))
+        )
     places: Array = table.argmax(axis=1)
     return np.array(labels)[places] if labels else places

@@ -10,6 +10,7 @@ from streammetrics.compose.collection import Collection
 from streammetrics.compose.sheet import MOST_COLUMNS
 from streammetrics.core.access import empty_like, ledgers_of, signature_of
 from streammetrics.core.accumulator import Accumulator
+from streammetrics.errors import InputError, worded
 from streammetrics.sources.cells import Spelling, Value, key_of, value_of
 from streammetrics.sources.columns import Cells
 
@@ -52,9 +53,12 @@ def check_spellings(metric: Accumulator) -> None:
             for text in sorted(vocabulary.texts):
                 other = found.setdefault(value_of(text, Spelling(frozenset())), text)
                 if other != text:
-                    raise ValueError(
-                        f"{other!r} and {text!r} may be one label or two; set text_labels=True "
-                        "to keep them apart, or name each label once with labels="
+                    raise InputError(
+                        f"{other!r} and {text!r} may be one label or two",
+                        worded(
+                            "set {text_labels=True} to keep them apart, or name each label once "
+                            "with {labels=}"
+                        ),
                     )
 
 

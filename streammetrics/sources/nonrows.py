@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from streammetrics.errors import InputError, worded
 from streammetrics.kernels.compile import Array
 from streammetrics.sources.cells import is_number
 from streammetrics.sources.chunk import Block
@@ -97,7 +98,7 @@ class NonRows:
             cells, line = self._split(records[code]), lines[alike][codes == code][0]
             repeats[code] = not self._is_row(cells, texts, others, line)
             if repeats[code] and list(map(folded, cells)) != self.names:
-                raise ValueError(f"line {line} starts a table with other columns; split it there")
+                raise InputError(f"line {line} starts a table with other columns", "split it there")
         alike[alike] = repeats[codes]
         return alike
 
@@ -138,9 +139,9 @@ class NonRows:
             return True
         if numbers or (rows and not wanted):
             return False
-        raise ValueError(
-            f"line {line} may be a row or repeat the header; "
-            'say which with repeated_headers="keep" or repeated_headers="skip"'
+        raise InputError(
+            f"line {line} may be a row or repeat the header",
+            worded('say which with {repeated_headers="keep"} or {repeated_headers="skip"}'),
         )
 
     def _totals(self, texts: Any, among: Array, last: bool) -> Array:

@@ -9,6 +9,7 @@ from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import NamedTuple, TypeVar
 
+from streammetrics.errors import InputError, advised, worded
 from streammetrics.kernels.threads import get_num_threads
 from streammetrics.sources import names
 from streammetrics.sources.chunk import Block, Chunk, Mark, Task
@@ -35,7 +36,7 @@ Step = Chunk | Task | _Small | None
 S = TypeVar("S")
 
 
-class PlacedError(ValueError):
+class PlacedError(InputError):
     """Its message already says where the trouble is."""
 
 
@@ -180,7 +181,7 @@ class FileReader:
         if header := self._text.mark.header:
             self._headers.known[log] = header
         if not (self.has_layout or self.growing or self.file.matched):
-            raise ValueError("it is empty")
+            raise InputError("it is empty")
 
     def _step(self, task: Task, stream: Stream) -> Step:
         run = partial(self._run, task)
@@ -210,10 +211,13 @@ class FileReader:
         except UnicodeEncodeError as error:
             raise PlacedError(f"{self.file.name}: a value has half of a surrogate pair") from error
         except UnicodeError as error:
-            problem = f'it is not {self.request.encoding} text; set encoding="cp1252" or the like'
-            raise PlacedError(f"{self.file.name}: {problem}") from error
+            problem = advised(
+                f"it is not {self.request.encoding} text",
+                worded('set {encoding="cp1252"} or the like'),
+            )
+            raise PlacedError(f"{self.file.name}: " + problem) from error
         except (ValueError, RecursionError) as error:
-            raise PlacedError(f"{self.file.name}: {error}") from error
+            raise PlacedError.at(self.file.name, error) from error
         except OSError as error:
             if error.errno is not None:
                 raise OSError(error.errno, error.strerror, self.file.name) from error

@@ -14,6 +14,7 @@ import numpy as np
 from streammetrics.batch.domains import BadRows
 from streammetrics.core.access import count_skipped, ledgers_of, settings_of
 from streammetrics.core.accumulator import Accumulator
+from streammetrics.errors import InputError, Message, advised, worded
 from streammetrics.roles import KEY_ROLES, LABEL_ROLES
 from streammetrics.sources.arguments import Arguments
 from streammetrics.sources.cells import CODE, value_of
@@ -114,7 +115,7 @@ class Replay:
         with closing(self._open()) as chunks:
             for chunk in chunks:
                 if chunk and chunk.size and self.lacking != {}:
-                    errors = {x: f"{chunk.file}: {error}" for x, error in chunk.lacking.items()}
+                    errors = {x: f"{chunk.file}: " + error for x, error in chunk.lacking.items()}
                     self.lacking = lacking_in_both(self.lacking, errors)
                 elif chunk is None and self.follow:
                     refuse_lacking(self.lacking or {})
@@ -228,7 +229,10 @@ class Replay:
             self.progress[chunk.key], self.in_step = chunk.progress, True
 
     def _take(self, chunk: Chunk, *, may_restart: bool) -> None:
-        found = [(line, f"{chunk.file}, line {line}: {why}") for line, why in chunk.broken]
+        found = [
+            BadRowError(f"{chunk.file}, line {line}: " + why, row=line)
+            for line, why in chunk.broken
+        ]
         whole, rows = chunk, None if may_restart else self.metric.rows
         try:
             chunk = self._without_misfits(chunk, found)
@@ -237,7 +241,7 @@ class Replay:
         except PlacedError:
             raise
         except MemoryError as error:
-            raise ValueError(f"{chunk.file}: {NO_MEMORY}") from error
+            raise InputError(f"{chunk.file}: {NO_MEMORY}") from error
         except ValueError as error:
             keys = (chunk.cells[name] for name in self.request.roles.get("group", ()))
             if (mixed := mixed_keys(self.metric, keys) - self.text) and may_restart:
@@ -247,15 +251,16 @@ class Replay:
                 self.text.update(mixed)
                 self._take(whole, may_restart=False)
                 return
-            raise ValueError(f"{chunk.file}: {_cut(str(error), 500)}") from error
+            raise InputError.at(chunk.file, error) from error
+        found.sort(key=lambda error: (error.row, error.message))
         if found and not self.skip_bad_rows:
-            raise BadRowError(min(found)[1])
+            raise found[0]
         count_skipped(self.metric, chunk.lost)
         if chunk.passed_over:
             self.passed_over += Counter(chunk.passed_over)
-        self.examples += [text for _, text in sorted(found)][: MOST_EXAMPLES - len(self.examples)]
+        self.examples += [error.message for error in found][: MOST_EXAMPLES - len(self.examples)]
 
-    def _without_misfits(self, chunk: Chunk, found: list[tuple[int, str]]) -> Chunk:
+    def _without_misfits(self, chunk: Chunk, found: list[BadRowError]) -> Chunk:
         """Lists of another length cannot stand in their column's matrix, even under a mask."""
         keep = np.ones(chunk.size, np.bool_)
         for name, cells in chunk.cells.items() if chunk.size else ():
@@ -270,7 +275,7 @@ class Replay:
         rows = np.flatnonzero(keep)
         return replace(chunk.take(rows), lost=chunk.lost + chunk.size - len(rows))
 
-    def _update(self, chunk: Chunk, found: list[tuple[int, str]], may_restart: bool) -> None:
+    def _update(self, chunk: Chunk, found: list[BadRowError], may_restart: bool) -> None:
         report = partial(self._report, chunk, found, may_restart)
         try:
             columns = self._arguments.of(chunk)
@@ -288,18 +293,19 @@ class Replay:
             report(bad)
 
     def _report(
-        self, chunk: Chunk, found: list[tuple[int, str]], may_restart: bool, bad: BadRows
+        self, chunk: Chunk, found: list[BadRowError], may_restart: bool, bad: BadRows
     ) -> None:
         names, mixed = self.request.roles.get(bad.role, ()), self._mixes_labels(bad)
         if mixed and may_restart:
             raise _MixedLabelsError(*LABEL_ROLES, AS_WRITTEN)
         if mixed or not bad.skippable:
-            hint = "; set text_labels=True to read them all as text" * mixed
-            raise PlacedError(_describe(chunk, names, bad, bad.rows[0])[1] + hint)
+            error = _describe(chunk, names, bad, bad.row)
+            remedy = worded("set {text_labels=True} to read them all as text") * mixed
+            raise PlacedError(error.message, remedy, error.column, error.row)
         self._note(chunk, found, names, bad)
 
     def _note(
-        self, chunk: Chunk, found: list[tuple[int, str]], names: tuple[str, ...], bad: BadRows
+        self, chunk: Chunk, found: list[BadRowError], names: tuple[str, ...], bad: BadRows
     ) -> None:
         """Describe as many of the rows as may be shown."""
         wanted = MOST_EXAMPLES - len(self.examples) if self.skip_bad_rows else 1
@@ -322,12 +328,8 @@ def _parts(chunk: Chunk, most: int | None) -> Iterator[Chunk]:
         yield chunk if stop - start == chunk.size else chunk.take(np.arange(start, stop))
 
 
-def _cut(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[: most - 3]}..."
-
-
-def _describe(chunk: Chunk, names: tuple[str, ...], bad: BadRows, row: int) -> tuple[int, str]:
-    """A row's line, and the message about it. `names` are the columns that may be at fault."""
+def _describe(chunk: Chunk, names: tuple[str, ...], bad: BadRows, row: int) -> BadRowError:
+    """The refusal of a row. `names` are the columns that may be at fault."""
     line, written = chunk.locate(int(row))
     names = _culprits(names, written, bad) or names
     cells = [written.get(name, bad.value) for name in names]
@@ -335,7 +337,9 @@ def _describe(chunk: Chunk, names: tuple[str, ...], bad: BadRows, row: int) -> t
     problem = bad.problem
     if isinstance(cell, str) and (bad.missing or isinstance(bad.value, str)):
         if CODE.fullmatch(cell.strip()):
-            problem = 'it must hold numbers; if its points set off thousands, set decimal=","'
+            problem = advised(
+                "it must hold numbers", worded('if its points set off thousands, set {decimal=","}')
+            )
         elif bad.missing and value_of(cell) is None:
             problem = "values must be present"
         elif bad.missing and isinstance(value_of(cell), str):
@@ -346,11 +350,12 @@ def _describe(chunk: Chunk, names: tuple[str, ...], bad: BadRows, row: int) -> t
         and isinstance(bad.value, float)
         and not bad.missing
     ):
-        problem += "; to read codes such as 401.9, set text_labels=True"
+        problem = advised(problem, worded("to read codes such as 401.9, set {text_labels=True}"))
     problem = next((chunk.lacking[name] for name in names if name in chunk.lacking), problem)
-    shown = "no value" if cell is None else _cut(repr(cell), 80)
+    shown = "no value" if cell is None else Message(repr(cell)).cut(80)
     column = f"column{'s' * (len(names) > 1)} {', '.join(map(repr, names[:8]))}"
-    return line, f"{chunk.file}, {chunk.unit} {line}, {column} has {shown}: {_cut(problem, 500)}"
+    text = f"{chunk.file}, {chunk.unit} {line}, {column} has {shown}: " + Message(problem).cut(500)
+    return BadRowError(text, column=names[0] if len(names) == 1 else list(names), row=int(line))
 
 
 def _culprits(names: tuple[str, ...], written: Mapping[str, Any], bad: BadRows) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ from functools import cached_property, lru_cache
 from typing import Any, Literal
 
 from streammetrics.batch.settings import Settings
+from streammetrics.errors import InputError
 from streammetrics.roles import holds
 from streammetrics.sources.dialect import Dialect
 
@@ -56,7 +57,7 @@ class Request:
         try:
             "".encode(encoding)
         except LookupError:
-            raise ValueError(f"{encoding!r} is not a known text encoding") from None
+            raise InputError(f"{encoding!r} is not a known text encoding") from None
         missing = MISSING - set(text_labels_of(settings))
         return cls(named, codecs.lookup(encoding).name, missing, dialect or Dialect())
 
@@ -102,7 +103,7 @@ _remembered = lru_cache(1 << 12)(_folded)
 
 def check_width(columns: int) -> None:
     if columns > MOST_COLUMNS:
-        raise ValueError(f"it has more than the limit of {MOST_COLUMNS:,} columns")
+        raise InputError(f"it has more than the limit of {MOST_COLUMNS:,} columns")
 
 
 def find_fields(
@@ -136,7 +137,7 @@ def find_present(
     for name in names:
         found = exact.get(name) or alike.get(folded(name), [])
         if len(found) > 1:
-            raise ValueError(f"{len(found)} columns are named {name!r}; rename all but one")
+            raise InputError(f"{len(found)} columns are named {name!r}", "rename all but one", name)
         if found:
             positions[name] = found[0]
         else:
@@ -155,8 +156,8 @@ def lacking_in_both(
 
 
 def refuse_lacking(lacking: Mapping[str, str]) -> None:
-    for message in lacking.values():
-        raise ValueError(message)
+    for name, message in lacking.items():
+        raise InputError(message, column=name)
 
 
 def _suggestion(name: str, available: Sequence[Any]) -> str:

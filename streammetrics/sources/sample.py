@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from streammetrics.errors import InputError
 from streammetrics.kernels.compile import Array
 from streammetrics.roles import KEY_ROLES, holds
 from streammetrics.sources.chunk import Chunk
@@ -163,9 +164,9 @@ class Sample:
     def counts(self, *roles: str, until: Callable[[Counter[Any]], bool] = bool) -> Counter[Any]:
         """How often each value occurs. Rows after the first are read too, `until` that holds."""
         if self._cut_short and not self.size:
-            raise ValueError(
-                "the input begins with too many bad rows to look past, and cannot be read twice; "
-                "leave them out, or replay it from a file"
+            raise InputError(
+                "the input begins with too many bad rows to look past, and cannot be read twice",
+                "leave them out, or replay it from a file",
             )
         names = self._names(roles)
         found = Counter(x for part in self._parts for name in names for x in part[name].values())

@@ -7,6 +7,7 @@ from importlib import import_module
 import pyarrow as pa
 
 from streammetrics.core.extras import needs_extra
+from streammetrics.errors import InputError
 
 DELTA = "a Delta table"
 _EXPORT = "export its rows as Parquet, or give sm.accumulate a frame of Spark or Polars"
@@ -39,21 +40,21 @@ def reaching_into(pattern: str, root: str, kind: str) -> ValueError:
 def current_files(folder: str, kind: str) -> Sequence[str]:
     """The real paths of the files that hold a table's rows now."""
     if kind != DELTA:
-        raise ValueError(f"{folder}: it is {kind}, whose files may hold deleted rows; {_EXPORT}")
+        raise InputError(f"{folder}: it is {kind}, whose files may hold deleted rows; {_EXPORT}")
     with needs_extra("delta"):
         deltalake = import_module("deltalake")
     try:
         table = deltalake.DeltaTable(os.path.realpath(folder))
         actions, paths = pa.table(table.get_add_actions()), table.file_uris()
     except deltalake.exceptions.DeltaError as error:
-        raise ValueError(f"{folder}: its Delta log cannot be read ({error})") from error
+        raise InputError(f"{folder}: its Delta log cannot be read ({error})") from error
     used = sorted(set(table.protocol().reader_features or ()) - _FEATURES)
     if table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none":
         used.append("column mapping")
     if "deletion_vector" in actions.schema.names and len(actions["deletion_vector"].drop_null()):
         used.append("deletion vectors")
     if used:
-        raise ValueError(
+        raise InputError(
             f"{folder}: this Delta table uses {' and '.join(used)}, so its files alone do not "
             f"give its rows; {_EXPORT}"
         )

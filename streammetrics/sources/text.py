@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
+from streammetrics.errors import InputError, worded
 from streammetrics.sources.chunk import Block, Chunk, Mark, Task
 from streammetrics.sources.delimited import Delimited
 from streammetrics.sources.documents import JSON_START, Document, json_layout
@@ -43,8 +44,9 @@ class Parse:
 def _layout(head: bytes, request: Request, path: str = "") -> Layout:
     start = head[:256].partition(b"\n")[0].replace((request.dialect.separator or ",").encode(), b"")
     if _BINARY.search(start) or b"\0" in head[:16]:
-        raise ValueError(
-            'it is binary, and not Parquet or Arrow; for text, set encoding="utf-16" or the like'
+        raise InputError(
+            "it is binary, and not Parquet or Arrow",
+            worded('for text, set {encoding="utf-16"} or the like'),
         )
     return json_layout(head, request, path) or Delimited(head, request)
 
@@ -52,7 +54,7 @@ def _layout(head: bytes, request: Request, path: str = "") -> Layout:
 def _check_length(data: bytes, lines: int) -> None:
     """Only the first line can be too long, since the others came in one read."""
     if len(data) > LONGEST_LINE and not re.search(rb"[\r\n]", data[: LONGEST_LINE + 1]):
-        raise ValueError(f"line {lines + 1} is longer than the limit of {LONGEST_LINE >> 20} MiB")
+        raise InputError(f"line {lines + 1} is longer than the limit of {LONGEST_LINE >> 20} MiB")
 
 
 def header_of(head: bytes, request: Request) -> bytes | None:
@@ -222,7 +224,7 @@ class TextReader:
             if b"\0" in data[:16] or _WHOLE_LINE.search(data.lstrip()):
                 break
             if len(data) > 2 * LONGEST_LINE:
-                raise ValueError(f"it starts with over {LONGEST_LINE >> 20} MiB of blank lines")
+                raise InputError(f"it starts with over {LONGEST_LINE >> 20} MiB of blank lines")
         return data
 
     def _cut(self, data: bytes, *, final: bool) -> Generator[Task, None, bytes]:
@@ -239,7 +241,7 @@ class TextReader:
             block = Block(text, before, self.mark.lines - before, ragged, last)
             yield Parse(self.layout, block, self.mark, self.stream.position)
         elif lined and len(data) > 2 * LONGEST_LINE:
-            raise ValueError(f"its kind of line ending changes after line {self.mark.lines}")
+            raise InputError(f"its kind of line ending changes after line {self.mark.lines}")
         return data[end:]
 
     def _advance(self, text: memoryview) -> None:

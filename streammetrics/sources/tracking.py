@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from streammetrics.errors import InputError
 from streammetrics.sources import names
 from streammetrics.sources.chunk import Mark
 from streammetrics.sources.disk import Disk, File
@@ -65,7 +66,7 @@ class Survey(Matching):
         for key, mark in (left | {key: self.before[key] for key in self.lost}).items():
             for root in self._listing.tables if mark.offset else ():
                 if Path(os.path.realpath(mark.path or mark.log)).is_relative_to(root):
-                    raise ValueError(
+                    raise InputError(
                         f"{root}: rows that were counted have since been deleted or rewritten in "
                         "this Delta table, and cannot be taken back; start again, with a new "
                         "checkpoint if there is one"
@@ -76,9 +77,9 @@ class Survey(Matching):
                 self.passed_over[path] = "but its rows are in the checkpoint"
                 del self.files[key]
             else:
-                raise ValueError(
-                    f"the checkpoint is of {mark.log}, which is no longer among the files; "
-                    "name it too, or delete the checkpoint to start again"
+                raise InputError(
+                    f"the checkpoint is of {mark.log}, which is no longer among the files",
+                    "name it too, or delete the checkpoint to start again",
                 )
 
     def _new_files(self) -> dict[str, list[File]]:

@@ -9,6 +9,7 @@ import numpy as np
 from streammetrics.batch.batch import Batch, derived
 from streammetrics.batch.domains import CLUSTERS, Domain
 from streammetrics.batch.truth import coded, note
+from streammetrics.errors import InputError, worded
 from streammetrics.kernels.compile import Array, helper, kernel, scalar, summing
 from streammetrics.kernels.index import Index
 from streammetrics.kernels.rows import at, part
@@ -61,9 +62,11 @@ OF_POINTS = {X: COORDINATES, Y_PRED: CLUSTERS}
 @derived
 def members(batch: Batch) -> Members:
     if batch.lead == "X" and batch.settings.ignore_index is not None:
-        raise ValueError(
-            "ignore_index is about y_true, which points do not have; "
-            f"leave a cluster out with mask=(y_pred != {batch.settings.ignore_index!r})"
+        raise InputError(
+            worded("ignore_index is about {y_true}, which points do not have"),
+            worded(
+                "leave a cluster out with mask=({y_pred} != {})", repr(batch.settings.ignore_index)
+            ),
         )
     points = batch.checked("X", COORDINATES).reshape(batch.size, -1)
     batch.settle(FEATURES, points.shape[1])

@@ -11,6 +11,7 @@ from streammetrics.batch.domains import CLUSTERS, LABELS, Domain
 from streammetrics.batch.labels import Coded, code_of
 from streammetrics.batch.settings import Settings
 from streammetrics.batch.truth import coded, note
+from streammetrics.errors import InputError, worded
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.index import Index
 from streammetrics.kernels.tally import tally
@@ -95,7 +96,9 @@ class GradePairs(Confusions):
     def summarise(self, batch: Batch) -> Part:
         pairs, names = super().summarise(batch), batch.seen.classes.names.values()
         if batch.settings.labels is None and any(isinstance(name, str) for name in names):
-            raise ValueError("text grades have no order of their own; list them in labels=")
+            raise InputError(
+                "text grades have no order of their own", worded("list them in {labels=}")
+            )
         if (ignored := batch.settings.ignore_index) is not None:
             role, guess = scores.predicted(batch, self.threshold)
             if (wrong := guess.decode(guess.values).astype(np.int64) == code_of(ignored)).any():

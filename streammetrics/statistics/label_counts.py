@@ -9,6 +9,7 @@ from streammetrics.batch.arrays import frozen
 from streammetrics.batch.batch import Batch, derived
 from streammetrics.batch.domains import Domain
 from streammetrics.batch.multilabel import predicted_flags, true_flags
+from streammetrics.errors import InputError, worded
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.rows import at
 from streammetrics.kernels.threads import chunks_for, threaded
@@ -81,7 +82,7 @@ def _by_row(chunk: int, start: int, stop: int, truth: Array, guess: Array, out: 
 def _row_outcomes(batch: Batch, threshold: float | None) -> Array:
     """TP, FP, FN and TN, with a column for each row."""
     if not batch.settings.multilabel:
-        raise ValueError('average="samples" needs multilabel=True')
+        raise InputError(worded('{average="samples"} needs multilabel=True'))
     truth, out = true_flags(batch), np.empty((4, batch.size), np.int32)
     _by_row(batch.size, chunks_for(truth.size), truth, predicted_flags(batch, threshold), out)
     return out

@@ -10,6 +10,7 @@ from streammetrics.batch.arrays import frozen
 from streammetrics.batch.batch import Batch, Seen
 from streammetrics.batch.domains import WHOLE, Domain
 from streammetrics.batch.settings import Settings
+from streammetrics.errors import InputError
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.tally import tally
 from streammetrics.roles import Y_PRED, Y_TRUE
@@ -119,9 +120,9 @@ class Statistic:
     def _summed(self, batch: Batch, columns: dict[str, Array], terms: Any) -> Array:
         terms, name = np.asarray(terms, np.float64), self._term_name
         if terms.ndim not in (1, 2) or len(terms) != batch.size:
-            raise ValueError(
-                f"{name} has shape {terms.shape} for {batch.size} rows; "
-                "return one value for each row, or for each row and output"
+            raise InputError(
+                f"{name} has shape {terms.shape} for {batch.size} rows",
+                "return one value for each row, or for each row and output",
             )
         batch.settle(self._width, terms.size // batch.size)
         tables = sum_rows(batch, terms)
@@ -136,7 +137,7 @@ class Statistic:
     def _counted(self, batch: Batch, found: Any) -> Part:
         keys = [np.asarray(x) for x in (found if isinstance(found, tuple) else [found])]
         if len(keys) > 2 or any(x.shape != (batch.size,) or not WHOLE.holds(x).all() for x in keys):
-            raise ValueError(
+            raise InputError(
                 f"the keys of {self.saved_key} must be one or two columns of whole numbers"
             )
         batch.settle(self._width, len(keys))

@@ -5,6 +5,7 @@ engine can move them, spill them and tell their size.
 """
 
 import functools
+import json
 import os
 import re
 import threading
@@ -15,6 +16,7 @@ from typing import Any, TypeVar
 
 from streammetrics.core.access import empty_like, from_bytes_like, signature_of
 from streammetrics.core.accumulator import Accumulator
+from streammetrics.errors import InputError, Message
 from streammetrics.kernels.threads import get_num_threads, set_num_threads
 from streammetrics.sources import frames
 from streammetrics.sources.request import Request
@@ -116,7 +118,8 @@ def _refusing(place: str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        message = f"{place}: {error}".encode("unicode_escape").decode()
+        placed = InputError.at(place, error)
+        message = json.dumps([placed.message, placed.remedy, placed.column, placed.row])
         raise ValueError(f"<{_TAG}>{message}</{_TAG}>") from error
 
 
@@ -127,5 +130,6 @@ def refusals_unwrapped() -> Iterator[None]:
         yield
     except Exception as error:
         if found := re.search(f"<{_TAG}>(.*)</{_TAG}>", str(error)):
-            raise ValueError(found[1].encode().decode("unicode_escape")) from None
+            text, remedy, column, row = json.loads(found[1])
+            raise InputError(Message(text, remedy=remedy), column=column, row=row) from None
         raise

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from streammetrics.core.access import empty_like, from_bytes_like
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.extras import needs_extra
+from streammetrics.errors import InputError
 from streammetrics.roles import LABEL_ROLES
 from streammetrics.sources.chunk import MOST_EXAMPLES
 from streammetrics.sources.engines.job import Job, one_thread, tree
@@ -106,9 +107,9 @@ def spread(replay: Replay, template: A, address: str) -> A:
     with needs_extra("dask"):
         distributed = import_module("distributed")
     if once := next((file for file in replay.files if file.size is None), None):
-        raise ValueError(f"a cluster needs files that its workers can open, not {once.name}")
+        raise InputError(f"a cluster needs files that its workers can open, not {once.name}")
     if replay.follow or replay.marks is not None:
-        raise ValueError("a cluster cannot follow logs or keep a checkpoint")
+        raise InputError("a cluster cannot follow logs or keep a checkpoint")
     replay.close()
     files = [file.anchored() for file in replay.files]
     shares = [[file] for file in files]

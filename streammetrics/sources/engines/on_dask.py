@@ -9,6 +9,7 @@ import numpy as np
 
 from streammetrics.batch.arrays import library
 from streammetrics.core.access import signature_of
+from streammetrics.errors import InputError
 from streammetrics.sources.engines.job import Job, tree
 
 
@@ -88,13 +89,13 @@ def _named(job: Job, source: Any) -> dict[Any, Any]:
 def _aligned(arrays: dict[Any, Any]) -> list[Any]:
     """The arrays with their rows cut alike: as those of the largest are."""
     if single := [name for name, array in arrays.items() if not array.ndim]:
-        raise ValueError(f"{single[0]!r} is a single value; give each array one value a row")
+        raise InputError(f"{single[0]!r} is a single value", "give each array one value a row")
     if any(math.isnan(array.shape[0]) for array in arrays.values()):
         if len({array.numblocks[0] for array in arrays.values()}) > 1:
-            raise ValueError("the arrays have unlike chunks; call compute_chunk_sizes() on them")
+            raise InputError("the arrays have unlike chunks", "call compute_chunk_sizes() on them")
         return list(arrays.values())
     if len({len(array) for array in arrays.values()}) > 1:
         lengths = ", ".join(f"{name!r} has {len(array):,}" for name, array in arrays.items())
-        raise ValueError(f"the arrays need the same number of rows, but {lengths}")
+        raise InputError(f"the arrays need the same number of rows, but {lengths}")
     rows = max(arrays.values(), key=lambda array: (array.nbytes, array.numblocks[0])).chunks[0]
     return [array.rechunk({0: rows}) for array in arrays.values()]

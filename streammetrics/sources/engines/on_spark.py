@@ -9,6 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from streammetrics.errors import InputError
 from streammetrics.sources.engines.job import Job
 
 _STATES = "number long, state binary"
@@ -22,7 +23,7 @@ def reduce(job: Job, frame: Any) -> Any:
     if not hasattr(type(frame), "mapInArrow"):
         raise TypeError(f"cannot read a Spark {type(frame).__name__}; pass a data frame")
     if frame.isStreaming:
-        raise ValueError("a streaming frame has no end; call accumulate within foreachBatch")
+        raise InputError("a streaming frame has no end", "call accumulate within foreachBatch")
     job = job.named(frame.columns)
     paths = job.paths(frame.columns)
     columns = [_column(frame, path).alias(f"c{i}") for i, path in enumerate(paths.values())]

@@ -9,6 +9,7 @@ from streammetrics.batch.arrays import frozen
 from streammetrics.batch.batch import OUTPUTS, Batch, Seen
 from streammetrics.batch.domains import FINITE
 from streammetrics.batch.truth import CLASSES, note_columns, true_class
+from streammetrics.errors import InputError
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.threads import chunks_for, threaded
 from streammetrics.roles import VALUES, Y_PRED, Y_TRUE
@@ -73,15 +74,16 @@ class ScoreHistogram(Histogram):
             positive, column = scores.binary_scores(batch)
             return Rows(column[:, None], positive[:, None], batch.weights, batch.slots)
         if batch.binary:
-            raise ValueError(
+            raise InputError(
                 f"{scores.score_role(batch)} has {classes} columns, and a binary metric takes one "
-                'or two; for ROCAUC set multi_class="ovr" or "ovo"'
+                "or two",
+                'for ROCAUC set multi_class="ovr" or "ovo"',
             )
         if self.pairs and classes > MOST_PAIRED:
-            raise ValueError(
-                f'{scores.score_role(batch)} has {classes} columns, and multi_class="ovo" takes at '
-                f"most {MOST_PAIRED}, since it needs a histogram for each pair of classes; "
-                'use "ovr", which has the same value when the classes are equally frequent'
+            raise InputError(
+                f'{scores.score_role(batch)} has {classes} columns, and multi_class="ovo" takes '
+                f"at most {MOST_PAIRED}, since it needs a histogram for each pair of classes",
+                'use "ovr", which has the same value when the classes are equally frequent',
             )
         truth, flags = true_class(batch, classes), np.zeros((batch.size, classes), np.uint8)
         flags[np.arange(batch.size), truth] = 1
