@@ -1,24 +1,26 @@
-"""Rewrite the table in metrics.md from the metrics themselves: `python docs/reference.py`."""
+"""Rewrite the tables in metrics.md from the metrics themselves: `python docs/reference.py`."""
 
 import dataclasses
 import re
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 import streammetrics as sm
+from streammetrics.core.help import option_help
 from streammetrics.core.metric import BoundedMetric
 
 PAGE = Path(__file__).with_name("metrics.md")
 REQUIRED = {"n_features": 1, "min_precision": 0.9, "min_recall": 0.9, "metric": sm.F1()}
 
 
-def row(kind: type[sm.Metric]) -> str:
+def metric_row(kind: type[sm.Metric]) -> tuple[str, ...]:
     names = {field.name for field in dataclasses.fields(kind)}
     metric = kind(**{name: value for name, value in REQUIRED.items() if name in names})
     memory = {statistic.memory for statistic in metric.statistics()} - {"constant"}
     result = "approximate" if "histogram" in memory else "exact"
     result = "sampled" if hasattr(kind, "standard_error") else result
-    cells = (
+    return (
         f"`{kind.__name__}`",
         f"`{kind.name}`",
         ", ".join(f"`{name}`" for name in kind.sklearn),
@@ -27,19 +29,34 @@ def row(kind: type[sm.Metric]) -> str:
         "bounded" if isinstance(metric, BoundedMetric) else result,
         ", ".join(sorted(memory)) or "constant",
     )
-    return "| " + " | ".join(cells) + " |\n"
+
+
+def option_rows(metrics: list[type[sm.Metric]]) -> list[tuple[str, ...]]:
+    """A row for each meaning of each option, in the words of `help()`."""
+    takers: dict[tuple[str, str], list[str]] = {}
+    for kind in metrics:
+        for option, text in option_help(kind).items():
+            takers.setdefault((option, " ".join(text.split())), []).append(f"`{kind.__name__}`")
+    return [
+        (f"`{option}`", "all" if len(names) == len(metrics) else ", ".join(names), text)
+        for (option, text), names in sorted(takers.items())
+    ]
+
+
+def with_table(text: str, heading: str, rows: Iterable[tuple[str, ...]]) -> str:
+    lines = "".join("| " + " | ".join(x.replace("|", r"\|") for x in row) + " |\n" for row in rows)
+    return re.sub(rf"(\| {heading} \|.*\n.*\n)(\|.*\n)*", lambda found: found[1] + lines, text)
 
 
 def page() -> str:
     exported = (getattr(sm, name) for name in sorted(sm.__all__, key=str.lower))
-    metrics = [x for x in exported if isinstance(x, type) and issubclass(x, sm.Metric)]
-    rows = "".join(row(kind) for kind in metrics if hasattr(kind, "formula"))
-    table = re.compile(r"(\| Class \| Name \|.*\n.*\n)(\|.*\n)*")
-    return table.sub(lambda found: found[1] + rows, PAGE.read_text(encoding="utf-8"))
+    metrics = [x for x in exported if hasattr(x, "formula")]
+    text = with_table(PAGE.read_text(encoding="utf-8"), "Class", map(metric_row, metrics))
+    return with_table(text, "Option", option_rows(metrics))
 
 
 if __name__ == "__main__":
     if "--check" in sys.argv:
         stale = page() != PAGE.read_text(encoding="utf-8")
-        sys.exit("the table is out of date; run python docs/reference.py" if stale else 0)
+        sys.exit("the tables are out of date; run python docs/reference.py" if stale else 0)
     PAGE.write_text(page(), encoding="utf-8")

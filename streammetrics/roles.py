@@ -4,7 +4,7 @@ A statistic may read further columns. Those hold one number a row, or a row of n
 """
 
 from collections.abc import Collection
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypedDict
 
 Y_TRUE, Y_PRED, Y_SCORE, Y_LOGIT = "y_true", "y_pred", "y_score", "y_logit"
 VALUES, X = "values", "X"
@@ -53,6 +53,23 @@ ROLES = {
         "labels", "classes", "--against", "A second model's predictions, to compare with."
     ),
 }
+
+
+class Columns(TypedDict, total=False):
+    """The roles again, for type checkers, which cannot read the table."""
+
+    y_true: Any
+    y_pred: Any
+    y_score: Any
+    y_logit: Any
+    values: Any
+    X: Any
+    sample_weight: Any
+    mask: Any
+    group: Any
+    time: Any
+    unit: Any
+    against: Any
 
 
 def _spread_as(spread: str) -> tuple[str, ...]:

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from streammetrics import api
 from streammetrics.cli.messages import UsageError
 from streammetrics.cli.terminal import print_rich, print_text
-from streammetrics.core.metric import SETTINGS, Metric
+from streammetrics.core.help import SETTINGS
+from streammetrics.core.metric import Metric
 from streammetrics.metrics import (
     density,
     descriptive,
@@ -186,7 +187,7 @@ def describe(names: Sequence[str]) -> None:
     table.add_column("metric", style="bold", no_wrap=True)
     table.add_column("what it is, and its options with their defaults")
     for name, kind in kinds().items():
-        text = Text(" ".join(inspect.cleandoc(kind.__doc__ or "").split("\n\n")[0].split()))
+        text = Text(" ".join((kind.__doc__ or "").split("\n\n")[0].split()))
         if options := _written(kind, settings=False):
             text.append("\n" + "  ".join(options), "cyan")
         table.add_row(name, text)
@@ -200,11 +201,7 @@ def describe(names: Sequence[str]) -> None:
 
 
 def _in_full(kind: type[Metric]) -> str:
-    """Its description, and what the classes that declare its options say of them."""
-    paragraphs = []
-    for base in kind.__mro__[: kind.__mro__.index(Metric) + 1]:
-        if base is kind or vars(base).get("__annotations__"):
-            own = inspect.cleandoc(base.__doc__ or "").split(">>>")[0].strip().split("\n\n")
-            paragraphs += own[base is not kind :]
+    """Its help, without the examples in Python."""
+    text = (kind.__doc__ or "").split(">>>")[0].strip()
     options = ", ".join(_written(kind, settings=False))
-    return "\n\n".join([f"{kind.name}({options})", *paragraphs]) + "\n"
+    return f"{kind.name}({options})\n\n{text}\n"

@@ -3,22 +3,27 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
+import numpy as np
+
 from streammetrics.batch.labels import Label
 from streammetrics.batch.settings import Settings
 from streammetrics.core.accumulator import Accumulator, kinds_of
+from streammetrics.core.help import SETTINGS, explain_options
 from streammetrics.core.ledger import Need
-from streammetrics.core.metric import SETTINGS, Metric
+from streammetrics.core.metric import Metric
 from streammetrics.core.state import State
 from streammetrics.execute.executor import Executor
 
 __all__ = ["Collection"]
 
 
-class Collection(Accumulator):
+class Collection(Accumulator[dict[str, Any]]):
     """Metrics that check each batch once, and fill each statistic that they share once.
 
-    It takes empty metrics, in a list or by name, as templates: read a member through the
-    collection. Settings that describe the data apply to all members; see `Metric`.
+    Its result is a dict by name. The options that describe the data apply to all members.
+
+    metrics: empty metrics, in a list or by name. They are templates: read a member through the
+        collection.
 
     >>> from streammetrics import ROCAUC, Accuracy
     >>> report = Collection([Accuracy(), ROCAUC()]).update([0, 1, 1], [0.2, 0.4, 0.9])
@@ -32,7 +37,7 @@ class Collection(Accumulator):
         self,
         metrics: "Iterable[Metric] | Mapping[str, Metric | Collection]",
         *,
-        labels: Sequence[Label] | None = None,
+        labels: Sequence[Label] | np.ndarray | None = None,
         pos_label: Label | None = None,
         ignore_index: Label | None = None,
         class_axis: int = -1,
@@ -101,6 +106,9 @@ class Collection(Accumulator):
 
     def __repr__(self) -> str:
         return f"<Collection({', '.join(self._members)}) of {self.rows:,} rows>"
+
+
+explain_options(Collection, Metric)
 
 
 def _with_settings(name: str, member: Metric | Collection, shared: Settings) -> Accumulator:

@@ -1,6 +1,6 @@
 """What all wrappers share. However they nest, they keep one state and are read in one way."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -14,8 +14,9 @@ from streammetrics.compose.routing import Plan
 from streammetrics.compose.sheet import GROUP, PANE
 from streammetrics.compose.slices import Slices
 from streammetrics.compose.view import View, keys_of
-from streammetrics.core.accumulator import Accumulator, leaves
+from streammetrics.core.accumulator import Accumulator, Result, leaves
 from streammetrics.core.eager import eager
+from streammetrics.core.help import explain_options
 from streammetrics.core.ledger import Need
 from streammetrics.core.metric import Metric
 from streammetrics.core.results import NoInterval, key_fields, tidy_rows
@@ -27,11 +28,18 @@ from streammetrics.statistics.base import Routes
 DEFAULT_RESAMPLES = 200
 
 
-class Wrapper(Accumulator):
-    """An accumulator around an empty metric, collection or other wrapper, which is its template."""
+class Wrapper(Accumulator[Result]):
+    """An accumulator around another.
+
+    metric: an empty metric, collection or other wrapper. It is a template, and stays empty.
+    """
 
     _executor: RoutingExecutor
     _axis: str | None = None  # The name of the keys that it adds to results.
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        explain_options(cls)
 
     def __init__(self, metric: Accumulator, options: dict[str, Any], **plan: Any) -> None:
         if not isinstance(metric, Metric | Collection | Wrapper):
@@ -114,7 +122,7 @@ class Wrapper(Accumulator):
         view = self._view()
         return self._by_slice(view, view.comparison if view.plan.compared else None)
 
-    def _step(self, batch: tuple[Any, ...], columns: dict[str, Any]) -> Any:
+    def _step(self, batch: tuple[Any, ...], columns: Mapping[str, Any]) -> Any:
         alone = self._empty().update(*batch, **columns)
         if self._state.plan.keep:  # Only an update, which sees the order of rows, finds late ones.
             alone._executor.flush()

@@ -2,10 +2,13 @@
 
 from datetime import timedelta
 from numbers import Integral
+from typing import Any, overload
 
 from streammetrics.compose.panes import Panes, as_text
+from streammetrics.compose.view import Comparison
 from streammetrics.compose.wrapper import DEFAULT_RESAMPLES, Wrapper
-from streammetrics.core.accumulator import Accumulator
+from streammetrics.core.accumulator import Accumulator, Result
+from streammetrics.core.metric import Metric
 
 __all__ = ["Bootstrap", "Compare", "Grouped", "Windowed"]
 
@@ -16,7 +19,7 @@ def _whole(name: str, value: int, least: int, most: int) -> int:
     return int(value)
 
 
-class Grouped(Wrapper):
+class Grouped(Wrapper[dict[Any, Result]]):
     """A result for each value of `group=`: integers, text, or a list of such columns.
 
     >>> from streammetrics import MAE
@@ -27,11 +30,11 @@ class Grouped(Wrapper):
 
     _axis = "group"
 
-    def __init__(self, metric: Accumulator) -> None:
+    def __init__(self, metric: Accumulator[Result]) -> None:
         super().__init__(metric, {}, grouped=True)
 
 
-class Windowed(Wrapper):
+class Windowed(Wrapper[dict[Any, Result]]):
     """A result for each window of `time=`, by its start.
 
     size: a number of steps, or a length of time such as "15m", "1h", "1d", "1w" or "1mo".
@@ -51,7 +54,7 @@ class Windowed(Wrapper):
 
     def __init__(
         self,
-        metric: Accumulator,
+        metric: Accumulator[Result],
         size: int | str | timedelta,
         step: int | str | timedelta | None = None,
         keep: int | None = None,
@@ -71,11 +74,14 @@ class Windowed(Wrapper):
         super().__init__(metric, layout | {"keep": keep}, panes=Panes(**layout), keep=keep)
 
 
-class Bootstrap(Wrapper):
+class Bootstrap(Wrapper[Result]):
     """A streaming Poisson bootstrap, whose `interval` serves any metric, with weights too.
 
     With `unit=` it resamples whole units, such as users, in place of rows. Unweighted rows
     of a metric that has an interval of its own keep that one.
+
+    resamples: how many copies of the state to fill. More give steadier intervals, and cost more.
+    seed: fixes the random weights of the rows or units.
 
     >>> from streammetrics import Mean
     >>> mean = Bootstrap(Mean()).update(range(100))
@@ -85,7 +91,7 @@ class Bootstrap(Wrapper):
     """
 
     def __init__(
-        self, metric: Accumulator, resamples: int = DEFAULT_RESAMPLES, seed: int = 0
+        self, metric: Accumulator[Result], resamples: int = DEFAULT_RESAMPLES, seed: int = 0
     ) -> None:
         options = {
             "resamples": _whole("resamples", resamples, 2, 100_000),
@@ -94,7 +100,7 @@ class Bootstrap(Wrapper):
         super().__init__(metric, options, **options)
 
 
-class Compare(Wrapper):
+class Compare(Wrapper[Result]):
     """The paired difference from a second model, whose predictions are `against=`.
 
     It resamples as `Bootstrap` does; nest the two to set `resamples` or `seed`.
@@ -105,5 +111,9 @@ class Compare(Wrapper):
     (-1.5, True)
     """
 
+    @overload
+    def __init__(self: "Compare[Comparison]", metric: Metric) -> None: ...
+    @overload
+    def __init__(self: "Compare[Any]", metric: Accumulator) -> None: ...
     def __init__(self, metric: Accumulator) -> None:
         super().__init__(metric, {}, compared=True)

@@ -7,22 +7,30 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from sys import modules
-from typing import Any, ClassVar, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, Unpack
 
 from streammetrics.batch.labels import Label
 from streammetrics.core import storage
 from streammetrics.core.eager import disabled, eager, is_compiling, uncompiled
+from streammetrics.core.help import shows_roles
 from streammetrics.core.ledger import Ledger, Need
 from streammetrics.core.results import NoInterval, check_level, tidy_rows
 from streammetrics.core.state import State
 from streammetrics.core.undefined import warning_once
 from streammetrics.errors import InputError, Message
 from streammetrics.execute.executor import Executor
+from streammetrics.roles import Columns
 
 T = TypeVar("T")
+if TYPE_CHECKING:  # `typing` has defaults only from Python 3.13.
+    import typing_extensions
+
+    Result = typing_extensions.TypeVar("Result", covariant=True, default=Any)
+else:
+    Result = TypeVar("Result", covariant=True)
 
 
-class Accumulator(ABC):
+class Accumulator(ABC, Generic[Result]):
     """Takes in batches, merges with others of its kind, and computes a result."""
 
     _kinds: ClassVar[dict[str, type["Accumulator"]]] = {}
@@ -42,19 +50,27 @@ class Accumulator(ABC):
         """What has to be accumulated."""
 
     @abstractmethod
-    def _evaluate(self, state: State, slot: int) -> Any:
+    def _evaluate(self, state: State, slot: int) -> Result:
         """The result for one slot of a flushed state that meets the needs."""
 
     @abstractmethod
     def _interval(self, state: State, slot: int, level: float) -> Any:
         """The confidence interval for one slot."""
 
-    def update(self, *batch: Any, **columns: Any) -> Self:
+    @shows_roles
+    def update(self, *batch: Any, **columns: Unpack[Columns]) -> Self:
         """Add a batch, whole or not at all.
 
-        Pass `y_true` and the predictions in order, or any column by its role: `y_true`, `y_pred`,
-        `y_score`, `y_logit`, `values`, `sample_weight`, `mask`. Or pass one tuple, or one mapping
-        or data frame whose names are roles.
+        Pass `y_true` and the predictions in order, or any column by its role. Or pass one tuple, or
+        one mapping or data frame whose names are roles.
+
+        y_true, y_pred: the true and the predicted values, labels or clusters.
+        y_score, y_logit: probabilities or scores, or else logits: one a row, or one for each class.
+        values: the column of `Mean`, `Variance`, `Std` and `Quantile`.
+        X: the coordinates of points, whose clusters are `y_pred`.
+        sample_weight, mask: how much each row counts, and whether it does.
+        group, time, unit, against: for `Grouped`, `Windowed`, `Bootstrap` and `Compare`.
+        columns: any that a statistic of your own reads.
         """
         if self._is_member:
             self._refuse_change()
@@ -68,7 +84,8 @@ class Accumulator(ABC):
                 executor.update(batch, columns)
         return self
 
-    def __call__(self, *batch: Any, **columns: Any) -> Any:
+    @shows_roles
+    def __call__(self, *batch: Any, **columns: Unpack[Columns]) -> Result:
         """Add a batch as `update` does, and return its own result, from the same pass over it."""
         if self._is_member:
             self._refuse_change()
@@ -76,7 +93,7 @@ class Accumulator(ABC):
             evaluate = uncompiled(warning_once)
         return evaluate(lambda: self._step(batch, columns), depth=1)
 
-    def _step(self, batch: tuple[Any, ...], columns: dict[str, Any]) -> Any:
+    def _step(self, batch: tuple[Any, ...], columns: Mapping[str, Any]) -> Result:
         with self._executor.lock:
             return self._evaluate(self._executor.step(batch, columns), 0)
 
@@ -89,7 +106,7 @@ class Accumulator(ABC):
         self._executor.merge((other.copy() if other._state is self._state else other)._executor)
         return self
 
-    def compute(self) -> Any:
+    def compute(self) -> Result:
         """The result on all rows so far."""
         return self._read(self._evaluate)
 

@@ -13,8 +13,9 @@ import numpy as np
 
 from streammetrics.batch.labels import Label
 from streammetrics.batch.settings import Settings
-from streammetrics.core.accumulator import Accumulator
+from streammetrics.core.accumulator import Accumulator, Result
 from streammetrics.core.estimates import explained, interval_of_table
+from streammetrics.core.help import SETTINGS, explain_options
 from streammetrics.core.intervals import Scatter
 from streammetrics.core.ledger import Need
 from streammetrics.core.redrawing import Tables, can_redraw, singly
@@ -28,7 +29,6 @@ from streammetrics.statistics.class_counts import Counts
 from streammetrics.statistics.losses import SelfPairs
 from streammetrics.statistics.statistic import Statistic
 
-SETTINGS = tuple(field.name for field in dataclasses.fields(Settings))
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _CELLS_AT_ONCE = 1 << 16  # Slots times classes.
 F = TypeVar("F", bound=Callable[..., Any])
@@ -50,18 +50,8 @@ def _is_saveable(value: Any) -> bool:
     return isinstance(value, int | float | str | np.number | np.bool_ | Accumulator | None)
 
 
-class _Labels:
-    """Set to declare the classes; read for the classes in the order of per-class results."""
-
-    def __get__(self, metric: "Metric | None", owner: type) -> list[Label]:
-        return None if metric is None else metric._seen_labels()  # type: ignore[return-value]
-
-    def __set__(self, metric: "Metric", labels: Sequence[Label] | None) -> None:
-        metric._declared = labels
-
-
 @dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(dataclasses.field,))
-class _WithOptions(Accumulator):
+class _WithOptions(Accumulator[Result]):
     """Annotated attributes of subclasses are their keyword options."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -73,10 +63,11 @@ class _WithOptions(Accumulator):
         cls.__doc__ = cls.__doc__ or cls.__name__  # Spares `dataclass` inspecting the signature.
         if cls.__annotations__ or len(cls.__bases__) > 1:
             dataclasses.dataclass(cls, kw_only=True, eq=False, repr=False, match_args=False)
+        explain_options(cls)
 
 
-class Metric(_WithOptions):
-    """The base of all metrics. Its options describe the data:
+class _WithSettings(_WithOptions[Result]):
+    """The options that describe the data, which all metrics take.
 
     labels: the classes, in the order of score columns and of per-class results.
     pos_label: the positive class of a binary problem.
@@ -86,12 +77,16 @@ class Metric(_WithOptions):
     multilabel: the truth has a column of 0 and 1 for each label, and so has the prediction.
     """
 
-    labels: _Labels = _Labels()
+    labels: Sequence[Label] | np.ndarray | None = None
     pos_label: Label | None = None
     ignore_index: Label | None = None
     class_axis: int = -1
     nan_policy: Literal["raise", "omit"] = "raise"
     multilabel: bool = False
+
+
+class Metric(_WithSettings[Result]):
+    """The base of all metrics. A type checker takes `Metric[float]` to compute a float."""
 
     name: ClassVar[str]
     """The key in a collection: the class name in snake case."""
@@ -120,7 +115,6 @@ class Metric(_WithOptions):
 
     def __post_init__(self) -> None:
         given = {name: getattr(self, name) for name in SETTINGS if name != "labels"}
-        self._declared: Any
         self._settings = Settings(labels=self._declared, **given)
         if self.multilabel and not self.takes_multilabel:
             raise ValueError(f"{type(self).__name__} has no meaning with multilabel=True")
@@ -145,6 +139,15 @@ class Metric(_WithOptions):
         if name in self.__dataclass_fields__ and "_executor" in vars(self):
             raise AttributeError(f"{name} can only be set when a metric is made")
         super().__setattr__(name, value)
+
+    @property  # type: ignore[misc]
+    def labels(self) -> list[Label]:
+        """The classes, in the order of per-class results."""
+        return self._seen_labels()
+
+    @labels.setter
+    def labels(self, declared: Any) -> None:
+        self._declared = declared
 
     @abstractmethod
     def statistics(self) -> tuple[Statistic, ...]:
@@ -298,13 +301,13 @@ class Metric(_WithOptions):
         return f"<{type(self).__name__}({', '.join(changed)}) of {self.rows:,} rows>"
 
 
-class BoundedMetric(Metric):
+class BoundedMetric(Metric[Result]):
     """A metric that bounded memory can make approximate."""
 
     enclosure: ClassVar[Callable[..., tuple[Any, Any]]]
     """Like `formula`, but gives the least and the greatest value that the rows may have."""
 
-    def bounds(self) -> tuple[Any, Any]:
+    def bounds(self) -> tuple[Result, Result]:
         """(low, high), which hold the exact value, and are equal when `compute` is exact."""
         return self._read(self._bounds)
 

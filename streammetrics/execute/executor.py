@@ -49,7 +49,7 @@ class Executor:
         self.queue: DeviceQueue | None = None
         self._alone: State | None = None
 
-    def update(self, values: tuple[Any, ...], named: dict[str, Any]) -> None:
+    def update(self, values: tuple[Any, ...], named: Mapping[str, Any]) -> None:
         """Take in a batch that the stage has turned down."""
         given = self.signature.bind(values, named)
         if on_device(given):
@@ -95,7 +95,7 @@ class Executor:
         """Whether a full stage could be taken in without passing a limit."""
         return True
 
-    def step(self, values: tuple[Any, ...], named: dict[str, Any]) -> State:
+    def step(self, values: tuple[Any, ...], named: Mapping[str, Any]) -> State:
         """Take in a batch, and return a state that holds it alone until the next step."""
         self._flush_stage()
         given = self.signature.bind(values, named)

@@ -116,7 +116,7 @@ class Stage:
         self.buffer[: len(header)] = header
         return True
 
-    def take(self, values: tuple[Any, ...], named: dict[str, Any]) -> bool:
+    def take(self, values: tuple[Any, ...], named: Mapping[str, Any]) -> bool:
         """Keep a batch if it is sure to pass and there is room."""
         if named or self.keywords:
             if tuple(named) != self.keywords:
@@ -156,7 +156,7 @@ class _TensorStage(Stage):
         self.kind, self.first, self.second = type(a), a.dtype, b.dtype
         self.copy = address_taker(*(column.dtype for column in stage.columns.values()))
 
-    def take(self, values: tuple[Any, ...], named: dict[str, Any]) -> bool:
+    def take(self, values: tuple[Any, ...], named: Mapping[str, Any]) -> bool:
         if not named and len(values) == 2:
             a, b = values
             try:

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from streammetrics.core.accumulator import Result
 from streammetrics.core.metric import slotwise
 from streammetrics.core.results import POSITIVE, SHARE, SIGNED
 from streammetrics.errors import worded
@@ -23,8 +24,10 @@ class Ratios(NamedTuple):
     negative: float
 
 
-class MCC(LabelMetric):
+class MCC(LabelMetric[float]):
     """Matthews correlation of true and predicted classes; 0 if either has only one.
+
+    For two classes it is (TP TN - FP FN) / sqrt((TP + FP) (TP + FN) (TN + FP) (TN + FN)).
 
     >>> MCC().update([0, 0, 1, 1], [0, 1, 0, 1]).compute()
     0.0
@@ -45,8 +48,11 @@ class MCC(LabelMetric):
         return plain(np.where(scale, np.clip(agreement / scale, -1, 1), 0))
 
 
-class WithStandIn(LabelMetric):
-    """replace_undefined_by: what stands for an undefined value, with a warning."""
+class WithStandIn(LabelMetric[Result]):
+    """A metric that some counts leave undefined.
+
+    replace_undefined_by: what stands for an undefined value, with a warning.
+    """
 
     replace_undefined_by: float = math.nan
 
@@ -60,7 +66,7 @@ class WithStandIn(LabelMetric):
         return self.undefined(reason, float(self.replace_undefined_by))
 
 
-class CohenKappa(WithStandIn):
+class CohenKappa(WithStandIn[float]):
     """Cohen's kappa: one less the disagreement as a share of that expected by chance.
 
     weights: "linear" or "quadratic" in the distance between grades. Integer grades keep their
@@ -115,7 +121,7 @@ class CohenKappa(WithStandIn):
         return observed, true @ (grades - a) ** 2 + guess @ (grades - b) ** 2 + total * (a - b) ** 2
 
 
-class LikelihoodRatios(WithStandIn):
+class LikelihoodRatios(WithStandIn[Ratios]):
     """How a positive and a negative prediction multiply the odds: TPR / FPR and FNR / TNR.
 
     >>> LikelihoodRatios().update([0, 0, 0, 0, 1, 1], [0, 0, 0, 1, 1, 1]).compute()

@@ -31,10 +31,12 @@ def _around(estimate: float, low: float, high: float) -> tuple[float, float]:
     return max(0.0, low - ROUNDING), min(1.0, high + ROUNDING)
 
 
-class AreaMetric(CheckedMetric):
-    """average: with more than two score columns or `multilabel`, "macro" and "weighted" average the
-    classes that occur, equally or by their weight; "micro" pools them; None gives an array.
-    With `multilabel`, "samples" takes the area within each row and averages the rows.
+class AreaMetric(CheckedMetric[float]):
+    """An area that each class has against the rest.
+
+    average: with more than two score columns or `multilabel`, "macro" and "weighted" average the
+        classes that occur, equally or by their weight; "micro" pools them; None gives an array.
+        With `multilabel`, "samples" takes the area within each row and averages the rows.
     """
 
     average: Literal["micro", "macro", "weighted", "samples"] | None = "macro"
@@ -159,7 +161,7 @@ class ROCAUC(AreaMetric):
 
     max_fpr: the area up to this false positive rate, scaled so that chance scores 0.5 (McClish).
     multi_class: for more than two score columns, "ovr" sets each class against the rest, and "ovo"
-        averages all pairs of up to 128 classes (Hand and Till).
+        averages all pairs of up to 128 classes (Hand and Till). "raise" refuses them.
 
     >>> auc = ROCAUC().update([0, 1, 0, 1], [0.1, 0.35, 0.4, 0.8])
     >>> auc.compute(), auc.bounds()

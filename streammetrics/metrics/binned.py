@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from streammetrics.core.accumulator import Result
 from streammetrics.core.metric import BoundedMetric, Metric
 from streammetrics.core.state import State
 from streammetrics.core.undefined import undefined
@@ -14,7 +15,7 @@ _TOLERANCE = 0.01
 _MOST_BINS = 1 << 28
 
 
-class BinnedMetric(Metric):
+class BinnedMetric(Metric[Result]):
     """A formula over histograms.
 
     min_bins: each group, window or class is exact up to at least so many distinct values, and
@@ -41,7 +42,7 @@ class BinnedMetric(Metric):
             )
 
 
-class CheckedMetric(BinnedMetric, BoundedMetric):
+class CheckedMetric(BinnedMetric[Result], BoundedMetric[Result]):
     """A metric of one histogram, whose bounds are found with its value only if that is coarse."""
 
     def _check_bounds(self, summary: Any, value: Any) -> None:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streammetrics.core.accumulator import Result
 from streammetrics.errors import worded
 from streammetrics.kernels.compile import Array
 from streammetrics.metrics.binned import BinnedMetric
@@ -42,7 +43,7 @@ class ConfusionPoints(NamedTuple):
     thresholds: Array
 
 
-class RankingMetric(BinnedMetric):
+class RankingMetric(BinnedMetric[Result]):
     """A formula over the order of the scores of two classes."""
 
     def is_binary(self) -> bool:
@@ -65,7 +66,7 @@ def _with_ends(inner: Array) -> Array:
     return np.concatenate([[True], inner, [True]])
 
 
-class ROCCurve(RankingMetric):
+class ROCCurve(RankingMetric[ROCPoints]):
     """False and true positive rates at each threshold, from the highest down.
 
     drop_intermediate: leave out points on a straight stretch.
@@ -92,7 +93,7 @@ class ROCCurve(RankingMetric):
         return ROCPoints(np.full(1, math.nan), np.full(1, math.nan), np.full(1, math.inf))
 
 
-class PRCurve(RankingMetric):
+class PRCurve(RankingMetric[PRPoints]):
     """Precision and recall at each threshold from the lowest up, and then the point (1, 0).
 
     drop_intermediate: leave out points inside a run of equal recall.
@@ -124,7 +125,7 @@ class PRCurve(RankingMetric):
         return PRPoints(np.full(1, math.nan), np.full(1, math.nan), np.zeros(0))
 
 
-class DETCurve(RankingMetric):
+class DETCurve(RankingMetric[DETPoints]):
     """False positive and false negative rates at each threshold, from the lowest up.
 
     drop_intermediate: leave out points inside a run of equal false negative rate.
@@ -155,7 +156,7 @@ class DETCurve(RankingMetric):
         return DETPoints(np.full(1, math.nan), np.full(1, math.nan), np.full(1, math.inf))
 
 
-class ConfusionAtThresholds(RankingMetric):
+class ConfusionAtThresholds(RankingMetric[ConfusionPoints]):
     """The weights of the four outcomes at each threshold, from the highest down.
 
     >>> ConfusionAtThresholds().update([0, 1, 0, 1], [0.1, 0.35, 0.4, 0.8]).compute().tps

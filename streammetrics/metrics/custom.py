@@ -10,7 +10,8 @@ import numpy as np
 
 from streammetrics.batch.batch import Batch
 from streammetrics.batch.domains import FINITE
-from streammetrics.core.metric import SETTINGS, BoundedMetric, Metric
+from streammetrics.core.help import SETTINGS
+from streammetrics.core.metric import BoundedMetric, Metric
 from streammetrics.kernels.compile import Array
 from streammetrics.metrics.curves import RankingMetric
 from streammetrics.metrics.labels import LabelMetric

@@ -21,9 +21,11 @@ class Density(NamedTuple):
     width: float
 
 
-class DensityMetric(Metric):
-    """max_cells: cells have the least width, a power of two, at which so many hold all rows. The
-    width is 0 while each distinct value has a cell of its own. Several outputs are pooled.
+class DensityMetric(Metric[Density]):
+    """The weight of the rows in the cells of a grid.
+
+    max_cells: cells have the least width, a power of two, at which so many hold all rows. The
+        width is 0 while each distinct value has a cell of its own. Several outputs are pooled.
     """
 
     max_cells: int = 16384

@@ -16,8 +16,8 @@ from streammetrics.statistics.sums import Sums
 __all__ = ["Mean", "Std", "Variance"]
 
 
-class Mean(Metric):
-    """Mean of a column.
+class Mean(Metric[float]):
+    """Mean of a column: the sum of weight times value, over the total weight.
 
     >>> Mean().update([1, 2, 6]).compute()
     3.0
@@ -34,7 +34,7 @@ class Mean(Metric):
 
 
 class Variance(Dispersion):
-    """Variance of a column.
+    """Variance of a column: the sum of (value - mean)^2, over the total weight less `ddof`.
 
     >>> Variance(ddof=1).update([1, 2, 6]).compute()
     7.0
@@ -51,7 +51,7 @@ class Variance(Dispersion):
 
 
 class Std(Variance):
-    """Standard deviation of a column.
+    """Standard deviation of a column: the root of its variance.
 
     >>> Std().update([1, 5]).compute()
     2.0

@@ -41,7 +41,7 @@ _ROUNDING = 1e-12
 Estimate = tuple[float, Callable[[], float]]
 
 
-class GeometryMetric(Metric):
+class GeometryMetric(Metric[float]):
     """A metric of points and their clusters, whose ids are its `labels`."""
 
     def statistics(self) -> tuple[Statistic, ...]:
@@ -70,6 +70,8 @@ class Inertia(GeometryMetric):
 
 class CalinskiHarabasz(GeometryMetric):
     """Variance between the clusters over the variance within them.
+
+    For n rows in k clusters, the two sums of squares are divided by k - 1 and by n - k.
 
     >>> CalinskiHarabasz().update([0, 2, 7, 11], [0, 0, 1, 1]).compute()
     12.8
@@ -111,14 +113,14 @@ class PointMetric(GeometryMetric):
         return ClusterMoments(), Points(int(self.max_points))
 
 
-class DunnIndex(PointMetric, BoundedMetric):
+class DunnIndex(PointMetric, BoundedMetric[float]):
     """The least separation of two clusters over the greatest spread of one.
-
-    separation: between the "nearest" points of two clusters, or between each "centroid".
-    spread: the "diameter" of a cluster, or twice its "rms" distance from its centroid.
 
     With "centroid" and "rms" it is exact at any size. Otherwise, past `max_points`, it is NaN
     unless `bounds()` agree to 1%.
+
+    separation: between the "nearest" points of two clusters, or between each "centroid".
+    spread: the "diameter" of a cluster, or twice its "rms" distance from its centroid.
 
     >>> DunnIndex().update([0, 2, 7, 11], [0, 0, 1, 1]).compute()
     1.25
@@ -241,6 +243,8 @@ def _error_of_means(drawn: Drawn, values: Array) -> float:
 
 class DaviesBouldin(SampledMetric):
     """Mean over clusters of the worst ratio of two clusters' radii to their centroids' distance.
+
+    The ratio is (r1 + r2) / distance, and a radius is the mean distance to their centroid.
 
     >>> DaviesBouldin().update([0, 2, 7, 11], [0, 0, 1, 1]).compute()
     0.375

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from streammetrics.core.accumulator import Result
 from streammetrics.core.intervals import wilson
 from streammetrics.core.metric import Metric, slotwise
 from streammetrics.core.results import POSITIVE, SHARE, SIGNED
@@ -28,7 +29,7 @@ __all__ = [
 ]
 
 
-class LabelMetric(Metric):
+class LabelMetric(Metric[Result]):
     """A metric of predicted labels, which it can also derive from scores.
 
     threshold: a single score predicts the positive class from this value up (0.5 by default). For
@@ -67,11 +68,12 @@ def _two_by_two(counts: Counts) -> Array:
     return np.stack([counts.tn, counts.fp, counts.fn, counts.tp], axis=1).reshape(-1, 2, 2)
 
 
-class ConfusionMatrix(LabelMetric):
+class ConfusionMatrix(LabelMetric[Array]):
     """Weight of each true class (rows) and predicted class (columns), in the order of `labels`.
 
+    With `multilabel` it gives a 2 x 2 matrix for each label.
+
     normalize: divide by the totals of "true" classes, of "pred" classes, or of "all".
-    multilabel: gives a 2 x 2 matrix for each label.
 
     >>> ConfusionMatrix().update(["a", "b", "b"], ["a", "a", "b"]).compute()
     array([[1, 0],
@@ -106,7 +108,7 @@ class ConfusionMatrix(LabelMetric):
         return np.zeros((size, 2, 2) if self.multilabel else (size, size), np.int64)
 
 
-class MultilabelConfusionMatrix(LabelMetric):
+class MultilabelConfusionMatrix(LabelMetric[Array]):
     """[[TN, FP], [FN, TP]] of each class against the rest, in the order of `labels`.
 
     >>> MultilabelConfusionMatrix().update([0, 1, 2], [0, 2, 2]).compute()[2].tolist()
@@ -125,10 +127,10 @@ class MultilabelConfusionMatrix(LabelMetric):
         return np.zeros((len(self.labels), 2, 2), np.int64)
 
 
-class WholeRowMetric(LabelMetric):
-    """A share of the rows, or with `normalize=False` their weight.
+class WholeRowMetric(LabelMetric[float]):
+    """A share of the rows.
 
-    A multilabel row is right only if all its labels are.
+    normalize: if false, give the weight of those rows in place of their share.
     """
 
     normalize: bool = True
@@ -154,7 +156,7 @@ class WholeRowMetric(LabelMetric):
 
 
 class Accuracy(WholeRowMetric):
-    """Share of the rows that were predicted right, or with `normalize=False` their weight.
+    """Share of the rows that were predicted right. A multilabel row needs all its labels right.
 
     >>> Accuracy().update([0, 1, 2, 2], [0, 1, 2, 1]).compute()
     0.75
@@ -170,7 +172,7 @@ class Accuracy(WholeRowMetric):
 
 
 class ErrorRate(WholeRowMetric):
-    """Share of the rows that were predicted wrong, or with `normalize=False` their weight.
+    """Share of the rows that were predicted wrong. A multilabel row is wrong if any label is.
 
     >>> ErrorRate().update([0, 1, 2, 2], [0, 1, 2, 1]).compute()
     0.25
@@ -184,7 +186,7 @@ class ErrorRate(WholeRowMetric):
         return plain(self.right_and_wrong(rows)[1])
 
 
-class HammingLoss(LabelMetric):
+class HammingLoss(LabelMetric[float]):
     """Share of the labels that were predicted wrong.
 
     >>> HammingLoss(multilabel=True).update([[0, 1], [1, 1]], [[0, 1], [0, 1]]).compute()
@@ -205,8 +207,10 @@ class HammingLoss(LabelMetric):
         return plain(wrong.sum(axis=0) / total.sum(axis=0))
 
 
-class BalancedAccuracy(LabelMetric):
-    """Mean recall of the classes that occur in the truth; `adjusted` makes chance score 0.
+class BalancedAccuracy(LabelMetric[float]):
+    """Mean recall of the classes that occur in the truth.
+
+    adjusted: rescale it so that chance, which is 1 / classes, scores 0.
 
     >>> BalancedAccuracy().update([0, 0, 1], [0, 1, 1]).compute()
     0.75

@@ -125,7 +125,7 @@ class RMSLE(MSLE):
 
 
 class MaxError(RegressionMetric):
-    """Largest absolute error.
+    """Largest absolute error, |y_true - y_pred|.
 
     >>> MaxError().update([0, 1, 2], [1, 1, -1]).compute()
     3.0
@@ -158,7 +158,10 @@ class Bias(MeanOfRows):
 
 
 class QuantileLoss(RegressionMetric):
-    """alpha: the quantile that the predictions aim at."""
+    """A metric of predicted quantiles.
+
+    alpha: the quantile that the predictions aim at.
+    """
 
     alpha: float = field(default=0.5, kw_only=False)
 
@@ -185,6 +188,8 @@ class PinballLoss(QuantileLoss, MeanOfRows):
 class HuberLoss(MeanOfRows):
     """Mean of half the squared error up to `delta`, continued in a straight line beyond it.
 
+    delta: the size of error from which the loss is delta * (|error| - delta / 2).
+
     >>> HuberLoss().update([0, 0], [1, 3]).compute()
     1.5
     """
@@ -202,7 +207,12 @@ class HuberLoss(MeanOfRows):
 
 
 class TweedieMetric(RegressionMetric):
-    """power: 0 is the normal distribution, 1 Poisson's, 2 the gamma; none lies between 0 and 1."""
+    """A metric of Tweedie deviances.
+
+    power: 0 is the normal distribution, 1 Poisson's, 2 the gamma; none lies between 0 and 1. For
+        another power p, the deviance of a prediction m from the truth y is
+        2 (max(y, 0)^(2-p) / ((1-p) (2-p)) - y m^(1-p) / (1-p) + m^(2-p) / (2-p)).
+    """
 
     power: float = field(default=0.0, kw_only=False)
 
@@ -213,7 +223,7 @@ class TweedieMetric(RegressionMetric):
 
 
 class TweedieDeviance(TweedieMetric, MeanOfRows):
-    """Mean Tweedie deviance.
+    """Mean Tweedie deviance, which for `power=0` is the mean squared error.
 
     >>> round(TweedieDeviance(power=1.5).update([0, 4], [1, 4]).compute(), 6)
     2.0
@@ -231,6 +241,8 @@ class TweedieDeviance(TweedieMetric, MeanOfRows):
 class PoissonDeviance(MeanOfRows):
     """Mean Poisson deviance, for counts and predictions above 0.
 
+    A row's deviance is 2 (y_true log(y_true / y_pred) - y_true + y_pred).
+
     >>> PoissonDeviance().update([0, 4], [1, 4]).compute()
     1.0
     """
@@ -246,6 +258,8 @@ class PoissonDeviance(MeanOfRows):
 class GammaDeviance(MeanOfRows):
     """Mean gamma deviance, for values above 0.
 
+    A row's deviance is 2 (log(y_pred / y_true) + y_true / y_pred - 1).
+
     >>> round(GammaDeviance().update([2], [1]).compute(), 6)
     0.613706
     """
@@ -260,6 +274,8 @@ class GammaDeviance(MeanOfRows):
 
 class D2Tweedie(TweedieMetric):
     """Share of the Tweedie deviance from the mean that is explained.
+
+    It is 1 - deviance(y_true, y_pred) / deviance(y_true, mean of y_true).
 
     >>> D2Tweedie().update([0, 1, 2, 3], [0, 1, 2, 4]).compute()
     0.8

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
+from streammetrics.core.accumulator import Result
 from streammetrics.core.metric import Metric
 from streammetrics.core.results import POSITIVE, SHARE, SIGNED, UP_TO_ONE
 from streammetrics.kernels.compile import Array
@@ -71,7 +72,7 @@ def _count_pairs(table: Crossing, selves: Sums) -> Pairs:
     return Pairs(both, rows - cells, columns - cells, total - rows - columns + cells)
 
 
-class PairMetric(Metric):
+class PairMetric(Metric[Result]):
     """A formula over pairs of rows."""
 
     higher_is_better: ClassVar[bool | None] = True
@@ -89,7 +90,7 @@ class PairMetric(Metric):
         raise NotImplementedError
 
 
-class RandIndex(PairMetric):
+class RandIndex(PairMetric[float]):
     """Share of the pairs of rows that both partitions keep together, or both keep apart.
 
     >>> round(RandIndex().update([0, 0, 1, 1], ["a", "a", "b", "c"]).compute(), 6)
@@ -106,8 +107,10 @@ class RandIndex(PairMetric):
         return float((pairs.both + pairs.neither) / sum(pairs))
 
 
-class AdjustedRandIndex(PairMetric):
+class AdjustedRandIndex(PairMetric[float]):
     """The Rand index, scaled so that chance scores 0 and equal partitions 1.
+
+    It is (index - expected) / (1 - expected), for random partitions with the same sizes.
 
     >>> round(AdjustedRandIndex().update([0, 0, 1, 1], [0, 0, 1, 2]).compute(), 6)
     0.571429
@@ -128,7 +131,7 @@ class AdjustedRandIndex(PairMetric):
         return float(2 * (both * neither - true * predicted) / scale)
 
 
-class FowlkesMallows(PairMetric):
+class FowlkesMallows(PairMetric[float]):
     """Geometric mean of the precision and the recall of pairs that are kept together.
 
     >>> round(FowlkesMallows().update([0, 0, 1, 1], [0, 0, 1, 2]).compute(), 6)
@@ -144,7 +147,7 @@ class FowlkesMallows(PairMetric):
         return math.sqrt(both * both / ((both + true) * (both + predicted))) if both else 0.0
 
 
-class PairConfusionMatrix(PairMetric):
+class PairConfusionMatrix(PairMetric[Array]):
     """Ordered pairs of rows: apart or together in the truth (rows), and as predicted (columns).
 
     >>> PairConfusionMatrix().update([0, 0, 1, 1], [0, 0, 1, 2]).compute().tolist()
@@ -163,14 +166,14 @@ class PairConfusionMatrix(PairMetric):
         return np.zeros((2, 2), np.int64)
 
 
-class TableMetric(Metric):
+class TableMetric(Metric[Result]):
     """A formula over the contingency table."""
 
     def statistics(self) -> tuple[Statistic, ...]:
         return (Contingency(),)
 
 
-class ContingencyMatrix(TableMetric):
+class ContingencyMatrix(TableMetric[Array]):
     """Weight of each class (rows, in the order of `labels`) in each cluster (columns, sorted).
 
     A collection shares its `labels`, so a class that another member only saw predicted has zeros.
@@ -223,7 +226,7 @@ def _explained(table: Crossing, totals: Array, given: Array) -> float:
     return min(1.0, _information(table) / entropy)
 
 
-class InformationMetric(TableMetric):
+class InformationMetric(TableMetric[float]):
     """Mutual information, over some entropy."""
 
     def unseen_bias(self, row: float, *summaries: Any) -> tuple[Any, Any]:
@@ -232,8 +235,10 @@ class InformationMetric(TableMetric):
         return _excess_information(table, row) / entropy if entropy else 0.0, 0.0
 
 
-class MutualInfo(TableMetric):
+class MutualInfo(TableMetric[float]):
     """Mutual information of the two partitions, in nats.
+
+    It is the sum of p(i, j) log(p(i, j) / (p(i) p(j))) over classes i and clusters j.
 
     >>> round(MutualInfo().update([0, 0, 1, 1], [5, 5, 3, 3]).compute(), 6)
     0.693147
@@ -252,7 +257,9 @@ class MutualInfo(TableMetric):
 
 
 class NormalizedMutualInfo(InformationMetric):
-    """Mutual information over a mean of the two entropies, which `average_method` names.
+    """Mutual information over a mean of the entropies of the two partitions.
+
+    average_method: which mean of the entropies: "arithmetic", "geometric", "min" or "max".
 
     >>> NormalizedMutualInfo().update([0, 0, 1, 1], [5, 5, 3, 3]).compute()
     1.0
@@ -292,7 +299,8 @@ class NormalizedMutualInfo(InformationMetric):
 class AdjustedMutualInfo(NormalizedMutualInfo):
     """Mutual information, scaled so that chance scores 0 and equal partitions 1.
 
-    Weights count as repeats, so they must be whole.
+    It is (information - expected) / (mean entropy - expected), for random partitions with the same
+    sizes. Weights count as repeats, so they must be whole.
 
     >>> round(AdjustedMutualInfo().update([0, 0, 1, 1], [0, 0, 1, 2]).compute(), 6)
     0.571429
@@ -313,7 +321,7 @@ class AdjustedMutualInfo(NormalizedMutualInfo):
 
 
 class Homogeneity(InformationMetric):
-    """How nearly each cluster holds a single class.
+    """How nearly each cluster holds a single class: mutual information / entropy of the classes.
 
     >>> Homogeneity().update([0, 0, 1, 1], [0, 0, 1, 2]).compute()
     1.0
@@ -329,7 +337,7 @@ class Homogeneity(InformationMetric):
 
 
 class Completeness(InformationMetric):
-    """How nearly each class lies in a single cluster.
+    """How nearly each class lies in one cluster: mutual information / entropy of the clusters.
 
     >>> round(Completeness().update([0, 0, 1, 1], [0, 0, 1, 2]).compute(), 6)
     0.666667
@@ -345,7 +353,9 @@ class Completeness(InformationMetric):
 
 
 class VMeasure(InformationMetric):
-    """Harmonic mean of homogeneity and completeness, in which the latter counts `beta` times.
+    """Harmonic mean of homogeneity h and completeness c: (1 + beta) h c / (beta h + c).
+
+    beta: how many times as much completeness counts as homogeneity.
 
     >>> round(VMeasure().update([0, 0, 1, 1], [0, 0, 1, 2]).compute(), 6)
     0.8

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
+from streammetrics.core.help import explain_options
 from streammetrics.core.results import POSITIVE, SHARE, flat
 from streammetrics.metrics.labels import LabelMetric, bias_of_macro
 from streammetrics.metrics.rates import FBeta, Precision, Recall
@@ -26,8 +27,8 @@ class ClassScores(NamedTuple):
     support: Any
 
 
-class PrecisionRecallFScore(LabelMetric):
-    """Precision, recall, F-score and true weight of each class, or their averages; see `FBeta`.
+class PrecisionRecallFScore(LabelMetric[ClassScores]):
+    """Precision, recall, F-score and true weight of each class, or their averages.
 
     >>> PrecisionRecallFScore().update([0, 1, 1], [0, 0, 1]).compute().recall
     array([1. , 0.5])
@@ -70,7 +71,7 @@ class PrecisionRecallFScore(LabelMetric):
         return ClassScores(*[math.nan] * 4)
 
 
-class ClassificationReport(LabelMetric):
+class ClassificationReport(LabelMetric[dict[str, Any]]):
     """Scores of each class and their averages, as scikit-learn's report with `output_dict=True`.
 
     >>> report = ClassificationReport().update(["a", "b", "b"], ["a", "a", "b"]).compute()
@@ -124,3 +125,7 @@ class ClassificationReport(LabelMetric):
             for label, *row in rows
         }
         return classes | totals
+
+
+explain_options(PrecisionRecallFScore, FBeta)
+explain_options(ClassificationReport, FBeta)

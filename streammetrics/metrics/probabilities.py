@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from streammetrics.core.accumulator import Result
 from streammetrics.core.metric import Metric, slotwise
 from streammetrics.core.results import POSITIVE, SHARE, UP_TO_ONE
 from streammetrics.errors import worded
@@ -39,11 +40,13 @@ class CalibrationPoints(NamedTuple):
     prob_pred: Array
 
 
-class LogLoss(Metric):
-    """Mean, or with `normalize=False` the sum, of minus the log probability of the true class.
+class LogLoss(Metric[float]):
+    """Mean of minus the log probability of the true class.
 
     Probabilities are clipped at float64's epsilon. Logits are never clipped. With `multilabel` it
     is the mean over the labels.
+
+    normalize: if false, give the sum over the rows in place of the mean.
 
     >>> round(LogLoss().update([0, 1], [0.5, 0.5]).compute(), 6)
     0.693147
@@ -67,7 +70,7 @@ class LogLoss(Metric):
         return plain((losses.mean if self.normalize else losses.total).mean(axis=0))
 
 
-class Perplexity(Metric):
+class Perplexity(Metric[float]):
     """The exponential of the log loss.
 
     >>> round(Perplexity().update([[0, 3]], y_logit=[[[0.0] * 4] * 2]).compute(), 6)
@@ -89,7 +92,7 @@ class Perplexity(Metric):
         return plain(np.exp(losses.mean[0]))
 
 
-class D2LogLoss(Metric):
+class D2LogLoss(Metric[float]):
     """Share of the log loss of always predicting the classes' frequencies that is avoided.
 
     >>> round(D2LogLoss().update([0, 1], [0.25, 0.75]).compute(), 6)
@@ -113,7 +116,7 @@ class D2LogLoss(Metric):
         return float(1 + losses.total[0] / (priors @ np.log(shares)))
 
 
-class BrierScore(Metric):
+class BrierScore(Metric[float]):
     """Mean over rows of the squared errors of their probabilities.
 
     scale_by_half: halve the sum over the classes; "auto" does so for two, which gives the usual
@@ -145,7 +148,7 @@ class BrierScore(Metric):
         return plain(squares.mean.mean(axis=0) / (2 if halved else 1))
 
 
-class D2Brier(Metric):
+class D2Brier(Metric[float]):
     """Share of the Brier score of always predicting the classes' frequencies that is avoided.
 
     >>> D2Brier().update([0, 1], [0.25, 0.75]).compute()
@@ -169,8 +172,11 @@ class D2Brier(Metric):
         return float(1 - misses[0].total[0] / (lesser @ (greater / priors.sum())))
 
 
-class HingeLoss(Metric):
+class HingeLoss(Metric[float]):
     """Mean shortfall of the margin from 1; with a score for each class, Crammer and Singer's.
+
+    A row's loss is max(0, 1 - margin). The margin is the score, negated for a negative row, or the
+    true class's score less the best of the others.
 
     >>> HingeLoss().update([0, 1], [-2.0, 0.5]).compute()
     0.25
@@ -189,10 +195,11 @@ class HingeLoss(Metric):
         return plain(hinges.mean[0])
 
 
-class TopKAccuracy(Metric):
+class TopKAccuracy(Metric[float]):
     """Share of the rows whose true class is among the `k` best scored. Later classes win ties.
 
-    normalize: if false, give the weight of those rows.
+    k: how many of the best scored classes count as right.
+    normalize: if false, give the weight of those rows in place of their share.
 
     >>> TopKAccuracy(2).update([1, 2], [[0.5, 0.3, 0.2], [0.5, 0.3, 0.2]]).compute()
     0.5
@@ -219,11 +226,12 @@ class TopKAccuracy(Metric):
         return plain((hits.mean if self.normalize else hits.total)[0])
 
 
-class CalibrationMetric(Metric):
-    """n_bins: even bins on [0, 1], closed on the right; the first holds 0.
+class CalibrationMetric(Metric[Result]):
+    """A formula over bins of the predicted probability.
 
-    With one or two score columns they bin the probability of the positive class. With more they bin
-    that of the top class, against whether it is right.
+    n_bins: how many even bins on [0, 1], closed on the right; the first holds 0. With one or two
+        score columns they bin the probability of the positive class. With more they bin that of
+        the top class, against whether it is right.
     """
 
     n_bins: int = field(default=10, kw_only=False)
@@ -237,7 +245,7 @@ class CalibrationMetric(Metric):
         return (CalibrationBins(self.n_bins),)
 
 
-class ExpectedCalibrationError(CalibrationMetric):
+class ExpectedCalibrationError(CalibrationMetric[float]):
     """Gap between the mean probability and the frequency in each bin, weighted by its rows.
 
     norm: the mean gap ("l1"), its root mean square ("l2"), or the largest ("max").
@@ -272,7 +280,7 @@ class ExpectedCalibrationError(CalibrationMetric):
         return float((gaps**power @ (bins.weight / bins.weight.sum())) ** (1 / power))
 
 
-class CalibrationCurve(CalibrationMetric):
+class CalibrationCurve(CalibrationMetric[CalibrationPoints]):
     """Frequency and mean probability of each occupied bin, as `sklearn.calibration` gives them.
 
     >>> CalibrationCurve().update([0, 1, 0], [0.0, 0.75, 0.75]).compute()

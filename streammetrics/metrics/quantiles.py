@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from streammetrics.core.accumulator import Result
 from streammetrics.core.metric import BoundedMetric
 from streammetrics.core.results import POSITIVE, UP_TO_ONE
 from streammetrics.kernels.compile import Array
@@ -58,7 +59,7 @@ def _quantiles(column: Ranking, q: Any, method: Method) -> Array:
     return np.array([low, np.clip(np.where(np.isnan(finer), estimate, finer), low, high), high])
 
 
-class Estimated(BinnedMetric, BoundedMetric):
+class Estimated(BinnedMetric[Result], BoundedMetric[Result]):
     """A metric that finds its estimate and its bounds together."""
 
     def three(self, *summaries: Any) -> Sequence[Any]:
@@ -79,7 +80,9 @@ class Estimated(BinnedMetric, BoundedMetric):
 class Quantile(Estimated):
     """Quantile `q` of a column, or an array for several. Weights count as repeats.
 
-    method: as in `numpy.quantile`.
+    q: the share of the rows that lie below it, from 0 to 1, or a list of such shares.
+    method: between two rows, "linear" interpolates and "inverted_cdf" takes a value that occurs;
+        "averaged_inverted_cdf" takes the middle on a tie. They are those of `numpy.quantile`.
 
     >>> Quantile([0.5, 0.75]).update([1, 2, 6]).compute()
     array([2., 4.])
@@ -109,7 +112,7 @@ class Quantile(Estimated):
         return np.full(len(self.q), np.nan) if isinstance(self.q, tuple) else np.nan
 
 
-class MedianAbsoluteError(RegressionMetric, Estimated):
+class MedianAbsoluteError(RegressionMetric, Estimated[float]):
     """Median of the absolute errors.
 
     >>> MedianAbsoluteError().update([0, 0, 0], [1, -2, 50]).compute()
@@ -128,7 +131,7 @@ class MedianAbsoluteError(RegressionMetric, Estimated):
         return [self.combine(values) for values in medians.T]
 
 
-class D2Pinball(QuantileLoss, Estimated):
+class D2Pinball(QuantileLoss, Estimated[float]):
     """Share of the pinball loss of the best constant, the truth's own quantile, that is avoided.
 
     With a constant truth it is 1 for perfect predictions, and otherwise 0.
@@ -173,6 +176,8 @@ class D2Pinball(QuantileLoss, Estimated):
 
 class D2AbsoluteError(D2Pinball):
     """Share of the absolute error of the truth's median that is avoided.
+
+    alpha: always 0.5; for other quantiles use `D2Pinball`.
 
     >>> D2AbsoluteError().update([0, 1, 2, 3], [0, 1, 2, 4]).compute()
     0.75

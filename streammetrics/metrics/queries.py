@@ -13,8 +13,11 @@ from streammetrics.statistics.sums import Sums
 __all__ = ["DCG", "NDCG", "CoverageError", "LabelRankingAveragePrecision", "LabelRankingLoss"]
 
 
-class GainMetric(Metric):
-    """k: count only this many ranks. Tied items share their ranks' discounts."""
+class GainMetric(Metric[float]):
+    """A mean of discounted gains.
+
+    k: count only this many ranks; by default all. Tied items share their ranks' discounts.
+    """
 
     k: int | None = field(default=None, kw_only=False)
     higher_is_better = True
@@ -27,6 +30,8 @@ class GainMetric(Metric):
 
 class DCG(GainMetric):
     """Mean discounted cumulative gain: each item's relevance over the logarithm of its rank + 1.
+
+    log_base: the base of the logarithm that discounts the ranks.
 
     >>> round(DCG().update([[0, 0, 4]], [[0.9, 0.5, 0.1]]).compute(), 6)
     2.0
@@ -64,7 +69,7 @@ class NDCG(GainMetric):
         return float(gains.mean[0])
 
 
-class LabelOrderMetric(Metric):
+class LabelOrderMetric(Metric[float]):
     """A mean over rows of 0 and 1, with a score for each label."""
 
     takes_multilabel = True

@@ -32,7 +32,7 @@ __all__ = [
 ]
 
 
-class AveragedMetric(LabelMetric):
+class AveragedMetric(LabelMetric[float]):
     """A ratio that each class has against the rest.
 
     average: "binary" reports `pos_label` alone; "micro" pools the counts; "macro" and "weighted"
@@ -164,7 +164,7 @@ class Recall(Proportion):
 
 
 class Sensitivity(Recall):
-    """Recall, under the name that goes with specificity.
+    """Recall, under the name that goes with specificity: TP / (TP + FN).
 
     >>> Sensitivity().update([0, 1, 1], y_score=[0.9, 0.8, 0.3]).compute()
     0.5
@@ -221,6 +221,10 @@ class F1(AveragedMetric):
 
 class FBeta(AveragedMetric):
     """Harmonic mean of precision and recall, in which recall counts `beta` squared times.
+
+    It is (1 + beta^2) TP / ((1 + beta^2) TP + beta^2 FN + FP).
+
+    beta: above 1 the F-score favours recall, and below 1 precision.
 
     >>> FBeta(2).update([0, 1, 1], [1, 1, 1]).compute()
     0.909090...

@@ -31,10 +31,11 @@ __all__ = [
 ]
 
 
-class RegressionMetric(Metric):
+class RegressionMetric(Metric[float]):
     """A metric with a value for each output.
 
-    multioutput: "uniform_average", "raw_values" for an array, or a weight for each output.
+    multioutput: for several outputs, "uniform_average" gives the mean of their values, a list of
+        weights a weighted mean, and "raw_values" an array.
     """
 
     multioutput: str | Sequence[float] = "uniform_average"
@@ -67,7 +68,7 @@ class RegressionMetric(Metric):
 
 
 class MSE(RegressionMetric):
-    """Mean squared error.
+    """Mean squared error: the mean of (y_true - y_pred)^2.
 
     >>> MSE().update([0, 1, 2, 3], [0, 1, 2, 4]).compute()
     0.25
@@ -102,7 +103,7 @@ class RMSE(MSE):
 
 
 class SSE(MSE):
-    """Sum of squared errors.
+    """Sum of squared errors, (y_true - y_pred)^2.
 
     >>> SSE().update([0, 1, 2, 3], [0, 1, 2, 5]).compute()
     4.0
@@ -114,7 +115,7 @@ class SSE(MSE):
 
 
 class MAE(RegressionMetric):
-    """Mean absolute error.
+    """Mean absolute error: the mean of |y_true - y_pred|.
 
     >>> MAE().update([0, 1, 2, 3], [0, 1, 2, 5]).compute()
     0.5
@@ -143,7 +144,10 @@ class MomentsMetric(RegressionMetric):
 class R2(MomentsMetric):
     """Coefficient of determination: the share of the truth's variance that is explained.
 
-    multioutput: also "variance_weighted".
+    It is 1 - sum((y_true - y_pred)^2) / sum((y_true - mean of y_true)^2).
+
+    multioutput: for several outputs, "uniform_average", "variance_weighted" or a list of weights
+        averages their values, and "raw_values" gives an array.
     force_finite: with a constant truth, give 1 for perfect predictions and otherwise 0.
 
     >>> R2().update([0, 1, 2, 3], [0, 1, 2, 4]).compute()
@@ -177,6 +181,8 @@ class R2(MomentsMetric):
 class ExplainedVariance(R2):
     """Like R2, but a constant offset of the predictions costs nothing.
 
+    It is 1 - variance(y_true - y_pred) / variance(y_true).
+
     >>> ExplainedVariance().update([0, 1, 2], [5, 6, 7]).compute()
     1.0
     """
@@ -190,7 +196,11 @@ class ExplainedVariance(R2):
 
 
 class AdjustedR2(R2):
-    """R2, less what `n_features` predictors would explain by chance. Weights count as repeats.
+    """R2, less what `n_features` predictors would explain by chance.
+
+    For n rows it is 1 - (1 - R2) (n - 1) / (n - n_features - 1). Weights count as repeats.
+
+    n_features: how many predictors the model has, without its intercept.
 
     >>> round(AdjustedR2(1).update([0, 1, 2, 3], [0, 1, 2, 4]).compute(), 6)
     0.7
@@ -213,7 +223,7 @@ class AdjustedR2(R2):
 
 
 class Pearson(MomentsMetric):
-    """Pearson's correlation of truth and prediction.
+    """Pearson's correlation: covariance(y_true, y_pred) / (std(y_true) std(y_pred)).
 
     >>> round(Pearson().update([0, 1, 2, 3], [0, 1, 2, 4]).compute(), 6)
     0.982708
@@ -236,6 +246,8 @@ class Pearson(MomentsMetric):
 class Concordance(MomentsMetric):
     """Lin's concordance correlation: Pearson's, less for any shift or change of scale.
 
+    It is 2 covariance / (variance(y_true) + variance(y_pred) + (difference of the means)^2).
+
     >>> Concordance().update([0, 2], [1, 3]).compute()
     0.666666...
     """
@@ -252,8 +264,12 @@ class Concordance(MomentsMetric):
         return self.combine(np.clip(self.divide(2 * spread.products, scale, reason), -1, 1))
 
 
-class Dispersion(Metric):
-    """A centred sum over the total weight less `ddof`. Weights count as repeats."""
+class Dispersion(Metric[float]):
+    """A centred sum over the total weight less `ddof`.
+
+    ddof: taken from the total weight, in which weights count as repeats. 0 describes these rows,
+        and 1 estimates their population.
+    """
 
     ddof: float = 0
 
@@ -268,6 +284,8 @@ class Dispersion(Metric):
 
 class Covariance(Dispersion, MomentsMetric):
     """Covariance of truth and prediction.
+
+    It is the sum of the products of their deviations, over the total weight less `ddof`.
 
     >>> Covariance().update([0, 1, 2, 3], [0, 1, 2, 4]).compute()
     1.625

@@ -58,7 +58,7 @@ def _by_chance(gap: float, ranking: Ranking, row: float) -> float:
     return gap - math.sqrt(max(gap * gap - chance, 0))
 
 
-class KSStatistic(RankingMetric, CheckedMetric):
+class KSStatistic(RankingMetric[float], CheckedMetric[float]):
     """Kolmogorov-Smirnov distance between the scores of the two classes: the largest |TPR - FPR|.
 
     >>> KSStatistic().update([0, 1, 0, 1], [0.1, 0.35, 0.4, 0.8]).compute()
@@ -85,7 +85,7 @@ class KSStatistic(RankingMetric, CheckedMetric):
         return max(0.0, float(low) - ROUNDING), min(1.0, float(high) + ROUNDING)
 
 
-class ThresholdSearch(RankingMetric, CheckedMetric):
+class ThresholdSearch(RankingMetric[OperatingPoint], CheckedMetric[OperatingPoint]):
     """The threshold at which an objective is greatest. `bounds` gives two such points."""
 
     value_range = SHARE
@@ -170,6 +170,8 @@ class YoudenThreshold(ThresholdSearch):
 class ThresholdAtPrecision(ThresholdSearch):
     """The threshold with the greatest recall among those of `min_precision`, and that recall.
 
+    min_precision: the least precision that a threshold must have, from 0 to 1.
+
     >>> ThresholdAtPrecision(0.9).update([0, 1, 0, 1], [0.1, 0.35, 0.4, 0.8]).compute()
     OperatingPoint(threshold=0.8, value=0.5)
     """
@@ -188,6 +190,8 @@ class ThresholdAtPrecision(ThresholdSearch):
 class ThresholdAtRecall(ThresholdSearch):
     """The threshold with the greatest precision among those of `min_recall`, and that precision.
 
+    min_recall: the least recall that a threshold must have, from 0 to 1.
+
     >>> ThresholdAtRecall(0.5).update([0, 1, 0, 1], [0.1, 0.35, 0.4, 0.8]).compute()
     OperatingPoint(threshold=0.8, value=1.0)
     """
@@ -204,7 +208,7 @@ class ThresholdAtRecall(ThresholdSearch):
         return np.where(true / true[-1] >= self.min_recall, true / (true + false), -math.inf)
 
 
-class MetricAtThresholds(RankingMetric):
+class MetricAtThresholds(RankingMetric[ValuesAtThresholds]):
     """A label metric's value at each threshold, from the highest down.
 
     metric: an empty metric of class counts, such as `F1()` or `MCC()`. Only its formula is used.

@@ -7,7 +7,8 @@ import streammetrics.metrics as metrics  # `from` would load the whole API, whic
 from streammetrics.compose.access import members_of, narrowed
 from streammetrics.core.access import settings_of
 from streammetrics.core.accumulator import Accumulator
-from streammetrics.core.metric import SETTINGS, Metric
+from streammetrics.core.help import SETTINGS
+from streammetrics.core.metric import Metric
 from streammetrics.metrics.density import PredictionDensity, ResidualDensity
 from streammetrics.metrics.probabilities import CalibrationMetric
 from streammetrics.metrics.regression import RegressionMetric

@@ -62,7 +62,8 @@ class Job:
         """One state for one or more, which are read in turn."""
         with _refusing("the partitions do not fit together"), one_thread:
             parts = (from_bytes_like(self.template, x) for x in states)
-            return functools.reduce(Accumulator.merge, parts).to_bytes()
+            whole: Accumulator = functools.reduce(Accumulator.merge, parts)
+            return whole.to_bytes()
 
 
 def tree(leaves: Iterable[T], merge: Callable[[list[T]], T]) -> T | None:
