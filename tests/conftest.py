@@ -21,6 +21,13 @@ def pytest_ignore_collect(collection_path):
     return (is_helper and collection_path.is_relative_to(ROOT / "tests")) or None
 
 
+def pytest_terminal_summary(terminalreporter, config):
+    """List the skipped tests, for `pytest @.pytest_cache/d/skipped/tests` once extras are there."""
+    names = (report.nodeid + "\n" for report in terminalreporter.stats.get("skipped", ()))
+    if hasattr(config, "cache") and not hasattr(config, "workerinput"):
+        (config.cache.mkdir("skipped") / "tests").write_text("".join(dict.fromkeys(names)))
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of public prediction files and sample logs, which the project does not hold."""
