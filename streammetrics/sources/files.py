@@ -145,8 +145,8 @@ class Stream:
         status = os.fstat(self.file.fileno())
         self.identity, self.stat = identity(path, status), stamp(status)
         self.regular = stat.S_ISREG(status.st_mode)
-        self._source: Any = self.file if self.regular else io.BufferedReader(self.file)
-        self._buffer: Any = self._source  # It would close the file if it were dropped.
+        self._buffer: Any = self.file if self.regular else io.BufferedReader(self.file)
+        self._source: Any = self._buffer
         self.start = self.read_at(self.file.tell(), 8) if self.regular else self._buffer.peek()[:8]
         self._first = self._last = self._ahead = b""
         self._piped = 0

@@ -40,6 +40,15 @@ def test_what_was_settled(cli):
     assert backup in cli(f"{REPLAY} --format csv").err
 
 
+def test_what_is_passed_over_within_files_counts_once(cli):
+    Path("d/b.csv").write_text("Scores of May\n" + ROWS)
+    for more in ("", "", "ham,.3,.4,NO,app,1\n"):
+        with Path("d/b.csv").open("a") as file:
+            file.write(more)
+        settled = cli(f"{REPLAY} --checkpoint kept --format json").json["settled"]
+        assert settled["passed_over"] == {"title line": 1, "file": 1}
+
+
 def test_a_name_cannot_control_the_terminal(cli):
     Path("d/\x1b[2J[bold].md").write_text("")
     out = cli(REPLAY).out
