@@ -145,8 +145,8 @@ class Stream:
         status = os.fstat(self.file.fileno())
         self.identity, self.stat = identity(path, status), stamp(status)
         self.regular = stat.S_ISREG(status.st_mode)
-        self._buffer: Any = self.file if self.regular else io.BufferedReader(self.file)
-        self._source: Any = self._buffer
+        buffer: Any = self.file if self.regular else io.BufferedReader(self.file)
+        self._source = self._buffer = buffer  # A buffer that is dropped closes its file.
         self.start = self.read_at(self.file.tell(), 8) if self.regular else self._buffer.peek()[:8]
         self._first = self._last = self._ahead = b""
         self._piped = 0

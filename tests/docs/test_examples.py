@@ -61,7 +61,8 @@ def runnable(line):
         return line.replace("make", "make VENV=.venv --assume-old .venv/.with-demo", 1)
     # The other targets install packages, or run these very tests.
     line = re.sub("^make", "make --dry-run", line)
-    return f"cp monday.sm tuesday.sm; {line}" if "tuesday.sm" in line else line
+    tuesday = "streammetrics replay logs --true y --pred output.value --metrics rmse,r2"
+    return f"{tuesday} --save tuesday.sm; {line}" if "tuesday.sm" in line else line
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the commands are for a POSIX shell")
