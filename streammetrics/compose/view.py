@@ -1,7 +1,7 @@
 """Read a wrapper's state: its slices, with their values, intervals and comparisons."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,8 +15,9 @@ from streammetrics.compose.sheet import GROUP, PANE, Sheet
 from streammetrics.compose.slices import Slices
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.estimates import explained
+from streammetrics.core.ledger import Ledger
 from streammetrics.core.metric import BoundedMetric, Metric
-from streammetrics.core.results import NoInterval, flat, is_curve, shaped_like
+from streammetrics.core.results import NoInterval, Row, flat, is_curve, shaped_like, tidy_row
 from streammetrics.core.state import State
 from streammetrics.core.undefined import undefined
 from streammetrics.kernels.compile import Array
@@ -115,7 +116,8 @@ class View:
     def slices(self, axes: list[str]) -> list[tuple[int, tuple[Any, ...]]]:
         """Each slot with its key on these axes, in order."""
         slots, columns = self.ordered(axes)
-        return list(zip(slots, zip(*map(keys_of, columns), strict=True), strict=True))
+        keys = zip(*map(keys_of, columns), strict=True) if axes else [()]
+        return list(zip(slots, keys, strict=True))
 
     def values(self, metric: Metric, model: int = 0) -> list[Any]:
         """The result of each slot."""
@@ -183,6 +185,36 @@ class View:
         model, against = self.value(metric, slot), self.value(metric, slot, 1)
         low, high, p_value = self._resampled(metric, slot, level)
         return Comparison(_difference(model, against), low, high, p_value, model, against)
+
+    def ledger(self, metric: Metric) -> Ledger:
+        return self.sheets[0, False].ledgers[metric._settings]
+
+    def rows(
+        self,
+        name: str,
+        metric: Metric,
+        slots: Iterable[int],
+        level: float | None,
+        on_no_interval: Callable[[NoInterval], object] = lambda error: None,
+    ) -> Iterator[Row]:
+        """The row of a metric's whole result in each slot. Every table and plot is made of these.
+
+        Intervals and p-values need a `level`. A curve has neither, and no difference.
+        """
+        ledger = self.ledger(metric)
+        for slot in slots:
+            row = tidy_row(name, value := self.value(metric, slot), None, ledger, slot)
+            if self.plan.compared and not is_curve(value):
+                against = self.value(metric, slot, 1)
+                ends = self._resampled(metric, slot, level) if level else (None,) * 3
+                row["low"], row["high"], row["p_value"] = ends
+                row |= {"value": _difference(value, against), "model": value, "against": against}
+            elif level and not is_curve(value):
+                try:
+                    row["low"], row["high"] = self.interval(metric, slot, level)
+                except NoInterval as error:
+                    on_no_interval(error)
+            yield row
 
 
 def keys_of(column: Any) -> Iterable[Any]:

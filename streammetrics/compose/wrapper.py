@@ -1,7 +1,6 @@
 """What all wrappers share. However they nest, they keep one state and are read in one way."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -19,7 +18,7 @@ from streammetrics.core.eager import eager
 from streammetrics.core.help import explain_options
 from streammetrics.core.ledger import Need
 from streammetrics.core.metric import Metric
-from streammetrics.core.results import NoInterval, key_fields, tidy_rows
+from streammetrics.core.results import key_fields, split_row
 from streammetrics.core.state import State
 from streammetrics.core.undefined import undefined
 from streammetrics.errors import keyword
@@ -149,22 +148,14 @@ class Wrapper(Accumulator[Result]):
         level = 0.95 if level is None and view.plan.resamples else level
         slots, columns = view.ordered(self._axes)
         fields = key_fields(dict(zip(self._axes, columns, strict=True)))
-        ledgers = view.sheets[0, False].ledgers
-        metrics = [(name, x, ledgers[x._settings]) for name, x in leaves(self._base)]
-        for place, *keys in zip(slots, *fields.values(), strict=True):
+        members = [
+            (view.rows(name, x, slots, level), view.ledger(x).context.labels)
+            for name, x in leaves(self._base)
+        ]
+        for _, *keys in zip(slots, *fields.values(), strict=True):
             named = dict(zip(fields, keys, strict=True))
-            for name, metric, ledger in metrics:
-                interval, more = None, {}
-                if view.plan.compared:
-                    compared = view.comparison(metric, place, level or 0.95)
-                    value, interval = compared.difference, compared[1:3]
-                    more = {f: getattr(compared, f) for f in ("p_value", "model", "against")}
-                else:
-                    value = view.value(metric, place)
-                    if level is not None:
-                        with suppress(NoInterval):
-                            interval = view.interval(metric, place, level)
-                for row in tidy_rows(name, value, interval, ledger, place, **more):
+            for results, labels in members:
+                for row in split_row(next(results), labels):
                     rows.append(named | row)
         return rows
 

@@ -14,7 +14,7 @@ from streammetrics.core import storage
 from streammetrics.core.eager import disabled, eager, is_compiling, uncompiled
 from streammetrics.core.help import shows_roles
 from streammetrics.core.ledger import Ledger, Need
-from streammetrics.core.results import NoInterval, check_level, tidy_rows
+from streammetrics.core.results import NoInterval, check_level, split_row, tidy_row
 from streammetrics.core.state import State
 from streammetrics.core.undefined import warning_once
 from streammetrics.errors import InputError, Message
@@ -132,8 +132,9 @@ class Accumulator(ABC, Generic[Result]):
             if level is not None:
                 with suppress(NoInterval):
                     interval = metric._interval(state, slot, level)
-            ledger = state.ledgers[metric._needs()[0].settings]
-            rows += tidy_rows(name, metric._evaluate(state, slot), interval, ledger, slot)
+            ledger = state.ledgers[metric._settings]
+            row = tidy_row(name, metric._evaluate(state, slot), interval, ledger, slot)
+            rows += split_row(row, ledger.context.labels)
         return rows
 
     @eager

@@ -14,6 +14,8 @@ from streammetrics.kernels.compile import Array
 ANY, POSITIVE, SHARE, SIGNED = (-math.inf, math.inf), (0.0, math.inf), (0.0, 1.0), (-1.0, 1.0)
 UP_TO_ONE = (-math.inf, 1.0)
 
+Row = dict[str, Any]  # Its fields are those of `Accumulator.tidy`.
+
 
 class NoInterval(ValueError):  # noqa: N818
     """The state does not hold what a confidence interval needs."""
@@ -76,14 +78,6 @@ def shaped_like(result: Any, values: Array) -> Any:
     return map_numbers(lambda part: next(pieces).reshape(np.shape(part)), result)
 
 
-def numbers(
-    name: str, result: Any, labels: Sequence[Any], *, whole: bool = False
-) -> Iterator[tuple[str, float]]:
-    """The single numbers of a result, with their names. Only `whole` has matrices and curves."""
-    found = places(result, labels, name, whole=whole)
-    return ((name, float(value)) for name, _, value in found if isinstance(value, Real))
-
-
 def places(
     result: Any, labels: Sequence[Any], name: str = "", key: tuple[Any, ...] = (), *, whole: bool
 ) -> Iterator[tuple[str, tuple[Any, ...], Any]]:
@@ -121,20 +115,29 @@ def scalars(rows: Sequence[Mapping[str, Any]]) -> dict[str, float]:
     return named
 
 
-def tidy_rows(
-    name: str, result: Any, interval: tuple[Any, Any] | None, ledger: Ledger, slot: int, **more: Any
-) -> list[dict[str, Any]]:
-    """The rows of one metric's result. `more` are further fields with its structure."""
+def tidy_row(
+    name: str, result: Any, interval: Sequence[Any] | None, ledger: Ledger, slot: int
+) -> Row:
+    """The row of a whole result, however many numbers that has."""
     rows = ledger.slot_rows.item(slot) if slot < len(ledger.slot_rows) else 0
     low, high = interval or (None, None)
-    if type(result) is float:  # The usual case, spelled out for the sake of many slices.
-        return [{"metric": name, "value": result, "rows": rows, "low": low, "high": high, **more}]
-    labels = ledger.context.labels
+    return {"metric": name, "value": result, "rows": rows, "low": low, "high": high}
+
+
+def split_row(row: Row, labels: Sequence[Any], *, whole: bool = False) -> list[Row]:
+    """A row for each single number of a result. Only `whole` has those of matrices and curves."""
+    if type(row["value"]) is float:  # The usual case, spelled out for the sake of many slices.
+        return [row]
     fields = {
-        field: {} if part is None else dict(numbers(name, part, labels))
-        for field, part in {"low": low, "high": high, **more}.items()
+        field: {
+            name: float(value)
+            for name, _, value in places(part, labels, row["metric"], whole=whole)
+            if isinstance(value, Real)
+        }
+        for field, part in row.items()
+        if field not in ("metric", "rows")
     }
     return [
-        {"metric": key, "value": value, "rows": rows, **{f: fields[f].get(key) for f in fields}}
-        for key, value in numbers(name, result, labels)
+        row | {"metric": name} | {field: found.get(name) for field, found in fields.items()}
+        for name in fields["value"]
     ]

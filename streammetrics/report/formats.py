@@ -3,12 +3,11 @@
 import csv
 import io
 import json
-import math
 from collections.abc import Iterable
 from typing import Any
 
 from streammetrics.report.escaping import inert
-from streammetrics.report.summary import Summary
+from streammetrics.report.summary import Summary, plain
 
 
 def to_tree(summary: Summary) -> dict[str, Any]:
@@ -28,15 +27,7 @@ def to_tree(summary: Summary) -> dict[str, Any]:
 
 def json_line(tree: Any) -> str:
     """JSON has no NaN or infinity, so those are null."""
-    return json.dumps(_finite(tree), allow_nan=False) + "\n"
-
-
-def _finite(value: Any) -> Any:
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    return list(map(_finite, value)) if isinstance(value, list | tuple) else value
+    return json.dumps(plain(tree, finite=True), allow_nan=False) + "\n"
 
 
 def to_csv(summary: Summary) -> str:

@@ -1,17 +1,14 @@
 """Single values with their intervals: in all, for each group, or for each window."""
 
 import math
-from collections.abc import Iterator
-from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from streammetrics.compose.access import axes_of, members_of, narrowed
 from streammetrics.compose.view import View
-from streammetrics.core.access import settings_of
 from streammetrics.core.accumulator import Accumulator, leaves
 from streammetrics.core.metric import Metric
-from streammetrics.core.results import NoInterval, numbers
+from streammetrics.core.results import split_row
 from streammetrics.core.undefined import quietly
 from streammetrics.metrics.density import DensityMetric
 from streammetrics.metrics.labels import ConfusionMatrix
@@ -27,7 +24,7 @@ _PICTURES = (CalibrationCurve, ConfusionMatrix, ContingencyMatrix, DensityMetric
 
 
 class Reading(NamedTuple):
-    """In a comparison, `value` is `model - against`."""
+    """A tidy row with its slice's key. In a comparison, `value` is `model - against`."""
 
     name: str
     key: Any
@@ -71,33 +68,12 @@ class Reader:
     def read(self, name: str, slot: int = 0, *, intervals: bool = False) -> list[Reading]:
         """The single numbers in a member's result."""
         metric = self.members[name]
-        ledger = self._view.sheets[0, False].ledgers[settings_of(metric)]
-        rows = int(ledger.slot_rows[slot]) if slot < len(ledger.slot_rows) else 0
+        ledger = self._view.ledger(metric)
+        level = self._level if intervals and ledger.slot_rows[slot : slot + 1].any() else None
         with quietly():
-            parts = {
-                field: dict(numbers(name, result, ledger.context.labels))
-                for field, result in self._results(metric, slot, intervals and rows > 0)
-            }
-        if self.compared:
-            model, against = parts["value"], parts["against"]
-            parts["model"] = model
-            parts["value"] = {key: model[key] - against.get(key, math.nan) for key in model}
-        return [
-            Reading(key, self.keys[slot], rows, **{f: x[key] for f, x in parts.items() if key in x})
-            for key in parts["value"]
-        ]
-
-    def _results(self, metric: Metric, slot: int, intervals: bool) -> Iterator[tuple[str, Any]]:
-        yield "value", self._view.value(metric, slot)
-        if self.compared:
-            yield "against", self._view.value(metric, slot, 1)
-            if intervals:
-                found = self._view.comparison(metric, slot, self._level)
-                yield from {"low": found.low, "high": found.high, "p_value": found.p_value}.items()
-        elif intervals:
-            with suppress(NoInterval):
-                low, high = self._view.interval(metric, slot, self._level)
-                yield from (("low", low), ("high", high))
+            (whole,) = self._view.rows(name, metric, [slot], level)
+        rows = split_row(whole, ledger.context.labels)
+        return [Reading(row.pop("metric"), self.keys[slot], **row) for row in rows]
 
 
 class Series:

@@ -1,21 +1,21 @@
 """Results with groups, windows, intervals or a comparison, as JSON, CSV and tables."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from streammetrics.compose.access import axes_of, plan_of
-from streammetrics.compose.view import View
+from streammetrics.compose.view import Comparison, View
 from streammetrics.compose.wrapper import Wrapper
 from streammetrics.core.accumulator import Accumulator, leaves
 from streammetrics.core.metric import BoundedMetric
-from streammetrics.core.results import NoInterval, is_curve, key_fields, numbers
+from streammetrics.core.results import NoInterval, Row, is_curve, key_fields, split_row
 from streammetrics.core.undefined import quietly, undefined
 from streammetrics.report.companions import without_companions
 from streammetrics.report.escaping import printable, shortened
 from streammetrics.report.formats import csv_lines, json_line, to_csv, to_tree
 from streammetrics.report.origin import Origin
-from streammetrics.report.summary import Summary, plain, summarise
+from streammetrics.report.summary import Summary, summarise
 from streammetrics.roles import AGAINST
 
 _MOST_SHOWN = 60
@@ -23,24 +23,27 @@ _MOST_SHOWN = 60
 
 @dataclass
 class Slice:
-    """Results by metric: `parts` has "metrics", and any "bounds", "intervals" and "comparison"."""
+    """The row of each metric's whole result, and the bounds of those that have any."""
 
     keys: dict[str, Any]
     rows: int
-    parts: dict[str, dict[str, Any]] = field(default_factory=dict)
+    results: Sequence[Row] = ()
+    bounds: dict[str, Any] = field(default_factory=dict)
 
-    def lines(self, labels: list[Any], *, whole: bool = False) -> Iterator[dict[str, Any]]:
-        """Each single number, with what else is known of it; see `numbers` for `whole`."""
-        for name, result in self.parts["metrics"].items():
-            low, high = self.parts.get("intervals", {}).get(name) or (None, None)
-            fields = {"value": result, "low": low, "high": high}
-            if compared := self.parts.get("comparison", {}).get(name):
-                fields |= {
-                    key: getattr(compared, key) for key in ("against", "difference", "p_value")
-                }
-            found = {key: dict(numbers(name, x, labels, whole=whole)) for key, x in fields.items()}
-            for metric in found["value"]:
-                yield {"metric": metric, **{key: found[key].get(metric) for key in fields}}
+    @property
+    def values(self) -> dict[str, Any]:
+        """The results by metric; in a comparison, those of the model."""
+        return {row["metric"]: row.get("model", row["value"]) for row in self.results}
+
+    def lines(self, labels: list[Any], *, whole: bool = False) -> Iterator[Row]:
+        """Each single number, with what else is known of it; see `split_row` for `whole`."""
+        for result in self.results:
+            for row in split_row(result, labels, whole=whole):
+                line = {name: row[name] for name in ("metric", "value", "low", "high")}
+                if "model" in row:
+                    line |= {"value": row["model"], "against": row["against"]}
+                    line |= {"difference": row["value"], "p_value": row["p_value"]}
+                yield line
 
 
 @dataclass
@@ -49,6 +52,7 @@ class Sliced:
 
     overall: Summary
     level: float | None = None
+    compared: bool = False
     late: int = 0
     expired: int = 0
     slices: list[Slice] = field(default_factory=list)
@@ -64,7 +68,7 @@ def summarise_slices(
     result = Sliced(summarise(base, partial=partial), level, origin=origin)
     result.expired = metric.rows - result.overall.rows
     if isinstance(metric, Wrapper):
-        result.late = metric.late
+        result.late, result.compared = metric.late, plan_of(metric).compared
         result.level = level or (0.95 if plan_of(metric).resamples else None)
     elif level is None:
         return result
@@ -87,49 +91,45 @@ def _views(metric: Any) -> list[Accumulator]:
     return [metric.pooled(), *singly, metric] if axes else [metric]
 
 
-def _interval(compute: Any, *args: Any) -> Any:
-    try:
-        return compute(*args)
-    except NoInterval as error:
+def _slices(metric: Accumulator, overall: Summary, level: float | None) -> Iterator[Slice]:
+    def explain(error: NoInterval) -> None:
         undefined(f"{error.args[0]}; replay with --interval to get one")
-        return None
 
-
-def _slices(metric: Any, overall: Summary, level: float | None) -> Iterator[Slice]:
     view, axes = View.of(metric), axes_of(metric)
+    slices, counts = view.slices(axes), next(iter(view.sheets[0, False].ledgers.values())).slot_rows
     members = [(name, x) for name, x in leaves(view.base) if name in overall.values]
     bounded = [(name, x) for name, x in members if isinstance(x, BoundedMetric)]
-    rows = next(iter(view.sheets[0, False].ledgers.values())).slot_rows
-    for slot, keys in view.slices(axes) if axes else [(0, ())]:
-        parts = {"metrics": {name: view.value(x, slot) for name, x in members}}
-        parts["bounds"] = {name: view.bounds(x, slot) for name, x in bounded}
-        points = [(name, x) for name, x in members if not is_curve(parts["metrics"][name])]
-        if level and view.plan.compared:
-            parts["comparison"] = {name: view.comparison(x, slot, level) for name, x in points}
-            parts["intervals"] = {name: x[1:3] for name, x in parts["comparison"].items()}
-        elif level:
-            parts["intervals"] = {
-                name: _interval(view.interval, x, slot, level) for name, x in points
-            }
-        yield Slice(
-            dict(zip(axes, keys, strict=True)), int(rows[slot]) if slot < len(rows) else 0, parts
-        )
+    slots = [slot for slot, _ in slices]
+    rows = [view.rows(name, x, slots, level, explain) for name, x in members]
+    for (slot, keys), *results in zip(slices, *rows, strict=True):
+        count = counts.item(slot) if slot < len(counts) else 0
+        bounds = {name: view.bounds(x, slot) for name, x in bounded}
+        yield Slice(dict(zip(axes, keys, strict=True)), count, results, bounds)
 
 
 def _start(window: Any) -> Any:
     return window if isinstance(window, int) else window.isoformat()
 
 
+def _parts(piece: Slice, result: Sliced) -> dict[str, Any]:
+    parts = {"metrics": piece.values, "bounds": piece.bounds}
+    points = (row for row in piece.results if not is_curve(row["value"]))
+    if result.compared:
+        parts["comparison"] = {
+            x["metric"]: Comparison(x["value"], *map(x.get, Comparison._fields[1:])) for x in points
+        }
+    elif result.level:
+        parts["intervals"] = {
+            x["metric"]: None if x["low"] is None else (x["low"], x["high"]) for x in points
+        }
+    return parts
+
+
 def sliced_json(result: Sliced) -> str:
     tree = to_tree(result.overall)
     groups: dict[Any, dict[str, Any]] = {}
     for piece in result.slices:
-        parts = {
-            part: {name: plain(x) for name, x in results.items()}
-            for part, results in piece.parts.items()
-        }
-        if "comparison" in parts:
-            del parts["intervals"]
+        parts = _parts(piece, result)
         entry = {"rows": piece.rows} | {k: x for k, x in parts.items() if x or k == "metrics"}
         if "window" in piece.keys:
             parent = groups[piece.keys["group"]] if "group" in piece.keys else tree
@@ -202,7 +202,7 @@ def sliced_table(result: Sliced, width: int) -> Any:
     labels = result.overall.labels
     whole, *others = result.slices or [Slice({}, 0)]
     if result.level:
-        compared, heading = "comparison" in whole.parts, f"{100 * result.level:g}% interval"
+        compared, heading = result.compared, f"{100 * result.level:g}% interval"
         extra = ["against", "difference"] if compared else []
         rows = [
             [line["metric"], *(number_text(line[x]) for x in ("value", *extra)), span(line)]

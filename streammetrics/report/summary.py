@@ -1,6 +1,7 @@
 """An accumulator's results as plain values, ready for any format."""
 
 import itertools
+import math
 import unicodedata
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -93,17 +94,21 @@ def _add(summary: Summary, name: str, metric: Any) -> None:
         summary.averages[name] = average
 
 
-def plain(value: Any) -> Any:
-    """Arrays as lists, and named tuples as dicts."""
+def plain(value: Any, finite: bool = False) -> Any:
+    """Arrays as lists, and named tuples as dicts. With `finite`, NaN and infinity are None."""
     if type(value) is float:
+        return None if finite and not math.isfinite(value) else value
+    if type(value) in (int, str):
         return value
     if hasattr(value, "_asdict"):
         value = value._asdict()
-    if isinstance(value, Mapping):
+    if isinstance(value, (dict, Mapping)):
         return {
-            key if isinstance(key, int | str) else str(key): plain(item)
+            key if isinstance(key, (str, int)) else str(key): plain(item, finite)
             for key, item in value.items()
         }
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    return value.tolist() if hasattr(value, "tolist") else value
+        return [plain(item, finite) for item in value]
+    if not hasattr(value, "tolist"):
+        return value
+    return plain(value.tolist(), finite) if finite else value.tolist()
