@@ -4,6 +4,7 @@ Logs of other shapes are read within this process, where starting Python does no
 """
 
 import json
+import shutil
 import sys
 import tempfile
 from functools import cache, partial
@@ -81,7 +82,9 @@ def wide_csv():
 
 def ours(path, times=1):
     options = f"--true label --score score --metrics {METRICS} --format json".split()
-    done = run_process(sys.executable, "-m", "streammetrics", "replay", *[path] * times, *options)
+    with tempfile.TemporaryDirectory() as folder:  # A file counts once, under any name or link.
+        paths = [path, *(shutil.copy(path, f"{folder}/{i}") for i in range(1, times))]
+        done = run_process(sys.executable, "-m", "streammetrics", "replay", *paths, *options)
     agree(path, json.loads(done.output)["metrics"]["roc_auc"])
     return done
 
