@@ -291,8 +291,6 @@ class Covariance(Dispersion, MomentsMetric):
     1.625
     """
 
-    ddof: float = 0
-
     @slotwise
     def formula(self, spread: Spread) -> Any:
         return self.combine(spread.products / self.freedom(spread))
