@@ -67,6 +67,10 @@ def keyword(written: str) -> Message:
     return Message(written, flag if value in ("", "True") else flag + " " + value.strip('"'))
 
 
+def count_of(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def role_name(role: str) -> Message:
     return Message(role, ROLE_FLAGS.get(role))
 

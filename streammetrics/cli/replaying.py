@@ -18,7 +18,8 @@ from streammetrics.cli.results import check_report, conclude
 from streammetrics.cli.wrapping import check_wrapping, wrapped
 from streammetrics.compose.access import members_of
 from streammetrics.core.access import count_skipped, empty_like
-from streammetrics.errors import Message
+from streammetrics.core.results import LEVEL
+from streammetrics.errors import Message, count_of
 from streammetrics.report.page import write_report
 from streammetrics.report.slices import Sliced, summarise_slices
 from streammetrics.roles import LEADS, PREDICTIONS, ROLE_FLAGS, ROLES, SCORES, Y_SCORE, Y_TRUE, X
@@ -121,7 +122,7 @@ def run(
     if metric is not chosen.metric:  # It is a copy, and the state of many groups is large.
         chosen.metric.reset()
     if report and (complete or follow):
-        write_report(metric, report, read=replay.names_read, level=level or 0.95, origin=origin)
+        write_report(metric, report, read=replay.names_read, level=level or LEVEL, origin=origin)
     status = conclude(summarise_slices(metric, level, origin, partial=not complete), style, tests)
     if len(replay.gaps) > old_gaps and not allow_gaps:
         return BAD_INPUT
@@ -259,4 +260,4 @@ def _report_skipped(replay: Replay) -> None:
     for example in replay.examples:
         say(f"skipped {Message(example).flags}")
     if replay.examples:
-        say(f"skipped {replay.metric.skipped:,} bad row{'s' * (replay.metric.skipped > 1)} in all")
+        say(f"skipped {count_of(replay.metric.skipped, 'bad row')} in all")

@@ -9,6 +9,7 @@ from streammetrics.cli.checks import Check
 from streammetrics.cli.messages import FAILED_CHECK, UsageError, say
 from streammetrics.cli.planning import Plan
 from streammetrics.cli.terminal import print_rich, print_text
+from streammetrics.core.results import LEVEL
 from streammetrics.errors import Message
 from streammetrics.report.companions import sharing_companions
 from streammetrics.report.origin import Origin
@@ -81,7 +82,7 @@ def merge_states(
     for listing in listings:
         origin = origin.passing_over(listing.passed_over)
     if report:
-        write_report(metric, report, read=paths, level=interval or 0.95, origin=origin)
+        write_report(metric, report, read=paths, level=interval or LEVEL, origin=origin)
     return conclude(summarise_slices(metric, interval, origin), style, tests)
 
 

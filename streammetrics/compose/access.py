@@ -6,6 +6,7 @@ from typing import Any
 from streammetrics.compose.collection import Collection
 from streammetrics.compose.routing import Facts, Plan
 from streammetrics.compose.wrapper import Wrapper
+from streammetrics.core.access import empty_like
 from streammetrics.core.accumulator import Accumulator, leaves
 from streammetrics.core.metric import Metric
 
@@ -36,7 +37,7 @@ def unwrapped(accumulator: Accumulator) -> Any:
 
 def narrowed(accumulator: Accumulator, members: Mapping[str, Metric]) -> Any:
     """A snapshot with only some members, whose resamples then cost nothing for the others."""
-    part: Accumulator = Collection({name: metric._empty() for name, metric in members.items()})
+    part: Accumulator = Collection({name: empty_like(metric) for name, metric in members.items()})
     part = accumulator._around(part) if isinstance(accumulator, Wrapper) else part
     part._executor.merge(accumulator._executor)
     return part

@@ -17,7 +17,7 @@ from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.estimates import explained
 from streammetrics.core.ledger import Ledger
 from streammetrics.core.metric import BoundedMetric, Metric
-from streammetrics.core.results import NoInterval, Row, flat, is_curve, shaped_like, tidy_row
+from streammetrics.core.results import LEVEL, NoInterval, Row, flat, is_curve, shaped_like, tidy_row
 from streammetrics.core.state import State
 from streammetrics.core.undefined import undefined
 from streammetrics.kernels.compile import Array
@@ -181,9 +181,9 @@ class View:
                     raise
         return self._resampled(metric, slot, level)[:2]
 
-    def comparison(self, metric: Metric, slot: int, level: float = 0.95) -> Comparison:
+    def comparison(self, metric: Metric, slot: int) -> Comparison:
         model, against = self.value(metric, slot), self.value(metric, slot, 1)
-        low, high, p_value = self._resampled(metric, slot, level)
+        low, high, p_value = self._resampled(metric, slot, LEVEL)
         return Comparison(_difference(model, against), low, high, p_value, model, against)
 
     def ledger(self, metric: Metric) -> Ledger:

@@ -13,12 +13,13 @@ from streammetrics.compose.routing import Plan
 from streammetrics.compose.sheet import GROUP, PANE
 from streammetrics.compose.slices import Slices
 from streammetrics.compose.view import View, keys_of
+from streammetrics.core.access import empty_like
 from streammetrics.core.accumulator import Accumulator, Result, leaves
 from streammetrics.core.eager import eager
 from streammetrics.core.help import explain_options
 from streammetrics.core.ledger import Need
 from streammetrics.core.metric import Metric
-from streammetrics.core.results import key_fields, split_row
+from streammetrics.core.results import LEVEL, key_fields, split_row
 from streammetrics.core.state import State
 from streammetrics.core.undefined import undefined
 from streammetrics.errors import keyword
@@ -47,7 +48,7 @@ class Wrapper(Accumulator[Result]):
             raise ValueError(
                 f"the metric already holds rows; {type(self).__name__} takes an empty one"
             )
-        self._inner, self._own = metric._empty(), options
+        self._inner, self._own = empty_like(metric), options
         inner = self._inner if isinstance(self._inner, Wrapper) else None
         self._layers: list[Wrapper] = [self, *(inner._layers if inner else ())]
         if len(set(map(type, self._layers))) < len(self._layers):
@@ -122,7 +123,7 @@ class Wrapper(Accumulator[Result]):
         return self._by_slice(view, view.comparison if view.plan.compared else None)
 
     def _step(self, batch: tuple[Any, ...], columns: Mapping[str, Any]) -> Any:
-        alone = self._empty().update(*batch, **columns)
+        alone = empty_like(self).update(*batch, **columns)
         if self._state.plan.keep:  # Only an update, which sees the order of rows, finds late ones.
             alone._executor.flush()
             self.update(*batch, **columns)
@@ -145,7 +146,7 @@ class Wrapper(Accumulator[Result]):
 
     def _tidy(self, state: State, slot: int, level: float | None) -> list[dict[str, Any]]:
         view, rows = self._view(), []
-        level = 0.95 if level is None and view.plan.resamples else level
+        level = LEVEL if level is None and view.plan.resamples else level
         slots, columns = view.ordered(self._axes)
         fields = key_fields(dict(zip(self._axes, columns, strict=True)))
         members = [
@@ -170,7 +171,7 @@ class Wrapper(Accumulator[Result]):
     @eager
     def unwrapped(self, *, against: bool = False) -> Any:
         """The plain metric or collection on all rows, for the model or for the one `against` it."""
-        plain = self._base._empty()
+        plain = empty_like(self._base)
         with self._flushed():
             sheet = self._state.sheets[int(against), False]
             plain._state.absorb(sheet, Routes(np.zeros(max(len(sheet.keys), 1), np.int64)))
@@ -207,7 +208,7 @@ class Wrapper(Accumulator[Result]):
     def _extract(
         self, axes: Any, source: Slices | View, select: Callable[[Any], Any] | None
     ) -> Any:
-        part = self._around(self._base._empty(), axes)
+        part = self._around(empty_like(self._base), axes)
         with self._flushed():
             sheets = {}
             for lane, sheet in source.sheets.items():

@@ -149,7 +149,7 @@ class Accumulator(ABC, Generic[Result]):
     @eager
     def copy(self) -> Self:
         """An independent accumulator with the same options and rows."""
-        twin = self._empty()
+        twin = type(self)(**self._options())
         twin._executor.merge(self._executor)
         return twin
 
@@ -218,9 +218,6 @@ class Accumulator(ABC, Generic[Result]):
     def _base(self) -> "Accumulator":
         """The metric or collection inside any wrappers."""
         return self
-
-    def _empty(self) -> Self:
-        return type(self)(**self._options())
 
     @eager
     def _read(self, evaluate: Callable[[State, int], T]) -> T:

@@ -14,6 +14,7 @@ from streammetrics.kernels.compile import Array
 ANY, POSITIVE, SHARE, SIGNED = (-math.inf, math.inf), (0.0, math.inf), (0.0, 1.0), (-1.0, 1.0)
 UP_TO_ONE = (-math.inf, 1.0)
 
+LEVEL = 0.95  # Of intervals, where none is asked for.
 Row = dict[str, Any]  # Its fields are those of `Accumulator.tidy`.
 
 

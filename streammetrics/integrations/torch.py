@@ -3,10 +3,9 @@
 import os
 import sys
 from collections.abc import Iterator, Sized
-from typing import Any, TypeVar
+from typing import Any
 
-from streammetrics.core.access import empty_like, from_bytes_like
-from streammetrics.core.accumulator import Accumulator
+from streammetrics.core.access import A, empty_like, from_bytes_like
 from streammetrics.core.eager import eager
 from streammetrics.core.extras import needs_extra
 
@@ -16,8 +15,6 @@ with needs_extra("torch"):
     from torch.utils.data import DistributedSampler
 
 __all__ = ["EvaluationSampler", "all_reduce"]
-
-A = TypeVar("A", bound=Accumulator)
 
 
 def _is_distributed() -> bool:

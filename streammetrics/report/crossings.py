@@ -42,11 +42,11 @@ def cluster_context(context: Context) -> Context:
     return Context(Settings(), Seen(context.seen.clusters), context.rows)
 
 
-def _occupied(model: Evidence, *, clusters: bool) -> Occupied | None:
-    found = model.holder(Contingency) if clusters else model.holder(Confusions, GradePairs)
+def occupied(model: Evidence, *, clusters: bool) -> Occupied | None:
+    found = model.holders(Contingency) if clusters else model.holders(Confusions, GradePairs)
     if not found:
         return None
-    ledger, statistic = found
+    ledger, statistic = found[0]
     truth, guess, weights = ledger.stores[statistic].of_slot(0)
     down = ledger.context
     across = cluster_context(down) if clusters else down
@@ -55,13 +55,9 @@ def _occupied(model: Evidence, *, clusters: bool) -> Occupied | None:
     return Occupied(rows[kept], columns[kept], weights[kept], down.labels, across.labels)
 
 
-def contingency_of(model: Evidence) -> Occupied | None:
-    return _occupied(model, clusters=True)
-
-
 def confusions_of(model: Evidence) -> Occupied | None:
     """With two classes, the counts of each are enough."""
-    if (found := _occupied(model, clusters=False)) or not model.holder(ClassCounts):
+    if (found := occupied(model, clusters=False)) or not model.holders(ClassCounts):
         return found
     counts, context = model.read(ClassCounts)
     if len(context.labels) != 2:

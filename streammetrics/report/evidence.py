@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from streammetrics.compose.access import axes_of, plan_of, unwrapped
+from streammetrics.compose.access import plan_of, unwrapped
 from streammetrics.core.access import ledgers_of
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.ledger import Ledger
@@ -17,30 +17,20 @@ class Evidence:
         self.source, self.name = source, name
         self.plain = unwrapped(source) if plain is None else plain
 
-    def holder(self, *kinds: type[Statistic]) -> tuple[Ledger, Statistic] | None:
-        """The first statistic of these very types that has rows, with its ledger."""
-        found = (
+    def holders(self, *kinds: type[Statistic]) -> list[tuple[Ledger, Statistic]]:
+        """The statistics of these very types that have rows, with their ledgers."""
+        return [
             (ledger, statistic)
             for kind in kinds
             for ledger in ledgers_of(self.plain)
             for statistic in ledger.stores
             if type(statistic) is kind and ledger.slot_rows[0]
-        )
-        return next(found, None)
+        ]
 
     def read(self, *kinds: type[Statistic]) -> tuple[Any, Context]:
-        """The summary of a statistic that is there, and its context."""
-        found = self.holder(*kinds)
-        assert found is not None
-        return found[0].read(found[1], 0), found[0].context
-
-    def store(self, *kinds: type[Statistic]) -> Any:
-        found = self.holder(*kinds)
-        assert found is not None
-        return found[0].stores[found[1]]
-
-    def has_axis(self, axis: str) -> bool:
-        return axis in axes_of(self.source)
+        """The summary of the first such statistic, and its context."""
+        ledger, statistic = self.holders(*kinds)[0]
+        return ledger.read(statistic, 0), ledger.context
 
     def sides(self, names: tuple[str, str] = ("model", "against")) -> list["Evidence"]:
         """Itself, or the two models of a comparison."""

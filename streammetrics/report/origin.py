@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from streammetrics.batch.labels import Label
+from streammetrics.errors import count_of
 from streammetrics.roles import AGAINST, SCORES, Y_PRED
 from streammetrics.sources.finding import markers_last, some_of
 
@@ -43,15 +44,7 @@ class Origin:
         )
 
     def tree(self) -> dict[str, Any]:
-        return {
-            "task": self.task,
-            "positive": self.positive,
-            "columns": {role: list(names) for role, names in self.columns.items()},
-            "files": self.files,
-            "passed_over": dict(self.passed_over),
-            "files_passed_over": dict(self.files_passed_over),
-            "gaps": list(self.gaps),
-        }
+        return dict(vars(self))
 
     def passing_over(self, files: Mapping[str, str]) -> "Origin":
         return self + Origin(files=0, passed_over={"file": len(files)}, files_passed_over=files)
@@ -82,20 +75,16 @@ class Origin:
         if self.positive is not None:
             parts.append(f"positive class {self.positive!r}")
         if self.files is not None:
-            parts.append(f"{_counted('file', self.files)} read")
+            parts.append(f"{count_of(self.files, 'file')} read")
         return "; ".join(filter(None, [*parts, self.left_out()]))
 
     def left_out(self) -> str:
         """The end of the line."""
-        passed = [_counted(noun, n) for noun, n in self.passed_over.items() if noun != "file"]
+        passed = [count_of(n, noun) for noun, n in self.passed_over.items() if noun != "file"]
         if self.files_passed_over:
             passed.append(some_of(self.files_passed_over, self.passed_over.get("file")))
         parts = [f"passed over {', '.join(passed)}"] * bool(passed)
         if self.gaps:
-            more = f" (and {_counted('earlier gap', len(self.gaps) - 1)})" * (len(self.gaps) > 1)
+            more = f" (and {count_of(len(self.gaps) - 1, 'earlier gap')})" * (len(self.gaps) > 1)
             parts.append(f"rows may be gone: {self.gaps[-1]}{more}")
         return "; ".join(parts)
-
-
-def _counted(noun: str, count: int) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -10,17 +10,18 @@ from typing import Any
 
 import numpy as np
 
+from streammetrics.compose.access import axes_of
 from streammetrics.core import storage
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.extras import needs_extra
-from streammetrics.core.results import check_level
+from streammetrics.core.results import LEVEL, check_level
 from streammetrics.report.companions import companions
 from streammetrics.report.crossings import confusions_of
 from streammetrics.report.escaping import printable, shortened
 from streammetrics.report.evidence import Evidence
 from streammetrics.report.origin import Origin
 from streammetrics.report.plotting import KINDS, allows, draw, figures
-from streammetrics.report.readings import COMPANION, LEVEL, Reader, Series, key_text, number_text
+from streammetrics.report.readings import COMPANION, Reader, Series, key_text, number_text
 from streammetrics.report.summary import summarise
 
 __all__ = ["companions", "write_report"]
@@ -120,7 +121,7 @@ def _task_plots(model: Evidence, origin: Origin) -> Iterator[tuple[str, str]]:
 
 def _sliced(model: Evidence, name: str, level: float) -> dict[str, Any] | None:
     axis, series = KINDS[name].axis, None
-    if axis and model.has_axis(axis):
+    if axis and axis in axes_of(model.source):
         with suppress(ValueError):  # The result has no single number.
             series = Series(model.source, axis, level=level)
     if not series or not series.readings:

@@ -4,6 +4,7 @@ import importlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from streammetrics.compose.access import axes_of
 from streammetrics.core.access import ledgers_of
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.extras import needs_extra
@@ -56,10 +57,10 @@ def allows(model: Evidence, name: str) -> bool:
     """Whether a state holds what a kind of plot shows."""
     kind = KINDS[name]
     if kind.axis:
-        return model.has_axis(kind.axis)
+        return kind.axis in axes_of(model.source)
     if name == "confusion":
         return confusions_of(model) is not None
-    if not model.holder(*kind.statistics):
+    if not model.holders(*kind.statistics):
         return False
     return name not in ("scores", "thresholds") or type(model.read(ScoreHistogram)[0]) is Ranking
 

@@ -8,14 +8,14 @@ from streammetrics.compose.access import axes_of, members_of, narrowed
 from streammetrics.compose.view import View
 from streammetrics.core.accumulator import Accumulator, leaves
 from streammetrics.core.metric import Metric
-from streammetrics.core.results import split_row
+from streammetrics.core.results import LEVEL, split_row
 from streammetrics.core.undefined import quietly
+from streammetrics.errors import count_of
 from streammetrics.metrics.density import DensityMetric
 from streammetrics.metrics.labels import ConfusionMatrix
 from streammetrics.metrics.partitions import ContingencyMatrix
 from streammetrics.metrics.probabilities import CalibrationCurve
 
-LEVEL = 0.95
 FEW_ROWS = 30
 COMPANION = "plot:"
 """Begins the name of a member that is there only to be drawn."""
@@ -119,7 +119,7 @@ class Series:
         slots = sorted(choice, key=lambda slot: (sign * choice[slot].value, -choice[slot].rows))
         end = "highest" if self.higher_is_better is None else "worst"
         words = f"The {most} {end} of " if len(slots) > most else ""
-        words += f"{len(slots):,} slice{'s' * (len(slots) != 1)}"
+        words += count_of(len(slots), "slice")
         words += f" with {FEW_ROWS} rows or more" * (choice is large)
         words += f", {end} first" * (1 < len(slots) <= most)
         words += f"; {undefined:,} more undefined" * bool(undefined)

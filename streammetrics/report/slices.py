@@ -9,7 +9,7 @@ from streammetrics.compose.view import Comparison, View
 from streammetrics.compose.wrapper import Wrapper
 from streammetrics.core.accumulator import Accumulator, leaves
 from streammetrics.core.metric import BoundedMetric
-from streammetrics.core.results import NoInterval, Row, is_curve, key_fields, split_row
+from streammetrics.core.results import LEVEL, NoInterval, Row, is_curve, key_fields, split_row
 from streammetrics.core.undefined import quietly, undefined
 from streammetrics.report.companions import without_companions
 from streammetrics.report.escaping import printable, shortened
@@ -69,7 +69,7 @@ def summarise_slices(
     result.expired = metric.rows - result.overall.rows
     if isinstance(metric, Wrapper):
         result.late, result.compared = metric.late, plan_of(metric).compared
-        result.level = level or (0.95 if plan_of(metric).resamples else None)
+        result.level = level or (LEVEL if plan_of(metric).resamples else None)
     elif level is None:
         return result
     with quietly() as reasons:

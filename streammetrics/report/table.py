@@ -9,6 +9,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from streammetrics.errors import count_of
 from streammetrics.report.escaping import shortened
 from streammetrics.report.summary import Summary
 
@@ -18,7 +19,7 @@ _ELSEWHERE = "see --format json or csv"
 
 def to_table(summary: Summary, width: int) -> Group:
     """The results, for a console of this width."""
-    heading = Text(f"{summary.rows:,} row{'s' * (summary.rows != 1)}", "bold")
+    heading = Text(count_of(summary.rows, "row"), "bold")
     if summary.skipped:
         heading.append(f", {summary.skipped:,} skipped", "yellow")
     if summary.partial:

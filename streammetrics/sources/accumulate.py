@@ -3,14 +3,12 @@
 import os
 import warnings
 from collections.abc import Sequence
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
-from streammetrics.core.access import ledgers_of
+from streammetrics.core.access import A, ledgers_of
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.sources.dialect import Dialect
 from streammetrics.sources.request import Request
-
-A = TypeVar("A", bound=Accumulator)
 
 
 def accumulate(

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 
 from streammetrics.sources import names
 from streammetrics.sources.files import head_of, identity, stamp
@@ -35,7 +35,7 @@ class Disk:
         self.head = lru_cache(16)(partial(_head, encoding=encoding))
         self._files: dict[Hashable, File] = {}
         self._paths: dict[str, File | None] = {}
-        self._folders: dict[str, dict[str, list[str]]] = {}
+        self._logs_in = cache(_by_log)
         self._rotations: dict[str, list[File]] = {}
         self.listed = [self._add(x.key, x.status) for x in listing.files if x.status]
         for file in self.listed:
@@ -54,11 +54,6 @@ class Disk:
             if status := _status(path):
                 self._add(path, status)
         return self._paths[path]
-
-    def _logs_in(self, folder: str) -> dict[str, list[str]]:
-        if folder not in self._folders:
-            self._folders[folder] = _by_log(folder)
-        return self._folders[folder]
 
     def names_of(self, log: str) -> list[str]:
         folder, own = os.path.split(log)

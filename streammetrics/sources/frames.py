@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -11,15 +11,12 @@ from streammetrics.batch.arrays import column_names, side_by_side, to_column
 from streammetrics.batch.protocols import imported, is_stream, offers_arrow, to_arrow
 from streammetrics.batch.records import Records, fields_of
 from streammetrics.batch.tensors import from_tensor, is_tensor
-from streammetrics.core.access import flush, signature_of
-from streammetrics.core.accumulator import Accumulator
+from streammetrics.core.access import A, flush, signature_of
 from streammetrics.errors import InputError
 from streammetrics.execute.arguments import Signature
 from streammetrics.roles import KEY_ROLES, KEYS, PREDICTIONS
 from streammetrics.sources.feeding import first_bad_row, skipping_bad_rows
-from streammetrics.sources.request import Request, find_columns
-
-A = TypeVar("A", bound=Accumulator)
+from streammetrics.sources.request import Request, field_of, find_columns
 
 _SCALARS = (int, float, str, bytes, Decimal, np.generic, type(None))
 
@@ -147,7 +144,7 @@ def _record(item: Any, lead: str, order: tuple[str, ...]) -> Mapping[Any, Any] |
             top, *path = path_to(lead, list(fields))
         except ValueError:  # Records may lack a field.
             return fields if any(map(_is_scalar, fields.values())) else None
-        value = _field(fields[top], path) if isinstance(fields[top], Mapping) else fields[top]
+        value = field_of(fields[top], path) if isinstance(fields[top], Mapping) else fields[top]
         return fields if _is_scalar(value) else None
     if len(order) == 2:
         return {order[0]: item} if isinstance(item, _SCALARS) else None
@@ -157,12 +154,6 @@ def _record(item: Any, lead: str, order: tuple[str, ...]) -> Mapping[Any, Any] |
 
 def _is_scalar(value: Any) -> bool:
     return isinstance(value, _SCALARS) or getattr(value, "ndim", None) == 0
-
-
-def _field(value: Any, path: list[Any]) -> Any:
-    for key in path:
-        value = value.get(key) if isinstance(value, Mapping) else None
-    return value
 
 
 def path_to(name: str, available: list[Any]) -> list[Any]:
@@ -201,7 +192,7 @@ def _column(batch: Any, name: str, path: list[Any]) -> Any:
     if len(path) == 1:
         return column
     if isinstance(column, list):
-        return [_field(row, path[1:]) for row in column]
+        return [field_of(row, path[1:]) for row in column]
     import pyarrow.compute as pc
 
     return pc.struct_field(to_arrow(name, column), path[1:])

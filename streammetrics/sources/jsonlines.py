@@ -13,9 +13,9 @@ import pyarrow.json as arrow_json
 from streammetrics.sources.cells import Spelling
 from streammetrics.sources.chunk import MOST_EXAMPLES, Block, Chunk
 from streammetrics.sources.columns import is_exact, nested_column, whole
-from streammetrics.sources.objects import BOM, column_of, field_of, find_paths, load_object
+from streammetrics.sources.objects import BOM, column_of, find_paths, load_object
 from streammetrics.sources.records import count_lines
-from streammetrics.sources.request import FieldPath, Request, folded
+from streammetrics.sources.request import FieldPath, Request, field_of, folded
 
 FILLED_LINE = re.compile(rb"\S[^\n]*")
 _TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}

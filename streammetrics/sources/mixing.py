@@ -1,20 +1,18 @@
 """Labels and keys that look like numbers in some logs, and turn out to be text in others."""
 
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 from streammetrics.batch.labels import code_of
 from streammetrics.batch.truth import CLASSES
 from streammetrics.compose.access import facts_of, members_of, respell_keys
 from streammetrics.compose.collection import Collection
 from streammetrics.compose.sheet import MOST_COLUMNS
-from streammetrics.core.access import empty_like, ledgers_of, signature_of
+from streammetrics.core.access import A, empty_like, ledgers_of, signature_of
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.errors import InputError, worded
 from streammetrics.sources.cells import Spelling, Value, key_of, value_of
 from streammetrics.sources.columns import Cells
-
-A = TypeVar("A", bound=Accumulator)
 
 AS_WRITTEN = (
     "as written"  # Among the roles that are text: their cells are not read as numbers first.

@@ -62,12 +62,6 @@ def find_paths(
     return find_fields(names, found)
 
 
-def field_of(record: Any, path: FieldPath) -> Any:
-    for key in path:
-        record = record.get(key) if isinstance(record, dict) else None
-    return record
-
-
 def column_of(values: Iterable[Any], name: str, request: Request) -> Any:
     """Values of any types as an Arrow column of text, in which each keeps its meaning."""
     written = request.holds[name] in ("keys", "text", "text keys")

@@ -7,12 +7,12 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from streammetrics.batch.domains import BadRows
-from streammetrics.core.access import count_skipped, ledgers_of, settings_of
+from streammetrics.core.access import A, count_skipped, ledgers_of, settings_of
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.errors import InputError, Message, advised, worded
 from streammetrics.roles import KEY_ROLES, LABEL_ROLES
@@ -39,8 +39,6 @@ from streammetrics.sources.request import (
 )
 from streammetrics.sources.sample import TooFarError
 from streammetrics.statistics.guards import Uninterrupted
-
-A = TypeVar("A", bound=Accumulator)
 
 _MOST_PEEKED = 64 << 20  # Bytes.
 _LEAST_WEIGHT = 1 << 12  # Of a chunk, however few rows it has.

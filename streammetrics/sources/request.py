@@ -116,6 +116,12 @@ def find_fields(
     return {name: listed[i] for name, i in positions.items()}, lacking
 
 
+def field_of(record: Any, path: Iterable[Any]) -> Any:
+    for key in path:
+        record = record.get(key) if isinstance(record, (dict, Mapping)) else None
+    return record
+
+
 def find_columns(names: Sequence[str], available: Sequence[Any]) -> list[int]:
     """Where each name is. All must be there."""
     positions, lacking = find_present(names, available)

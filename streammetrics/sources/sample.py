@@ -153,9 +153,6 @@ class Sample:
         lengths, counts = np.unique(self._lengths(name), return_counts=True)
         return max(1, int(lengths[(counts * (lengths > 0)).argmax()]))
 
-    def _names(self, roles: tuple[str, ...]) -> list[str]:
-        return [name for role in roles for name in self.roles.get(role, ())]
-
     def width(self, *roles: str) -> int:
         """How many values a row has in the first of these roles that is given."""
         names = next((self.roles[role] for role in roles if role in self.roles), ())
@@ -168,7 +165,7 @@ class Sample:
                 "the input begins with too many bad rows to look past, and cannot be read twice",
                 "leave them out, or replay it from a file",
             )
-        names = self._names(roles)
+        names = [name for role in roles for name in self.roles.get(role, ())]
         found = Counter(x for part in self._parts for name in names for x in part[name].values())
         if self._is_all or until(found):
             return found

@@ -8,7 +8,7 @@ from matplotlib.colors import PowerNorm
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from streammetrics.kernels.compile import Array
-from streammetrics.report.crossings import Occupied, cluster_context, confusions_of, contingency_of
+from streammetrics.report.crossings import Occupied, cluster_context, confusions_of, occupied
 from streammetrics.report.evidence import Evidence
 from streammetrics.report.figures.drawing import Axes, captioned, finish, literal, rank_rows
 from streammetrics.statistics.class_counts import ClassCounts
@@ -75,7 +75,7 @@ def confusion(ax: Axes, model: Evidence) -> None:
 
 
 def contingency(ax: Axes, model: Evidence) -> None:
-    table = contingency_of(model)
+    table = occupied(model, clusters=True)
     assert table is not None
     rows, columns = (
         np.sort(_largest(x, len(x) if len(x) <= _MOST_SIDE else _MOST_TICKS))
@@ -118,8 +118,9 @@ def per_class(ax: Axes, models: Sequence[Evidence]) -> None:
 
 
 def cluster_sizes(ax: Axes, model: Evidence) -> None:
-    clusters, context = model.read(ClusterMoments)
-    named, roster = cluster_context(context), model.store(ClusterMoments).roster
+    ledger, statistic = model.holders(ClusterMoments)[0]
+    clusters, roster = ledger.read(statistic, 0), ledger.stores[statistic].roster
+    named = cluster_context(ledger.context)
     labels = [named.labels[k] for k in named.positions(roster.keys[roster.of_slot(0), 1])]
     chosen, total = _largest(clusters.weights, _MOST_ROWS), len(clusters.weights)
     bars = ax.barh(range(len(chosen)), clusters.weights[chosen] / clusters.weights.sum(), 0.7)

@@ -1,15 +1,12 @@
 """Data sets of Dask, Spark and Ray, reduced where they are."""
 
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any
 
 from streammetrics.batch.arrays import library
-from streammetrics.core.access import empty_like, from_bytes_like
-from streammetrics.core.accumulator import Accumulator
+from streammetrics.core.access import A, empty_like, from_bytes_like
 from streammetrics.sources.engines.job import Job, refusals_unwrapped
 from streammetrics.sources.request import Request
-
-A = TypeVar("A", bound=Accumulator)
 
 _ADAPTERS = {"dask": "on_dask", "pyspark": "on_spark", "ray": "on_ray"}
 

@@ -5,10 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from importlib import import_module
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-from streammetrics.core.access import empty_like, from_bytes_like
-from streammetrics.core.accumulator import Accumulator
+from streammetrics.core.access import A, empty_like, from_bytes_like
 from streammetrics.core.extras import needs_extra
 from streammetrics.errors import InputError
 from streammetrics.roles import LABEL_ROLES
@@ -23,8 +22,6 @@ from streammetrics.sources.mixing import (
 )
 from streammetrics.sources.replay import Replay
 from streammetrics.sources.request import lacking_in_both, refuse_lacking
-
-A = TypeVar("A", bound=Accumulator)
 
 
 class _Part(NamedTuple):
