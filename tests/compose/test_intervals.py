@@ -157,6 +157,12 @@ def test_units_do_not_depend_on_batching():
         whole.update([1.0])
 
 
+def test_a_compared_curve_has_no_tidy_rows():
+    both = sm.Compare(sm.Collection([sm.ROCCurve(), sm.Accuracy()]))
+    both.update([0, 1] * 25, y_score=[0.2, 0.7] * 25, against=[0.2, 0.7, 0.6, 0.4, 0.1] * 10)
+    assert [row["metric"] for row in both.tidy()] == ["accuracy"]
+
+
 def test_a_comparison_by_group_as_tidy_rows():
     random = np.random.default_rng(0)
     (y, p), group = scores(random, 4000).values(), random.integers(0, 2, 4000)
