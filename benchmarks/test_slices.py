@@ -88,8 +88,14 @@ test_groups = contests(
 )
 
 
-def width(make):
-    return lambda data: float(np.ptp(make().update(*data.whole).interval()))
+def delong_width(data):
+    return float(np.ptp(sm.ROCAUC().update(*data.whole).interval()))
+
+
+def resampled_width(data):
+    """Each row is a unit of its own, since plain rows would keep DeLong's interval."""
+    metric = sm.Bootstrap(sm.ROCAUC(), resamples=200)
+    return float(np.ptp(metric.update(*data.whole, unit=np.arange(len(data.whole[0]))).interval()))
 
 
 def rapid_width(data):
@@ -99,12 +105,10 @@ def rapid_width(data):
 
 test_intervals = contests(
     *(
-        Contest(
-            name, 20, scores(1, 200_000, bool), width(make), {"rapidstats": rapid_width}, rtol=0.3
-        )
-        for name, make in [
-            ("Interval of an AUC, 200,000 rows: DeLong", sm.ROCAUC),
-            ("The same, 200 resamples", lambda: sm.Bootstrap(sm.ROCAUC(), resamples=200)),
+        Contest(name, 20, scores(1, 200_000, bool), width, {"rapidstats": rapid_width}, rtol=0.3)
+        for name, width in [
+            ("Interval of an AUC, 200,000 rows: DeLong", delong_width),
+            ("The same, 200 resamples", resampled_width),
         ]
     )
 )
