@@ -3,7 +3,7 @@
 A statistic may read further columns. Those hold one number a row, or a row of numbers.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any, Literal, NamedTuple, TypedDict
 
 Y_TRUE, Y_PRED, Y_SCORE, Y_LOGIT = "y_true", "y_pred", "y_score", "y_logit"
@@ -85,6 +85,15 @@ LABEL_ROLES, KEY_ROLES = _holding("labels"), _holding("keys")
 LEADS, WITH_CLASSES, OF_ROWS, KEYS = map(_spread_as, ("lead", "classes", "row", "key"))
 PREDICTIONS = tuple(name for name in WITH_CLASSES if name != AGAINST)
 SCORES = tuple(name for name in PREDICTIONS if ROLES[name].holds == "numbers")
+
+
+def own_roles(roles: Iterable[str]) -> list[str]:
+    """Those that a statistic has added."""
+    return sorted(set(roles) - ROLES.keys())
+
+
+def flag_of(role: str) -> str:
+    return ROLE_FLAGS.get(role, f"--column {role}")
 
 
 def holds(role: str, given: Collection[str] = ()) -> Holds:

@@ -1,17 +1,18 @@
-"""The metrics that can be asked for, which are all that the package exports."""
+"""The metrics that can be asked for, which are those of the package and of --import."""
 
 import dataclasses
 import difflib
 import inspect
 import re
 from collections.abc import Collection, Iterable, Sequence
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from streammetrics import api
 from streammetrics.cli.messages import UsageError
 from streammetrics.cli.terminal import print_rich, print_text
 from streammetrics.core.help import SETTINGS
-from streammetrics.core.metric import Metric
+from streammetrics.core.metric import BoundedMetric, Metric
 from streammetrics.metrics import (
     density,
     descriptive,
@@ -22,7 +23,7 @@ from streammetrics.metrics import (
     queries,
     regression,
 )
-from streammetrics.roles import ROLE_FLAGS
+from streammetrics.roles import ROLE_FLAGS, ROLES
 from streammetrics.sources.cells import Spelling, value_of
 
 _SPEC = re.compile(r"(?:([\w-]+)\s*=\s*)?([\w-]+)\s*(?:\((.*)\))?", re.DOTALL)
@@ -33,6 +34,8 @@ _TASKS: dict[str, tuple[type[Metric], ...]] = {
     "ranking": (queries.GainMetric,),
     "description": (descriptive.Mean, descriptive.Variance, quantiles.Quantile),
 }
+OWN_TASK = "custom metric"
+_own: dict[str, type[Metric]] = {}
 
 
 class Spec(NamedTuple):
@@ -44,8 +47,27 @@ class Spec(NamedTuple):
 
 
 def kinds() -> dict[str, type[Metric]]:
-    exported = (x for x in vars(api).values() if isinstance(x, type) and issubclass(x, Metric))
-    return dict(sorted({x.name: x for x in exported if not inspect.isabstract(x)}.items()))
+    return dict(sorted(({x.name: x for x in _metrics_of(api)} | _own).items()))
+
+
+def add_own(modules: Iterable[ModuleType]) -> None:
+    """Offer the metrics of these modules, in place of any that were added before."""
+    _own.clear()
+    for kind in (x for module in modules for x in _metrics_of(module) if is_own(x)):
+        if kinds().get(kind.name, kind) is not kind:
+            raise UsageError(
+                f"two metrics are named {kind.name}; rename {kind.__module__}.{kind.__name__}"
+            )
+        _own[kind.name] = kind
+
+
+def _metrics_of(module: ModuleType) -> list[type[Metric]]:
+    classes = (x for x in vars(module).values() if isinstance(x, type))
+    return [x for x in classes if issubclass(x, Metric) and not inspect.isabstract(x)]
+
+
+def is_own(kind: type) -> bool:
+    return not kind.__module__.startswith("streammetrics.")
 
 
 def options_of(kind: type[Metric]) -> dict[str, Any]:
@@ -54,13 +76,15 @@ def options_of(kind: type[Metric]) -> dict[str, Any]:
 
 
 def task_of(kind: type[Metric]) -> str:
+    if all(is_own(base) or base in BoundedMetric.__mro__ for base in kind.__mro__):
+        return OWN_TASK
     return next(
         (task for task, bases in _TASKS.items() if issubclass(kind, bases)), "classification"
     )
 
 
 def find(name: str) -> type[Metric]:
-    known = {key.replace("_", ""): kind for key, kind in kinds().items()}
+    known = {re.sub("[-_]", "", key.lower()): kind for key, kind in kinds().items()}
     wanted = re.sub("[-_]", "", name.lower())
     if wanted in known:
         return known[wanted]
@@ -153,8 +177,8 @@ def lacking(metric: Metric, roles: Iterable[str]) -> str | None:
     """The flags that a metric needs and was not given."""
     given = set(roles)
     for statistic in metric.statistics():
-        first, *others = statistic.inputs
-        for choices in ([first], others):
+        roles = [role for role in statistic.inputs if role in ROLES]
+        for choices in (roles[:1], roles[1:]):
             if choices and given.isdisjoint(choices):
                 return " or ".join(ROLE_FLAGS.get(role, role) for role in choices)
     return None
@@ -164,7 +188,7 @@ def reads_scores(kind: type[Metric], threshold: float | None, roles: Collection[
     """Whether a metric takes its predictions from the scores, given columns in these roles."""
     if issubclass(kind, labels.LabelMetric):
         return "y_pred" not in roles or threshold is not None
-    return task_of(kind) in ("classification", "ranking")
+    return task_of(kind) in ("classification", "ranking", OWN_TASK)
 
 
 def _written(kind: type[Metric], settings: bool) -> list[str]:

@@ -90,6 +90,13 @@ def _dialect_options(command: Callable[..., Any]) -> Any:
     return command
 
 
+_import = click.option(
+    "--import",
+    "modules",
+    multiple=True,
+    metavar="MODULE",
+    help="A Python module with metrics of your own. Repeatable.",
+)
 _save = click.option("--save", metavar="STATE", help="Write the state, for merge and show.")
 
 
@@ -108,6 +115,9 @@ cli.command_class = _Command
 @cli.command()
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
 @_columns
+@click.option(
+    "--column", multiple=True, metavar="ROLE=COL", help="For a metric's own role. Repeatable."
+)
 @click.option(
     "--metrics",
     multiple=True,
@@ -138,6 +148,7 @@ cli.command_class = _Command
 @click.option("--time-format", metavar="FORMAT", help="As in %Y%m%d, or a unit: s, ms, us, ns.")
 @click.option("--resamples", type=int, metavar="N", help="For --interval and --against.")
 @click.option("--seed", type=int, metavar="N", help="Of the resampling.")
+@_import
 @_output_options
 @_save
 @click.option("--skip-bad-rows", is_flag=True, help="Count and report bad rows, and go on.")
@@ -165,6 +176,7 @@ def replay(**options: Any) -> int:
 
 @cli.command()
 @click.argument("states", nargs=-1, required=True, metavar="STATE...")
+@_import
 @_output_options
 @_save
 @click.option("--any-columns", is_flag=True, help="Merge states of columns with other names.")
@@ -177,6 +189,7 @@ def merge(states: Sequence[str], **options: Any) -> int:
 
 @cli.command()
 @click.argument("state")
+@_import
 @_output_options
 def show(state: str, **options: Any) -> int:
     """Print the result of a saved state or checkpoint."""
@@ -187,10 +200,13 @@ def show(state: str, **options: Any) -> int:
 
 @cli.command()
 @click.argument("names", nargs=-1, metavar="[NAME]...")
-def metrics(names: Sequence[str]) -> int:
+@_import
+def metrics(names: Sequence[str], modules: Sequence[str]) -> int:
     """List the metrics and their options, or describe some."""
     from streammetrics.cli.catalogue import describe
+    from streammetrics.cli.importing import import_metrics
 
+    import_metrics(modules)
     describe(names)
     return 0
 

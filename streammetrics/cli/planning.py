@@ -7,6 +7,7 @@ from streammetrics.batch.labels import Label
 from streammetrics.batch.truth import CLASSES, ONE_COLUMN
 from streammetrics.cli import classes, tasks
 from streammetrics.cli.catalogue import (
+    OWN_TASK,
     Spec,
     build,
     lacking,
@@ -88,7 +89,7 @@ def plan(
     form = None
     if "ranking" in kinds:
         inferred = {"multilabel": sample.width("y_true") > 1}
-    elif "y_true" in sample.roles and (scores or kinds == {"classification"}):
+    elif "y_true" in sample.roles and (scores or kinds - {OWN_TASK} == {"classification"}):
         inferred, form = _classification(sample, task, given, specs + extra if specs else [])
     if not specs:
         specs = _default_specs(sample, "multilabel" if "multilabel" in inferred else kinds.pop())

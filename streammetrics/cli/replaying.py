@@ -1,16 +1,27 @@
 """The replay command."""
 
 import csv
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import fields, replace
+from types import ModuleType
 from typing import Any
 
 from streammetrics.batch.labels import as_label
 from streammetrics.cli import states
-from streammetrics.cli.catalogue import Spec, kinds, parse_options, parse_specs, parse_value
+from streammetrics.cli.catalogue import (
+    Spec,
+    build,
+    is_own,
+    kinds,
+    options_of,
+    parse_options,
+    parse_specs,
+    parse_value,
+)
 from streammetrics.cli.checkpoints import Checkpoint
 from streammetrics.cli.checks import COUNTS, Check
 from streammetrics.cli.display import Display
+from streammetrics.cli.importing import import_metrics
 from streammetrics.cli.messages import BAD_INPUT, INTERRUPTED, UsageError, explain, say
 from streammetrics.cli.planning import Plan, plan
 from streammetrics.cli.ranking import Fallback, NoProbabilityError
@@ -22,13 +33,26 @@ from streammetrics.core.results import LEVEL
 from streammetrics.errors import Message, count_of
 from streammetrics.report.page import write_report
 from streammetrics.report.slices import Sliced, summarise_slices
-from streammetrics.roles import LEADS, PREDICTIONS, ROLE_FLAGS, ROLES, SCORES, Y_SCORE, Y_TRUE, X
+from streammetrics.roles import (
+    LEADS,
+    PREDICTIONS,
+    ROLE_FLAGS,
+    ROLES,
+    SCORES,
+    Y_SCORE,
+    Y_TRUE,
+    X,
+    flag_of,
+    own_roles,
+)
 from streammetrics.sources.cells import Spelling, value_of
 from streammetrics.sources.dialect import Dialect
 from streammetrics.sources.following import GapError
 from streammetrics.sources.replay import BadRowError, Replay
 from streammetrics.sources.request import Request, refuse_lacking
 from streammetrics.sources.sample import Sample
+
+_NO_TRUTH = "name the true column with --true (or use --features or --values)"
 
 
 def run(
@@ -41,12 +65,18 @@ def run(
     scheduler: str | None,
     report: str | None,
     allow_gaps: bool,
+    modules: Sequence[str],
     **options: Any,
 ) -> int:
     """`options` are those that decide the result, and so cannot change under a checkpoint."""
-    roles, shared = _roles(options), _shared(options)
-    check_wrapping(options)
+    local, shared = import_metrics(modules), _shared(options)
     specs, tests = parse_specs(options["metrics"]), [Check.parse(text) for text in checks]
+    checked = _checked(tests)
+    own = [spec for spec in specs + checked if is_own(spec.kind)]
+    roles = _roles(options, _own_columns(own, shared, options["column"]))
+    if not (own and specs):  # Those say themselves what they need.
+        _check_roles(roles.keys())
+    check_wrapping(options)
     dialect = Dialect(**{field.name: options[field.name] for field in fields(Dialect)})
     request = Request.of(roles, options["encoding"], dialect=dialect)
     declared = [shared.get("pos_label"), shared.get("ignore_index"), *shared.get("labels", ())]
@@ -69,7 +99,7 @@ def run(
     level, record = options["interval"], keeper.record if keeper else states.Record.new()
     if keeper:
         keeper.restore(replay, drawn=bool(report))
-    checked, old_gaps = _checked(tests), len(replay.gaps)
+    old_gaps = len(replay.gaps)
     fallback = Fallback(request.roles, replay.widths, [x.key for x in checked], bool(scheduler))
     replay.adapt = fallback if not specs and Y_SCORE in roles else None
     if keeper and keeper.plan and keeper.plan.metric.rows:
@@ -99,7 +129,7 @@ def run(
 
     try:
         if scheduler:
-            _spread(replay, chosen, scheduler, fallback)
+            _spread(replay, chosen, scheduler, fallback, local)
         complete = bool(scheduler) or _replay(replay, chosen, keeper, style, level)
     except BadRowError as error:
         raise UsageError(f"{explain(error)} (--skip-bad-rows skips such rows)") from error
@@ -132,13 +162,15 @@ def run(
     return INTERRUPTED
 
 
-def _spread(replay: Replay, chosen: Plan, address: str, fallback: Fallback) -> None:
+def _spread(
+    replay: Replay, chosen: Plan, address: str, fallback: Fallback, local: Sequence[ModuleType]
+) -> None:
     from streammetrics.sources.engines.logs import spread
 
     try:
-        spread(replay, chosen.metric, address)
+        spread(replay, chosen.metric, address, local)
     except NoProbabilityError as error:
-        spread(replay, fallback.after(chosen.metric, *error.args), address)
+        spread(replay, fallback.after(chosen.metric, *error.args), address, local)
 
 
 def _replay(
@@ -178,21 +210,47 @@ def _split(text: str) -> list[str]:
     ]
 
 
-def _roles(options: Mapping[str, Any]) -> dict[str, list[str]]:
-    roles = {role: _split(options[role]) for role in ROLE_FLAGS if options[role] is not None}
+def _own_columns(
+    specs: Sequence[Spec], shared: Mapping[str, Any], given: Sequence[str]
+) -> dict[str, str]:
+    """The columns for the roles that these metrics add: as `given`, or else of the same name."""
+    inputs: list[str] = []
+    for spec in specs:
+        options = {name: x for name, x in shared.items() if name in options_of(spec.kind)}
+        metric = build(spec._replace(options=options | spec.options))
+        inputs += [role for statistic in metric.statistics() for role in statistic.inputs]
+    own, columns = own_roles(inputs), {}
+    for role, _, names in (text.partition("=") for text in given):
+        if role not in own:
+            known = f"theirs are {', '.join(own)}" if own else "they have none"
+            remedy = f"use {ROLE_FLAGS[role]}" if role in ROLE_FLAGS else known
+            raise UsageError(f"--column {role}: that is no role of the metrics' own; {remedy}")
+        if role in columns:
+            raise UsageError(f"--column {role} is given twice; give it once")
+        columns[role] = names
+    return {role: columns.get(role, role) for role in own}
+
+
+def _roles(options: Mapping[str, Any], own: Mapping[str, str]) -> dict[str, list[str]]:
+    given = {role: options[role] for role in ROLE_FLAGS if options[role] is not None}
+    roles = {role: _split(text) for role, text in {**given, **own}.items()}
     for role, names in roles.items():
-        if not names or (len(names) > 1 and not ROLES[role].several):
-            raise UsageError(f"{ROLE_FLAGS[role]} takes the name of one column")
+        if not names or (len(names) > 1 and role in ROLES and not ROLES[role].several):
+            raise UsageError(f"{flag_of(role)} takes the name of one column")
         if len(set(names)) < len(names):
-            raise UsageError(f"{ROLE_FLAGS[role]} names a column twice")
-    predictions = roles.keys() & PREDICTIONS
-    if predictions.issuperset(SCORES):
+            raise UsageError(f"{flag_of(role)} names a column twice")
+    if roles.keys() >= {*SCORES}:
         raise UsageError("give --score or --logit, not both")
-    if roles.keys().isdisjoint(LEADS):
-        raise UsageError("name the true column with --true (or use --features or --values)")
-    if roles.keys() & {Y_TRUE, X} and not predictions:
-        raise UsageError("name the predictions with --pred, --score or --logit")
+    if not roles:
+        raise UsageError(_NO_TRUTH)
     return roles
+
+
+def _check_roles(roles: Set[str]) -> None:
+    if roles.isdisjoint(LEADS):
+        raise UsageError(_NO_TRUTH)
+    if roles & {Y_TRUE, X} and roles.isdisjoint(PREDICTIONS):
+        raise UsageError("name the predictions with --pred, --score or --logit")
 
 
 def _shared(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from importlib.util import find_spec
 
 from streammetrics.cli import states
 from streammetrics.cli.checks import Check
+from streammetrics.cli.importing import import_metrics
 from streammetrics.cli.messages import FAILED_CHECK, UsageError, say
 from streammetrics.cli.planning import Plan
 from streammetrics.cli.terminal import print_rich, print_text
@@ -21,7 +22,7 @@ from streammetrics.report.slices import (
     sliced_table,
     summarise_slices,
 )
-from streammetrics.roles import ROLE_FLAGS
+from streammetrics.roles import flag_of
 from streammetrics.sources.finding import find_files
 from streammetrics.sources.mixing import merge_logs, migrate_keys
 from streammetrics.sources.request import folded
@@ -64,8 +65,10 @@ def merge_states(
     checks: Sequence[str],
     interval: float | None,
     report: str | None,
+    modules: Sequence[str],
     any_columns: bool = False,
 ) -> int:
+    import_metrics(modules)
     tests = [Check.parse(text) for text in checks]
     if save:
         states.check_target("--save", save)
@@ -117,9 +120,9 @@ def _merged(paths: Sequence[str], *, any_columns: bool) -> tuple[Plan, states.Re
 
 
 def _other_columns(one: Origin, other: Origin) -> str | None:
-    for role, flag in ROLE_FLAGS.items() if one.columns and other.columns else ():
+    for role in {**one.columns, **other.columns} if one.columns and other.columns else ():
         ours, theirs = ([*map(folded, x.columns.get(role, ()))] for x in (one, other))
         if ours != theirs:
             was, now = (x.name_of(role) or "not given" for x in (one, other))
-            return f"{flag} is {was} in one and {now} in the other"
+            return f"{flag_of(role)} is {was} in one and {now} in the other"
     return None

@@ -5,8 +5,9 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from streammetrics.core.access import A, ledgers_of
+from streammetrics.core.access import A, ledgers_of, signature_of
 from streammetrics.core.accumulator import Accumulator
+from streammetrics.roles import own_roles
 from streammetrics.sources.dialect import Dialect
 from streammetrics.sources.request import Request
 
@@ -37,7 +38,7 @@ def accumulate(
         iterable of batches or of records; or a data set of Dask, Spark or Ray, which that engine's
         workers read.
     roles: the column, or the list of columns, for each role of `update`. Batches in memory whose
-        columns are named after their roles need none.
+        columns are named after their roles need none, and nor does a statistic's own role.
     skip_bad_rows: count the rows that cannot be used in `skipped`, and go on.
     encoding: that of text files.
     text_labels: keep the labels and keys in files as written, even those that look like numbers.
@@ -64,6 +65,8 @@ def accumulate(
         repeated_headers=repeated_headers,
         json_layout=json_layout,
     )
+    if any(names is not None for names in roles.values()):
+        roles |= {x: x for x in own_roles(signature_of(metric).roles) if roles.get(x) is None}
     request = Request.of(roles, encoding, [x.settings for x in ledgers_of(metric)], dialect)
     if (paths := _paths(source)) is None:
         from streammetrics.sources import engines, frames

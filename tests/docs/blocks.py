@@ -1,6 +1,7 @@
 """The code blocks of the README and the manual, and ways to run them."""
 
 import ast
+import doctest
 import os
 import shlex
 import subprocess
@@ -84,3 +85,10 @@ def run_shell(script, folder):
     )
     assert done.returncode == 0, f"{script}\n{done.stdout}{done.stderr}"
     return done.stdout
+
+
+def shop_module():
+    """The text of the manual's shop.py."""
+    manual = doctest.DocTestParser().get_examples((ROOT / "docs/custom-metrics.md").read_text())
+    wanted = ("import ", "class Shortfall", "class LostRevenue")
+    return "".join(x.source for x in manual if x.source.startswith(wanted))

@@ -14,7 +14,7 @@ import pytest
 from sklearn import metrics as sk
 
 import streammetrics as sm
-from tests.docs.blocks import BLOCKS, PAGES, ROOT, blocks, run_python, run_shell
+from tests.docs.blocks import BLOCKS, PAGES, ROOT, blocks, run_python, run_shell, shop_module
 
 ROWS = 200
 
@@ -45,6 +45,8 @@ def folder(tmp_path):
     (tmp_path / "logs").mkdir()
     nested = pd.DataFrame({"y": noise[0], "output": [{"value": x + 0.01} for x in noise[0]]})
     nested.to_json(tmp_path / "logs" / "monday.jsonl.gz", orient="records", lines=True)
+    (tmp_path / "shop.py").write_text(shop_module())
+    (tmp_path / "sales.csv").write_text("demand,stock,unit_price,store\n5,4,10,a\n9,6,2,b\n")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     for name in ("Makefile", "pyproject.toml"):
         shutil.copy(ROOT / name, tmp_path)
@@ -61,8 +63,7 @@ def runnable(line):
         return line.replace("make", "make VENV=.venv --assume-old .venv/.with-demo", 1)
     # The other targets install packages, or run these very tests.
     line = re.sub("^make", "make --dry-run", line)
-    tuesday = "streammetrics replay logs --true y --pred output.value --metrics rmse,r2"
-    return f"{tuesday} --save tuesday.sm; {line}" if "tuesday.sm" in line else line
+    return f"{line}; {line.replace('monday', 'tuesday')}" if "--save monday.sm" in line else line
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the commands are for a POSIX shell")

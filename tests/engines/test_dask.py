@@ -10,6 +10,7 @@ from sklearn import metrics as sk
 
 import streammetrics as sm
 from streammetrics.testing import assert_close
+from tests.docs.blocks import shop_module
 from tests.engines.common import *  # noqa: F403
 from tests.engines.common import LABEL, ROLES, ROWS, TABLE, WEIGHT, P, expected, report, split
 from tests.engines.host import hosted
@@ -203,6 +204,16 @@ def test_workers_read_the_columns_alike(engine, tmp_path, late, flags, name, val
     command = [sys.executable, "-m", "streammetrics", "replay", str(tmp_path), *options]
     found = json.loads(subprocess.check_output([*command, "--scheduler", engine.address]))
     assert (found["rows"], found["metrics"][name]) == (10_001, pytest.approx(value))
+
+
+def test_a_module_from_the_working_folder_goes_to_the_workers(engine, tmp_path):
+    (tmp_path / "shop.py").write_text(shop_module())
+    for number in range(2):
+        (tmp_path / f"{number}.csv").write_text(f"y,p,price,g\n5,{number},10,a\n9,6,2,b\n")
+    command = [sys.executable, "-m", "streammetrics", "replay", "*.csv", "--import", "shop"]
+    command += ["--metrics=lost_revenue", "--true=y", "--pred=p", "--by=g", "--format=json"]
+    found = subprocess.check_output([*command, "--scheduler", engine.address], cwd=tmp_path)
+    assert json.loads(found)["metrics"] == {"lost_revenue": 102}
 
 
 def test_the_command_line_prints_the_same_with_a_scheduler(engine, tmp_path):

@@ -1,10 +1,12 @@
 """Replay log files on a Dask cluster, a task for each file."""
 
+import pickle
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from importlib import import_module
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from streammetrics.core.access import A, empty_like, from_bytes_like
@@ -90,19 +92,28 @@ class _Round:
 
     def run(self, client: Any, shares: Sequence[Sequence[LogFile]]) -> _Part:
         delayed = import_module("dask").delayed
+        # Dask tries plain pickle first, which would send only the names of users' classes.
+        pickled = map(import_module("cloudpickle").dumps, (self.read, self.merge))
         # Files may have changed since an earlier run, so no task has the key of an earlier one.
-        read, merge = (delayed(task, pure=False) for task in (self.read, self.merge))
+        read, merge = (delayed(partial(_call, task), pure=False) for task in pickled)
         part: _Part = client.compute(tree(map(read, shares), merge), sync=True)
         return part
 
 
-def spread(replay: Replay, template: A, address: str) -> A:
+def _call(pickled: bytes, argument: Any) -> Any:
+    return pickle.loads(pickled)(argument)
+
+
+def spread(replay: Replay, template: A, address: str, modules: Sequence[ModuleType] = ()) -> A:
     """What `replay.fill(template)` gives, from the workers of the Dask scheduler at `address`.
 
-    They must see each file at the absolute path that it has here.
+    They must see each file at the absolute path that it has here. They need not have the
+    `modules`, whose code goes with the tasks.
     """
     with needs_extra("dask"):
         distributed = import_module("distributed")
+        for module in modules:
+            import_module("cloudpickle").register_pickle_by_value(module)
     if once := next((file for file in replay.files if file.size is None), None):
         raise InputError(f"a cluster needs files that its workers can open, not {once.name}")
     if replay.follow or replay.marks is not None:
