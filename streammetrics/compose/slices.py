@@ -48,6 +48,10 @@ class Slices(State):
     def install(self, sheets: dict[Lane, Sheet]) -> None:
         self.sheets, self.ledgers = sheets, sheets[0, False].ledgers
 
+    def require_whole(self) -> None:
+        for sheet in self.sheets.values():
+            sheet.require_whole()
+
     def commit_placed(self, placed: dict[Lane, list[Placed]], facts: Facts) -> None:
         for lane, sheet in self.sheets.items():
             for ledger, result in zip(sheet.ledgers.values(), placed[lane], strict=True):

@@ -25,6 +25,14 @@ class State:
         }
         self.changes = Changes()
 
+    def require_whole(self) -> None:
+        """Refuse to go on if a store failed while it tidied itself, as some do in a read."""
+        for ledger in self.ledgers.values():
+            pooled = (level.store for pools in ledger.pools.values() for level in pools.levels)
+            for store in (*ledger.stores.values(), *pooled):
+                if isinstance(changes := getattr(store, "changes", None), Changes):
+                    changes.require_whole()
+
     def commit(self, entries: list[Entry]) -> None:
         for ledger, entry in zip(self.ledgers.values(), entries, strict=True):
             ledger.commit(entry, _UNGROUPED)

@@ -119,6 +119,7 @@ class Executor:
 
     def flush(self) -> None:
         """Take in all rows that wait. A bad batch from a device is dropped alone, and reported."""
+        self.state.require_whole()
         if self.queue:
             self._unload(self.queue, leave=0)
         self._flush_stage()

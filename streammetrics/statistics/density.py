@@ -24,7 +24,7 @@ from streammetrics.kernels.threads import chunks_for, threaded
 from streammetrics.roles import Y_PRED, Y_TRUE
 from streammetrics.statistics.base import Context, Routes, require
 from streammetrics.statistics.cells import Cells, Part, joined
-from streammetrics.statistics.guards import Uninterrupted
+from streammetrics.statistics.guards import Changes
 from streammetrics.statistics.statistic import Statistic
 
 LEAST_CELLS = 64  # The coarsest grid covers all floats with so many.
@@ -197,6 +197,7 @@ class Grids:
         self._powers: Array = np.zeros(0, np.int32)  # Of each slot's width.
         self._settled, self._due = True, 2 * most
         self._window: _Window | None = None
+        self.changes = Changes()  # Those that a read makes.
 
     def add(self, part: Points, routes: Routes) -> None:
         self._grow(routes.size)
@@ -281,7 +282,7 @@ class Grids:
 
     def _settle(self) -> None:
         if not self._settled:
-            with Uninterrupted():
+            with self.changes:
                 self._refit()
 
     def _refit(self) -> None:
@@ -299,7 +300,7 @@ class Grids:
         self._settled, self._due = True, 2 * max(self._most, self._cells.size)
 
     def merge(self, other: "Grids", routes: Routes) -> None:
-        with Uninterrupted():
+        with other.changes:
             other._fill(*other._close_window())
         self._grow(routes.size)
         targets = routes.targets[: len(other._powers)]

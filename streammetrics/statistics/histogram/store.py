@@ -6,7 +6,7 @@ import numpy as np
 
 from streammetrics.kernels.compile import Array
 from streammetrics.statistics.base import Routes, require
-from streammetrics.statistics.guards import Uninterrupted
+from streammetrics.statistics.guards import Changes
 from streammetrics.statistics.histogram.bins import Bins, in_order, score_of
 from streammetrics.statistics.histogram.budget import Budget
 from streammetrics.statistics.histogram.ranking import Rankings
@@ -65,6 +65,7 @@ class Histograms:
         self._bins, self._waiting, self._refused = Bins(), _Queue(), _Queue()
         self._sieve: Sieve | None = None
         self._coarse: Array | None = None
+        self.changes = Changes()  # Those that a read makes.
 
     def add(self, part: Rows, routes: Routes) -> None:
         self.width, self._coarse = part.width, None
@@ -161,7 +162,7 @@ class Histograms:
     def settled(self) -> Bins:
         """All rows so far, as bins."""
         if self._waiting.parts or self._sieve:
-            with Uninterrupted():
+            with self.changes:
                 if self._waiting.parts:
                     self._take_in(self._waiting.drain())
                 self._empty_sieve()
