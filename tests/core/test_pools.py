@@ -11,7 +11,7 @@ from streammetrics.core import storage
 from streammetrics.statistics.histogram import ScoreHistogram
 from streammetrics.statistics.histogram.budget import Budget
 from streammetrics.testing import assert_close, assert_within
-from tests.states.fuzz import alter, places
+from tests.states.fuzz import not_refused
 
 pytestmark = pytest.mark.filterwarnings("ignore::streammetrics.UndefinedMetricWarning")
 
@@ -203,15 +203,6 @@ def test_a_state_without_pools_opens_and_merges(crowded):
 def test_altered_pools_are_refused_or_work():
     batch = {"y_true": S[:90], "y_pred": S[-90:], "group": np.arange(90) % 9, "time": np.arange(90)}
     whole = sm.Grouped(sm.Windowed(sm.PredictionDensity(), 30)).update(**batch)
-    random, saved, refused = np.random.default_rng(0), whole.to_bytes(), 0
-    for _ in range(150):
-        tree = storage.decode(saved)
-        alter(next(node[key] for node, key in places(tree) if key == "pools"), random)
-        try:
-            loaded = sm.from_bytes(storage.encode(tree))
-        except ValueError:
-            refused += 1
-            continue
+    for loaded in not_refused(whole.to_bytes(), "pools"):
         assert len(loaded.overall().weights)
         assert len((whole + loaded.update(**batch)).pooled("group").compute()) == 3
-    assert refused > 30

@@ -49,6 +49,21 @@ def alter(tree, random):
     node[key] = array if random.random() < 0.6 else shapes[random.integers(len(shapes))]
 
 
+def not_refused(saved, name):
+    """Alter the part of a state that has this name 150 times, and give the states that load."""
+    random, refused = np.random.default_rng(0), 0
+    for _ in range(150):
+        tree = storage.decode(saved)
+        alter(next(node[key] for node, key in places(tree) if key == name), random)
+        try:
+            loaded = sm.from_bytes(storage.encode(tree))
+        except ValueError:
+            refused += 1
+        else:
+            yield loaded
+    assert refused > 30
+
+
 def use(loaded, path):
     """Results may be wrong, and a merge may be refused, but nothing else may fail."""
     loaded.compute()

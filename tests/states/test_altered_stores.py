@@ -7,8 +7,7 @@ import pytest
 from scipy.special import softmax
 
 import streammetrics as sm
-from streammetrics.core import storage
-from tests.states.fuzz import alter, places
+from tests.states.fuzz import not_refused
 
 _random = np.random.default_rng(0)
 Y, P = np.arange(300) % 3, softmax(_random.normal(size=(300, 3)), 1)
@@ -45,19 +44,10 @@ EACH = pytest.mark.parametrize(
 def test_what_loads_works(metric, columns, grouped):
     columns = columns | ({"group": np.arange(300) % 2} if grouped else {})
     whole = (sm.Grouped(metric) if grouped else metric.copy()).update(**columns)
-    random, saved, refused = np.random.default_rng(0), whole.to_bytes(), 0
-    for _ in range(150):
-        tree = storage.decode(saved)
-        alter(next(node[key] for node, key in places(tree) if key == "statistics"), random)
-        try:
-            loaded = sm.from_bytes(storage.encode(tree))
-        except ValueError:
-            refused += 1
-            continue
+    for loaded in not_refused(whole.to_bytes(), "statistics"):
         with warnings.catch_warnings(action="ignore", category=sm.UndefinedMetricWarning):
             loaded.compute()
             (whole + loaded).update(**columns).compute()
-    assert refused > 30
 
 
 @EACH

@@ -185,7 +185,7 @@ def test_min_bins_is_a_part_of_the_state():
     keys = storage.decode(both.to_bytes())["state"]["ledgers"][0]["statistics"]
     assert list(keys) == [
         "ScoreHistogram(pairs=False)",
-        "ScoreHistogram(min_bins=4096, pairs=False)",
+        "ScoreHistogram(pairs=False) with min_bins=4096",
     ]
     assert sm.from_bytes(both.to_bytes()).compute() == both.compute()
     with pytest.raises(ValueError, match="min_bins is None in one and 4096"):
