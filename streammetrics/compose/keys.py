@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Sequence
-from datetime import date
+from datetime import date, datetime
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -88,11 +88,18 @@ def _spelt(role: str, column: Any) -> Column:
     """Dates, periods and intervals as text. Each distinct one is spelt once."""
     if hasattr(column, "factorize"):
         positions, items = column.factorize()
-        return Column(positions.clip(0), list(map(_text, items)) or [""], positions < 0)
+        if column.dtype != object or not any(getattr(x, "tzinfo", None) for x in items):
+            return Column(positions.clip(0), list(map(_text, items)) or [""], positions < 0)
     moments, index = np.asarray(column), Index(1)
     if moments.dtype.kind == "O":
-        texts = functools.cache(_text)
-        items = [texts(x) if isinstance(x, _MOMENTS) and x == x else x for x in moments.flat]
+        # The two passes of a repeated hour are equal in their zone, so its offset is a key too.
+        texts = functools.cache(lambda moment, offset: _text(moment))
+        items = [
+            texts(x, isinstance(x, datetime) and x.utcoffset())
+            if isinstance(x, _MOMENTS) and x == x
+            else x
+            for x in moments.flat
+        ]
         return to_column(role, np.array(items, object).reshape(moments.shape))
     positions = index.ids(moments.ravel().view(np.int64))
     if isinstance(column, np.ndarray | np.generic | list | tuple):

@@ -9,7 +9,7 @@ import numpy as np
 from streammetrics.batch.labels import Label
 from streammetrics.compose.collection import Collection
 from streammetrics.compose.executor import RoutingExecutor
-from streammetrics.compose.routing import Plan
+from streammetrics.compose.routing import CLOCK, Plan
 from streammetrics.compose.sheet import GROUP, PANE
 from streammetrics.compose.slices import Slices
 from streammetrics.compose.view import View, keys_of
@@ -123,7 +123,10 @@ class Wrapper(Accumulator[Result]):
         return self._by_slice(view, view.comparison if view.plan.compared else None)
 
     def _step(self, batch: tuple[Any, ...], columns: Mapping[str, Any]) -> Any:
-        alone = empty_like(self).update(*batch, **columns)
+        alone = empty_like(self)
+        if clock := self._state.facts.kinds.get(CLOCK):  # Saved windows may have their own.
+            alone._state.facts.settle(CLOCK, clock)
+        alone.update(*batch, **columns)
         if self._state.plan.keep:  # Only an update, which sees the order of rows, finds late ones.
             alone._executor.flush()
             self.update(*batch, **columns)

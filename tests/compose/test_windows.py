@@ -66,6 +66,13 @@ def test_saved_windows_off_the_wall_clock_stay_as_they_were():
             ours.merge(theirs)
 
 
+def test_a_call_fills_the_windows_that_were_saved():
+    old = sm.load(SAVED / "6h-summer.sm")
+    (start, mean), *others = old([3], time="2024-07-01 00:45").items()
+    assert (str(start), mean, others) == ("2024-06-30 19:00:00+02:00", 3, [])
+    assert list(old.compute().values()) == [2, 5]
+
+
 @pytest.mark.parametrize(("size", "name", "day"), [("6h", "winter", "01"), ("1h", "summer", "07")])
 def test_saved_windows_on_the_wall_clock_merge(size, name, day):
     new = sm.Windowed(sm.Mean(), size, tz="Europe/Oslo")
@@ -159,3 +166,10 @@ def test_one_moment_is_one_key_in_any_container(text):
     for column in columns:
         means.update([1], group=column)
     assert (means.compute(), means.rows) == ({text: 1}, len(columns))
+
+
+def test_a_repeated_hour_is_two_keys():
+    hours = [datetime(2024, 10, 27, 2, tzinfo=ZoneInfo("Europe/Oslo"), fold=x) for x in (0, 1)]
+    expected = {"2024-10-27 02:00:00+01:00": 2, "2024-10-27 02:00:00+02:00": 1}
+    for column in (hours, pd.Series(hours), pd.Series(hours, dtype=object), pl.Series(hours)):
+        assert sm.Grouped(sm.Mean())([1, 2], group=column) == expected
