@@ -98,6 +98,6 @@ def explained(ends: Ends) -> Ends:
     if math.isnan(low) if type(low) is float else np.isnan(flat(low)).any():
         undefined(
             "there is too little data for an interval where a value rests on fewer than five rows "
-            "or units, or on rows that are all alike"
+            "or units, as an extreme does, or on rows that are all alike"
         )
     return ends
