@@ -30,7 +30,10 @@ _POLARS_ONLY = re.compile(r"(List\(|Array\()*(U?Int128|Object)\b")
 
 
 class Column(NamedTuple):
-    """Numbers, or with `names` the positions in that list of values that no dtype can hold."""
+    """Numbers, or with `names` the positions in that list of values that no dtype can hold.
+
+    Class scores from a device have a `Reduced` for `data`, which only reductions can read.
+    """
 
     data: Array
     names: list[Any] | None = None
@@ -124,7 +127,7 @@ def to_column(role: str, value: Any) -> Column:
     if offers_arrow(value):
         return _from_exporter(role, value)
     try:
-        data = np.asanyarray(value) if library(value) == "streammetrics" else np.asarray(value)
+        data = np.asarray(value)
     except TypeError:  # Arrays on a device refuse to be copied unasked.
         if not hasattr(value, "__dlpack__"):
             raise

@@ -11,6 +11,7 @@ import numpy as np
 from streammetrics.batch.arrays import Column, frozen, widened
 from streammetrics.batch.domains import FLAGS, WEIGHTS, BadRows, Domain, at_least, scan
 from streammetrics.batch.labels import Vocabulary
+from streammetrics.batch.reduced import Reduced
 from streammetrics.batch.settings import Settings
 from streammetrics.errors import InputError, Message, role_name, worded
 from streammetrics.kernels.compile import Array
@@ -96,6 +97,8 @@ class Batch:
         data, shape = column.data, self.shape
         missing: Any = column.missing
         if data.ndim == 1 and data.shape == shape:
+            return column
+        if isinstance(data, Reduced) and data.shape[:-1] == shape:
             return column
         if not self.size and not data.size:
             return Column(data.reshape(0))
@@ -269,6 +272,7 @@ class Batch:
         """Refuse the rows with a value outside the domain, looking only `among` flagged ones."""
         data, names, _ = self.column(role)
         data = data if names is None else self.numeric(role)
+        data = data.extremes() if isinstance(data, Reduced) else data
         rows = np.arange(self.size) if among is None else np.flatnonzero(among)
         where = rows if self.index is None else self.index[rows]
         cells = data[np.divmod(where, data.shape[1])] if data.ndim == 3 else data[where]

@@ -19,9 +19,10 @@ from streammetrics.batch.domains import (
     scan,
 )
 from streammetrics.batch.labels import NEGATIVE, Coded, code_of
-from streammetrics.batch.reduced import ReducedMatrix, StandIn
+from streammetrics.batch.matrix import Reduction
+from streammetrics.batch.reduced import Reduced
 from streammetrics.batch.settings import Settings
-from streammetrics.batch.tiles import NONE, Matrix, Reduction
+from streammetrics.batch.tiles import NONE, Matrix
 from streammetrics.batch.truth import CLASSES, coded, is_positive, true_class
 from streammetrics.errors import InputError, Message, advised, keyword, role_name, worded
 from streammetrics.kernels.compile import Array
@@ -60,10 +61,10 @@ def has_classes(batch: Batch, role: str) -> bool:
 
 
 @derived
-def class_scores(batch: Batch, role: str) -> Matrix | ReducedMatrix:
+def class_scores(batch: Batch, role: str) -> Matrix | Reduced:
     data = batch.column(role).data
-    if isinstance(data, StandIn):
-        return ReducedMatrix(data, batch.index)
+    if isinstance(data, Reduced):
+        return data.keeping(batch.index)
     return Matrix(data if data.dtype in HALVES else batch.numeric(role), batch.index)
 
 
@@ -93,7 +94,7 @@ def _reduce(
     dtype: type = float,
 ) -> Array:
     """Reduce class scores, and refuse the rows that leave the domain or have no finite logit."""
-    values, bad = class_scores(batch, role).reduce(reduction, chosen, domain.high, dtype)
+    values, bad = reduction(class_scores(batch, role), chosen, domain.high, dtype)
     _refuse(batch, role, domain, bad)
     return values
 
@@ -112,12 +113,13 @@ def slack_for(classes: int) -> float:
 def _reduce_probabilities(batch: Batch, reduction: Reduction, chosen: Array) -> Array:
     """Reduce `y_score`, and refuse the rows that are no distributions."""
     scores = class_scores(batch, Y_SCORE)
-    values, bad = scores.reduce(reduction, chosen, slack_for(scores.classes))
+    values, bad = reduction(scores, chosen, slack_for(scores.classes))
     if bad.any():
         batch.verify(Y_SCORE, PROBABILITIES, bad)
         remedy = Message("", "give a second model with --against, and ") + AS_LOGITS
         problem = advised("a row's probabilities must sum to 1", remedy)
-        batch.refuse(Y_SCORE, bad, _rows(batch, Y_SCORE)[bad.argmax()].tolist(), problem)
+        shown = scores[matrix.row_sum] if isinstance(scores, Reduced) else _rows(batch, Y_SCORE)
+        batch.refuse(Y_SCORE, bad, shown[bad.argmax()].tolist(), problem)
     return values
 
 
@@ -202,7 +204,7 @@ def ranking_scores(batch: Batch) -> Array:
         return data
     # One layout gives one order of summation, so equal rows tie however they arrive.
     top, logs = frozen(top_class(batch, role).astype(np.int64)), np.empty(data.shape)
-    odds, bad = Matrix(data, None).reduce(matrix.odds_against, top)
+    odds, bad = matrix.odds_against(Matrix(data, None), top)
     _refuse(batch, role, LOGITS, bad)
     _log_softmax(len(data), min(len(data), chunks_for(data.size)), data, top, odds, logs)
     return logs

@@ -54,7 +54,7 @@ class Tile(NamedTuple):
     pitch: int
 
 
-Reduction = Callable[[Tile, Vector, float], Vector]
+Kernel = Callable[[Tile, Vector, float], Vector]
 """From a tile, a class chosen for each row, and a parameter: a float64 a row, NaN if it is bad."""
 
 
@@ -83,7 +83,7 @@ class Matrix:
         self.layout = (*data.shape[1:], *strides)
 
     def reduce(
-        self, reduction: Reduction, chosen: Array = NONE, parameter: float = 0.0, dtype: Any = float
+        self, kernel: Kernel, chosen: Array, parameter: float = 0.0, dtype: Any = float
     ) -> tuple[Array, Array]:
         """A value for each row, and flags for the rows that are bad."""
         out, bad = np.empty(self.size, dtype), np.empty(self.size, np.bool_)
@@ -97,7 +97,7 @@ class Matrix:
         chunks = min(chunks_for(self.size * (self.classes + 8) // 2), tiles)
         chunks = chunks if adjacent else min(chunks, -(-self.size // panel))
         given = self.cells, self.layout, self.rows, panel, chosen, parameter
-        _walker(reduction, along)(tiles, chunks, *given, out, bad)
+        _walker(kernel, along)(tiles, chunks, *given, out, bad)
         return frozen(out), bad
 
 
@@ -241,7 +241,7 @@ def _collect(cells: Array, layout: Layout, starts: Array, size: int, panel: Arra
 
 
 @functools.cache
-def _walker(reduce: Reduction, along: bool) -> Callable[..., None]:
+def _walker(reduce: Kernel, along: bool) -> Callable[..., None]:
     """The kernel that applies a reduction to one kind of tile."""
     height = 1 if along else LANES
 

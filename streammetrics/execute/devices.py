@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from streammetrics.batch.reduced import Features
+from streammetrics.batch.reduced import Reduced
 from streammetrics.batch.tensors import is_tensor, plain_tensor
 from streammetrics.core.ledger import Ledger
 from streammetrics.execute.loads import Load, Run
-from streammetrics.roles import AGAINST, KEYS, WITH_CLASSES, Y_LOGIT
+from streammetrics.roles import AGAINST, KEYS, WITH_CLASSES, Y_LOGIT, Y_SCORE, Y_TRUE
 
 CPU_IS_HOST = True  # Tests clear this, to send CPU tensors down this path.
 MOST_BATCHES = 256
@@ -36,9 +36,9 @@ class DeviceQueue:
         readings = {
             (x.settings.labels, x.settings.class_axis, x.settings.multilabel) for x in ledgers
         }
-        wanted: Any = [statistic.features for ledger in ledgers for statistic in ledger.stores]
+        wanted: Any = [None if x.check else x.reductions for one in ledgers for x in one.stores]
         reducible = None not in wanted and len(readings) == 1 and not self.settings.multilabel
-        self.features: set[str] | None = set().union(*wanted) if reducible else None
+        self.reductions = [x for some in wanted for x in some] if reducible else None
         self.joinable = all(axis in (-1, 1) for _, axis, _ in readings)
         self.layout: list[Any] | None = None  # Of the last batch, which shows that it reduces.
         self.alike: list[dict[str, Any]] = []
@@ -104,9 +104,9 @@ class DeviceQueue:
     def _reduced(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The columns, with features in place of class scores where those serve every statistic."""
         columns = dict(given)
-        if "y_true" not in given or self.features is None:
+        if Y_TRUE not in given or self.reductions is None:
             return columns
-        rows, axis = tuple(np.shape(given["y_true"])), self.settings.class_axis
+        rows, axis = tuple(np.shape(given[Y_TRUE])), self.settings.class_axis
         for role in given.keys() & WITH_CLASSES:
             scores = given[role]
             if not (is_tensor(scores) and scores.numel() and -scores.ndim <= axis < scores.ndim):
@@ -115,9 +115,9 @@ class DeviceQueue:
             classes = shape.pop(axis)
             fits = tuple(shape) == rows or (len(shape) == 1 and (*shape, 1) == rows)
             if classes > 2 and rows and fits:
-                logits = role == Y_LOGIT or (role == AGAINST and Y_LOGIT in given)
-                wanted = set() if role == "y_pred" else self.features
-                columns[role] = Features.of(scores, given["y_true"], logits, wanted, self.settings)
+                like = role if role != AGAINST else Y_LOGIT if Y_LOGIT in given else Y_SCORE
+                wanted = [f for x in self.reductions if like in x.roles for f in x.features]
+                columns[role] = Reduced.of(scores, given[Y_TRUE], wanted, self.settings)
         return columns
 
 
@@ -149,8 +149,9 @@ def _layout(given: Mapping[str, Any]) -> tuple[list[Any] | None, int]:
 def _joined(parts: list[Any]) -> Any:
     import torch
 
-    if isinstance(first := parts[0], Features):
-        return first._replace(rows={x: _joined([p.rows[x] for p in parts]) for x in first.rows})
+    if isinstance(first := parts[0], Reduced):
+        features = {x: _joined([part.features[x] for part in parts]) for x in first.features}
+        return Reduced(features, first.classes)
     if not is_tensor(first) or (len(parts) == 1 and first.ndim):
         return first
     return (torch.cat if first.ndim else torch.stack)(parts)
@@ -161,7 +162,7 @@ def _copy(tensor: Any) -> Any:
 
 
 def _kept(column: Any) -> Any:
-    if isinstance(column, Features):
+    if isinstance(column, Reduced):
         return column
     if isinstance(column, list) and any(map(is_tensor, column)):
         return [*map(_kept, column)]
@@ -169,7 +170,7 @@ def _kept(column: Any) -> Any:
 
 
 def _bytes(column: Any) -> int:
-    if isinstance(column, Features):
-        return sum(x.nbytes for x in column.rows.values())
+    if isinstance(column, Reduced):
+        return sum(x.nbytes for x in column.features.values())
     listed = isinstance(column, list) and column and is_tensor(column[0])
     return sum(map(_bytes, column)) if listed else int(getattr(column, "nbytes", 0))

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streammetrics.batch.reduced import Features
+from streammetrics.batch.arrays import Column
+from streammetrics.batch.reduced import Reduced
 from streammetrics.batch.tensors import is_tensor, to_numpy
 
 
@@ -17,8 +18,8 @@ class _Position(int):
 
 def _each_tensor(change: Callable[[Any], Any], column: Any) -> Any:
     """A column with each of its tensors, or of their positions, changed."""
-    if isinstance(column, Features):
-        return column._replace(rows={name: change(x) for name, x in column.rows.items()})
+    if isinstance(column, Reduced):
+        return column.changed(change)
     if isinstance(column, list | tuple) and column and _is_held(column[0]):
         return [_each_tensor(change, item) for item in column]
     return change(column) if _is_held(column) else column
@@ -46,7 +47,8 @@ class Run(NamedTuple):
         """Once on the host: the arguments of one update."""
         if self.failure:
             raise ValueError(f"its tensors cannot be read: {self.failure}")
-        return {r: x.stand_in() if isinstance(x, Features) else x for r, x in self.columns.items()}
+        reduced: dict[str, Any] = {r: x for r, x in self.columns.items() if isinstance(x, Reduced)}
+        return self.columns | {role: Column(x) for role, x in reduced.items()}
 
     def apart(self) -> Iterator["Run"]:
         for number, ends in enumerate(pairwise(accumulate(self.lengths, initial=0)), self.first):
@@ -55,8 +57,8 @@ class Run(NamedTuple):
 
 
 def _rows(column: Any, rows: slice) -> Any:
-    if isinstance(column, Features):
-        return _each_tensor(lambda feature: feature[rows], column)
+    if isinstance(column, Reduced):
+        return column.changed(lambda feature: feature[rows])
     return column[rows] if isinstance(column, np.ndarray) else column
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streammetrics.batch import scores
+from streammetrics.batch import matrix, scores
 from streammetrics.batch.batch import Batch
 from streammetrics.batch.domains import PROBABILITIES
 from streammetrics.batch.truth import is_positive
@@ -74,7 +74,7 @@ class CalibrationBins(Statistic):
     bins: int
     key = "CalibrationBins(bins={bins!r})"
     inputs = scores.OF_PROBABILITIES
-    features = ("chance",)
+    reductions = (matrix.true_probability, matrix.odds_against)
     memory = "bins"
 
     def store(self) -> Table:

@@ -99,7 +99,7 @@ class ClassCounts(Statistic):
 
     threshold: float | None = None
     key = "ClassCounts(threshold={threshold!r})"
-    features = ()
+    reductions = ()
     memory = "classes"
 
     @property

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from streammetrics.batch import multilabel, scores
+from streammetrics.batch import matrix, multilabel, scores
 from streammetrics.batch.batch import Batch
 from streammetrics.batch.domains import (
     FINITE,
@@ -49,7 +49,7 @@ class SquaredMisses(Statistic):
 
     key = "SquaredMisses()"
     inputs = scores.OF_PROBABILITIES
-    features = ("chance", "squares")
+    reductions = (matrix.misses_of_probabilities, matrix.misses_of_logits)
 
     def summarise(self, batch: Batch) -> Array:
         if scores.has_classes(batch, scores.score_role(batch)):
@@ -74,7 +74,7 @@ class Hinges(Statistic):
 
     key = "Hinges()"
     inputs = {Y_TRUE: LABELS, Y_SCORE: FINITE, Y_LOGIT: FINITE}
-    features = ("rival",)
+    reductions = (matrix.hinge,)
 
     def summarise(self, batch: Batch) -> Array:
         role = scores.score_role(batch)
@@ -91,7 +91,7 @@ class TopHits(Statistic):
     k: int
     key = "TopHits(k={k!r})"
     inputs = scores.OF_RANKS | {Y_SCORE: scores.domain_for(Y_SCORE, None)}
-    features = ("rank",)
+    reductions = (matrix.true_rank,)
 
     def summarise(self, batch: Batch) -> Array:
         role = scores.score_role(batch)
@@ -110,7 +110,7 @@ class Priors(Statistic):
 
     key = "Priors()"
     inputs = scores.OF_RANKS
-    features = ()
+    reductions = ()
     memory = "classes"
 
     def store(self) -> Table:

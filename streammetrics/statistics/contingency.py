@@ -50,7 +50,7 @@ class Confusions(Statistic):
 
     threshold: float | None = None
     key = "Confusions(threshold={threshold!r})"
-    features = ()
+    reductions = ()
     memory = "occupied cells"
 
     @property
@@ -148,7 +148,7 @@ class Contingency(Statistic):
 
     key = "Contingency()"
     inputs = {Y_TRUE: LABELS, Y_PRED: CLUSTERS}
-    features = ()
+    reductions = ()
     memory = "occupied cells"
 
     def store(self) -> Cells:

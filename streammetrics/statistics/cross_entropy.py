@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 
-from streammetrics.batch import scores
+from streammetrics.batch import matrix, scores
 from streammetrics.batch.batch import Batch
 from streammetrics.batch.truth import is_positive
 from streammetrics.kernels import vectors
@@ -116,7 +116,7 @@ class CrossEntropy(Statistic):
 
     key = "CrossEntropy()"
     inputs = scores.OF_PROBABILITIES
-    features = ("chance",)
+    reductions = (matrix.true_probability, matrix.cross_entropy)
 
     def summarise(self, batch: Batch) -> Array:
         role = scores.score_role(batch)

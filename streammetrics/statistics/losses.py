@@ -134,7 +134,7 @@ class SelfPairs(Statistic):
 
     key = "SelfPairs()"
     inputs = {Y_TRUE: LABELS, Y_PRED: CLUSTERS}
-    features = ()
+    reductions = ()
 
     def summarise(self, batch: Batch) -> Array:
         if batch.weights is None:

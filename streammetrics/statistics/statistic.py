@@ -9,6 +9,7 @@ import numpy as np
 from streammetrics.batch.arrays import frozen
 from streammetrics.batch.batch import Batch, Seen
 from streammetrics.batch.domains import WHOLE, Domain
+from streammetrics.batch.matrix import Reduction
 from streammetrics.batch.settings import Settings
 from streammetrics.errors import InputError
 from streammetrics.kernels.compile import Array
@@ -56,8 +57,8 @@ class Statistic:
     memory: ClassVar[str] = "constant"
     """What the size of a slot's state follows, in a few words for the reference table."""
 
-    features: ClassVar[tuple[str, ...] | None] = None
-    """What it needs of class scores beside the top class, or None for all; see `batch.reduced`."""
+    reductions: ClassVar[tuple[Reduction, ...] | None] = None
+    """What it takes from class scores beside the top class, or None if it needs them whole."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)

@@ -65,7 +65,7 @@ def test_rows_are_reduced_or_flagged_in_any_layout(oracle, case):
     kept = np.flatnonzero(random.random(rows) < 0.9) if masked else np.arange(rows)
     scores = Matrix(LAYOUTS[layout](z), kept if masked else None)
     for reduction, values in expected.items() if len(kept) else ():
-        found, bad = scores.reduce(reduction, frozen(y[kept]), 1e300 if logits else 0.01)
+        found, bad = reduction(scores, frozen(y[kept]), 1e300 if logits else 0.01)
         assert np.array_equal(bad, spoilt[kept])
         rounded = reduction in (matrix.cross_entropy, matrix.misses_of_logits)
         np.testing.assert_allclose(found[~bad], values[kept][~bad], 1e-6 if rounded else 1e-13)

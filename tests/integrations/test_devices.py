@@ -214,7 +214,7 @@ def test_the_truth_in_other_forms(form, device):
     y, logits = torch.arange(40) % 5, torch.randn(40, 5, dtype=torch.float64)
     loss = sm.LogLoss().update(form(y), y_logit=logits.to(device))
     (run,) = loss._executor.queue.runs
-    assert all(tensor.numel() <= 40 for tensor in run.columns["y_logit"].rows.values())
+    assert all(tensor.numel() <= 40 for tensor in run.columns["y_logit"].features.values())
     assert loss._executor.queue.bytes < logits.nbytes + y.nbytes
     assert loss.compute() == pytest.approx(torch.nn.functional.cross_entropy(logits, y).item())
 
