@@ -6,7 +6,6 @@ import re
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
@@ -298,22 +297,6 @@ def _from_arrow(role: str, value: Any) -> Column:
     from streammetrics.batch.arrow import from_arrow
 
     return from_arrow(role, to_arrow(role, value))
-
-
-def decimals_as_floats(array: Any) -> Any:
-    """An Arrow array of decimals as one of float64, each rounded as its text would be.
-
-    Arrow's own cast multiplies by a rounded power of ten, which can put 0.1 below 0.1.
-    """
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    kind = array.type
-    if 0 <= kind.scale <= 22:  # Where both sides are exact in float64, a division rounds once.
-        digits = array.view(getattr(pa, f"decimal{kind.bit_width}")(kind.precision, 0))
-        with suppress(pa.ArrowInvalid):
-            return pc.divide(digits.cast(pa.int64()).cast(pa.float64()), float(10**kind.scale))
-    return array.cast(pa.string()).cast(pa.float64())
 
 
 def _from_categories(role: str, codes: Array, categories: Any) -> Column:

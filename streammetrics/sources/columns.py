@@ -7,7 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streammetrics.batch.arrays import decimals_as_floats
+from streammetrics.batch.decoding import (
+    DTYPES,
+    decimals_as_floats,
+    filled,
+    is_exact,
+    nulls,
+    plain,
+    view,
+    whole,
+)
 from streammetrics.errors import InputError
 from streammetrics.kernels.compile import Array
 from streammetrics.sources.cells import (
@@ -28,7 +37,6 @@ from streammetrics.sources.request import Holds
 
 MOST_ITEMS = 1 << 26  # In the lists of one batch, where a few bytes can stand for very many.
 _MANY = 200  # From so many distinct cells up, Arrow repays the cost of calling it.
-_DTYPES = {pa.from_numpy_dtype(code).id: np.dtype(code) for code in "?bBhHiIqQefd"}
 _READERS = {"keys": key_of, "text": text_of, "text keys": text_key_of}
 _LISTED = ("numbers", "labels", "text")
 _BRACKET = re.compile(rb"[\[({]")
@@ -88,13 +96,6 @@ class Cells(NamedTuple):
         return self._replace(data=self.data[items], missing=missing, lengths=lengths)
 
 
-def whole(array: Any) -> Any:
-    """An Arrow column in one piece."""
-    if not isinstance(array, pa.ChunkedArray):
-        return array
-    return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
-
-
 def nested_column(table: Any, path: tuple[str, ...]) -> Any:
     """A column of an Arrow table, or a field within it."""
     array = whole(table[path[0]])
@@ -103,38 +104,11 @@ def nested_column(table: Any, path: tuple[str, ...]) -> Any:
     return array
 
 
-def view(array: Any) -> Array:
-    """The numbers or flags of an Arrow array. Its `to_numpy` imports pandas, which is slow."""
-    if (dtype := _DTYPES[array.type.id]) == np.bool_:
-        return _bits(array, 1)
-    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
-
-
-def _bits(array: Any, buffer: int) -> Array:
-    bits = np.unpackbits(np.frombuffer(array.buffers()[buffer], np.uint8), bitorder="little")
-    return bits[array.offset : array.offset + len(array)].view(np.bool_)
-
-
-def _nulls(array: Any) -> Array | None:
-    return ~_bits(array, 0) if array.null_count else None
-
-
-def _filled(array: Any) -> Array:
-    """Integers, with 0 for each null."""
-    return np.where(_bits(array, 0), view(array), 0) if array.null_count else view(array)
-
-
 def matches(words: Any, pattern: str) -> Array:
     """Which cells of an Arrow array match a regular expression."""
     import pyarrow.compute as pc
 
-    found = view(pc.match_substring_regex(words, pattern))
-    return found & _bits(words, 0) if words.null_count else found
-
-
-def is_exact(array: Any) -> bool:
-    """Whether parsing as floats has kept all integers in this array apart."""
-    return not (pa.types.is_floating(array.type) and (np.abs(view(array)) >= 2.0**53).any())
+    return filled(pc.match_substring_regex(words, pattern))
 
 
 def _as_floats(texts: Any) -> Any:
@@ -163,16 +137,17 @@ def read_column(array: Any, spelling: Spelling, holds: Holds, name: str) -> Cell
 
 def _read(array: Any, spelling: Spelling, holds: Holds, listed: bool) -> Cells:
     """`listed` cells are the items of lists, so their brackets are text."""
+    array = plain(array)
     kind, types, written = array.type, pa.types, holds in _READERS
     if array.null_count == len(array):
         return Cells(np.zeros(len(array), np.int64), None, np.ones(len(array), np.bool_))
-    if kind.id in _DTYPES and (not written or types.is_integer(kind)):
-        return Cells(view(array), None, _nulls(array))
+    if kind.id in DTYPES and (not written or types.is_integer(kind)):
+        return Cells(view(array), None, nulls(array))
     if types.is_decimal(kind) and not written:
         floats = decimals_as_floats(array)
         if holds == "numbers" or is_exact(floats):
             return _read(floats, spelling, holds, listed)
-    if kind.id in _DTYPES or types.is_decimal(kind):  # Arrow spells a float32 as it was meant.
+    if kind.id in DTYPES or types.is_decimal(kind):  # Arrow spells a float32 as it was meant.
         coded = array.cast(pa.string()).dictionary_encode()
         values = [value_of(word) for word in coded.dictionary.to_pylist()]
         if written:
@@ -180,26 +155,22 @@ def _read(array: Any, spelling: Spelling, holds: Holds, listed: bool) -> Cells:
         return _spread(Cells(np.arange(len(values)), values), coded.indices)
     if types.is_dictionary(kind):
         return _spread(_distinct(array.dictionary, spelling, holds, listed), array.indices)
-    if isinstance(kind, pa.UuidType):
-        coded = array.storage.dictionary_encode()
-        words = _spelt_uuids(coded.dictionary)
-        return _spread(_distinct(words, spelling, holds, listed), coded.indices)
     if isinstance(kind, pa.BaseExtensionType):
         return _read(array.storage, spelling, holds, listed)
     if holds == "times" and (types.is_timestamp(kind) or types.is_date(kind)):
         zoned = getattr(kind, "tz", None) is not None
-        return Cells(array.to_numpy(zero_copy_only=False), None, _nulls(array), utc=zoned)
+        return Cells(array.to_numpy(zero_copy_only=False), None, nulls(array), utc=zoned)
     if types.is_duration(kind) and not holds.endswith("keys"):
         raise TypeError("its unit would be lost")
     if hasattr(kind, "value_field"):
         if listed:
             raise InputError("it holds lists of lists", "give each row one list")
-        lengths = _checked(_filled(array.value_lengths()))
+        lengths = _checked(filled(array.value_lengths()))
         holds = holds if holds in _LISTED else "labels"
         items = _read(array.flatten(), Spelling(spelling.missing), holds, listed=True)
-        return _with_missing(items._replace(lengths=lengths), _nulls(array))
-    array, plain = array.cast(pa.string()), holds == "numbers" and spelling.decimal == "."
-    numbers = _as_floats(array) if plain else None
+        return _with_missing(items._replace(lengths=lengths), nulls(array))
+    array = array.cast(pa.string())
+    numbers = _as_floats(array) if holds == "numbers" and spelling.decimal == "." else None
     return _read(numbers or array.dictionary_encode(), spelling, holds, listed)
 
 
@@ -213,14 +184,6 @@ def _with_missing(lists: Cells, absent: Array | None) -> Cells:
         data=np.insert(lists.data, places, 0),
         missing=np.insert(missing, places, True),
         lengths=lists.lengths + absent,
-    )
-
-
-def _spelt_uuids(uuids: Any) -> Any:
-    digits = np.frombuffer(uuids.buffers()[1][: 16 * len(uuids)].hex().lower(), np.uint8)
-    text = np.insert(digits.reshape(-1, 32), [8, 12, 16, 20], ord("-"), axis=1).ravel()
-    return pa.Array.from_buffers(pa.binary(36), len(uuids), [None, pa.py_buffer(text)]).cast(
-        pa.string()
     )
 
 
@@ -251,7 +214,7 @@ def _distinct(values: Any, spelling: Spelling, holds: Holds, listed: bool) -> Ce
 
 def _spread(distinct: Cells, indices: Any) -> Cells:
     """The cells of each row, from those of its dictionary."""
-    codes, missing = _filled(indices), _nulls(indices)
+    codes, missing = filled(indices), nulls(indices)
     if distinct.lengths is not None:
         lengths = np.append(distinct.lengths, 0)
         codes = codes if missing is None else np.where(missing, np.int64(len(lengths) - 1), codes)
@@ -277,12 +240,12 @@ def _many(words: Any, spelling: Spelling, holds: Holds) -> list[Value]:
     """Like `_each`. Plain fractions can be many and all distinct, so Arrow converts those."""
     import pyarrow.compute as pc
 
-    plain = matches(words, rf"^-?\d{{1,15}}[{spelling.decimal or '.,'}]\d+$")
+    simple = matches(words, rf"^-?\d{{1,15}}[{spelling.decimal or '.,'}]\d+$")
     if not spelling.decimal:
-        plain &= ~matches(words, f"^{THOUSANDS.pattern}$")
+        simple &= ~matches(words, f"^{THOUSANDS.pattern}$")
     names = np.empty(len(words), object)
-    names[plain] = view(pc.replace_substring(kept(words, plain), ",", ".").cast(pa.float64()))
-    names[~plain] = _each(kept(words, ~plain), spelling, holds)
+    names[simple] = view(pc.replace_substring(kept(words, simple), ",", ".").cast(pa.float64()))
+    names[~simple] = _each(kept(words, ~simple), spelling, holds)
     return list(names.tolist())
 
 

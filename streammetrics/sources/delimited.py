@@ -12,11 +12,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
+from streammetrics.batch.decoding import view, whole
 from streammetrics.errors import InputError, advised, worded
 from streammetrics.kernels.compile import Array
 from streammetrics.sources.cells import CODE, Spelling, decimal_mark_of, marks_of
 from streammetrics.sources.chunk import MOST_EXAMPLES, Block, Chunk
-from streammetrics.sources.columns import matches, view, whole
+from streammetrics.sources.columns import matches
 from streammetrics.sources.header import FIRST_ROWS, find_header, find_places, rows_of
 from streammetrics.sources.nonrows import SAMPLE_LINES, TOTALS, NonRows
 from streammetrics.sources.records import (

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.json as arrow_json
 
+from streammetrics.batch.decoding import is_exact, whole
 from streammetrics.sources.cells import Spelling
 from streammetrics.sources.chunk import MOST_EXAMPLES, Block, Chunk
-from streammetrics.sources.columns import is_exact, nested_column, whole
+from streammetrics.sources.columns import nested_column
 from streammetrics.sources.objects import BOM, column_of, find_paths, load_object
 from streammetrics.sources.records import count_lines
 from streammetrics.sources.request import FieldPath, Request, field_of, folded

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from streammetrics.batch.decoding import view
 from streammetrics.errors import InputError, worded
 from streammetrics.kernels.compile import Array
 from streammetrics.sources.cells import is_number
 from streammetrics.sources.chunk import Block
-from streammetrics.sources.columns import kept, matches, view
+from streammetrics.sources.columns import kept, matches
 from streammetrics.sources.header import Header, Places, rows_of
 from streammetrics.sources.request import MOST_COLUMNS, Request, folded
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import streammetrics as sm
-from streammetrics.batch.arrays import decimals_as_floats
+from streammetrics.batch.decoding import decimals_as_floats
 
 KINDS = {pa.decimal32: 9, pa.decimal64: 18, pa.decimal128: 38, pa.decimal256: 76}
 CONTAINERS = {

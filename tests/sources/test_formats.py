@@ -104,6 +104,16 @@ def test_uuids_are_the_keys_that_their_text_is(write, tmp_path, count):
     assert means == {None: 0, **{str(x): i for i, x in enumerate(ids, 1)}, str(ids[0]): 5}
 
 
+def test_runs_and_bytes_of_flags_are_read_alike_from_files_and_from_memory(tmp_path):
+    flags = pa.ExtensionArray.from_storage(pa.bool8(), pa.array([0, 7, 1, 1], pa.int8()))
+    runs = pa.RunEndEncodedArray.from_arrays([2, 4], ["a", "b"])
+    table = pa.table({"values": flags, "group": runs})
+    with pa.ipc.new_file(path := str(tmp_path / "log.arrow"), table.schema) as writer:
+        writer.write_table(table)
+    read = sm.accumulate(sm.Grouped(sm.Mean()), path, values="values", group="group")
+    assert read.compute() == sm.Grouped(sm.Mean()).update(table).compute() == {"a": 0.5, "b": 1}
+
+
 def test_folders_and_globs_mix_formats(write, tmp_path):
     for name in ("a/1.csv", "a/2.jsonl", "a/day=2/3.parquet"):
         write(FORMATS[name.split(".")[1]], name)
