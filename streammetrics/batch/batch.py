@@ -185,7 +185,7 @@ class Batch:
 
     def slot_rows(self) -> Array:
         """The number of rows in each slot."""
-        return _slot_rows(self)
+        return np.array([self.size]) if self.all_slots.of_row is None else _slot_rows(self)
 
     def settle(self, fact: str, value: str | int) -> None:
         """Record something that all batches of an accumulator must share."""
@@ -298,7 +298,6 @@ def _numbers(batch: Batch, role: str) -> Array:
     return frozen(_in_place(batch, role))
 
 
-@derived
 def _in_place(batch: Batch, role: str) -> Array:
     data = batch.numeric(role)
     if data.ndim > 2:
@@ -318,8 +317,6 @@ def _slots(batch: Batch) -> Array:
 
 @derived
 def _slot_rows(batch: Batch) -> Array:
-    if batch.slots is None:
-        return np.array([batch.size])
-    rows = count(batch.slots, None, None, None, [(0, batch.all_slots.size), (0, 1), (0, 1)])
+    rows = count(_slots(batch), None, None, None, [(0, batch.all_slots.size), (0, 1), (0, 1)])
     assert rows is not None
     return rows.astype(np.int64)

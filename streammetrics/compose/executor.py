@@ -1,7 +1,6 @@
 """The way of a batch into a wrapper's sheets."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 from streammetrics.batch.batch import Seen
@@ -9,9 +8,9 @@ from streammetrics.batch.domains import Domain
 from streammetrics.batch.settings import Settings
 from streammetrics.compose.routing import Placed, Reading
 from streammetrics.compose.sheet import Lane
-from streammetrics.compose.slices import Slices
-from streammetrics.execute.executor import Executor, Prepared
-from streammetrics.execute.host import omitting_alike
+from streammetrics.compose.slices import Routed, Slices
+from streammetrics.execute.executor import Executor
+from streammetrics.execute.host import NO_ROWS, omitted_unevenly
 from streammetrics.execute.stage import MOST_ROWS
 from streammetrics.execute.stage_domains import safe_domains
 from streammetrics.kernels.compile import Array
@@ -33,20 +32,18 @@ class RoutingExecutor(Executor):
         last = AGAINST if plan.compared else signature.last
         self.signature = signature._replace(roles=roles, last=last)
 
-    def _prepare(self, given: Mapping[str, Any]) -> Prepared:
+    def _summarise(self, given: Mapping[str, Any]) -> Routed:
         state = self.state
         if absent := [role for role in state.plan.roles if role not in given]:
             raise ValueError(f"{absent[0]} is missing: got {', '.join(given)}; pass {absent[0]}=")
         reading = Reading(state.plan, state.facts, given)
-        read = omitting_alike(
-            lambda skipped: [self._place(reading, x, skipped) for x in state.ledgers],
-            lambda read: (x.entry for lanes in read for x in lanes.values()),
-        )
+        read = [self._place(reading, x, NO_ROWS) for x in state.ledgers]
+        if (skipped := omitted_unevenly([x.entry for y in read for x in y.values()])) is not None:
+            read = [self._place(reading, x, skipped) for x in state.ledgers]
         placed = {lane: [x[lane] for x in read] for lane in state.sheets}
         for lane, results in placed.items():
             state.check_room(lane, [result.keys for result in results])
-        commit = partial(state.commit_placed, placed, reading.finish(placed[0, False]))
-        return Prepared([], commit, partial(self._safe_domains, reading, placed))
+        return Routed(reading, placed, reading.finish(placed[0, False]))
 
     def _place(self, reading: Reading, settings: Settings, skipped: Array) -> dict[Lane, Placed]:
         """Read a batch for one ledger of each sheet.
@@ -65,12 +62,11 @@ class RoutingExecutor(Executor):
     def _may_stage(self) -> bool:
         return all(self.state.room(lane) >= MOST_ROWS for lane in self.state.sheets)
 
-    def _safe_domains(
-        self, reading: Reading, placed: dict[Lane, list[Placed]]
-    ) -> dict[str, Domain]:
+    def _safe_domains(self, summary: Routed) -> dict[str, Domain]:
+        reading, placed, _ = summary
         keys, facts = {GROUP: _KEYS, UNIT: _KEYS}, self.state.facts
         # A stage would take a list of two columns of two rows for two rows.
-        if max(len(reading.groups), len(reading.units)) > 1:
+        if max(len(reading.groups), len(reading.units)) > 1 or not self._may_stage():
             return {}
         if reading.times:
             if not reading.times.safe:

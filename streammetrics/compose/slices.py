@@ -1,7 +1,7 @@
 """The state behind all wrappers: rows are routed to slots by group, pane and bag."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from streammetrics.compose.routing import (
     Facts,
     Placed,
     Plan,
+    Reading,
 )
 from streammetrics.compose.sheet import BAG, GROUP, PANE, Lane, Sheet
 from streammetrics.core.ledger import Need
@@ -27,6 +28,14 @@ from streammetrics.statistics.base import Routes, require
 
 MOST_SLICES = 1 << 20  # Groups, times the panes of each.
 MOST_BAGS = 1 << 24
+
+
+class Routed(NamedTuple):
+    """A batch that has passed every check, with its slots in each sheet and the facts after it."""
+
+    reading: Reading
+    placed: dict[Lane, list[Placed]]
+    facts: Facts
 
 
 class Slices(State):
@@ -52,7 +61,8 @@ class Slices(State):
         for sheet in self.sheets.values():
             sheet.require_whole()
 
-    def commit_placed(self, placed: dict[Lane, list[Placed]], facts: Facts) -> None:
+    def commit(self, summary: Routed) -> None:  # type: ignore[override]
+        _, placed, facts = summary
         for lane, sheet in self.sheets.items():
             for ledger, result in zip(sheet.ledgers.values(), placed[lane], strict=True):
                 # Rows that expire within their own batch would only crowd the others.

@@ -93,7 +93,8 @@ class Ledger:
         return statistic.read(self.stores[statistic], slot, self.context)
 
     def commit(self, entry: Entry, routes: Routes) -> None:
-        self._pool(routes, entry.batch.seen, entry.rows)
+        if routes.pools or self.pools:
+            self._pool(routes, entry.batch.seen, entry.rows)
         for (statistic, store), part in zip(self.stores.items(), entry.parts, strict=False):
             store.add(part, routes)
             if self.pools and statistic in self.pools:

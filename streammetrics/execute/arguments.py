@@ -64,7 +64,11 @@ class Signature(NamedTuple):
                 raise InputError.about(role, "was given twice", "pass it in order or by name")
             if value is not None:
                 given[role] = value
-        used = {r: imported(r, x) for r, x in given.items() if x is not None and r in self.roles}
+        used = {
+            role: x if type(x) is np.ndarray else imported(role, x)
+            for role, x in given.items()
+            if x is not None and role in self.roles
+        }
         if self.positional[0] not in used or len(used.keys() - _BESIDE_DATA) < len(self.positional):
             raise InputError(
                 f"update needs {' and '.join(self.positional)}, as arguments or as the names of a "

@@ -1,12 +1,10 @@
 """The way of a batch into a state: at once, through the stage, or after waiting on a device."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
-from typing import Any, NamedTuple
+import sys
+from collections.abc import Mapping
+from typing import Any
 
-from streammetrics.batch.arrays import to_column
 from streammetrics.batch.domains import Domain
-from streammetrics.core.ledger import Entry
 from streammetrics.core.state import State
 from streammetrics.errors import InputError
 from streammetrics.execute import host
@@ -14,22 +12,11 @@ from streammetrics.execute.arguments import Signature
 from streammetrics.execute.devices import DeviceQueue, on_device
 from streammetrics.execute.loads import Run
 from streammetrics.execute.stage import Stage
+from streammetrics.execute.stage_columns import MOST_CELLS
 from streammetrics.execute.stage_domains import safe_domains
 from streammetrics.statistics.guards import Uninterrupted, new_lock
 
 _CLOSED = Stage()
-
-
-class Prepared(NamedTuple):
-    """A batch that has passed every check.
-
-    `commit` cannot be refused. After it, batches like this one are sure to pass if their values lie
-    in the `safe` domains, unless there are none.
-    """
-
-    entries: list[Entry]
-    commit: Callable[[], None]
-    safe: Callable[[], dict[str, Domain]]
 
 
 class Executor:
@@ -52,7 +39,7 @@ class Executor:
     def update(self, values: tuple[Any, ...], named: Mapping[str, Any]) -> None:
         """Take in a batch that the stage has turned down."""
         given = self.signature.bind(values, named)
-        if on_device(given):
+        if "torch" in sys.modules and on_device(given):
             queue = self._open_queue()
             queue.put(given)
             if queue.is_full:
@@ -65,31 +52,31 @@ class Executor:
                 return
         if self._flush_stage() and self.stage.take(values, named):
             return
-        prepared = self._add(given)
+        summary = self._add(given)
         # A stage has a kernel to compile, which a single update would not repay.
-        if self._updated and self._may_stage() and (domains := prepared.safe()):
+        if self._updated and (domains := self._safe_domains(summary)):
             self.stage = Stage.after(given, values, named, domains)
         self._updated = True
 
-    def _add(self, given: Mapping[str, Any], *, staged: bool = False) -> Prepared:
-        prepared = self._prepare(given)
+    def _add(self, given: Mapping[str, Any], *, staged: bool = False) -> Any:
+        summary = self._summarise(given)
         with self.state.changes:
             # What is safe to stage may change with the labels, and nothing is if the commit fails.
             stage, self.stage = self.stage, _CLOSED
-            prepared.commit()
+            self.state.commit(summary)
             if staged and self._may_stage():
                 stage.clear()
                 self.stage = stage
-        return prepared
+        return summary
 
-    def _prepare(self, given: Mapping[str, Any]) -> Prepared:
-        columns = {role: to_column(role, value) for role, value in given.items()}
-        ledgers = self.state.ledgers.values()
-        entries = host.omitting_alike(
-            lambda skipped: [host.summarise(ledger, columns, skipped) for ledger in ledgers], iter
-        )
-        commit = partial(self.state.commit, entries)
-        return Prepared(entries, commit, partial(safe_domains, ledgers, entries))
+    def _summarise(self, given: Mapping[str, Any]) -> Any:
+        """Check a batch and reduce it for `State.commit`, which cannot refuse it."""
+        return host.summarise_all(self.state.ledgers.values(), given)
+
+    def _safe_domains(self, summary: Any) -> dict[str, Domain]:
+        """The values under which batches like the one just committed are sure to pass, if any."""
+        small = summary[0].batch.size <= MOST_CELLS
+        return safe_domains(self.state.ledgers.values(), summary) if small else {}
 
     def _may_stage(self) -> bool:
         """Whether a full stage could be taken in without passing a limit."""
@@ -99,11 +86,11 @@ class Executor:
         """Take in a batch, and return a state that holds it alone until the next step."""
         self._flush_stage()
         given = self.signature.bind(values, named)
-        prepared = self._add(self._open_queue().move(given) if on_device(given) else given)
+        entries = self._add(self._open_queue().move(given) if on_device(given) else given)
         self._alone = alone = self._alone or State(self.state.needs)
         for ledger in alone.ledgers.values():
             ledger.clear()
-        alone.commit(prepared.entries)
+        alone.commit(entries)
         return alone
 
     def merge(self, other: "Executor") -> None:

@@ -1,11 +1,11 @@
 """Run statistics on a batch in the host's memory. Nothing here changes a state."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import TypeVar
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
 
 import numpy as np
 
-from streammetrics.batch.arrays import Column
+from streammetrics.batch.arrays import Column, to_column
 from streammetrics.batch.batch import Batch, Seen, Slots
 from streammetrics.batch.domains import BadRows
 from streammetrics.batch.scores import require_distributions
@@ -13,9 +13,16 @@ from streammetrics.batch.truth import note_columns
 from streammetrics.core.ledger import Entry, Ledger
 from streammetrics.kernels.compile import Array
 
-T = TypeVar("T")
+NO_ROWS = np.zeros(0, np.int64)
 
-_NO_ROWS = np.zeros(0, np.int64)
+
+def summarise_all(ledgers: Collection[Ledger], given: Mapping[str, Any]) -> list[Entry]:
+    """An entry for each ledger. A row that one omits is omitted for all."""
+    columns = {role: to_column(role, value) for role, value in given.items()}
+    entries = [summarise(ledger, columns, NO_ROWS) for ledger in ledgers]
+    if len(entries) > 1 and (skipped := omitted_unevenly(entries)) is not None:
+        entries = [summarise(ledger, columns, skipped) for ledger in ledgers]
+    return entries
 
 
 def summarise(
@@ -53,11 +60,9 @@ def summarise(
             counted.seen = seen
 
 
-def omitting_alike(read: Callable[[Array], T], entries: Callable[[T], Iterable[Entry]]) -> T:
-    """Read a batch without some rows, and again if one entry omits a row that another counts."""
-    result = read(_NO_ROWS)
-    omitted = [entry.skipped for entry in entries(result)]
-    if not any(map(len, omitted)):
-        return result
-    rows = np.unique(np.concatenate(omitted))
-    return result if min(map(len, omitted)) == len(rows) else read(rows)
+def omitted_unevenly(entries: list[Entry]) -> Array | None:
+    """The rows that any of these entries omits, unless each omits them all."""
+    if not any(len(entry.skipped) for entry in entries):
+        return None
+    rows = np.unique(np.concatenate([entry.skipped for entry in entries]))
+    return rows if any(len(entry.skipped) < len(rows) for entry in entries) else None
