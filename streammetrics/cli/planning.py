@@ -19,7 +19,7 @@ from streammetrics.cli.catalogue import (
 from streammetrics.cli.messages import UsageError
 from streammetrics.compose import Collection
 from streammetrics.compose.access import members_of
-from streammetrics.core.access import ledgers_of, settings_of
+from streammetrics.core.access import settings_of, storages_of
 from streammetrics.core.metric import Metric
 from streammetrics.metrics.queries import LabelOrderMetric
 from streammetrics.roles import SCORES
@@ -69,7 +69,7 @@ class Plan(NamedTuple):
 
     @property
     def _form(self) -> dict[str, Any]:
-        return dict(ledgers_of(self.metric)[0].seen.form)
+        return dict(storages_of(self.metric)[0].seen.form)
 
 
 def plan(

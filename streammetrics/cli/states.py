@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from streammetrics.cli.messages import UsageError
 from streammetrics.cli.planning import Plan
 from streammetrics.compose.access import members_of, narrowed
-from streammetrics.core import storage
+from streammetrics.core import saving
 from streammetrics.core.access import empty_like
 from streammetrics.core.accumulator import from_bytes
 from streammetrics.errors import InputError
@@ -67,10 +67,10 @@ def settled(plan: Plan) -> Any:
 
 
 def save(path: str, plan: Plan, record: Record, **more: Any) -> None:
-    tree = storage.decode(settled(plan).to_bytes())
+    tree = saving.decode(settled(plan).to_bytes())
     tree |= {"open_averages": list(plan.open_averages), "label_form": plan.label_form}
     tree |= {"origin": record.origin.tree(), "runs": record.runs}
-    storage.write(path, storage.encode(tree | more))
+    saving.write(path, saving.encode(tree | more))
 
 
 @contextmanager
@@ -86,8 +86,8 @@ def reading(path: str) -> Iterator[None]:
 def load(path: str) -> tuple[Plan, Record, Mapping[str, Any]]:
     """The plan, with its averages open again, its record, and all that the file holds."""
     with reading(path):
-        data = storage.read(path)
-        tree = storage.decode(data)
+        data = saving.read(path)
+        tree = saving.decode(data)
         plan = Plan(from_bytes(data), list(tree.get("open_averages", ())), tree.get("label_form"))
         runs = [*map(str, tree.get("runs", ()))] or [_id_of(path, data)]
         record = Record(Origin.of(tree.get("origin", {})), runs)
@@ -114,7 +114,7 @@ def check_target(flag: str, path: str, others: Iterable[str] = (), *, state: boo
         raise UsageError(f"{flag} {path} exists and is no HTML page; delete it first")
     if state and target.exists() and target.stat().st_size:
         try:
-            storage.read(target)
+            saving.read(target)
         except ValueError:
             raise UsageError(
                 f"{flag} {path} exists and is no saved state; delete it first"

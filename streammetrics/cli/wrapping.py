@@ -5,7 +5,7 @@ from typing import Any
 
 from streammetrics.cli.messages import UsageError
 from streammetrics.compose import Bootstrap, Collection, Compare, Grouped, Windowed
-from streammetrics.core.access import ledgers_of
+from streammetrics.core.access import storages_of
 from streammetrics.report.companions import companions
 from streammetrics.roles import AGAINST, SCORES
 from streammetrics.sources.sample import Sample
@@ -34,7 +34,9 @@ def wrapped(base: Collection, sample: Sample, options: Mapping[str, Any], *, dra
     """With `drawn`, it also gets the members that a page needs."""
     scores = sample.width(*SCORES)
     counted = (*_COUNTS, ScoreHistogram) if scores <= 2 and sample.width("y_true") < 2 else _COUNTS
-    from_state = all(isinstance(s, counted) for ledger in ledgers_of(base) for s in ledger.stores)
+    from_state = all(
+        isinstance(s, counted) for storage in storages_of(base) for s in storage.stores
+    )
     metric: Any = base
     if drawn:
         metric = Collection({**dict(base.items()), **companions(base, sample.roles, scores)})

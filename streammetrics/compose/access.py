@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from streammetrics.compose.collection import Collection
-from streammetrics.compose.routing import Facts, Plan
+from streammetrics.compose.routing import Facts, Slicing
 from streammetrics.compose.wrapper import Wrapper
 from streammetrics.core.access import empty_like
 from streammetrics.core.accumulator import Accumulator, leaves
@@ -16,8 +16,8 @@ def axes_of(accumulator: Accumulator) -> list[str]:
     return accumulator._axes if isinstance(accumulator, Wrapper) else []
 
 
-def plan_of(accumulator: Accumulator) -> Plan:
-    return accumulator._state.plan if isinstance(accumulator, Wrapper) else Plan()
+def plan_of(accumulator: Accumulator) -> Slicing:
+    return accumulator._state.plan if isinstance(accumulator, Wrapper) else Slicing()
 
 
 def facts_of(accumulator: Accumulator) -> Facts:

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from streammetrics.batch.batch import Batch
+from streammetrics.compose.keyed import BAG, KeyedState
 from streammetrics.compose.keys import MISSING, Keys
-from streammetrics.compose.sheet import BAG, Sheet
-from streammetrics.core.ledger import Need
-from streammetrics.core.state import State
+from streammetrics.core.state import Need, State
 from streammetrics.kernels.compile import Array, kernel
 from streammetrics.kernels.index import Index, scramble
 from streammetrics.statistics.base import Routes
@@ -73,10 +72,10 @@ def _summed(values: Array, sources: Array, targets: Array, size: int, repeats: A
     return out.reshape(len(repeats) * size, *values.shape[1:])
 
 
-def _resampler(store: Any, homes: Array, rows: Array) -> Callable[[Array], Any] | None:
-    """If it needs no merging, a way from rows of repeats to a store with all homes for each."""
+def _resampler(store: Any, parents: Array, rows: Array) -> Callable[[Array], Any] | None:
+    """If it needs no merging, a way from rows of repeats to a store with all parents for each."""
     if hasattr(store, "resampler"):
-        return store.resampler(homes, rows)  # type: ignore[no-any-return]
+        return store.resampler(parents, rows)  # type: ignore[no-any-return]
 
     def filled(empty: Any, part: Any, slots: int) -> Any:
         empty.add(part, Routes(np.arange(slots), slots))
@@ -86,13 +85,13 @@ def _resampler(store: Any, homes: Array, rows: Array) -> Callable[[Array], Any] 
         table = store.dump()["table"]
 
         def of_table(repeats: Array) -> Any:
-            sums = _summed(table, np.arange(len(table)), homes, len(rows), repeats)
+            sums = _summed(table, np.arange(len(table)), parents, len(rows), repeats)
             return filled(Table(table.shape[2]), sums[None], len(sums))
 
         return of_table
     if type(store) is Cells and len((cells := store.dump())["keys"]):
         sources, index = cells["keys"][:, 0].copy(), Index(3)
-        targets = index.ids(np.c_[homes[sources], cells["keys"][:, 1:]])
+        targets = index.ids(np.c_[parents[sources], cells["keys"][:, 1:]])
 
         def of_cells(repeats: Array) -> Any:
             sums = _summed(cells["weights"], sources, targets, index.size, repeats)
@@ -106,48 +105,52 @@ def _resampler(store: Any, homes: Array, rows: Array) -> Callable[[Array], Any] 
 
 
 def resampled(
-    bagged: Sheet, slices: Sheet, need: Need, wanted: Array, resamples: int, seed: int
+    bagged: KeyedState, slices: KeyedState, need: Need, wanted: Array, resamples: int, seed: int
 ) -> Iterator[tuple[State, int]]:
     """States that meet a need, and how many resamples of the `wanted` slices each holds in turn."""
     size, places = len(wanted), np.full(slices.index.size, -1)
     places[wanted] = np.arange(size)
-    homes = places[slices.homes(bagged)]
-    kept, source = np.flatnonzero(homes >= 0), State([need])
-    source.absorb(bagged, Routes(np.where(homes >= 0, np.cumsum(homes >= 0) - 1, -1), len(kept)))
-    homes, bags, ledger = homes[kept], bagged.keys[kept, BAG], source.ledgers[need.settings]
-    rows = slices.ledgers[need.settings].slot_rows[wanted]
+    parents = places[slices.parents(bagged)]
+    kept, source = np.flatnonzero(parents >= 0), State([need])
+    source.absorb(
+        bagged, Routes(np.where(parents >= 0, np.cumsum(parents >= 0) - 1, -1), len(kept))
+    )
+    parents, bags, storage = parents[kept], bagged.keys[kept, BAG], source.storages[need.settings]
+    rows = slices.storages[need.settings].slot_rows[wanted]
     quick = {
         statistic: resample
-        for statistic, store in ledger.stores.items()
-        if (resample := _resampler(store, homes, rows))
+        for statistic, store in storage.stores.items()
+        if (resample := _resampler(store, parents, rows))
     }
     # The other stores are merged, once for each time that a bag is drawn.
-    merged = {s: store for s, store in ledger.stores.items() if s not in quick}
+    merged = {s: store for s, store in storage.stores.items() if s not in quick}
     needs = [need._replace(statistics=tuple(merged))]
     # A small state costs mostly Python's time, so several resamples share each step.
-    weight = 32 * len(homes) + sum(
+    weight = 32 * len(parents) + sum(
         x.nbytes for store in merged.values() for x in store.dump().values()
     )
     weight += min(rows.sum(), 4096 * size) * 32 * len(quick)
     copies = 1
     while copies < resamples and 2 * copies * weight <= _BYTES_AT_ONCE:
-        slots, doubled = copies * len(homes), State(needs)
+        slots, doubled = copies * len(parents), State(needs)
         for start in (0, slots):
             doubled.absorb(source, Routes(start + np.arange(slots), 2 * slots))
         copies, source = 2 * copies, doubled
-    targets = (homes + size * np.arange(copies)[:, None]).ravel()
-    random, counts = np.random.default_rng(seed), ledger.slot_rows.astype(np.float64)
+    targets = (parents + size * np.arange(copies)[:, None]).ravel()
+    random, counts = np.random.default_rng(seed), storage.slot_rows.astype(np.float64)
     for first in range(0, resamples, copies):
         draws = random.multinomial(BAGS, np.full(BAGS, 1 / BAGS), min(copies, resamples - first))
-        repeats = np.zeros((copies, len(homes)), np.uint8)
+        repeats = np.zeros((copies, len(parents)), np.uint8)
         repeats[: len(draws)] = draws.astype(np.uint8).take(bags, axis=1)
         state = State(needs)
         for level in range(repeats.max() if merged else 0):
             state.absorb(
                 source, Routes(np.where(repeats.ravel() > level, targets, -1), copies * size)
             )
-        drawn = state.ledgers[need.settings]
-        drawn.seen = ledger.seen
-        drawn.slot_rows = _summed(counts, np.arange(len(homes)), homes, size, repeats).astype(int)
+        drawn = state.storages[need.settings]
+        drawn.seen = storage.seen
+        drawn.slot_rows = _summed(counts, np.arange(len(parents)), parents, size, repeats).astype(
+            int
+        )
         drawn.stores |= {statistic: resample(repeats) for statistic, resample in quick.items()}
         yield state, len(draws)

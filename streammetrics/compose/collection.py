@@ -9,9 +9,8 @@ from streammetrics.batch.labels import Label
 from streammetrics.batch.settings import Settings
 from streammetrics.core.accumulator import Accumulator, kinds_of
 from streammetrics.core.help import SETTINGS, explain_options
-from streammetrics.core.ledger import Need
 from streammetrics.core.metric import Metric
-from streammetrics.core.state import State
+from streammetrics.core.state import Need, State
 from streammetrics.execute.executor import Executor
 
 __all__ = ["Collection"]

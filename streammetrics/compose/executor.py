@@ -1,4 +1,4 @@
-"""The way of a batch into a wrapper's sheets."""
+"""The way of a batch into a wrapper's keyed states."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,8 +6,8 @@ from typing import Any
 from streammetrics.batch.batch import Seen
 from streammetrics.batch.domains import Domain
 from streammetrics.batch.settings import Settings
-from streammetrics.compose.routing import Placed, Reading
-from streammetrics.compose.sheet import Lane
+from streammetrics.compose.keyed import Variant
+from streammetrics.compose.routing import Placed, Router
 from streammetrics.compose.slices import Routed, Slices
 from streammetrics.execute.executor import Executor
 from streammetrics.execute.host import NO_ROWS, omitted_unevenly
@@ -21,7 +21,7 @@ _KEYS = Domain(-9e18, 9e18, whole=True)
 
 
 class RoutingExecutor(Executor):
-    """Gives each row its slot in each sheet."""
+    """Gives each row its slot in each keyed state."""
 
     state: Slices
 
@@ -36,53 +36,53 @@ class RoutingExecutor(Executor):
         state = self.state
         if absent := [role for role in state.plan.roles if role not in given]:
             raise ValueError(f"{absent[0]} is missing: got {', '.join(given)}; pass {absent[0]}=")
-        reading = Reading(state.plan, state.facts, given)
-        read = [self._place(reading, x, NO_ROWS) for x in state.ledgers]
+        router = Router(state.plan, state.facts, given)
+        read = [self._place(router, x, NO_ROWS) for x in state.storages]
         if (skipped := omitted_unevenly([x.entry for y in read for x in y.values()])) is not None:
-            read = [self._place(reading, x, skipped) for x in state.ledgers]
-        placed = {lane: [x[lane] for x in read] for lane in state.sheets}
-        for lane, results in placed.items():
-            state.check_room(lane, [result.keys for result in results])
-        return Routed(reading, placed, reading.finish(placed[0, False]))
+            read = [self._place(router, x, skipped) for x in state.storages]
+        placed = {variant: [x[variant] for x in read] for variant in state.keyed_states}
+        for variant, results in placed.items():
+            state.check_room(variant, [result.keys for result in results])
+        return Routed(router, placed, router.finish(placed[0, False]))
 
-    def _place(self, reading: Reading, settings: Settings, skipped: Array) -> dict[Lane, Placed]:
-        """Read a batch for one ledger of each sheet.
+    def _place(self, router: Router, settings: Settings, skipped: Array) -> dict[Variant, Placed]:
+        """Read a batch for one storage of each keyed state.
 
         Both models have the classes of either, so their results line up.
         """
-        results: dict[Lane, Placed] = {}
-        seen: Seen = self.state.ledgers[settings].seen
-        for lane, sheet in self.state.sheets.items():
-            results[lane] = reading.place(sheet.ledgers[settings], *lane, skipped, seen)
-            seen = results[lane].entry.batch.seen
+        results: dict[Variant, Placed] = {}
+        seen: Seen = self.state.storages[settings].seen
+        for variant, keyed in self.state.keyed_states.items():
+            results[variant] = router.place(keyed.storages[settings], *variant, skipped, seen)
+            seen = results[variant].entry.batch.seen
         for result in results.values():
             result.entry.batch.seen = seen
         return results
 
     def _may_stage(self) -> bool:
-        return all(self.state.room(lane) >= MOST_ROWS for lane in self.state.sheets)
+        return all(self.state.room(variant) >= MOST_ROWS for variant in self.state.keyed_states)
 
     def _safe_domains(self, summary: Routed) -> dict[str, Domain]:
-        reading, placed, _ = summary
+        router, placed, _ = summary
         keys, facts = {GROUP: _KEYS, UNIT: _KEYS}, self.state.facts
         # A stage would take a list of two columns of two rows for two rows.
-        if max(len(reading.groups), len(reading.units)) > 1 or not self._may_stage():
+        if max(len(router.groups), len(router.units)) > 1 or not self._may_stage():
             return {}
-        if reading.times:
-            if not reading.times.safe:
+        if router.times:
+            if not router.times.safe:
                 return {}
-            keys[TIME] = reading.times.safe
+            keys[TIME] = router.times.safe
         if "text" in facts.kinds.values():
             if len(facts.names) > _STAGE_NAMES:
                 return {}
             texts = frozenset(x for x in facts.names.values() if isinstance(x, str))
             keys[GROUP] = Domain(1, 0, texts=texts)
         domains, *others = (
-            safe_domains(self.state.ledgers.values(), (x.entry for x in results))
+            safe_domains(self.state.storages.values(), (x.entry for x in results))
             for (_, bagged), results in placed.items()
             if not bagged
         )
         for against in others:
-            (role,) = reading.compared
+            (role,) = router.compared
             domains = domains and against and domains | {AGAINST: against[role]}
         return domains and domains | keys

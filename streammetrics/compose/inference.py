@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from streammetrics.compose.bags import resampled
-from streammetrics.compose.routing import Plan
+from streammetrics.compose.keyed import KeyedState, Variant
+from streammetrics.compose.routing import Slicing
 from streammetrics.compose.samples import samples_of
-from streammetrics.compose.sheet import Lane, Sheet
 from streammetrics.core.estimates import estimate_of, has_order
 from streammetrics.core.intervals import Estimate, Resamples, interval, paired_test
 from streammetrics.core.metric import Metric
@@ -28,10 +28,14 @@ class Inference:
     Resamples are reduced to moments as they come, so memory does not grow with their number.
     """
 
-    def __init__(self, metric: Metric, sheets: dict[Lane, Sheet], plan: Plan, *, units: bool):
-        self._metric, self._sheets, self._plan = metric, sheets, plan
+    def __init__(
+        self, metric: Metric, keyed_states: dict[Variant, KeyedState], plan: Slicing, *, units: bool
+    ):
+        self._metric, self._keyed_states, self._plan = metric, keyed_states, plan
         self._ends: dict[float, Any] = {}
-        self._sizes = np.zeros(max(len(sheets[0, False].keys), 1), np.int64)  # Of each slot's part.
+        self._sizes = np.zeros(
+            max(len(keyed_states[0, False].keys), 1), np.int64
+        )  # Of each slot's part.
         with quietly():
             self._estimates = self._estimated(units)
             self._stops = np.cumsum(self._sizes)
@@ -40,33 +44,37 @@ class Inference:
 
     def _estimated(self, units: bool) -> list[Estimate]:
         """For each model."""
-        metric, slices = self._metric, self._sheets[0, False]
-        sheets = [self._sheets[model, False] for model in range(1 + self._plan.compared)]
-        twins = [sheet.routes(slices.keys).targets for sheet in sheets]
+        metric, slices = self._metric, self._keyed_states[0, False]
+        keyed_states = [
+            self._keyed_states[model, False] for model in range(1 + self._plan.compared)
+        ]
+        twins = [keyed.routes(slices.keys).targets for keyed in keyed_states]
         fields = array("d")
-        for slot, sample in samples_of(self._sheets[0, True], slices, metric._need, units=units):
+        for slot, sample in samples_of(
+            self._keyed_states[0, True], slices, metric._need, units=units
+        ):
             known = []
-            for sheet, slots in zip(sheets, twins, strict=True):
-                summaries = metric._summaries(sheet, slots[slot])
+            for keyed, slots in zip(keyed_states, twins, strict=True):
+                summaries = metric._summaries(keyed, slots[slot])
                 assert summaries is not None
                 self._ties = has_order(summaries)
                 if estimate := estimate_of(metric, summaries, metric.formula(*summaries), sample):
                     known.append(estimate)
-            if len(known) == len(sheets) and len(known[0].value) == len(known[-1].value):
+            if len(known) == len(keyed_states) and len(known[0].value) == len(known[-1].value):
                 self._sizes[slot] = len(known[0].value)
                 fields.frombytes(np.array(known).transpose(2, 0, 1).tobytes())
-        table = np.array(fields).reshape(-1, len(sheets), len(Estimate._fields))
+        table = np.array(fields).reshape(-1, len(keyed_states), len(Estimate._fields))
         return [Estimate(*model) for model in table.transpose(1, 2, 0)]
 
     def _resampled(self, model: int) -> Iterator[Array]:
         """The numbers of each resample; NaN in slots that it leaves without rows."""
-        metric, slices, plan = self._metric, self._sheets[0, False], self._plan
+        metric, slices, plan = self._metric, self._keyed_states[0, False], self._plan
         wanted, sizes = np.flatnonzero(self._sizes), self._sizes[self._sizes > 0]
-        bagged = self._sheets[model, True]
+        bagged = self._keyed_states[model, True]
         for state, copies in resampled(
             bagged, slices, metric._need, wanted, plan.resamples, plan.seed
         ):
-            filled = state.ledgers[metric._settings].slot_rows > 0
+            filled = state.storages[metric._settings].slot_rows > 0
             results = metric._evaluate_each(state, np.flatnonzero(filled))
             numbers = np.full(copies * sizes.sum(), math.nan)
             filled, expected = filled[: copies * len(sizes)], np.tile(sizes, copies)

@@ -1,18 +1,18 @@
-"""What reading a wrapper takes for granted of its sheets, required of those that are restored."""
+"""What reading a wrapper takes for granted of its state, required of one that is restored."""
 
 from typing import Any
 
 import numpy as np
 
 from streammetrics.compose.bags import BAGS
+from streammetrics.compose.keyed import BAG, GROUP, PANE, KeyedState, Variant
 from streammetrics.compose.keys import MISSING
-from streammetrics.compose.routing import COLUMNS, Facts, Plan
-from streammetrics.compose.sheet import BAG, GROUP, PANE, Lane, Sheet
+from streammetrics.compose.routing import COLUMNS, Facts, Slicing
 from streammetrics.kernels.compile import Array
 from streammetrics.statistics.base import require
 
 
-def check_keys(keys: Array, plan: Plan, facts: Facts) -> None:
+def check_keys(keys: Array, plan: Slicing, facts: Facts) -> None:
     """Require keys that the plan could have made, and a name for each that is text."""
     if not len(keys):
         return
@@ -26,22 +26,24 @@ def check_keys(keys: Array, plan: Plan, facts: Facts) -> None:
         require((is_text == (facts.kinds.get(f"group column {j}") == "text")).all(), "a group")
 
 
-def check_alike(sheets: dict[Lane, Sheet]) -> None:
-    """Require that all sheets have the same slices, and have seen the same."""
-    first = sheets[0, False]
+def check_alike(keyed_states: dict[Variant, KeyedState]) -> None:
+    """Require that all keyed states have the same slices, and have seen the same."""
+    first = keyed_states[0, False]
     slices, width = first.keys.shape
-    for (_, bagged), sheet in sheets.items():
-        bags = sheet.keys[:, BAG]
+    for (_, bagged), keyed in keyed_states.items():
+        bags = keyed.keys[:, BAG]
         require(((bags >= 0) & (bags < (BAGS if bagged else 1))).all(), "its bags")
-        if sheet is first:
+        if keyed is first:
             continue
-        require(_seen(sheet) == _seen(first), "its sheets differ in their labels or shapes")
+        require(_seen(keyed) == _seen(first), "its keyed states differ in their labels or shapes")
         if slices or len(bags):
-            require(len(bags) and sheet.keys.shape[1] == width, "its sheets differ in their keys")
-            used = np.bincount(first.homes(sheet), minlength=slices)
-            require(len(used) == slices and used.all(), "its sheets differ in their keys")
+            require(
+                len(bags) and keyed.keys.shape[1] == width, "its keyed states differ in their keys"
+            )
+            used = np.bincount(first.parents(keyed), minlength=slices)
+            require(len(used) == slices and used.all(), "its keyed states differ in their keys")
 
 
-def _seen(sheet: Sheet) -> list[Any]:
-    ledgers = sheet.ledgers.values()
-    return [(x.seen.form, x.context.labels, set(x.seen.clusters.labels())) for x in ledgers]
+def _seen(keyed: KeyedState) -> list[Any]:
+    storages = keyed.storages.values()
+    return [(x.seen.form, x.context.labels, set(x.seen.clusters.labels())) for x in storages]

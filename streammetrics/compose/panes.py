@@ -10,7 +10,7 @@ import numpy as np
 
 from streammetrics.batch.batch import Batch
 from streammetrics.compose.keys import counted
-from streammetrics.compose.times import Spelling, Times, read_steps, read_times
+from streammetrics.compose.times import TimeFormat, Times, read_steps, read_times
 from streammetrics.compose.zones import DAY, offset_at, offsets, with_offset, zone_named
 from streammetrics.errors import InputError, keyword, worded
 from streammetrics.kernels.compile import Array
@@ -89,7 +89,7 @@ class Panes:
         self.width = math.gcd(length, stride)
         self.size, self.step = length // self.width, stride // self.width
         self.zone = None if tz is None else zone_named(tz)
-        self.spelling = Spelling(day_first, time_format, self.zone).checked()
+        self.spelling = TimeFormat(day_first, time_format, self.zone).checked()
         if self.kind == "steps" and time_format:
             raise InputError(
                 "time_format is for timestamps", worded('give them a length such as {size="1h"}')

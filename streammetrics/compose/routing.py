@@ -13,11 +13,11 @@ from streammetrics.batch.batch import Batch, Seen, Slots
 from streammetrics.batch.domains import BadRows
 from streammetrics.batch.labels import Label
 from streammetrics.compose.bags import bags_of_rows, bags_of_units
+from streammetrics.compose.keyed import ALL_PANES, GROUP, MOST_COLUMNS, PANE
 from streammetrics.compose.keys import Encoded, Keys, encode, key_columns, split_matrix
 from streammetrics.compose.panes import Panes
 from streammetrics.compose.retention import NEVER, Kept
-from streammetrics.compose.sheet import ALL_PANES, GROUP, MOST_COLUMNS, PANE
-from streammetrics.core.ledger import Entry, Ledger
+from streammetrics.core.state import Entry, Storage
 from streammetrics.errors import InputError, worded
 from streammetrics.execute.host import summarise
 from streammetrics.kernels.compile import Array
@@ -31,7 +31,7 @@ _UNUSED = Keys(np.zeros(0, np.int64), np.zeros((1, 1), np.int64))
 
 
 @dataclass(frozen=True)
-class Plan:
+class Slicing:
     """What a nest of wrappers asks for."""
 
     grouped: bool = False
@@ -88,7 +88,7 @@ class Facts:
 
 
 class Placed(NamedTuple):
-    """A ledger's entry for a batch, its slots that have rows, their keys, and its group columns."""
+    """An entry for a batch, its slots that have rows, their keys, and its group columns."""
 
     entry: Entry
     filled: Array
@@ -96,10 +96,10 @@ class Placed(NamedTuple):
     groups: list[Encoded]
 
 
-class Reading:
-    """One batch on its way into the sheets."""
+class Router:
+    """One batch on its way into the keyed states."""
 
-    def __init__(self, plan: Plan, facts: Facts, given: Mapping[str, Any]) -> None:
+    def __init__(self, plan: Slicing, facts: Facts, given: Mapping[str, Any]) -> None:
         self.plan, self.known = plan, facts.names
         self.facts = Facts({}, dict(facts.kinds), facts.kept, facts.offered, facts.late)
         self.groups = key_columns("group", given["group"]) if plan.grouped else []
@@ -117,7 +117,9 @@ class Reading:
                 )
             self.models.append(own | {self.compared[0]: to_column(AGAINST, given[AGAINST])})
 
-    def place(self, ledger: Ledger, model: int, bagged: bool, skipped: Array, seen: Seen) -> Placed:
+    def place(
+        self, storage: Storage, model: int, bagged: bool, skipped: Array, seen: Seen
+    ) -> Placed:
         codes = np.zeros((1, GROUP), np.int64)
 
         def slots_of(batch: Batch) -> Slots:
@@ -131,7 +133,7 @@ class Reading:
             return Slots(positions, len(codes))
 
         try:
-            entry = summarise(ledger, self.models[model], skipped, slots_of, seen)
+            entry = summarise(storage, self.models[model], skipped, slots_of, seen)
         except BadRows as error:
             if model and error.role == self.compared[0]:
                 raise BadRows(AGAINST, *error.args[1:]) from None
@@ -158,18 +160,18 @@ class Reading:
         self.encoded = [encode(batch, "group", column) for column in columns]
         return reduce(Keys.cross, [panes, bags, *(column.keys for column in self.encoded)])
 
-    def finish(self, ledgers: list[Placed]) -> Facts:
+    def finish(self, storages: list[Placed]) -> Facts:
         """The facts after this batch, with only its new names."""
         facts = self.facts
-        facts.offered += math.prod(ledgers[0].entry.batch.shape)
-        for placed in ledgers:
+        facts.offered += math.prod(storages[0].entry.batch.shape)
+        for placed in storages:
             entry, filled, keys, groups = placed
             if not entry.parts:
                 continue
             facts.kept = self.plan.keeping(facts.kept, keys[:, PANE])
             if self.clock:
                 facts.settle(CLOCK, self.clock)
-            if self.plan.keep and placed is ledgers[0]:
+            if self.plan.keep and placed is storages[0]:
                 facts.late += int(entry.rows[filled[keys[:, PANE] == NEVER]].sum())
             if self.plan.resamples:
                 facts.settle(RESAMPLED, "units" if self.units else "rows")

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from streammetrics.compose.bags import BAGS
-from streammetrics.compose.sheet import Sheet
-from streammetrics.core.intervals import LEAST_EFFECTIVE, LEAST_ROWS, Sample
-from streammetrics.core.ledger import Need
+from streammetrics.compose.keyed import KeyedState
+from streammetrics.core.intervals import LEAST_EFFECTIVE, LEAST_ROWS, SampleSize
+from streammetrics.core.state import Need
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.index import Index
 from streammetrics.statistics.calibration import CalibrationBins
@@ -55,28 +55,28 @@ def _kish(sets: Array, bags: Array, weights: Array) -> tuple[Array, Array, Array
 
 
 def samples_of(
-    bagged: Sheet, slices: Sheet, need: Need, *, units: bool
-) -> Iterator[tuple[int, Sample]]:
+    bagged: KeyedState, slices: KeyedState, need: Need, *, units: bool
+) -> Iterator[tuple[int, SampleSize]]:
     """The slots of the slices that may have enough data for an interval, and their samples."""
-    ledger, rows = bagged.ledgers[need.settings], slices.ledgers[need.settings].slot_rows
-    if not (units or ledger.weighted):
-        yield from ((int(x), Sample(rows[x])) for x in np.flatnonzero(rows >= LEAST_ROWS))
+    storage, rows = bagged.storages[need.settings], slices.storages[need.settings].slot_rows
+    if not (units or storage.weighted):
+        yield from ((int(x), SampleSize(rows[x])) for x in np.flatnonzero(rows >= LEAST_ROWS))
         return
     if not rows.any():
         return
-    homes, statistic = slices.homes(bagged), need.statistics[0]
-    bags, classes, weights = _weights(statistic, ledger.stores[statistic], ledger.slot_rows)
-    totals, sizes, evenness = _kish(homes[bags], bags, weights)
+    parents, statistic = slices.parents(bagged), need.statistics[0]
+    bags, classes, weights = _weights(statistic, storage.stores[statistic], storage.slot_rows)
+    totals, sizes, evenness = _kish(parents[bags], bags, weights)
     index = Index(2)
-    parts, counts, _ = _kish(index.ids(np.column_stack([homes[bags], classes])), bags, weights)
+    parts, counts, _ = _kish(index.ids(np.column_stack([parents[bags], classes])), bags, weights)
     owners, fewest = index.keys[:, 0], np.full(len(totals), np.inf)
     np.minimum.at(fewest, owners, counts)
     rarest, slots = counts < 1.1 * fewest[owners], np.flatnonzero(totals)
     each = np.bincount(owners, parts * rarest)[slots] / np.bincount(owners, counts * rarest)[slots]
     if units and not classes.any():  # The rows that matter are taken to be spread over the units.
         each = totals[slots] / rows[slots]
-    members = np.bincount(homes[np.flatnonzero(ledger.slot_rows)]) if units else rows
+    members = np.bincount(parents[np.flatnonzero(storage.slot_rows)]) if units else rows
     for slot, weight in zip(slots.tolist(), each.tolist(), strict=True):
         if members[slot] >= LEAST_ROWS:
             size = min(sizes[slot], rows[slot])
-            yield slot, Sample(size, weight, evenness[slot], LEAST_EFFECTIVE)
+            yield slot, SampleSize(size, weight, evenness[slot], LEAST_EFFECTIVE)

@@ -8,6 +8,7 @@ import numpy as np
 from streammetrics.batch.labels import code_of
 from streammetrics.compose.bags import shuffled_bags
 from streammetrics.compose.integrity import check_alike, check_keys
+from streammetrics.compose.keyed import BAG, GROUP, PANE, KeyedState, Variant
 from streammetrics.compose.keys import MISSING
 from streammetrics.compose.panes import FIXED, WALL, Panes
 from streammetrics.compose.retention import NEVER, Kept
@@ -16,12 +17,10 @@ from streammetrics.compose.routing import (
     RESAMPLED,
     Facts,
     Placed,
-    Plan,
-    Reading,
+    Router,
+    Slicing,
 )
-from streammetrics.compose.sheet import BAG, GROUP, PANE, Lane, Sheet
-from streammetrics.core.ledger import Need
-from streammetrics.core.state import State
+from streammetrics.core.state import Need, State
 from streammetrics.errors import InputError, worded
 from streammetrics.kernels.compile import Array
 from streammetrics.statistics.base import Routes, require
@@ -31,54 +30,58 @@ MOST_BAGS = 1 << 24
 
 
 class Routed(NamedTuple):
-    """A batch that has passed every check, with its slots in each sheet and the facts after it."""
+    """A checked batch, with its slots in each variant and the facts after it."""
 
-    reading: Reading
-    placed: dict[Lane, list[Placed]]
+    reading: Router
+    placed: dict[Variant, list[Placed]]
     facts: Facts
 
 
 class Slices(State):
-    """For each model, a sheet by group and pane; and for resampling, one by bag as well."""
+    """For each model, a keyed state by group and pane; and for resampling, one by bag as well."""
 
-    def __init__(self, needs: Iterable[Need], plan: Plan) -> None:
+    def __init__(self, needs: Iterable[Need], plan: Slicing) -> None:
         self.plan = plan
         super().__init__(needs)
 
     def reset(self) -> None:
         super().reset()
         self.facts = Facts({}, {})
-        lanes = range(1 + self.plan.compared), range(1 + bool(self.plan.resamples))
+        variants = range(1 + self.plan.compared), range(1 + bool(self.plan.resamples))
         blocks = self.plan.block, None
         self.install(
-            {(m, bool(b)): Sheet(self.needs, blocks[b]) for m in lanes[0] for b in lanes[1]}
+            {
+                (m, bool(b)): KeyedState(self.needs, blocks[b])
+                for m in variants[0]
+                for b in variants[1]
+            }
         )
 
-    def install(self, sheets: dict[Lane, Sheet]) -> None:
-        self.sheets, self.ledgers = sheets, sheets[0, False].ledgers
+    def install(self, keyed_states: dict[Variant, KeyedState]) -> None:
+        self.keyed_states, self.storages = keyed_states, keyed_states[0, False].storages
 
     def require_whole(self) -> None:
-        for sheet in self.sheets.values():
-            sheet.require_whole()
+        for keyed in self.keyed_states.values():
+            keyed.require_whole()
 
     def commit(self, summary: Routed) -> None:  # type: ignore[override]
         _, placed, facts = summary
-        for lane, sheet in self.sheets.items():
-            for ledger, result in zip(sheet.ledgers.values(), placed[lane], strict=True):
+        for variant, keyed in self.keyed_states.items():
+            for storage, result in zip(keyed.storages.values(), placed[variant], strict=True):
                 # Rows that expire within their own batch would only crowd the others.
                 panes, horizon = result.keys[:, PANE], facts.kept.horizon
-                ledger.commit(result.entry, self._routes(sheet, result, horizon))
+                storage.commit(result.entry, self._routes(keyed, result, horizon))
                 if self.plan.keep:
                     expired = result.filled[(panes != NEVER) & (panes < horizon)]
-                    ledger.unplaced += int(result.entry.rows[expired].sum())
+                    storage.unplaced += int(result.entry.rows[expired].sum())
         self._adopt(facts)
 
-    def _routes(self, sheet: Sheet, placed: Placed, horizon: int) -> Routes:
+    def _routes(self, keyed: KeyedState, placed: Placed, horizon: int) -> Routes:
         entry, filled, keys, _ = placed
         kept = keys[:, PANE] >= max(horizon, NEVER + 1) if self.plan.keep else None
-        routes = sheet.routes(keys, kept)
+        routes = keyed.routes(keys, kept)
         # Stores pay for dropped slots, even empty ones, so those go to any slot that there is.
-        targets = np.full(len(entry.rows), 0 if sheet.index.size else -1)
+        targets = np.full(len(entry.rows), 0 if keyed.index.size else -1)
         targets[filled] = routes.targets[: len(filled)]
         return routes._replace(targets=targets)
 
@@ -90,43 +93,45 @@ class Slices(State):
             self._expire()
 
     def _expire(self) -> None:
-        sheets = dict(self.sheets)
-        for lane, old in self.sheets.items():
+        keyed_states = dict(self.keyed_states)
+        for variant, old in self.keyed_states.items():
             if not (kept := old.keys[:, PANE] >= self.facts.kept.horizon).all():
-                sheets[lane] = new = old.rekeyed([(old.keys, kept)])
-                for settings, ledger in new.ledgers.items():
-                    ledger.unplaced += old.ledgers[settings].rows - ledger.rows
-        if sheets != self.sheets and self.facts.names:
-            used = {code for x in sheets.values() for code in x.keys[:, GROUP:].ravel().tolist()}
+                keyed_states[variant] = new = old.rekeyed([(old.keys, kept)])
+                for settings, storage in new.storages.items():
+                    storage.unplaced += old.storages[settings].rows - storage.rows
+        if keyed_states != self.keyed_states and self.facts.names:
+            used = {
+                code for x in keyed_states.values() for code in x.keys[:, GROUP:].ravel().tolist()
+            }
             self.facts.names = {
                 code: self.facts.names[code] for code in sorted(used & self.facts.names.keys())
             }
-        self.install(sheets)
+        self.install(keyed_states)
 
     def respell(self, position: int, spell: Callable[[Any], str]) -> None:
         """Turn one column of the groups into text."""
-        sheets, names = {}, self.facts.names
-        for lane, sheet in self.sheets.items():
-            keys = sheet.keys.copy()
+        keyed_states, names = {}, self.facts.names
+        for variant, keyed in self.keyed_states.items():
+            keys = keyed.keys.copy()
             found, places = np.unique(keys[:, GROUP + position], return_inverse=True)
             spelt = {x: spell(names.get(x, x)) for x in found.tolist() if x != MISSING}
             names |= {code_of(text): text for text in spelt.values()}
             codes = [code_of(spelt[x]) if x in spelt else x for x in found.tolist()]
             keys[:, GROUP + position] = np.array(codes, np.int64)[places]
-            sheets[lane] = sheet.rekeyed([(keys, None)])
-        self.install(sheets)
+            keyed_states[variant] = keyed.rekeyed([(keys, None)])
+        self.install(keyed_states)
         self.facts.kinds[f"group column {position}"] = "text"
 
-    def room(self, lane: Lane) -> int:
-        """How many more slots a sheet may have."""
-        return (MOST_BAGS if lane[1] else MOST_SLICES) - self.sheets[lane].index.size
+    def room(self, variant: Variant) -> int:
+        """How many more slots a keyed state may have."""
+        return (MOST_BAGS if variant[1] else MOST_SLICES) - self.keyed_states[variant].index.size
 
-    def check_room(self, lane: Lane, arrivals: list[Array]) -> None:
-        if sum(map(len, arrivals)) <= self.room(lane):
+    def check_room(self, variant: Variant, arrivals: list[Array]) -> None:
+        if sum(map(len, arrivals)) <= self.room(variant):
             return
-        sheet, most = self.sheets[lane], MOST_BAGS if lane[1] else MOST_SLICES
-        if sheet.size_with(np.concatenate([*filter(len, arrivals)])) > most:
-            what = "bags of rows to resample" if lane[1] else "groups and panes of windows"
+        keyed, most = self.keyed_states[variant], MOST_BAGS if variant[1] else MOST_SLICES
+        if keyed.size_with(np.concatenate([*filter(len, arrivals)])) > most:
+            what = "bags of rows to resample" if variant[1] else "groups and panes of windows"
             raise InputError(
                 f"this would make over {most:,} {what}",
                 worded("use coarser keys or windows, or set {keep=}"),
@@ -135,24 +140,29 @@ class Slices(State):
     def prepare_merge(self, other: Self) -> Callable[[], None]:
         ours, theirs = self.facts, other.facts
         kept = ours.kept._replace(horizon=max(ours.kept.horizon, theirs.kept.horizon))
-        kept = self.plan.keeping(kept, other.sheets[0, False].keys[:, PANE])
+        kept = self.plan.keeping(kept, other.keyed_states[0, False].keys[:, PANE])
         facts = Facts(dict(theirs.names), dict(ours.kinds), kept)
         facts.offered, facts.late = ours.offered + theirs.offered, ours.late + theirs.late
         for what, kind in theirs.kinds.items():
             facts.settle(what, kind)
-        keys = {lane: sheet.keys.copy() for lane, sheet in other.sheets.items()}
+        keys = {variant: keyed.keys.copy() for variant, keyed in other.keyed_states.items()}
         if ours.offered and facts.kinds.get(RESAMPLED) == "rows":
             # Workers with one seed fill their bags alike, so theirs must meet ours at random.
             shuffled = shuffled_bags(self.plan.seed, ours.offered, theirs.offered)
             for (_, bagged), moved in keys.items():
                 moved[:, BAG] = shuffled[moved[:, BAG]] if bagged else 0
-        agreed = {lane: sheet.reconcile(other.sheets[lane]) for lane, sheet in self.sheets.items()}
-        for lane in self.sheets:
-            self.check_room(lane, [keys[lane]])
+        agreed = {
+            variant: keyed.reconcile(other.keyed_states[variant])
+            for variant, keyed in self.keyed_states.items()
+        }
+        for variant in self.keyed_states:
+            self.check_room(variant, [keys[variant]])
 
         def commit() -> None:
-            for lane, sheet in self.sheets.items():
-                sheet.absorb(other.sheets[lane], sheet.routes(keys[lane]), agreed[lane])
+            for variant, keyed in self.keyed_states.items():
+                keyed.absorb(
+                    other.keyed_states[variant], keyed.routes(keys[variant]), agreed[variant]
+                )
             self._adopt(facts)
             self._expire()
 
@@ -161,7 +171,7 @@ class Slices(State):
     def dump(self) -> dict[str, Any]:
         facts: dict[str, Any] = vars(self.facts) | {"names": list(self.facts.names.values())}
         facts["horizon"] = facts.pop("kept").horizon
-        return facts | {"sheets": [sheet.dump() for sheet in self.sheets.values()]}
+        return facts | {"sheets": [keyed.dump() for keyed in self.keyed_states.values()]}
 
     def restore(self, tree: Mapping[str, Any]) -> None:
         require(set(map(type, tree["names"])) <= {int, str}, "the names of its groups")
@@ -169,16 +179,16 @@ class Slices(State):
         counts = [int(tree[name]) for name in ("offered", "late")]
         require(0 <= min(counts) <= max(counts) <= 2**62, "its counts")
         self.facts = Facts(names, dict(tree["kinds"]), Kept(), *counts)
-        require(len(tree["sheets"]) == len(self.sheets), "its number of sheets")
-        for sheet, saved in zip(self.sheets.values(), tree["sheets"], strict=True):
-            sheet.restore(saved)
-        check_keys(self.sheets[0, False].keys, self.plan, self.facts)
-        check_alike(self.sheets)
+        require(len(tree["sheets"]) == len(self.keyed_states), "its number of keyed states")
+        for keyed, saved in zip(self.keyed_states.values(), tree["sheets"], strict=True):
+            keyed.restore(saved)
+        check_keys(self.keyed_states[0, False].keys, self.plan, self.facts)
+        check_alike(self.keyed_states)
         if self.plan.panes:
             self._restore_windows(tree, self.plan.panes)
 
     def _restore_windows(self, tree: Mapping[str, Any], panes: Panes) -> None:
-        saved, horizon = np.unique(self.sheets[0, False].keys[:, PANE]), NEVER
+        saved, horizon = np.unique(self.keyed_states[0, False].keys[:, PANE]), NEVER
         if "horizon" in tree:
             horizon = int(tree["horizon"])
         else:  # Version 0.3.0 kept a run of windows that ended with the newest, with rows or not.

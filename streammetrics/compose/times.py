@@ -49,14 +49,14 @@ _DATE_OR_UNIX = advised(
 )
 
 
-class Spelling(NamedTuple):
+class TimeFormat(NamedTuple):
     """What the options say of how timestamps are written."""
 
     day_first: bool | None
     format: str | None
     zone: ZoneInfo | None
 
-    def checked(self) -> "Spelling":
+    def checked(self) -> "TimeFormat":
         if self.format not in (None, *_NANOSECONDS) and not re.search("%[Yy]", str(self.format)):
             raise InputError(
                 'time_format must have a year, as "%Y%m%d" has, or be one of '
@@ -107,7 +107,7 @@ def read_steps(value: Any) -> Times:
     return Times(ticks, _NO, absent, refused, lambda at: (shown.item(at), _NO_STEP), _STEPS)
 
 
-def read_times(value: Any, spelling: Spelling) -> Times:
+def read_times(value: Any, spelling: TimeFormat) -> Times:
     """Read datetimes of any library, text, or Unix times."""
     zoned, plain = False, isinstance(getattr(value, "dtype", None), np.dtype)
     if is_pandas_column(value) or offers_arrow(value):
@@ -184,7 +184,7 @@ def _spell_dates(numbers: Array) -> Array:
     return found
 
 
-def _from_arrow(value: Any, spelling: Spelling) -> tuple[Any, bool]:
+def _from_arrow(value: Any, spelling: TimeFormat) -> tuple[Any, bool]:
     """A column as NumPy, and whether its datetimes are in UTC. Arrow reads ISO 8601 quickly."""
     import pyarrow as pa
 
@@ -209,7 +209,7 @@ def _from_arrow(value: Any, spelling: Spelling) -> tuple[Any, bool]:
     return array.to_numpy(zero_copy_only=False), getattr(array.type, "tz", None) is not None
 
 
-def _from_objects(data: Array, spelling: Spelling) -> Times:
+def _from_objects(data: Array, spelling: TimeFormat) -> Times:
     values = data.ravel().tolist()
     # Datetimes in one zone are equal across the end of summer time, so only text is looked up.
     texts = {text: _read(text, spelling) for text in {x for x in values if isinstance(x, str)}}
@@ -235,7 +235,7 @@ def _number(value: Any) -> float | None:
     return None
 
 
-def _read(value: Any, spelling: Spelling) -> tuple[int, bool, bool, str]:
+def _read(value: Any, spelling: TimeFormat) -> tuple[int, bool, bool, str]:
     """One timestamp's ticks, whether it is naive, whether it is missing, and any problem."""
     if isinstance(value, np.datetime64):
         value = value.astype("M8[us]").item()

@@ -9,16 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streammetrics.compose.inference import Inference
+from streammetrics.compose.keyed import GROUP, PANE, KeyedState
 from streammetrics.compose.keys import MISSING
-from streammetrics.compose.routing import CLOCK, RESAMPLED, Plan
-from streammetrics.compose.sheet import GROUP, PANE, Sheet
+from streammetrics.compose.routing import CLOCK, RESAMPLED, Slicing
 from streammetrics.compose.slices import Slices
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.estimates import explained
-from streammetrics.core.ledger import Ledger
 from streammetrics.core.metric import BoundedMetric, Metric
 from streammetrics.core.results import LEVEL, NoInterval, Row, flat, is_curve, shaped_like, tidy_row
-from streammetrics.core.state import State
+from streammetrics.core.state import State, Storage
 from streammetrics.core.undefined import undefined
 from streammetrics.kernels.compile import Array
 from streammetrics.statistics.base import Routes
@@ -47,8 +46,8 @@ class View:
         accumulator._executor.flush()
         state = accumulator._state
         if not isinstance(state, Slices):
-            state = Slices(state.needs, Plan())
-            state.sheets[0, False].absorb(accumulator._state, Routes())
+            state = Slices(state.needs, Slicing())
+            state.keyed_states[0, False].absorb(accumulator._state, Routes())
         return cls(state, accumulator._base)
 
     def __init__(
@@ -60,18 +59,18 @@ class View:
         self._intervals: dict[tuple[Metric, float, bytes], tuple[Any, Any]] = {}
         self.plan, self.facts, self.base = state.plan, state.facts, base
         overlap = windows and self.plan.panes and self.plan.panes.size > 1
-        self.sheets = {
-            lane: sheet.rekeyed(self._windows(sheet), pooled=pooled) if overlap else sheet
-            for lane, sheet in state.sheets.items()
+        self.keyed_states = {
+            variant: keyed.rekeyed(self._windows(keyed), pooled=pooled) if overlap else keyed
+            for variant, keyed in state.keyed_states.items()
         }
 
-    def _windows(self, sheet: Sheet) -> Iterator[tuple[Array, Array]]:
+    def _windows(self, keyed: KeyedState) -> Iterator[tuple[Array, Array]]:
         """Moves of each pane into the newest window that holds it, the one before, and so on."""
         assert self.plan.panes is not None
         size, step = self.plan.panes.size, self.plan.panes.step
-        panes, horizon = sheet.keys[:, PANE], self.facts.kept.horizon
+        panes, horizon = keyed.keys[:, PANE], self.facts.kept.horizon
         for back in range(math.ceil(size / step)):
-            keys = sheet.keys.copy()
+            keys = keyed.keys.copy()
             keys[:, PANE] = panes // step - back
             start = keys[:, PANE] * step
             yield keys, (panes < start + size) & (start >= horizon)
@@ -81,7 +80,7 @@ class View:
 
         Each axis gives a list of keys, or a tuple of lists if its keys have several columns.
         """
-        keys = self.sheets[0, False].keys
+        keys = self.keyed_states[0, False].keys
         if not axes or not len(keys):
             return [] if axes else [0], [[] for _ in axes]
         ranked = [
@@ -122,10 +121,10 @@ class View:
     def values(self, metric: Metric, model: int = 0) -> list[Any]:
         """The result of each slot."""
         if (metric, model) not in self._values:
-            sheet = self.sheets[model, False]
-            results = _results(metric, sheet, max(len(sheet.keys), 1))
+            keyed = self.keyed_states[model, False]
+            results = _results(metric, keyed, max(len(keyed.keys), 1))
             self._values[metric, model] = [
-                metric._evaluate(sheet, slot) if result is None else result
+                metric._evaluate(keyed, slot) if result is None else result
                 for slot, result in enumerate(results)
             ]
         return self._values[metric, model]
@@ -134,17 +133,17 @@ class View:
         slot = int(self._twins[slot]) if model else slot
         if metric._slotwise:
             return self.values(metric, model)[slot]
-        return metric._evaluate(self.sheets[model, False], slot)
+        return metric._evaluate(self.keyed_states[model, False], slot)
 
     @cached_property
     def _twins(self) -> Any:
         """For each slot of the model, the slot with the same key for the other model."""
-        keys = self.sheets[0, False].keys
-        return self.sheets[1, False].routes(keys).targets if len(keys) else [0]
+        keys = self.keyed_states[0, False].keys
+        return self.keyed_states[1, False].routes(keys).targets if len(keys) else [0]
 
     def bounds(self, metric: Metric, slot: int) -> Any:
         bounded = isinstance(metric, BoundedMetric)
-        return metric._bounds(self.sheets[0, False], slot) if bounded else None  # type: ignore[attr-defined]
+        return metric._bounds(self.keyed_states[0, False], slot) if bounded else None  # type: ignore[attr-defined]
 
     def _resampled(self, metric: Metric, slot: int, level: float) -> tuple[Any, ...]:
         """The ends of an interval from the bags, and for two models the p-value."""
@@ -152,7 +151,9 @@ class View:
             undefined(f"{metric.name} is a curve, which has no interval or difference")
             return (math.nan,) * (2 + self.plan.compared)
         if metric not in self._inferences:
-            self._inferences[metric] = Inference(metric, self.sheets, self.plan, units=self._units)
+            self._inferences[metric] = Inference(
+                metric, self.keyed_states, self.plan, units=self._units
+            )
         return explained(self._inferences[metric].at(slot, result, level))
 
     @property
@@ -161,13 +162,13 @@ class View:
 
     def _from_state(self, metric: Metric, slot: int, level: float) -> tuple[Any, Any]:
         """Many small slices have the same few tables of counts, so each is worked out once."""
-        sheet = self.sheets[0, False]
-        table, *others = metric._summaries(sheet, slot) or [None]
+        keyed = self.keyed_states[0, False]
+        table, *others = metric._summaries(keyed, slot) or [None]
         counts = np.array(table[:3]) if isinstance(table, Counts) else table
         if others or not isinstance(counts, np.ndarray) or counts.size > _FEW_CELLS:
-            return metric._interval(sheet, slot, level)
+            return metric._interval(keyed, slot, level)
         if (key := (metric, level, counts.tobytes())) not in self._intervals:
-            self._intervals[key] = metric._interval(sheet, slot, level)
+            self._intervals[key] = metric._interval(keyed, slot, level)
         ends = self._intervals[key]
         return ends if type(ends[0]) is float else deepcopy(ends)
 
@@ -186,8 +187,8 @@ class View:
         low, high, p_value = self._resampled(metric, slot, LEVEL)
         return Comparison(_difference(model, against), low, high, p_value, model, against)
 
-    def ledger(self, metric: Metric) -> Ledger:
-        return self.sheets[0, False].ledgers[metric._settings]
+    def storage(self, metric: Metric) -> Storage:
+        return self.keyed_states[0, False].storages[metric._settings]
 
     def rows(
         self,
@@ -201,9 +202,9 @@ class View:
 
         Intervals and p-values need a `level`. A curve has neither, and no difference.
         """
-        ledger = self.ledger(metric)
+        storage = self.storage(metric)
         for slot in slots:
-            row = tidy_row(name, value := self.value(metric, slot), None, ledger, slot)
+            row = tidy_row(name, value := self.value(metric, slot), None, storage, slot)
             if self.plan.compared and not is_curve(value):
                 against = self.value(metric, slot, 1)
                 ends = self._resampled(metric, slot, level) if level else (None,) * 3
@@ -224,7 +225,7 @@ def keys_of(column: Any) -> Iterable[Any]:
 
 def _results(metric: Metric, state: State, slots: int) -> list[Any]:
     """The result in each of the first slots, or None where it has no rows."""
-    filled = np.flatnonzero(state.ledgers[metric._settings].slot_rows[:slots])
+    filled = np.flatnonzero(state.storages[metric._settings].slot_rows[:slots])
     results = metric._evaluate_each(state, filled)
     if len(filled) == slots:
         return results

@@ -9,18 +9,17 @@ import numpy as np
 from streammetrics.batch.labels import Label
 from streammetrics.compose.collection import Collection
 from streammetrics.compose.executor import RoutingExecutor
-from streammetrics.compose.routing import CLOCK, Plan
-from streammetrics.compose.sheet import GROUP, PANE
+from streammetrics.compose.keyed import GROUP, PANE
+from streammetrics.compose.routing import CLOCK, Slicing
 from streammetrics.compose.slices import Slices
 from streammetrics.compose.view import View, keys_of
 from streammetrics.core.access import empty_like
 from streammetrics.core.accumulator import Accumulator, Result, leaves
 from streammetrics.core.eager import eager
 from streammetrics.core.help import explain_options
-from streammetrics.core.ledger import Need
 from streammetrics.core.metric import Metric
 from streammetrics.core.results import LEVEL, key_fields, split_row
-from streammetrics.core.state import State
+from streammetrics.core.state import Need, State
 from streammetrics.core.undefined import undefined
 from streammetrics.errors import keyword
 from streammetrics.statistics.base import Routes
@@ -55,7 +54,7 @@ class Wrapper(Accumulator[Result]):
             raise ValueError(f"{type(self).__name__} cannot wrap another {type(self).__name__}")
         self._plan: dict[str, Any] = (inner._plan if inner else {}) | plan
         defaults = {"resamples": DEFAULT_RESAMPLES} if self._plan.get("compared") else {}
-        whole = Plan(**defaults | self._plan)  # type: ignore[arg-type]
+        whole = Slicing(**defaults | self._plan)  # type: ignore[arg-type]
         self._executor = RoutingExecutor(Slices(self._needs(), whole))
 
     @property
@@ -153,7 +152,7 @@ class Wrapper(Accumulator[Result]):
         slots, columns = view.ordered(self._axes)
         fields = key_fields(dict(zip(self._axes, columns, strict=True)))
         members = [
-            (view.rows(name, x, slots, level), view.ledger(x).context.labels)
+            (view.rows(name, x, slots, level), view.storage(x).context.labels)
             for name, x in leaves(self._base)
         ]
         for _, *keys in zip(slots, *fields.values(), strict=True):
@@ -176,10 +175,10 @@ class Wrapper(Accumulator[Result]):
         """The plain metric or collection on all rows, for the model or for the one `against` it."""
         plain = empty_like(self._base)
         with self._flushed():
-            sheet = self._state.sheets[int(against), False]
-            plain._state.absorb(sheet, Routes(np.zeros(max(len(sheet.keys), 1), np.int64)))
-        for ledger in plain._state.ledgers.values() if self._state.plan.keep else ():
-            ledger.unplaced = 0  # Expired rows are no part of its result.
+            keyed = self._state.keyed_states[int(against), False]
+            plain._state.absorb(keyed, Routes(np.zeros(max(len(keyed.keys), 1), np.int64)))
+        for storage in plain._state.storages.values() if self._state.plan.keep else ():
+            storage.unplaced = 0  # Expired rows are no part of its result.
         return plain
 
     @eager
@@ -194,7 +193,7 @@ class Wrapper(Accumulator[Result]):
             if slot is None:
                 raise KeyError(f"there is no {axis} {key!r}")
             columns = slice(GROUP, None) if axis == "group" else slice(PANE, PANE + 1)
-            wanted = view.sheets[0, False].keys[slot, columns]
+            wanted = view.keyed_states[0, False].keys[slot, columns]
             return self._extract(
                 [axis], view, lambda keys: (keys[:, columns] == wanted).all(axis=1)
             )
@@ -213,21 +212,21 @@ class Wrapper(Accumulator[Result]):
     ) -> Any:
         part = self._around(empty_like(self._base), axes)
         with self._flushed():
-            sheets = {}
-            for lane, sheet in source.sheets.items():
-                keys = sheet.keys[:, :GROUP].copy() if "group" in axes else sheet.keys.copy()
+            keyed_states = {}
+            for variant, keyed in source.keyed_states.items():
+                keys = keyed.keys[:, :GROUP].copy() if "group" in axes else keyed.keys.copy()
                 keys[:, PANE] *= "window" not in axes
-                sheets[lane] = sheet.rekeyed([(keys, select and select(sheet.keys))])
-                for ledger in sheets[lane].ledgers.values():
-                    ledger.unplaced *= not (select or self._state.plan.keep)
-                    ledger.skipped *= not select
+                keyed_states[variant] = keyed.rekeyed([(keys, select and select(keyed.keys))])
+                for storage in keyed_states[variant].storages.values():
+                    storage.unplaced *= not (select or self._state.plan.keep)
+                    storage.skipped *= not select
             if isinstance(part, Wrapper):
-                part._state.install(sheets)
+                part._state.install(keyed_states)
                 part._state.facts = self._state.facts.copy()
                 if "window" in axes:
                     part._state.facts.forget_windows()
             else:
-                part._state.absorb(sheets[0, False], Routes())
+                part._state.absorb(keyed_states[0, False], Routes())
         return part
 
     def __repr__(self) -> str:

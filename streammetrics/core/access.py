@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from streammetrics.batch.settings import Settings
 from streammetrics.core.accumulator import Accumulator
-from streammetrics.core.ledger import Ledger
+from streammetrics.core.state import Storage
 from streammetrics.execute.arguments import Signature
 
 A = TypeVar("A", bound=Accumulator)
@@ -27,9 +27,9 @@ def signature_of(accumulator: Accumulator) -> Signature:
     return accumulator._executor.signature
 
 
-def ledgers_of(accumulator: Accumulator) -> list[Ledger]:
+def storages_of(accumulator: Accumulator) -> list[Storage]:
     """For reading only. Rows that wait for `flush` are not in them yet."""
-    return list(accumulator._state.ledgers.values())
+    return list(accumulator._state.storages.values())
 
 
 def settings_of(accumulator: Accumulator) -> Settings:
@@ -44,5 +44,5 @@ def flush(accumulator: Accumulator) -> None:
 
 def count_skipped(accumulator: Accumulator, rows: int) -> None:
     """Add to `skipped`, so that the count is saved and merged with the state."""
-    for ledger in accumulator._state.ledgers.values():
-        ledger.skipped += rows
+    for storage in accumulator._state.storages.values():
+        storage.skipped += rows

@@ -10,12 +10,11 @@ from sys import modules
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, Unpack
 
 from streammetrics.batch.labels import Label
-from streammetrics.core import storage
+from streammetrics.core import saving
 from streammetrics.core.eager import disabled, eager, is_compiling, uncompiled
 from streammetrics.core.help import shows_roles
-from streammetrics.core.ledger import Ledger, Need
 from streammetrics.core.results import NoInterval, check_level, split_row, tidy_row
-from streammetrics.core.state import State
+from streammetrics.core.state import Need, State, Storage
 from streammetrics.core.undefined import warning_once
 from streammetrics.errors import InputError, Message
 from streammetrics.execute.executor import Executor
@@ -132,9 +131,9 @@ class Accumulator(ABC, Generic[Result]):
             if level is not None:
                 with suppress(NoInterval):
                     interval = metric._interval(state, slot, level)
-            ledger = state.ledgers[metric._settings]
-            row = tidy_row(name, metric._evaluate(state, slot), interval, ledger, slot)
-            rows += split_row(row, ledger.context.labels)
+            storage = state.storages[metric._settings]
+            row = tidy_row(name, metric._evaluate(state, slot), interval, storage, slot)
+            rows += split_row(row, storage.context.labels)
         return rows
 
     @eager
@@ -156,22 +155,22 @@ class Accumulator(ABC, Generic[Result]):
     @property
     def rows(self) -> int:
         """How many rows were taken in, without masked, ignored and skipped ones."""
-        return self._inspect(lambda ledger: ledger.rows)
+        return self._inspect(lambda storage: storage.rows)
 
     @property
     def skipped(self) -> int:
         """How many rows `nan_policy="omit"` has dropped."""
-        return self._inspect(lambda ledger: ledger.skipped)
+        return self._inspect(lambda storage: storage.skipped)
 
     @eager
     def to_bytes(self) -> bytes:
         """The options and the state, for `from_bytes`."""
         with (self.copy() if self._is_member else self)._flushed() as state:
-            return storage.encode({"accumulator": self._description, "state": state.dump()})
+            return saving.encode({"accumulator": self._description, "state": state.dump()})
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the options and the state to a file, atomically, for `load`."""
-        storage.write(path, self.to_bytes())
+        saving.write(path, self.to_bytes())
 
     def state_dict(self) -> dict[str, bytes]:
         """The state for a checkpoint. It passes through `torch.load(weights_only=True)`."""
@@ -225,12 +224,12 @@ class Accumulator(ABC, Generic[Result]):
             return warning_once(lambda: evaluate(self._state, 0), depth=3)
 
     @eager
-    def _inspect(self, look: Callable[[Ledger], T]) -> T:
+    def _inspect(self, look: Callable[[Storage], T]) -> T:
         with self._flushed():
-            return look(self._state.ledgers[self._needs()[0].settings])
+            return look(self._state.storages[self._needs()[0].settings])
 
     def _seen_labels(self) -> list[Label]:
-        return self._inspect(lambda ledger: list(ledger.context.labels))
+        return self._inspect(lambda storage: list(storage.context.labels))
 
     def _refuse_change(self) -> None:
         raise ValueError("a member changes with its collection; change that, or a copy() of this")
@@ -264,7 +263,7 @@ def from_bytes(data: bytes) -> Any:
 def load(path: str | os.PathLike[str]) -> Any:
     """The accumulator that `save` wrote."""
     try:
-        return from_bytes(storage.read(path))
+        return from_bytes(saving.read(path))
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
 
@@ -272,7 +271,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 def _from_bytes(data: bytes | memoryview, kinds: Mapping[str, type[Accumulator]]) -> Accumulator:
     data = memoryview(data)
     try:
-        tree = storage.decode(data)
+        tree = saving.decode(data)
         accumulator: Accumulator = _build(tree["accumulator"], kinds)
         accumulator._state.restore(tree["state"])
     except (LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:

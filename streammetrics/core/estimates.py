@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from streammetrics.core.intervals import Estimate, Resamples, Sample, Scatter, interval
+from streammetrics.core.intervals import Estimate, Resamples, SampleSize, Scatter, interval
 from streammetrics.core.redrawing import redrawn, with_another_row
 from streammetrics.core.results import ANY, fields_of, flat, map_numbers, shaped_like
 from streammetrics.core.undefined import quietly, undefined
@@ -28,7 +28,7 @@ def has_order(summaries: Sequence[Any]) -> bool:
 
 
 def estimate_of(
-    metric: "Metric", summaries: Sequence[Any], result: Any, sample: Sample
+    metric: "Metric", summaries: Sequence[Any], result: Any, sample: SampleSize
 ) -> Estimate | None:
     """What is known of a result before resampling, or None if its data is too scarce."""
     size = np.minimum(metric.weight_behind(*summaries) / sample.weight, sample.size)
@@ -78,7 +78,7 @@ def interval_of_table(
 ) -> tuple[Any, Any]:
     """The interval of a formula over a table of unweighted rows."""
     with quietly():
-        if (estimate := estimate_of(metric, summaries, result, Sample(rows))) is None:
+        if (estimate := estimate_of(metric, summaries, result, SampleSize(rows))) is None:
             return (map_numbers(lambda x: x * math.nan, result),) * 2
         scatter = metric._scatter(summaries) or _redrawn_scatter(metric, summaries, estimate.value)
         low, high = interval(estimate, scatter, level, ties=has_order(summaries))

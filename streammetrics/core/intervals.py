@@ -31,7 +31,7 @@ def wilson(hits: Any, trials: Any, level: float) -> tuple[Any, Any]:
     return least(hits), 1 - least(trials - hits)
 
 
-class Sample(NamedTuple):
+class SampleSize(NamedTuple):
     """How much independent data a slice has.
 
     size: the number of equal rows, or units, that it is worth (Kish's effective sample size).

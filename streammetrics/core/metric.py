@@ -17,10 +17,9 @@ from streammetrics.core.accumulator import Accumulator, Result
 from streammetrics.core.estimates import explained, interval_of_table
 from streammetrics.core.help import SETTINGS, explain_options
 from streammetrics.core.intervals import Scatter
-from streammetrics.core.ledger import Need
 from streammetrics.core.redrawing import Tables, can_redraw, singly
 from streammetrics.core.results import ANY, SHARE, NoInterval, flat, is_curve
-from streammetrics.core.state import State
+from streammetrics.core.state import Need, State
 from streammetrics.core.undefined import undefined
 from streammetrics.execute.executor import Executor
 from streammetrics.kernels.compile import Array
@@ -180,11 +179,11 @@ class Metric(_WithSettings[Result]):
 
     def _summaries(self, state: State, slot: int) -> list[Any] | None:
         """What each statistic says of a slot, or None if it has no rows."""
-        ledger = state.ledgers[self._settings]
-        if slot >= len(ledger.slot_rows) or not ledger.slot_rows[slot]:
+        storage = state.storages[self._settings]
+        if slot >= len(storage.slot_rows) or not storage.slot_rows[slot]:
             undefined(f"{self.name} is undefined: no row with any weight has been added")
             return None
-        return [ledger.read(statistic, slot) for statistic in self._need.statistics]
+        return [storage.read(statistic, slot) for statistic in self._need.statistics]
 
     def _evaluate(self, state: State, slot: int) -> Any:
         summaries = self._summaries(state, slot)
@@ -200,12 +199,12 @@ class Metric(_WithSettings[Result]):
         """The results of ascending slots that have rows, and that skip only empty ones."""
         if len(slots) < 2 or not self._slotwise:
             return [self._evaluate(state, slot) for slot in slots.tolist()]
-        ledger = state.ledgers[self._settings]
+        storage = state.storages[self._settings]
         results: list[Any] = []
-        step = 1 + _CELLS_AT_ONCE // (1 + len(ledger.context.labels))
+        step = 1 + _CELLS_AT_ONCE // (1 + len(storage.context.labels))
         for start in range(0, len(slots), step):
             some: Any = slots[start : start + step]
-            values = self.formula(*(ledger.read(x, some) for x in self._need.statistics))
+            values = self.formula(*(storage.read(x, some) for x in self._need.statistics))
             results += values.tolist() if values.ndim == 1 else list(values.T.copy())
         return results
 
@@ -244,8 +243,8 @@ class Metric(_WithSettings[Result]):
         return np.array([flat(formula(table), size) for table in singly(tables)])
 
     def _interval(self, state: State, slot: int, level: float) -> tuple[Any, Any]:
-        ledger = state.ledgers[self._settings]
-        if ledger.weighted:
+        storage = state.storages[self._settings]
+        if storage.weighted:
             raise NoInterval(f"weights leave {self.name} with no interval from its state")
         if (summaries := self._summaries(state, slot)) is None:
             return math.nan, math.nan
@@ -257,7 +256,7 @@ class Metric(_WithSettings[Result]):
             raise NoInterval(f"{self.name} has no interval from its state")
         if is_curve(result := self.formula(*summaries)):
             return math.nan, undefined(f"{self.name} is a curve, which has no interval")
-        rows = ledger.slot_rows[slot]
+        rows = storage.slot_rows[slot]
         return explained(interval_of_table(self, summaries, result, rows, level))
 
     def undefined(self, reason: str, stand_in: float = math.nan) -> float:

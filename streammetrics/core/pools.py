@@ -19,22 +19,22 @@ from streammetrics.statistics.statistic import Statistic
 class Level(NamedTuple):
     """One way to pool the slots: the pool of each, and a store whose slots are those pools."""
 
-    homes: Array
+    parents: Array
     store: Store
 
     @property
     def size(self) -> int:
-        return int(self.homes.max()) + 1
+        return int(self.parents.max()) + 1
 
     def onward(self, routes: Routes) -> Routes:
         """Routes to slots, as routes to their pools."""
-        return Routes(np.where(routes.targets < 0, -1, self.homes[routes.targets]), self.size)
+        return Routes(np.where(routes.targets < 0, -1, self.parents[routes.targets]), self.size)
 
     def targets(self, of_slots: Array) -> Array:
         """For each pool, the target that all its slots have, or else -1."""
-        of_slots, of_pools = of_slots[: len(self.homes)], np.empty(self.size, np.int64)
-        of_pools[self.homes] = of_slots
-        of_pools[self.homes[of_pools[self.homes] != of_slots]] = -1
+        of_slots, of_pools = of_slots[: len(self.parents)], np.empty(self.size, np.int64)
+        of_pools[self.parents] = of_slots
+        of_pools[self.parents[of_pools[self.parents] != of_slots]] = -1
         return of_pools
 
 
@@ -51,14 +51,16 @@ class Pools:
             return
         levels: list[Level] = []
         unused = list(self.levels)
-        for homes in routes.pools() if routes.pools else ():
-            if homes[-1] == len(homes) - 1 or any(np.array_equal(homes, x.homes) for x in levels):
+        for parents in routes.pools() if routes.pools else ():
+            if parents[-1] == len(parents) - 1 or any(
+                np.array_equal(parents, x.parents) for x in levels
+            ):
                 continue  # The slots themselves are these pools, or another level is.
-            same = [np.array_equal(x.homes, homes[:held]) for x in unused]
+            same = [np.array_equal(x.parents, parents[:held]) for x in unused]
             store = unused.pop(same.index(True)).store if any(same) else self.statistic.store()
-            levels.append(level := Level(homes, store))
+            levels.append(level := Level(parents, store))
             if not any(same):
-                self.pour(store, Routes(homes[:held], level.size))
+                self.pour(store, Routes(parents[:held], level.size))
         self.levels = levels
 
     def add(self, part: Any, routes: Routes) -> None:
@@ -79,26 +81,26 @@ class Pools:
         left = routes.targets.copy()
 
         def served(level: Level) -> tuple[int, int]:
-            return int((level.targets(left)[level.homes] >= 0).sum()), -level.size
+            return int((level.targets(left)[level.parents] >= 0).sum()), -level.size
 
         for level in sorted(self.levels, key=served, reverse=True):
             if ((targets := level.targets(left)) >= 0).any():
                 store.merge(level.store, Routes(targets, routes.size))
-                left[np.flatnonzero(targets[level.homes] >= 0)] = -1
+                left[np.flatnonzero(targets[level.parents] >= 0)] = -1
         if (left >= 0).any():
             store.merge(self.slots, Routes(left, routes.size))
 
     def dump(self) -> list[dict[str, Any]]:
-        return [{"homes": level.homes, "store": level.store.dump()} for level in self.levels]
+        return [{"homes": level.parents, "store": level.store.dump()} for level in self.levels]
 
     def restore(self, saved: Sequence[Mapping[str, Any]], context: Context) -> None:
         for tree in saved:
-            level = Level(homes := np.array(tree["homes"], np.int64), self.statistic.store())
-            require(homes.shape == context.rows.shape, "the slots of its pools")
-            require(homes.min() == 0 and level.size < len(homes), "its number of pools")
+            level = Level(parents := np.array(tree["homes"], np.int64), self.statistic.store())
+            require(parents.shape == context.rows.shape, "the slots of its pools")
+            require(parents.min() == 0 and level.size < len(parents), "its number of pools")
             rows = np.zeros(level.size, np.int64)
-            np.add.at(rows, homes, context.rows)
-            require(np.bincount(homes).all(), "a pool without slots")
+            np.add.at(rows, parents, context.rows)
+            require(np.bincount(parents).all(), "a pool without slots")
             level.store.restore(tree["store"], level.size)
             self.statistic.check_saved(level.store, replace(context, rows=rows))
             self.levels.append(level)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from streammetrics.core.ledger import Ledger
+from streammetrics.core.state import Storage
 from streammetrics.kernels.compile import Array
 
 # Ranges of results.
@@ -117,10 +117,10 @@ def scalars(rows: Sequence[Mapping[str, Any]]) -> dict[str, float]:
 
 
 def tidy_row(
-    name: str, result: Any, interval: Sequence[Any] | None, ledger: Ledger, slot: int
+    name: str, result: Any, interval: Sequence[Any] | None, storage: Storage, slot: int
 ) -> Row:
     """The row of a whole result, however many numbers that has."""
-    rows = ledger.slot_rows.item(slot) if slot < len(ledger.slot_rows) else 0
+    rows = storage.slot_rows.item(slot) if slot < len(storage.slot_rows) else 0
     low, high = interval or (None, None)
     return {"metric": name, "value": result, "rows": rows, "low": low, "high": high}
 

@@ -1,8 +1,8 @@
 """Batches on an accelerator wait there, reduced to small columns, and move over in bulk.
 
-Batches of one layout are joined first, so that they share the cost of each operation. A full
-load moves while the next one fills, so that the host works on it while the device is busy. All this
-is plain torch, and the host's kernels remain the only accumulators.
+Batches of one layout are joined first, so that they share the cost of each operation. One transfer
+is under way while the next fills, so that the host works while the device is busy. All this is
+plain torch, and the host's kernels remain the only accumulators.
 """
 
 import copy
@@ -13,8 +13,8 @@ import numpy as np
 
 from streammetrics.batch.reduced import Reduced
 from streammetrics.batch.tensors import is_tensor, plain_tensor
-from streammetrics.core.ledger import Ledger
-from streammetrics.execute.loads import Load, Run
+from streammetrics.core.state import Storage
+from streammetrics.execute.transfers import Run, Transfer
 from streammetrics.roles import AGAINST, KEYS, WITH_CLASSES, Y_LOGIT, Y_SCORE, Y_TRUE
 
 CPU_IS_HOST = True  # Tests clear this, to send CPU tensors down this path.
@@ -30,24 +30,24 @@ def on_device(given: Mapping[str, Any]) -> bool:
 class DeviceQueue:
     """Copies of batches, numbered from 1."""
 
-    def __init__(self, ledgers: Iterable[Ledger]) -> None:
-        ledgers = list(ledgers)
-        self.settings = ledgers[0].settings
+    def __init__(self, storages: Iterable[Storage]) -> None:
+        storages = list(storages)
+        self.settings = storages[0].settings
         readings = {
-            (x.settings.labels, x.settings.class_axis, x.settings.multilabel) for x in ledgers
+            (x.settings.labels, x.settings.class_axis, x.settings.multilabel) for x in storages
         }
-        wanted: Any = [None if x.check else x.reductions for one in ledgers for x in one.stores]
+        wanted: Any = [None if x.check else x.reductions for one in storages for x in one.stores]
         reducible = None not in wanted and len(readings) == 1 and not self.settings.multilabel
         self.reductions = [x for some in wanted for x in some] if reducible else None
         self.joinable = all(axis in (-1, 1) for _, axis, _ in readings)
         self.layout: list[Any] | None = None  # Of the last batch, which shows that it reduces.
         self.alike: list[dict[str, Any]] = []
         self.runs: list[Run] = []
-        self.loads: list[Load] = []
+        self.transfers: list[Transfer] = []
         self.bytes = self.count = self.sent = 0
 
     def __bool__(self) -> bool:
-        return bool(self.alike or self.runs or self.loads)
+        return bool(self.alike or self.runs or self.transfers)
 
     @property
     def is_full(self) -> bool:
@@ -75,18 +75,18 @@ class DeviceQueue:
         """Start moving all batches to the host."""
         self._join()
         if self.runs:
-            self.loads.append(Load(self.runs))
+            self.transfers.append(Transfer(self.runs))
             self.runs, self.bytes, self.sent = [], 0, self.count
 
     def receive(self, leave: int = 0) -> Iterator[Run]:
-        """The runs of all loads but the last few, once they are on the host."""
-        while len(self.loads) > leave:
-            yield from self.loads.pop(0).arrive()
+        """The runs of all transfers but the last few, once they are on the host."""
+        while len(self.transfers) > leave:
+            yield from self.transfers.pop(0).arrive()
 
     def move(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """One batch on the host, now."""
         given = {role: _plain(role, x) for role, x in given.items()}
-        return Load([Run(0, self._reduced(given))]).arrive()[0].whole()
+        return Transfer([Run(0, self._reduced(given))]).arrive()[0].whole()
 
     def _join(self) -> None:
         if not (batches := self.alike):

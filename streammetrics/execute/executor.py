@@ -10,10 +10,10 @@ from streammetrics.errors import InputError
 from streammetrics.execute import host
 from streammetrics.execute.arguments import Signature
 from streammetrics.execute.devices import DeviceQueue, on_device
-from streammetrics.execute.loads import Run
 from streammetrics.execute.stage import Stage
 from streammetrics.execute.stage_columns import MOST_CELLS
 from streammetrics.execute.stage_domains import safe_domains
+from streammetrics.execute.transfers import Run
 from streammetrics.statistics.guards import Uninterrupted, new_lock
 
 _CLOSED = Stage()
@@ -43,7 +43,7 @@ class Executor:
             queue = self._open_queue()
             queue.put(given)
             if queue.is_full:
-                self._unload(queue, leave=1)
+                self._receive(queue, leave=1)
             return
         passed = [id(x) for x in (*values, *named.values()) if x is not None]
         if passed != list(map(id, given.values())):  # As from a tuple, a mapping or a frame.
@@ -71,12 +71,12 @@ class Executor:
 
     def _summarise(self, given: Mapping[str, Any]) -> Any:
         """Check a batch and reduce it for `State.commit`, which cannot refuse it."""
-        return host.summarise_all(self.state.ledgers.values(), given)
+        return host.summarise_all(self.state.storages.values(), given)
 
     def _safe_domains(self, summary: Any) -> dict[str, Domain]:
         """The values under which batches like the one just committed are sure to pass, if any."""
         small = summary[0].batch.size <= MOST_CELLS
-        return safe_domains(self.state.ledgers.values(), summary) if small else {}
+        return safe_domains(self.state.storages.values(), summary) if small else {}
 
     def _may_stage(self) -> bool:
         """Whether a full stage could be taken in without passing a limit."""
@@ -88,8 +88,8 @@ class Executor:
         given = self.signature.bind(values, named)
         entries = self._add(self._open_queue().move(given) if on_device(given) else given)
         self._alone = alone = self._alone or State(self.state.needs)
-        for ledger in alone.ledgers.values():
-            ledger.clear()
+        for storage in alone.storages.values():
+            storage.clear()
         alone.commit(entries)
         return alone
 
@@ -108,7 +108,7 @@ class Executor:
         """Take in all rows that wait. A bad batch from a device is dropped alone, and reported."""
         self.state.require_whole()
         if self.queue:
-            self._unload(self.queue, leave=0)
+            self._receive(self.queue, leave=0)
         self._flush_stage()
 
     def _flush_stage(self) -> bool:
@@ -120,10 +120,10 @@ class Executor:
 
     def _open_queue(self) -> DeviceQueue:
         if self.queue is None:
-            self.queue = DeviceQueue(self.state.ledgers.values())
+            self.queue = DeviceQueue(self.state.storages.values())
         return self.queue
 
-    def _unload(self, queue: DeviceQueue, leave: int) -> None:
+    def _receive(self, queue: DeviceQueue, leave: int) -> None:
         with Uninterrupted():
             queue.send()
             refusals = [refusal for run in queue.receive(leave) for refusal in self._take(run)]
@@ -136,7 +136,7 @@ class Executor:
         try:
             if not self.stage.take((), given := run.whole()):
                 self.update((), given)
-        except Exception as error:  # Whatever it is, the rest of the load must not be lost.
+        except Exception as error:  # Whatever it is, the rest of the transfer must not be lost.
             if not run.lengths:
                 return [f"batch {run.first} from the device was dropped: {error}"]
             return [refusal for batch in run.apart() for refusal in self._take(batch)]

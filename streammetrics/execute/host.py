@@ -10,31 +10,31 @@ from streammetrics.batch.batch import Batch, Seen, Slots
 from streammetrics.batch.domains import BadRows
 from streammetrics.batch.scores import require_distributions
 from streammetrics.batch.truth import note_columns
-from streammetrics.core.ledger import Entry, Ledger
+from streammetrics.core.state import Entry, Storage
 from streammetrics.kernels.compile import Array
 
 NO_ROWS = np.zeros(0, np.int64)
 
 
-def summarise_all(ledgers: Collection[Ledger], given: Mapping[str, Any]) -> list[Entry]:
-    """An entry for each ledger. A row that one omits is omitted for all."""
+def summarise_all(storages: Collection[Storage], given: Mapping[str, Any]) -> list[Entry]:
+    """An entry for each storage. A row that one omits is omitted for all."""
     columns = {role: to_column(role, value) for role, value in given.items()}
-    entries = [summarise(ledger, columns, NO_ROWS) for ledger in ledgers]
+    entries = [summarise(storage, columns, NO_ROWS) for storage in storages]
     if len(entries) > 1 and (skipped := omitted_unevenly(entries)) is not None:
-        entries = [summarise(ledger, columns, skipped) for ledger in ledgers]
+        entries = [summarise(storage, columns, skipped) for storage in storages]
     return entries
 
 
 def summarise(
-    ledger: Ledger,
+    storage: Storage,
     columns: Mapping[str, Column],
     skipped: Array,
     place: Callable[[Batch], Slots] | None = None,
     seen: Seen | None = None,
 ) -> Entry:
     """Check and reduce a batch without the rows `skipped`. `place` gives slots to the others."""
-    seen = seen or ledger.seen
-    whole = Batch(columns, ledger.settings, seen, ledger.binary)
+    seen = seen or storage.seen
+    whole = Batch(columns, storage.settings, seen, storage.binary)
     counted = whole.unmasked() if whole.size else whole
     counted = counted.without(skipped) if len(skipped) else counted
     while True:
@@ -44,17 +44,17 @@ def summarise(
                 return Entry(batch, [], np.zeros(1, np.int64), counted.size, skipped)
             if place:
                 batch.all_slots = place(batch)
-            for statistic in ledger.stores:
+            for statistic in storage.stores:
                 if statistic.check:
                     statistic.enforce(batch)
-            parts = [statistic.summarise(batch) for statistic in ledger.stores]
-            if ledger.distributions:
+            parts = [statistic.summarise(batch) for statistic in storage.stores]
+            if storage.distributions:
                 require_distributions(batch)
-            if ledger.per_class:
+            if storage.per_class:
                 note_columns(batch)
             return Entry(batch, parts, batch.slot_rows(), counted.size - batch.size, skipped)
         except BadRows as error:
-            if not error.missing or ledger.settings.nan_policy != "omit":
+            if not error.missing or storage.settings.nan_policy != "omit":
                 raise
             counted, skipped = counted.without(error.rows), np.append(skipped, error.rows)
             counted.seen = seen

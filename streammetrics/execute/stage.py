@@ -16,7 +16,7 @@ import numpy as np
 from streammetrics.batch.arrays import quick_converter
 from streammetrics.batch.domains import NUMBERS, Domain
 from streammetrics.batch.tensors import is_tensor
-from streammetrics.execute.stage_columns import Moments, Texts, coder
+from streammetrics.execute.stage_columns import Texts, Timestamps, coder
 from streammetrics.execute.stage_kernels import FIELDS, HEADER, HELD, address_taker, taker
 from streammetrics.kernels.compile import Array
 from streammetrics.roles import KEYS
@@ -37,7 +37,7 @@ class Stage:
         self.convert: Sequence[Callable[[Any], Any]] = ()
         self.buffer = np.zeros(HEADER)
         self.columns: dict[str, Array] = {}
-        self.coders: dict[str, Texts | Moments] = {}
+        self.coders: dict[str, Texts | Timestamps] = {}
         self.kernel: Callable[..., bool] = bool
 
     @classmethod

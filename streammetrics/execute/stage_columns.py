@@ -39,7 +39,7 @@ class Texts(dict[Any, int]):
         return Column(numbers, [*self])
 
 
-class Moments:
+class Timestamps:
     """NumPy's datetimes, in an array or a series, as microseconds."""
 
     def __init__(self, domain: Domain, dtype: np.dtype[Any]) -> None:
@@ -55,11 +55,11 @@ class Moments:
         return numbers.view("M8[us]")
 
 
-def coder(role: str, value: Any, domain: Domain) -> Texts | Moments | None:
+def coder(role: str, value: Any, domain: Domain) -> Texts | Timestamps | None:
     """What turns columns like this one into numbers, if they need it."""
     if domain.texts and (lister := text_lister(value)):
         return Texts(domain.texts, lister)
     dtype = getattr(value, "dtype", None)
     if role == "time" and isinstance(dtype, np.dtype) and dtype.kind == "M":
-        return Moments(domain, dtype)
+        return Timestamps(domain, dtype)
     return None

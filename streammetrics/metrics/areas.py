@@ -134,11 +134,11 @@ class AreaMetric(CheckedMetric[float]):
         return self._of_columns(tables, list(range(len(tables))), self.area)[:, None]
 
     def _evaluate_each(self, state: State, slots: Array) -> list[Any]:
-        ledger = state.ledgers[self._settings]
-        store = ledger.stores[self.statistics()[0]]
+        storage = state.storages[self._settings]
+        store = storage.stores[self.statistics()[0]]
         if self.average == "samples" or store.width > 1 or not self._whole_area:
             return super()._evaluate_each(state, slots)
-        areas = areas_of(store.settled(), ledger.slot_rows, enclosed=store.coarse().any())
+        areas = areas_of(store.settled(), storage.slot_rows, enclosed=store.coarse().any())
         found = getattr(areas, self._whole_area)[slots]
         self._warn_if_wide(found, getattr(areas, f"{self._whole_area}_width")[slots])
         return _or_else(found.tolist(), slots.tolist(), partial(self._evaluate, state))

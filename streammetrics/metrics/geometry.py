@@ -48,7 +48,7 @@ class GeometryMetric(Metric[float]):
         return (ClusterMoments(),)
 
     def _seen_labels(self) -> list[Label]:
-        return self._inspect(lambda ledger: sorted(ledger.seen.clusters.labels()))
+        return self._inspect(lambda storage: sorted(storage.seen.clusters.labels()))
 
 
 class Inertia(GeometryMetric):
@@ -256,14 +256,14 @@ class DaviesBouldin(SampledMetric):
     torchmetrics = "DaviesBouldinScore"
 
     def estimate(self, clusters: Clusters, drawn: Drawn) -> Estimate:
-        homes, weights, count = drawn.clusters, drawn.weights, len(clusters.weights)
-        distances = to_centroids(drawn.points, homes, clusters.origins, clusters.offsets)
-        radii = cluster_means(distances, homes, weights, clusters.weights.copy())
+        parents, weights, count = drawn.clusters, drawn.weights, len(clusters.weights)
+        distances = to_centroids(drawn.points, parents, clusters.origins, clusters.offsets)
+        radii = cluster_means(distances, parents, weights, clusters.weights.copy())
         rival, apart = rivals(clusters.origins, clusters.offsets, radii)
         if apart.min() < LEAST_DISTANCE:
             return self.undefined(_TOO_NEAR), lambda: math.nan
         pulls = (1 / apart + np.bincount(rival, 1 / apart, count)) / count
-        return float(pulls @ radii), lambda: _error_of_means(drawn, pulls[homes] * distances)
+        return float(pulls @ radii), lambda: _error_of_means(drawn, pulls[parents] * distances)
 
 
 class Silhouette(SampledMetric):
@@ -279,32 +279,32 @@ class Silhouette(SampledMetric):
     sklearn = ("silhouette_score",)
 
     def estimate(self, clusters: Clusters, drawn: Drawn) -> Estimate:
-        points, homes, weights, variances = drawn = drawn.distinct()
-        shares, starts = _shares(drawn), np.append(0, np.cumsum(np.bincount(homes)))
-        own, b, neighbours = mean_distances(points, homes, points, shares * _BOOST, starts)
+        points, parents, weights, variances = drawn = drawn.distinct()
+        shares, starts = _shares(drawn), np.append(0, np.cumsum(np.bincount(parents)))
+        own, b, neighbours = mean_distances(points, parents, points, shares * _BOOST, starts)
         # A point's mean leaves out one row of its own, and the rows that it stands in for.
-        lesser = np.bincount(homes, np.where(shares > 0.75, 0, shares))[homes]
+        lesser = np.bincount(parents, np.where(shares > 0.75, 0, shares))[parents]
         others = np.where(shares > 0.75, lesser, 1 - shares)
         others += shares * np.maximum(0, 1 - (1 + variances / weights) / weights)
         a, b = own / (others * _BOOST), b / _BOOST
         near = np.flatnonzero(np.maximum(a, b) < LEAST_DISTANCE)
-        pairs = np.stack([homes[near], neighbours[near]])
+        pairs = np.stack([parents[near], neighbours[near]])
         if clusters.squares[pairs].any() or np.diff(clusters.origins[pairs], axis=0).any():
             return self.undefined(_TOO_NEAR), lambda: math.nan
         larger = np.where((others > 0) & (np.maximum(a, b) > 0), np.maximum(a, b), np.inf)
         a = np.where(others > 0, a, 0)
-        scores, portions = (b - a) / larger, (clusters.weights / clusters.weights.sum())[homes]
+        scores, portions = (b - a) / larger, (clusters.weights / clusters.weights.sum())[parents]
         parts = portions * shares
 
         def error() -> float:
             # A point counts through its own score, and through the a or b of other points.
             through_a, through_b = -parts * b / larger**2, parts * a / larger**2
             effects = portions * scores
-            for cluster in np.unique(homes[variances > 0]):
+            for cluster in np.unique(parents[variances > 0]):
                 inside = slice(starts[cluster], starts[cluster + 1])
-                rows = np.flatnonzero((homes == cluster) | (neighbours == cluster))
-                pulls = np.where(homes[rows] == cluster, through_a[rows], through_b[rows])
-                zeros, whole = np.zeros_like(homes[inside]), np.array([0, len(rows)])
+                rows = np.flatnonzero((parents == cluster) | (neighbours == cluster))
+                pulls = np.where(parents[rows] == cluster, through_a[rows], through_b[rows])
+                zeros, whole = np.zeros_like(parents[inside]), np.array([0, len(rows)])
                 sums = mean_distances(points[inside], zeros, points[rows], pulls, whole)
                 effects[inside] += sums[0]
             return _error_of_means(drawn, effects)

@@ -8,7 +8,7 @@ from streammetrics.batch.batch import Seen
 from streammetrics.batch.labels import Label
 from streammetrics.batch.settings import Settings
 from streammetrics.kernels.compile import Array
-from streammetrics.report.evidence import Evidence
+from streammetrics.report.snapshot import Snapshot
 from streammetrics.statistics.base import Context
 from streammetrics.statistics.class_counts import ClassCounts
 from streammetrics.statistics.contingency import Confusions, Contingency, GradePairs
@@ -42,20 +42,20 @@ def cluster_context(context: Context) -> Context:
     return Context(Settings(), Seen(context.seen.clusters), context.rows)
 
 
-def occupied(model: Evidence, *, clusters: bool) -> Occupied | None:
+def occupied(model: Snapshot, *, clusters: bool) -> Occupied | None:
     found = model.holders(Contingency) if clusters else model.holders(Confusions, GradePairs)
     if not found:
         return None
-    ledger, statistic = found[0]
-    truth, guess, weights = ledger.stores[statistic].of_slot(0)
-    down = ledger.context
+    storage, statistic = found[0]
+    truth, guess, weights = storage.stores[statistic].of_slot(0)
+    down = storage.context
     across = cluster_context(down) if clusters else down
     rows, columns = down.positions(truth), across.positions(guess)
     kept = (rows < len(down.labels)) & (columns < len(across.labels))
     return Occupied(rows[kept], columns[kept], weights[kept], down.labels, across.labels)
 
 
-def confusions_of(model: Evidence) -> Occupied | None:
+def confusions_of(model: Snapshot) -> Occupied | None:
     """With two classes, the counts of each are enough."""
     if (found := occupied(model, clusters=False)) or not model.holders(ClassCounts):
         return found

@@ -11,17 +11,17 @@ from typing import Any
 import numpy as np
 
 from streammetrics.compose.access import axes_of
-from streammetrics.core import storage
+from streammetrics.core import saving
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.extras import needs_extra
 from streammetrics.core.results import LEVEL, check_level
 from streammetrics.report.companions import companions
 from streammetrics.report.crossings import confusions_of
 from streammetrics.report.escaping import printable, shortened
-from streammetrics.report.evidence import Evidence
 from streammetrics.report.origin import Origin
 from streammetrics.report.plotting import KINDS, allows, draw, figures
-from streammetrics.report.readings import COMPANION, Reader, Series, key_text, number_text
+from streammetrics.report.readings import COMPANION, Reader, SliceSeries, key_text, number_text
+from streammetrics.report.snapshot import Snapshot
 from streammetrics.report.summary import summarise
 
 __all__ = ["companions", "write_report"]
@@ -62,7 +62,7 @@ def write_report(
     environment.filters |= {"number": number_text, "text": _text, "count": "{:,}".format}
     environment.filters["printable"] = printable
     metric = metric.copy()
-    model, origin = Evidence(metric), origin or Origin()
+    model, origin = Snapshot(metric), origin or Origin()
     files = [read] if isinstance(read, str | os.PathLike) else list(read)
     page = environment.get_template("page.html").render(
         title=title or "Evaluation report",
@@ -79,14 +79,14 @@ def write_report(
         level=f"{100 * level:g}%",
         **_values(model, level),
     )
-    storage.write(path, page.encode())
+    saving.write(path, page.encode())
 
 
 def _text(value: Any) -> str:
     return shortened(key_text(value))
 
 
-def _values(model: Evidence, level: float) -> dict[str, Any]:
+def _values(model: Snapshot, level: float) -> dict[str, Any]:
     reader, summary = Reader(model.source, level=level), summarise(model.plain)
     results = [reader.read(name, intervals=True) for name in reader.members]
     headlines = [readings[0] for readings in results if len(readings) == 1][:_MOST_HEADLINES]
@@ -109,7 +109,7 @@ def _values(model: Evidence, level: float) -> dict[str, Any]:
     }
 
 
-def _task_plots(model: Evidence, origin: Origin) -> Iterator[tuple[str, str]]:
+def _task_plots(model: Snapshot, origin: Origin) -> Iterator[tuple[str, str]]:
     sides = model.sides(origin.models)
     for name, kind in KINDS.items():
         told_already = name == "classes" and len(model.plain.labels) <= 2
@@ -119,11 +119,11 @@ def _task_plots(model: Evidence, origin: Origin) -> Iterator[tuple[str, str]]:
                 yield name, _svg(name, subject, position)
 
 
-def _sliced(model: Evidence, name: str, level: float) -> dict[str, Any] | None:
+def _sliced(model: Snapshot, name: str, level: float) -> dict[str, Any] | None:
     axis, series = KINDS[name].axis, None
     if axis and axis in axes_of(model.source):
         with suppress(ValueError):  # The result has no single number.
-            series = Series(model.source, axis, level=level)
+            series = SliceSeries(model.source, axis, level=level)
     if not series or not series.readings:
         return None
     worst, words = series.worst(figures("slices").MOST_SLICES if name == "slices" else 10)
@@ -135,7 +135,7 @@ def _sliced(model: Evidence, name: str, level: float) -> dict[str, Any] | None:
     }
 
 
-def _mistakes(model: Evidence) -> list[tuple[Any, Any, float, float]]:
+def _mistakes(model: Snapshot) -> list[tuple[Any, Any, float, float]]:
     """The heaviest cells off the diagonal of a confusion matrix too large to hold its numbers."""
     table = confusions_of(model)
     if not table or len(table.row_labels) <= _MOST_MISTAKES:

@@ -5,15 +5,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from streammetrics.compose.access import axes_of
-from streammetrics.core.access import ledgers_of
+from streammetrics.core.access import storages_of
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.extras import needs_extra
 from streammetrics.core.undefined import quietly
 from streammetrics.metrics.areas import AveragePrecision
 from streammetrics.metrics.curves import DETCurve, PRCurve, RankingMetric, ROCCurve
 from streammetrics.report.crossings import confusions_of
-from streammetrics.report.evidence import Evidence
-from streammetrics.report.readings import Series
+from streammetrics.report.readings import SliceSeries
+from streammetrics.report.snapshot import Snapshot
 from streammetrics.statistics.calibration import CalibrationBins
 from streammetrics.statistics.class_counts import ClassCounts
 from streammetrics.statistics.clusters import ClusterMoments
@@ -53,7 +53,7 @@ KINDS = {
 }
 
 
-def allows(model: Evidence, name: str) -> bool:
+def allows(model: Snapshot, name: str) -> bool:
     """Whether a state holds what a kind of plot shows."""
     kind = KINDS[name]
     if kind.axis:
@@ -65,7 +65,7 @@ def allows(model: Evidence, name: str) -> bool:
     return name not in ("scores", "thresholds") or type(model.read(ScoreHistogram)[0]) is Ranking
 
 
-def _default(model: Evidence) -> str:
+def _default(model: Snapshot) -> str:
     if isinstance(model.plain, AveragePrecision | PRCurve):
         own = "pr"
     elif isinstance(model.plain, RankingMetric) and type(model.plain) not in (ROCCurve, DETCurve):
@@ -86,7 +86,9 @@ def figures(module: str) -> Any:
         return importlib.import_module(f"streammetrics.report.figures.{module}")
 
 
-def draw(name: str, ax: Any, subject: Evidence | Sequence[Evidence] | Mapping[str, Series]) -> None:
+def draw(
+    name: str, ax: Any, subject: Snapshot | Sequence[Snapshot] | Mapping[str, SliceSeries]
+) -> None:
     module, function = KINDS[name].drawer.split(".")
     with quietly():
         getattr(figures(module), function)(ax, subject)
@@ -114,9 +116,9 @@ def plot(
         raise TypeError("plot takes a metric, or a dict of name -> metric; not computed results")
     if kind is not None and kind not in KINDS:
         raise ValueError(f"kind must be one of {', '.join(KINDS)}, not {kind!r}")
-    models = [Evidence(accumulator, str(name)) for name, accumulator in named.items()]
+    models = [Snapshot(accumulator, str(name)) for name, accumulator in named.items()]
     for model in models:
-        if not ledgers_of(model.plain)[0].slot_rows[0]:
+        if not storages_of(model.plain)[0].slot_rows[0]:
             raise ValueError(f"{model.name or model.source!r} has no rows to draw; update it first")
         if not allows(model, kind := kind or _default(model)):
             raise ValueError(
@@ -126,8 +128,8 @@ def plot(
     assert kind is not None
     subjects: list[Any]
     if axis := KINDS[kind].axis:
-        first = Series(models[0].source, axis, value)
-        others = {model.name: Series(model.source, axis, first.name) for model in models[1:]}
+        first = SliceSeries(models[0].source, axis, value)
+        others = {model.name: SliceSeries(model.source, axis, first.name) for model in models[1:]}
         subjects = [{models[0].name: first} | others]
     else:
         models = [side for model in models for side in model.sides()]

@@ -68,15 +68,15 @@ class Reader:
     def read(self, name: str, slot: int = 0, *, intervals: bool = False) -> list[Reading]:
         """The single numbers in a member's result."""
         metric = self.members[name]
-        ledger = self._view.ledger(metric)
-        level = self._level if intervals and ledger.slot_rows[slot : slot + 1].any() else None
+        storage = self._view.storage(metric)
+        level = self._level if intervals and storage.slot_rows[slot : slot + 1].any() else None
         with quietly():
             (whole,) = self._view.rows(name, metric, [slot], level)
-        rows = split_row(whole, ledger.context.labels)
+        rows = split_row(whole, storage.context.labels)
         return [Reading(row.pop("metric"), self.keys[slot], **row) for row in rows]
 
 
-class Series:
+class SliceSeries:
     """One number in each slice: that called `name`, or else the first that has a direction."""
 
     def __init__(

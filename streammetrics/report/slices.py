@@ -96,7 +96,10 @@ def _slices(metric: Accumulator, overall: Summary, level: float | None) -> Itera
         undefined(f"{error.args[0]}; replay with --interval to get one")
 
     view, axes = View.of(metric), axes_of(metric)
-    slices, counts = view.slices(axes), next(iter(view.sheets[0, False].ledgers.values())).slot_rows
+    slices, counts = (
+        view.slices(axes),
+        next(iter(view.keyed_states[0, False].storages.values())).slot_rows,
+    )
     members = [(name, x) for name, x in leaves(view.base) if name in overall.values]
     bounded = [(name, x) for name, x in members if isinstance(x, BoundedMetric)]
     slots = [slot for slot, _ in slices]

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from streammetrics.core.access import A, ledgers_of, signature_of
+from streammetrics.core.access import A, signature_of, storages_of
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.roles import own_roles
 from streammetrics.sources.dialect import Dialect
@@ -67,7 +67,7 @@ def accumulate(
     )
     if any(names is not None for names in roles.values()):
         roles |= {x: x for x in own_roles(signature_of(metric).roles) if roles.get(x) is None}
-    request = Request.of(roles, encoding, [x.settings for x in ledgers_of(metric)], dialect)
+    request = Request.of(roles, encoding, [x.settings for x in storages_of(metric)], dialect)
     if (paths := _paths(source)) is None:
         from streammetrics.sources import engines, frames
 

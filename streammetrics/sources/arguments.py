@@ -12,7 +12,7 @@ from streammetrics.kernels.compile import Array
 from streammetrics.roles import KEY_ROLES, holds
 from streammetrics.sources.cells import Spelling, Value, value_of
 from streammetrics.sources.chunk import Chunk
-from streammetrics.sources.columns import Cells
+from streammetrics.sources.columns import ParsedColumn
 from streammetrics.sources.indicators import ONE_HOT, TAGS, hot_labels, label_roles, tag_flags
 from streammetrics.sources.mixing import AS_WRITTEN
 from streammetrics.sources.sample import as_float, filled_lists
@@ -46,7 +46,7 @@ class Arguments:
         self._tagged = label_roles(roles) if label_form == TAGS else []
         self.most_rows = 1 + _MOST_FLAGS // len(labels) if self._tagged else None
 
-    def misfits(self, name: str, cells: Cells) -> Array | None:
+    def misfits(self, name: str, cells: ParsedColumn) -> Array | None:
         """Flags for the rows whose lists have another length than their column's, if any do."""
         lengths = cells.lengths
         if any(name in self.roles[role] for role in self._tagged):
@@ -93,7 +93,7 @@ class Arguments:
             return False
         return sum(self.widths.get(name, 1) for name in self.roles[role]) > 1
 
-    def _items(self, role: str, cells: Cells, alone: bool, text: bool) -> Any:
+    def _items(self, role: str, cells: ParsedColumn, alone: bool, text: bool) -> Any:
         data, names, missing, _, utc = cells
         if utc:
             return pa.array(data, pa.timestamp(np.datetime_data(data.dtype)[0], "UTC"), missing)

@@ -10,7 +10,7 @@ import pyarrow as pa
 from streammetrics.errors import InputError, worded
 from streammetrics.kernels.compile import Array
 from streammetrics.sources.cells import Spelling
-from streammetrics.sources.columns import Cells, DoubtfulNumberError, matches, read_column
+from streammetrics.sources.columns import DoubtfulNumberError, ParsedColumn, matches, read_column
 from streammetrics.sources.request import Request
 
 MOST_EXAMPLES = 5
@@ -54,7 +54,7 @@ class Chunk:
     """
 
     size: int = 0
-    cells: Mapping[str, Cells] = field(default_factory=dict)
+    cells: Mapping[str, ParsedColumn] = field(default_factory=dict)
     locate: Callable[[int], tuple[int, Mapping[str, Any]]] = lambda row: (row + 1, {})
     broken: Sequence[tuple[int, str]] = ()
     lost: int = 0

@@ -60,7 +60,7 @@ class DoubtfulNumberError(ValueError):
     """A cell such as 1,200, where nothing tells a fraction from thousands. It holds that cell."""
 
 
-class Cells(NamedTuple):
+class ParsedColumn(NamedTuple):
     """Numbers, or with `names` the positions in that list, or in that Arrow array of plain text.
 
     With `lengths`, each row is a list, and these are the items of all rows. A row that has no list
@@ -86,7 +86,7 @@ class Cells(NamedTuple):
             values[self.missing[:most]] = None
         return list(values.tolist())
 
-    def take(self, rows: Array) -> "Cells":
+    def take(self, rows: Array) -> "ParsedColumn":
         items, lengths = rows, None
         if self.lengths is not None:
             lengths = self.lengths[rows]
@@ -120,7 +120,7 @@ def _as_floats(texts: Any) -> Any:
     return None
 
 
-def read_column(array: Any, spelling: Spelling, holds: Holds, name: str) -> Cells:
+def read_column(array: Any, spelling: Spelling, holds: Holds, name: str) -> ParsedColumn:
     """An Arrow array, as its roles need it."""
     try:
         cells = _read(array, spelling, holds, listed=False)
@@ -135,14 +135,14 @@ def read_column(array: Any, spelling: Spelling, holds: Holds, name: str) -> Cell
     return cells
 
 
-def _read(array: Any, spelling: Spelling, holds: Holds, listed: bool) -> Cells:
+def _read(array: Any, spelling: Spelling, holds: Holds, listed: bool) -> ParsedColumn:
     """`listed` cells are the items of lists, so their brackets are text."""
     array = plain(array)
     kind, types, written = array.type, pa.types, holds in _READERS
     if array.null_count == len(array):
-        return Cells(np.zeros(len(array), np.int64), None, np.ones(len(array), np.bool_))
+        return ParsedColumn(np.zeros(len(array), np.int64), None, np.ones(len(array), np.bool_))
     if kind.id in DTYPES and (not written or types.is_integer(kind)):
-        return Cells(view(array), None, nulls(array))
+        return ParsedColumn(view(array), None, nulls(array))
     if types.is_decimal(kind) and not written:
         floats = decimals_as_floats(array)
         if holds == "numbers" or is_exact(floats):
@@ -152,14 +152,14 @@ def _read(array: Any, spelling: Spelling, holds: Holds, listed: bool) -> Cells:
         values = [value_of(word) for word in coded.dictionary.to_pylist()]
         if written:
             values = [x and _READERS[holds](x, spelling) for x in map(spelt, values)]
-        return _spread(Cells(np.arange(len(values)), values), coded.indices)
+        return _spread(ParsedColumn(np.arange(len(values)), values), coded.indices)
     if types.is_dictionary(kind):
         return _spread(_distinct(array.dictionary, spelling, holds, listed), array.indices)
     if isinstance(kind, pa.BaseExtensionType):
         return _read(array.storage, spelling, holds, listed)
     if holds == "times" and (types.is_timestamp(kind) or types.is_date(kind)):
         zoned = getattr(kind, "tz", None) is not None
-        return Cells(array.to_numpy(zero_copy_only=False), None, nulls(array), utc=zoned)
+        return ParsedColumn(array.to_numpy(zero_copy_only=False), None, nulls(array), utc=zoned)
     if types.is_duration(kind) and not holds.endswith("keys"):
         raise TypeError("its unit would be lost")
     if hasattr(kind, "value_field"):
@@ -174,7 +174,7 @@ def _read(array: Any, spelling: Spelling, holds: Holds, listed: bool) -> Cells:
     return _read(numbers or array.dictionary_encode(), spelling, holds, listed)
 
 
-def _with_missing(lists: Cells, absent: Array | None) -> Cells:
+def _with_missing(lists: ParsedColumn, absent: Array | None) -> ParsedColumn:
     """Tell the `absent` lists from empty ones, by giving each a missing item."""
     if absent is None or lists.lengths is None:
         return lists
@@ -193,7 +193,7 @@ def _checked(lengths: Array) -> Array:
     return lengths
 
 
-def _distinct(values: Any, spelling: Spelling, holds: Holds, listed: bool) -> Cells:
+def _distinct(values: Any, spelling: Spelling, holds: Holds, listed: bool) -> ParsedColumn:
     """The cells of a dictionary."""
     if not str(values.type).endswith(("string", "string_view", "binary")):
         return _read(values, spelling, holds, listed)
@@ -206,13 +206,13 @@ def _distinct(values: Any, spelling: Spelling, holds: Holds, listed: bool) -> Ce
     elif holds != "numbers" and _mean_themselves(words, spelling):
         names = words
     elif holds == "keys" and matches(words, f"^({KEY_NUMBER.pattern})$").all():
-        return Cells(view(words.cast(pa.int64())))
+        return ParsedColumn(view(words.cast(pa.int64())))
     else:
         names = (_each if holds in _READERS else _many)(words, spelling, holds)
-    return Cells(np.arange(len(words)), names)
+    return ParsedColumn(np.arange(len(words)), names)
 
 
-def _spread(distinct: Cells, indices: Any) -> Cells:
+def _spread(distinct: ParsedColumn, indices: Any) -> ParsedColumn:
     """The cells of each row, from those of its dictionary."""
     codes, missing = filled(indices), nulls(indices)
     if distinct.lengths is not None:

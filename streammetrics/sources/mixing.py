@@ -7,12 +7,12 @@ from streammetrics.batch.labels import code_of
 from streammetrics.batch.truth import CLASSES
 from streammetrics.compose.access import facts_of, members_of, respell_keys
 from streammetrics.compose.collection import Collection
-from streammetrics.compose.sheet import MOST_COLUMNS
-from streammetrics.core.access import A, empty_like, ledgers_of, signature_of
+from streammetrics.compose.keyed import MOST_COLUMNS
+from streammetrics.core.access import A, empty_like, signature_of, storages_of
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.errors import InputError, worded
 from streammetrics.sources.cells import Spelling, Value, key_of, value_of
-from streammetrics.sources.columns import Cells
+from streammetrics.sources.columns import ParsedColumn
 
 AS_WRITTEN = (
     "as written"  # Among the roles that are text: their cells are not read as numbers first.
@@ -22,7 +22,7 @@ _BOTH = {"numbers", "text"}
 
 def takes_any_labels(metric: Accumulator, roles: Iterable[str]) -> bool:
     """Whether a metric that is given these roles would take text as well as numbers for labels."""
-    if any(CLASSES in ledger.seen.form for ledger in ledgers_of(metric)):
+    if any(CLASSES in storage.seen.form for storage in storages_of(metric)):
         return False
     row = {"y_true": ["a", "b", "c"], "y_pred": ["a", "b", "c"], "X": [[0.0], [1.0], [2.0]]}
     given = {role: row.get(role, [1.0] * 3) for role in roles}
@@ -36,7 +36,7 @@ def takes_any_labels(metric: Accumulator, roles: Iterable[str]) -> bool:
 
 def have_mixed_labels(*metrics: Accumulator) -> bool:
     """Whether the classes, or the clusters, of these are numbers and text."""
-    seen = [ledger.seen for metric in metrics for ledger in ledgers_of(metric)]
+    seen = [storage.seen for metric in metrics for storage in storages_of(metric)]
     return any(
         len({type(label) for vocabulary in side for label in vocabulary.labels()}) > 1
         for side in ([x.classes for x in seen], [x.clusters for x in seen])
@@ -45,8 +45,8 @@ def have_mixed_labels(*metrics: Accumulator) -> bool:
 
 def check_spellings(metric: Accumulator) -> None:
     """Refuse text labels such as 7 and 007, which would be one label if all were numbers."""
-    for ledger in ledgers_of(metric):
-        for vocabulary in (ledger.seen.classes, ledger.seen.clusters):
+    for storage in storages_of(metric):
+        for vocabulary in (storage.seen.classes, storage.seen.clusters):
             found: dict[Value, str] = {}
             for text in sorted(vocabulary.texts):
                 other = found.setdefault(value_of(text, Spelling(frozenset())), text)
@@ -66,7 +66,7 @@ def _key_kinds(metric: Accumulator) -> list[str | None]:
     return [kinds.get(f"group column {position}") for position in range(MOST_COLUMNS)]
 
 
-def mixed_keys(metric: Accumulator, columns: Iterable[Cells]) -> set[str]:
+def mixed_keys(metric: Accumulator, columns: Iterable[ParsedColumn]) -> set[str]:
     """Which of these columns of keys would give `metric` numbers and text, as in "group 0"."""
     kinds: dict[type, str] = {int: "numbers", str: "text"}
     return {

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from streammetrics.batch.domains import BadRows
-from streammetrics.core.access import A, count_skipped, ledgers_of, settings_of
+from streammetrics.core.access import A, count_skipped, settings_of, storages_of
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.errors import InputError, Message, advised, worded
 from streammetrics.roles import KEY_ROLES, LABEL_ROLES
@@ -181,7 +181,7 @@ class Replay:
     def steps(self, template: Accumulator, resumed: Accumulator | None = None) -> Iterator[None]:
         """Fill `metric`, pausing wherever it agrees with `marks`."""
         self.metric = template.copy() if resumed is None else resumed
-        declared = text_labels_of(ledger.settings for ledger in ledgers_of(template))
+        declared = text_labels_of(storage.settings for storage in storages_of(template))
         settings = settings_of(template)  # The labels of multilabel flags name columns.
         self.text.update(LABEL_ROLES if declared and not settings.multilabel else ())
         labels = settings.labels or ()

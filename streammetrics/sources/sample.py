@@ -13,10 +13,10 @@ from streammetrics.errors import InputError
 from streammetrics.kernels.compile import Array
 from streammetrics.roles import KEY_ROLES, holds
 from streammetrics.sources.chunk import Chunk
-from streammetrics.sources.columns import Cells
+from streammetrics.sources.columns import ParsedColumn
 
 Roles = Mapping[str, tuple[str, ...]]
-Rows = Mapping[str, Cells]
+Rows = Mapping[str, ParsedColumn]
 
 _ROWS = 10_000
 _VALUES = 1_000_000  # Of wide rows, fewer are enough.
@@ -26,18 +26,18 @@ class TooFarError(Exception):
     """No more rows can be looked at ahead of the replay, since they cannot be read twice."""
 
 
-def lengths_of(cells: Cells) -> Array:
+def lengths_of(cells: ParsedColumn) -> Array:
     """How many values each row has."""
     return np.ones(len(cells.data), np.int64) if cells.lengths is None else cells.lengths
 
 
-def rows_of(cells: Cells) -> Array:
+def rows_of(cells: ParsedColumn) -> Array:
     """The row that each value is in."""
     lengths = lengths_of(cells)
     return np.repeat(np.arange(len(lengths)), lengths)
 
 
-def numbers_of(cells: Cells) -> Array:
+def numbers_of(cells: ParsedColumn) -> Array:
     """The values as floats, with NaN for text and for missing ones."""
     data = cells.data
     if cells.names is not None:
@@ -51,7 +51,7 @@ def as_float(value: Any) -> float:
     return float(value) if fits else math.nan
 
 
-def absent(cells: Cells) -> Array:
+def absent(cells: ParsedColumn) -> Array:
     """Flags for the missing values."""
     if cells.names is None:
         flags: Array = cells.data != cells.data
@@ -60,7 +60,7 @@ def absent(cells: Cells) -> Array:
     return flags if cells.missing is None else flags | cells.missing
 
 
-def filled_lists(cells: Cells) -> Array:
+def filled_lists(cells: ParsedColumn) -> Array:
     """Flags for the rows that have a list with something in it."""
     lengths = lengths_of(cells)
     filled: Array = lengths > 1
@@ -198,10 +198,10 @@ class Sample:
         return np.hstack(columns) if columns else np.zeros((0, self.width(role)))
 
 
-def _count(cells: Cells, found: Counter[Any]) -> None:
+def _count(cells: ParsedColumn, found: Counter[Any]) -> None:
     """Add the values in the order in which they come."""
     _, first, counts = np.unique(cells.data, return_index=True, return_counts=True)
     order = first.argsort()
-    values = Cells(cells.data[first[order]], cells.names).values()
+    values = ParsedColumn(cells.data[first[order]], cells.names).values()
     for value, count in zip(values, counts[order].tolist(), strict=True):
         found[value] += count

@@ -84,7 +84,7 @@ def members(batch: Batch) -> Members:
     return Members(points, batch.weights, ids, keys)
 
 
-class Roster:
+class ClusterIndex:
     """Numbers the clusters of all slots, in the order of their first appearance."""
 
     def __init__(self) -> None:
@@ -130,7 +130,7 @@ class Roster:
         require(np.isin(codes, context.seen.clusters.codes).all(), "a cluster's label")
         fits = features == context.seen.form.get(FEATURES)
         require(fits or not len(codes), "its number of features")
-        # The stores of one ledger are checked in one context, which remembers the first's clusters.
+        # Stores are checked in one context, which remembers the clusters of the first.
         ordered = self.keys[np.lexsort(self.keys.T)]
         first = vars(context).setdefault("_clusters", ordered)
         require(np.array_equal(ordered, first), "its points do not match its moments")
@@ -230,25 +230,25 @@ class ClusterTable:
     """The moments of each cluster that occurs in each slot."""
 
     def __init__(self) -> None:
-        self.roster, self.table = Roster(), Table(1, _combine)
+        self.cluster_index, self.table = ClusterIndex(), Table(1, _combine)
 
     def add(self, part: tuple[Array, Array], routes: Routes) -> None:
         keys, tables = part
-        if (routes := self.roster.admit(keys, routes)).size:
+        if (routes := self.cluster_index.admit(keys, routes)).size:
             self.table.add(tables, routes)
 
     def merge(self, other: "ClusterTable", routes: Routes) -> None:
         if other.table.size:
-            self.add((other.roster.keys, other.table.data[None, : other.table.size]), routes)
+            self.add((other.cluster_index.keys, other.table.data[None, : other.table.size]), routes)
 
     def dump(self) -> dict[str, Array]:
-        return {"clusters": self.roster.keys, **self.table.dump()}
+        return {"clusters": self.cluster_index.keys, **self.table.dump()}
 
     def restore(self, arrays: Mapping[str, Array], slots: int) -> None:
-        self.roster.restore(arrays["clusters"], slots)
-        self.table.restore(arrays, len(self.roster.keys))
+        self.cluster_index.restore(arrays["clusters"], slots)
+        self.table.restore(arrays, len(self.cluster_index.keys))
         size, fields, _ = self.table.data.shape
-        require(size == len(self.roster.keys), "its number of clusters")
+        require(size == len(self.cluster_index.keys), "its number of clusters")
         if size:
             require(fields > _ORIGIN and fields % 2 == 0, "its number of features")
             cells = self.table.data
@@ -296,9 +296,9 @@ class ClusterMoments(Statistic):
         return keys, tables[..., None]
 
     def check_saved(self, store: ClusterTable, context: Context) -> None:
-        store.roster.check((store.table.data.shape[1] - _ORIGIN) // 2, context)
+        store.cluster_index.check((store.table.data.shape[1] - _ORIGIN) // 2, context)
 
     def read(self, store: ClusterTable, slot: int, context: Context) -> Clusters:
-        cells = store.table.data[store.roster.of_slot(slot), :, 0]
+        cells = store.table.data[store.cluster_index.of_slot(slot), :, 0]
         origins, offsets = map(np.ascontiguousarray, np.hsplit(cells[:, _ORIGIN:], 2))
         return Clusters(cells[:, _WEIGHT], cells[:, _SQUARES], origins, offsets)

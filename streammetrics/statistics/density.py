@@ -37,7 +37,7 @@ _BLOCK, _CROWD, _PIECE = 512, 1 << 11, 1 << 15
 _TABLES = 4  # Of a window, for as many threads.
 
 
-class Points(NamedTuple):
+class GridRows(NamedTuple):
     """Rows for the store: the points (x, y), or with `line` the points (x - y, 0)."""
 
     x: Array
@@ -46,7 +46,7 @@ class Points(NamedTuple):
     slots: Array | None
     line: bool
 
-    def take(self, rows: Array | slice) -> "Points":
+    def take(self, rows: Array | slice) -> "GridRows":
         x, y, weights, slots = (None if c is None else frozen(c[rows]) for c in self[:4])
         return self._replace(x=x, y=y, weights=weights, slots=slots)  # type: ignore[arg-type]
 
@@ -199,7 +199,7 @@ class Grids:
         self._window: _Window | None = None
         self.changes = Changes()  # Those that a read makes.
 
-    def add(self, part: Points, routes: Routes) -> None:
+    def add(self, part: GridRows, routes: Routes) -> None:
         self._grow(routes.size)
         self._limit()
         slot = routes.targets[0]
@@ -214,7 +214,7 @@ class Grids:
             weights = np.ones(len(piece.x)) if piece.weights is None else piece.weights
             self._put(piece.keys(routes.targets), weights)
 
-    def _add_crowd(self, points: Points, window: _Window) -> Points:
+    def _add_crowd(self, points: GridRows, window: _Window) -> GridRows:
         """Add the rows in a window without hashing each, and return the others."""
         rows, outside = len(points.x), np.empty(len(points.x), np.bool_)
         place = 1 / window.width, window.left, window.bottom, points.line
@@ -222,7 +222,7 @@ class Grids:
         _fill_window(rows, chunks, *points[:3], place, window.tables, outside)
         return points.take(np.flatnonzero(outside))
 
-    def _window_for(self, points: Points, slot: int) -> _Window | None:
+    def _window_for(self, points: GridRows, slot: int) -> _Window | None:
         """A window about the middle of these points: the open one, if that is near enough."""
         if abs(self._powers[slot]) > 900:
             return None
@@ -247,7 +247,7 @@ class Grids:
         (slot, width, side, left, bottom, tables), self._window = self._window, None
         totals = tables[:, :-1].sum(axis=0)
         up, across = np.divmod(occupied := np.flatnonzero(totals > 0), side)
-        cells = Points((left + across) * width, (bottom + up) * width, None, None, line=False)
+        cells = GridRows((left + across) * width, (bottom + up) * width, None, None, line=False)
         return cells.keys(np.array([slot])), totals[occupied]
 
     def _put(self, keys: Array, weights: Array) -> None:
@@ -347,7 +347,7 @@ class PairGrid(Statistic):
     def store(self) -> Grids:
         return Grids(self.cells)
 
-    def summarise(self, batch: Batch) -> Points:
+    def summarise(self, batch: Batch) -> GridRows:
         batch.pair()
         y, p = (batch.checked(role, FINITE).reshape(-1) for role in self.inputs)
         outputs = len(y) // batch.size
@@ -355,7 +355,7 @@ class PairGrid(Statistic):
             column if column is None or outputs == 1 else column.repeat(outputs)
             for column in (batch.weights, batch.slots)
         )
-        return Points(y, p, weights, slots, self.line)
+        return GridRows(y, p, weights, slots, self.line)
 
     def is_crowded(self, slots: int, rows: int, seen: Seen) -> bool:
         return _cells_for(slots, self.cells) < self.cells

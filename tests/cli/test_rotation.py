@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from streammetrics.core import storage
+from streammetrics.core import saving
 from tests.cli.test_processes import MEAN, RESUME, append, result, running, saved_rows, until
 
 OLD = Path(__file__).parents[1] / "states" / "command-line-0.3.0"
@@ -234,10 +234,10 @@ def test_a_delta_table_may_only_grow(cli):
 
 def restore(checkpoint, files):
     """A checkpoint of 0.3.0, moved to this folder with the files as it saw them."""
-    tree = storage.decode(storage.read(OLD / checkpoint))
+    tree = saving.decode(saving.read(OLD / checkpoint))
     for entry in tree["replay"]["marks"]:
         entry[0] = str(Path(entry[0].removeprefix("/tmp/fixtures/")).absolute())
-    storage.write("saved", storage.encode(tree))
+    saving.write("saved", saving.encode(tree))
     for age, (name, text) in enumerate(files.items()):
         Path(name).parent.mkdir(exist_ok=True)
         append(text or (OLD / Path(name).name).read_bytes(), name)

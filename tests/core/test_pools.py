@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from sklearn import metrics as sk
 
 import streammetrics as sm
-from streammetrics.core import storage
+from streammetrics.core import saving
 from streammetrics.statistics.histogram import ScoreHistogram
 from streammetrics.statistics.histogram.budget import Budget
 from streammetrics.testing import assert_close, assert_within
@@ -190,9 +190,9 @@ def test_a_state_without_pools_opens_and_merges(crowded):
     halves = [
         sm.Grouped(sm.ROCAUC()).update(Y[x], S[x], group=KEYS["group"][x]) for x in (old, new)
     ]
-    tree = storage.decode(halves[0].to_bytes())
+    tree = saving.decode(halves[0].to_bytes())
     del tree["state"]["sheets"][0]["ledgers"][0]["pools"]
-    loaded = sm.from_bytes(storage.encode(tree))
+    loaded = sm.from_bytes(saving.encode(tree))
     resumed = loaded.copy().update(Y[new], S[new], group=KEYS["group"][new])
     for whole in (loaded + halves[1], halves[1] + loaded, resumed):
         assert whole.rows == ROWS

@@ -175,7 +175,9 @@ def test_staging_is_bounded(device):
     for step in range(1000):
         mean.update(torch.tensor(float(step), device=device))
         assert mean._executor.queue.count - mean._executor.queue.sent < devices.MOST_BATCHES
-        assert step - mean._state.ledgers[mean._needs()[0].settings].rows < 3 * devices.MOST_BATCHES
+        assert (
+            step - mean._state.storages[mean._needs()[0].settings].rows < 3 * devices.MOST_BATCHES
+        )
     assert mean.compute() == 499.5
 
 

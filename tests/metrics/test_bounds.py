@@ -10,7 +10,7 @@ from scipy.special import softmax
 from sklearn import metrics as sk
 
 import streammetrics as sm
-from streammetrics.core import storage
+from streammetrics.core import saving
 from streammetrics.statistics.histogram import budget, store
 from streammetrics.testing import assert_close, assert_within
 from tests.oracles.scores import at_precision, at_recall, best_f1, ks, youden
@@ -173,11 +173,11 @@ def test_one_against_one_is_right_up_to_its_limit_and_refused_past_it():
 @pytest.mark.parametrize("extra", [0, 300])
 def test_saved_states_without_pairs_open_and_give_no_wrong_value(extra):
     y, s = uneven_classes(129, extra)
-    tree = storage.decode(sm.ROCAUC(multi_class="ovr").update(y, s).to_bytes())
+    tree = saving.decode(sm.ROCAUC(multi_class="ovr").update(y, s).to_bytes())
     tree["accumulator"]["options"]["multi_class"] = "ovo"
     stores = tree["state"]["ledgers"][0]["statistics"]
     stores["ScoreHistogram(pairs=True)"] = stores.pop("ScoreHistogram(pairs=False)")
-    loaded = sm.from_bytes(storage.encode(tree))
+    loaded = sm.from_bytes(saving.encode(tree))
     if not extra:
         assert_close((loaded.compute(), *loaded.bounds()), (hand_and_till(y, s),) * 3)
         return

@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist, pdist
 from sklearn import metrics as sk
 
 import streammetrics as sm
-from streammetrics.core import storage
+from streammetrics.core import saving
 from tests.oracles import geometry as oracle
 
 ORACLES = {
@@ -349,7 +349,7 @@ def test_cluster_ids_are_any_labels(ids):
     ("name", "spoil"),
     [
         ("points", lambda points: points * np.nan),
-        ("homes", lambda homes: homes + 7),
+        ("homes", lambda parents: parents + 7),
         ("masses", lambda masses: masses[1:]),
         ("cutoffs", lambda cutoffs: cutoffs[1:]),
         ("owners", lambda owners: owners - 1),
@@ -360,11 +360,11 @@ def test_cluster_ids_are_any_labels(ids):
     ],
 )
 def test_inconsistent_saved_points_are_refused(name, spoil):
-    tree = storage.decode(sm.DunnIndex(max_points=100).update(*blobs(1000, apart=0)).to_bytes())
+    tree = saving.decode(sm.DunnIndex(max_points=100).update(*blobs(1000, apart=0)).to_bytes())
     arrays = tree["state"]["ledgers"][0]["statistics"]["Points(budget=100)"]
     arrays[name] = spoil(arrays[name])
     with pytest.raises(ValueError, match="inconsistent"):
-        sm.from_bytes(storage.encode(tree))
+        sm.from_bytes(saving.encode(tree))
 
 
 @pytest.mark.parametrize("statistic", ["ClusterMoments()", "Points(budget=100)"])
@@ -373,9 +373,9 @@ def test_saved_points_and_moments_must_have_the_same_clusters(statistic, moved):
     grouped = sm.Grouped(sm.DaviesBouldin(max_points=100))
     grouped.update(np.arange(8.0), [0, 0, 1, 1, 0, 0, 1, 1], group=[0, 0, 0, 0, 1, 1, 1, 1])
     grouped.update([8.0], [2], group=[2])
-    tree = storage.decode(grouped.to_bytes())
-    (sheet,) = tree["state"]["sheets"]
-    arrays = sheet["ledgers"][0]["statistics"][statistic]
+    tree = saving.decode(grouped.to_bytes())
+    (keyed,) = tree["state"]["sheets"]
+    arrays = keyed["ledgers"][0]["statistics"][statistic]
     arrays["clusters"] = np.vstack([moved, arrays["clusters"][1:]])
     with pytest.raises(ValueError, match="do not match its moments"):
-        sm.from_bytes(storage.encode(tree))
+        sm.from_bytes(saving.encode(tree))

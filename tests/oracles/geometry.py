@@ -39,9 +39,9 @@ def silhouette(X, y_pred):
     """scikit-learn's, or the textbook's where repeated rows would take it minutes."""
     if len(X) < 2000:
         return sk.silhouette_score(cdist(X, X), y_pred, metric="precomputed")
-    homes = np.unique(y_pred, return_inverse=True)[1]
-    rows, counts = np.unique(np.column_stack([homes, X]), axis=0, return_counts=True)
-    inside = rows[:, :1] == np.unique(homes)
+    parents = np.unique(y_pred, return_inverse=True)[1]
+    rows, counts = np.unique(np.column_stack([parents, X]), axis=0, return_counts=True)
+    inside = rows[:, :1] == np.unique(parents)
     sums, sizes = cdist(rows[:, 1:], rows[:, 1:]) @ (inside * counts[:, None]), counts @ inside
     a, b = (sums / (sizes - 1))[inside], np.where(inside, np.inf, sums / sizes).min(axis=1)
     return np.average((b - a) / np.maximum(a, b), weights=counts)

@@ -23,7 +23,7 @@ import pyarrow.parquet as pq
 
 import streammetrics as sm
 from streammetrics.cli.commands import run
-from streammetrics.core import storage
+from streammetrics.core import saving
 from streammetrics.sources import columnar, files, jsonlines
 from tests.states.fuzz import VALUES, places
 
@@ -163,11 +163,11 @@ def fuzz_checkpoint(name, random):
     LOG.write_bytes(TEXT["csv"][: TEXT["csv"].index(b"r30")])
     command(flags)
     LOG.write_bytes(TEXT["csv"])
-    tree = storage.decode(path.read_bytes())
+    tree = saving.decode(path.read_bytes())
     ours = {key: tree.pop(key) for key in ("replay", "open_averages")}
     node, key = random.choice(list(places(ours)))
     node[key] = random.choice(VALUES)
-    data = storage.encode(tree | ours)
+    data = saving.encode(tree | ours)
     sealed = random.random() < 0.8  # Then a position may be wrong in a way that nothing can tell.
     path.write_bytes(data if sealed else altered(path.read_bytes(), random, text=False))
     if not refused(result := command(f"{flags} --format json")) and not sealed:

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import streammetrics as sm
-from streammetrics.core import storage
+from streammetrics.core import saving
 
 NUMBERS = [0, -1, 1, 2, 7, 1000, 2**31, 2**40, 2**62, -(2**63)]
 VALUES = [*NUMBERS, 10**30, None, "x", [], {}, 0.5, float("nan"), [[1]]]
@@ -53,10 +53,10 @@ def not_refused(saved, name):
     """Alter the part of a state that has this name 150 times, and give the states that load."""
     random, refused = np.random.default_rng(0), 0
     for _ in range(150):
-        tree = storage.decode(saved)
+        tree = saving.decode(saved)
         alter(next(node[key] for node, key in places(tree) if key == name), random)
         try:
-            loaded = sm.from_bytes(storage.encode(tree))
+            loaded = sm.from_bytes(saving.encode(tree))
         except ValueError:
             refused += 1
         else:
@@ -83,10 +83,10 @@ def main(rounds, names):
         print(path.stem, file=sys.stderr)
         random = np.random.default_rng(list(path.stem.encode()))
         for _ in range(rounds):
-            tree = storage.decode(path.read_bytes())
+            tree = saving.decode(path.read_bytes())
             alter(tree, random)
             try:
-                loaded = sm.from_bytes(storage.encode(tree))
+                loaded = sm.from_bytes(saving.encode(tree))
             except ValueError:
                 refused += 1
             else:

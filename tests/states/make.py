@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import streammetrics as sm
-from streammetrics.core.storage import VERSION
+from streammetrics.core.saving import VERSION
 from tests.oracles import SUBJECTS
 
 ROWS = 60

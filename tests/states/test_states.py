@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import streammetrics as sm
-from streammetrics.core.storage import VERSION
+from streammetrics.core.saving import VERSION
 from tests.states.make import ROWS, examples, flat
 
 HERE = Path(__file__).parent

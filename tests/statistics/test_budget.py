@@ -11,7 +11,7 @@ from scipy.stats import mannwhitneyu
 from sklearn import metrics as sk
 
 import streammetrics as sm
-from streammetrics.core import storage
+from streammetrics.core import saving
 from streammetrics.statistics.histogram import budget, store
 from streammetrics.testing import assert_close, assert_within
 
@@ -182,7 +182,7 @@ def test_min_bins_is_a_part_of_the_state():
     both = sm.Collection({"usual": sm.ROCAUC(), "fine": sm.ROCAUC(min_bins=4096)}).update(
         Y[0], Z[0]
     )
-    keys = storage.decode(both.to_bytes())["state"]["ledgers"][0]["statistics"]
+    keys = saving.decode(both.to_bytes())["state"]["ledgers"][0]["statistics"]
     assert list(keys) == [
         "ScoreHistogram(pairs=False)",
         "ScoreHistogram(pairs=False) with min_bins=4096",

@@ -9,7 +9,7 @@ from scipy.special import expit
 from sklearn import metrics as sk
 
 import streammetrics as sm
-from streammetrics.core import storage
+from streammetrics.core import saving
 from streammetrics.statistics.histogram import Ranking, budget, settling
 from streammetrics.testing import assert_close
 
@@ -209,12 +209,12 @@ ALTERATIONS = {
 @pytest.mark.parametrize("alteration", ALTERATIONS)
 @pytest.mark.parametrize("kind", ["binary", "classes", "pairs", "labels", "values", "outputs"])
 def test_altered_states_are_refused(kind, alteration):
-    tree = storage.decode(filled(kind).to_bytes())
-    assert sm.from_bytes(storage.encode(tree)).rows == 30
+    tree = saving.decode(filled(kind).to_bytes())
+    assert sm.from_bytes(saving.encode(tree)).rows == 30
     (saved,) = tree["state"]["ledgers"][0]["statistics"].values()
     saved.update(ALTERATIONS[alteration](saved))
     with pytest.raises(ValueError, match="inconsistent"):
-        sm.from_bytes(storage.encode(tree))
+        sm.from_bytes(saving.encode(tree))
 
 
 @pytest.mark.parametrize("distinct", [300, 20_000, 10**6])
@@ -234,7 +234,7 @@ def test_rows_of_mixed_forms_wait_together(distinct):
 
 @pytest.mark.parametrize("digits", [2, 15], ids=["ties", "grid"])
 @pytest.mark.parametrize("later", [100_000, 300_000])
-def test_a_second_group_may_come_after_the_first_has_a_sieve(digits, later):
+def test_a_second_group_may_come_after_the_first_has_fixed_bins(digits, later):
     random, grouped, exact = np.random.default_rng(0), sm.Grouped(sm.ROCAUC()), {}
     for key, rows in enumerate([300_000, later]):
         scores = random.random(rows).round(digits)
@@ -273,10 +273,10 @@ def test_threads_do_not_share_their_scratch_memory():
 
 
 def test_saved_bins_may_come_in_any_order():
-    tree = storage.decode(filled("binary").to_bytes())
+    tree = saving.decode(filled("binary").to_bytes())
     (saved,) = tree["state"]["ledgers"][0]["statistics"].values()
     saved.update(keys=saved["keys"][::-1], mass=saved["mass"][::-1])
-    assert sm.from_bytes(storage.encode(tree)).to_bytes() == filled("binary").to_bytes()
+    assert sm.from_bytes(saving.encode(tree)).to_bytes() == filled("binary").to_bytes()
 
 
 @settings(max_examples=25)

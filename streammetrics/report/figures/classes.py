@@ -9,8 +9,8 @@ from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from streammetrics.kernels.compile import Array
 from streammetrics.report.crossings import Occupied, cluster_context, confusions_of, occupied
-from streammetrics.report.evidence import Evidence
 from streammetrics.report.figures.drawing import Axes, captioned, finish, literal, rank_rows
+from streammetrics.report.snapshot import Snapshot
 from streammetrics.statistics.class_counts import ClassCounts
 from streammetrics.statistics.clusters import ClusterMoments
 from streammetrics.statistics.label_counts import LabelCounts
@@ -60,7 +60,7 @@ def _heat_map(ax: Axes, table: Occupied, rows: Array, columns: Array) -> None:
             ax.text(j, i, text, ha="center", va="center", color=color, fontsize=size)
 
 
-def confusion(ax: Axes, model: Evidence) -> None:
+def confusion(ax: Axes, model: Snapshot) -> None:
     table = confusions_of(model)
     assert table is not None
     size, title = len(table.row_labels), "Confusion matrix"
@@ -74,7 +74,7 @@ def confusion(ax: Axes, model: Evidence) -> None:
     finish(ax, captioned(model.name, title), "Predicted class", "True class", None)
 
 
-def contingency(ax: Axes, model: Evidence) -> None:
+def contingency(ax: Axes, model: Snapshot) -> None:
     table = occupied(model, clusters=True)
     assert table is not None
     rows, columns = (
@@ -94,7 +94,7 @@ def contingency(ax: Axes, model: Evidence) -> None:
     finish(ax, captioned(model.name, "Classes in clusters"), x, y, None)
 
 
-def per_class(ax: Axes, models: Sequence[Evidence]) -> None:
+def per_class(ax: Axes, models: Sequence[Snapshot]) -> None:
     read = [model.read(ClassCounts, LabelCounts) for model in models]
     counts, context = read[0]
     f1 = 2 * counts.tp / (2 * counts.tp + counts.fp + counts.fn)
@@ -117,11 +117,13 @@ def per_class(ax: Axes, models: Sequence[Evidence]) -> None:
     finish(ax, title or "Classes, worst F1 first", "Precision and recall", "")
 
 
-def cluster_sizes(ax: Axes, model: Evidence) -> None:
-    ledger, statistic = model.holders(ClusterMoments)[0]
-    clusters, roster = ledger.read(statistic, 0), ledger.stores[statistic].roster
-    named = cluster_context(ledger.context)
-    labels = [named.labels[k] for k in named.positions(roster.keys[roster.of_slot(0), 1])]
+def cluster_sizes(ax: Axes, model: Snapshot) -> None:
+    storage, statistic = model.holders(ClusterMoments)[0]
+    clusters, cluster_index = storage.read(statistic, 0), storage.stores[statistic].cluster_index
+    named = cluster_context(storage.context)
+    labels = [
+        named.labels[k] for k in named.positions(cluster_index.keys[cluster_index.of_slot(0), 1])
+    ]
     chosen, total = _largest(clusters.weights, _MOST_ROWS), len(clusters.weights)
     bars = ax.barh(range(len(chosen)), clusters.weights[chosen] / clusters.weights.sum(), 0.7)
     radii = np.sqrt(clusters.squares / clusters.weights)[chosen]

@@ -10,7 +10,6 @@ from streammetrics.kernels.compile import Array
 from streammetrics.metrics.areas import ROCAUC, AreaMetric, AveragePrecision
 from streammetrics.metrics.curves import PRCurve, ROCCurve, at_thresholds
 from streammetrics.metrics.probabilities import ExpectedCalibrationError
-from streammetrics.report.evidence import Evidence
 from streammetrics.report.figures.drawing import (
     DASHES,
     GUIDE,
@@ -22,6 +21,7 @@ from streammetrics.report.figures.drawing import (
     unit_square,
     view_of,
 )
+from streammetrics.report.snapshot import Snapshot
 from streammetrics.roles import Y_LOGIT
 from streammetrics.statistics.calibration import CalibrationBins
 from streammetrics.statistics.histogram import Ranking, ScoreHistogram
@@ -31,7 +31,7 @@ _MOST_CURVES = 6
 
 def _curves(
     ax: Axes,
-    models: Sequence[Evidence],
+    models: Sequence[Snapshot],
     points: Callable[[Ranking], tuple[Array, Array]],
     measure: AreaMetric,
     area: str,
@@ -65,7 +65,7 @@ def _curves(
     return wholes
 
 
-def roc(ax: Axes, models: Sequence[Evidence]) -> None:
+def roc(ax: Axes, models: Sequence[Snapshot]) -> None:
     curve = ROCCurve(drop_intermediate=False)
     _curves(ax, models, lambda ranking: curve.formula(ranking)[:2], ROCAUC(), "AUC")
     ax.plot([0, 1], [0, 1], **GUIDE)
@@ -73,7 +73,7 @@ def roc(ax: Axes, models: Sequence[Evidence]) -> None:
     finish(ax, "ROC curve", "False positive rate", "True positive rate", "lower right")
 
 
-def precision_recall(ax: Axes, models: Sequence[Evidence]) -> None:
+def precision_recall(ax: Axes, models: Sequence[Snapshot]) -> None:
     def points(ranking: Ranking) -> tuple[Array, Array]:
         precision, recall, _ = PRCurve().formula(ranking)
         return recall, precision
@@ -86,7 +86,7 @@ def precision_recall(ax: Axes, models: Sequence[Evidence]) -> None:
     finish(ax, "Precision and recall", "Recall", "Precision")
 
 
-def _score_axis(ax: Axes, models: Sequence[Evidence]) -> tuple[Array, str]:
+def _score_axis(ax: Axes, models: Sequence[Snapshot]) -> tuple[Array, str]:
     """Set the axis to suit the scores. Returns edges of bins along it, and their name."""
     read = [model.read(ScoreHistogram) for model in models]
     sides = [(x.steps.thresholds, side) for x, _ in read for side in x.steps[1:3] if side.any()]
@@ -103,12 +103,12 @@ def _score_axis(ax: Axes, models: Sequence[Evidence]) -> tuple[Array, str]:
     return np.linspace(low, high, bins + 1), name
 
 
-def _legend_place(models: Sequence[Evidence]) -> str:
+def _legend_place(models: Sequence[Snapshot]) -> str:
     """Several lines for each of several models leave no room inside."""
     return "best" if len(models) == 1 else "below"
 
 
-def distributions(ax: Axes, models: Sequence[Evidence]) -> None:
+def distributions(ax: Axes, models: Sequence[Snapshot]) -> None:
     edges, name = _score_axis(ax, models)
     for position, model in enumerate(models):
         ranking, context = model.read(ScoreHistogram)
@@ -129,7 +129,7 @@ def distributions(ax: Axes, models: Sequence[Evidence]) -> None:
     finish(ax, f"{name}s of the two classes", name, "Share of the class", _legend_place(models))
 
 
-def thresholds(ax: Axes, models: Sequence[Evidence]) -> None:
+def thresholds(ax: Axes, models: Sequence[Snapshot]) -> None:
     edges, name = _score_axis(ax, models)
     for position, model in enumerate(models):
         ranking, _ = model.read(ScoreHistogram)
@@ -163,7 +163,7 @@ def thresholds(ax: Axes, models: Sequence[Evidence]) -> None:
     )
 
 
-def reliability(ax: Axes, models: Sequence[Evidence]) -> None:
+def reliability(ax: Axes, models: Sequence[Snapshot]) -> None:
     top = False
     for model in models:
         bins, context = model.read(CalibrationBins)

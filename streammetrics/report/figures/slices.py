@@ -16,7 +16,7 @@ from streammetrics.report.figures.drawing import (
     rank_rows,
     thinned,
 )
-from streammetrics.report.readings import Reading, Series, key_text, number_text
+from streammetrics.report.readings import Reading, SliceSeries, key_text, number_text
 
 MOST_SLICES = 15
 _MOST_INTERVALS = 100
@@ -28,16 +28,16 @@ def _numbers(readings: Sequence[Reading]) -> Array:
     return np.where(np.isfinite(table), table, np.nan).T
 
 
-def _name(series: Series, lows: Array) -> str:
+def _name(series: SliceSeries, lows: Array) -> str:
     name = "Difference in " * series.compared + literal(series.name, 26)
     return name + f", {100 * series.level:g}% interval" * bool(np.isfinite(lows).any())
 
 
-def _overall(name: str, series: Series) -> str:
+def _overall(name: str, series: SliceSeries) -> str:
     return captioned(name, f"overall {number_text(series.overall.value)}")
 
 
-def ranked(ax: Axes, models: Mapping[str, Series]) -> None:
+def ranked(ax: Axes, models: Mapping[str, SliceSeries]) -> None:
     first = next(iter(models.values()))
     worst, words = first.worst(MOST_SLICES)
     for position, (name, series) in enumerate(models.items()):
@@ -59,7 +59,7 @@ def ranked(ax: Axes, models: Mapping[str, Series]) -> None:
     finish(ax, title, _name(first, _numbers(worst)[1]), "", "upper right")
 
 
-def trend(ax: Axes, models: Mapping[str, Series]) -> None:
+def trend(ax: Axes, models: Mapping[str, SliceSeries]) -> None:
     title, axis = "Over time", "First step of the window"
     for position, (name, series) in enumerate(models.items()):
         readings, few = list(series.readings.values()), len(series.readings) <= _MOST_INTERVALS

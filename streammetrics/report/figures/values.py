@@ -9,9 +9,9 @@ from matplotlib.colors import ListedColormap, LogNorm
 
 from streammetrics.kernels.compile import Array
 from streammetrics.metrics.regression import R2
-from streammetrics.report.evidence import Evidence
 from streammetrics.report.figures.drawing import GUIDE, Axes, beyond, captioned, finish, view_of
 from streammetrics.report.readings import number_text
+from streammetrics.report.snapshot import Snapshot
 from streammetrics.statistics.density import PairGrid, ResidualGrid
 from streammetrics.statistics.histogram.columns import ValueHistogram
 from streammetrics.statistics.moments import Moments
@@ -26,7 +26,7 @@ def _edges(low: float, high: float, width: float, most: int) -> Array:
     return np.arange(low // step, high // step + 2) * step
 
 
-def density(ax: Axes, model: Evidence) -> None:
+def density(ax: Axes, model: Snapshot) -> None:
     (corners, weights, width), _ = model.read(PairGrid)
     low, high = view_of([(column, weights) for column in corners.T])
     inside = ((corners >= low) & (corners <= high)).all(axis=1)
@@ -56,7 +56,7 @@ def density(ax: Axes, model: Evidence) -> None:
 
 
 def _histograms(
-    ax: Axes, models: Sequence[Evidence], samples: Sequence[tuple[Array, Array]], width: float
+    ax: Axes, models: Sequence[Snapshot], samples: Sequence[tuple[Array, Array]], width: float
 ) -> str:
     """Returns words for what lies beyond the view."""
     most = int(np.clip(math.sqrt(max(model.plain.rows for model in models)) * 1.5, 16, 128))
@@ -72,7 +72,7 @@ def _histograms(
     return beyond(outside)
 
 
-def residuals(ax: Axes, models: Sequence[Evidence]) -> None:
+def residuals(ax: Axes, models: Sequence[Snapshot]) -> None:
     grids = [model.read(ResidualGrid)[0] for model in models]
     samples = [(grid.corners[:, 0], grid.weights) for grid in grids]
     rest = _histograms(ax, models, samples, max(grid.width for grid in grids))
@@ -80,6 +80,6 @@ def residuals(ax: Axes, models: Sequence[Evidence]) -> None:
     finish(ax, "Residuals", "Observed - predicted" + rest, "Share of rows")
 
 
-def column(ax: Axes, models: Sequence[Evidence]) -> None:
+def column(ax: Axes, models: Sequence[Snapshot]) -> None:
     samples = [model.read(ValueHistogram)[0][0].spreads[1] for model in models]
     finish(ax, "Distribution", "Value" + _histograms(ax, models, samples, 0), "Share of rows")

@@ -244,14 +244,14 @@ class Bins(NamedTuple):
         counts = np.diff(self.starts)
         sources = np.flatnonzero((targets[: len(counts)] >= 0) & (counts[: len(targets)] > 0))
         sources = sources[np.argsort(targets[sources], kind="stable")]
-        homes, counts = targets[sources], counts[sources]
+        parents, counts = targets[sources], counts[sources]
         places = np.repeat(self.starts[sources + 1] - counts.cumsum(), counts)
         places += np.arange(len(places))
         keys, mass = self.keys.take(places, axis=0), self.mass.take(places, axis=0)
-        if not np.diff(homes).all():
-            return Bins.of(keys, mass, homes.repeat(counts), size)
+        if not np.diff(parents).all():
+            return Bins.of(keys, mass, parents.repeat(counts), size)
         starts = np.zeros(size + 1, np.int64)
-        starts[homes + 1] = counts
+        starts[parents + 1] = counts
         return Bins(keys, mass, starts.cumsum())
 
     def trimmed(self) -> "Bins":

@@ -67,18 +67,18 @@ def _repeat(mass: Array, joined: Array, sources: Array, repeats: Array, out: Arr
 
 
 class Thinned:
-    """Bins from many source slots, joined within the `homes` of those slots, which have `rows`."""
+    """Bins from many source slots, joined within their `parents`, which have `rows`."""
 
-    def __init__(self, bins: Bins, homes: Array, rows: Array) -> None:
+    def __init__(self, bins: Bins, parents: Array, rows: Array) -> None:
         self.mass, self.sources = np.ascontiguousarray(bins.mass), bins.slots()
         keys = np.ascontiguousarray(bins.keys)
-        middles, order, self.starts = sort(middles_of(keys), homes[self.sources], len(rows))
+        middles, order, self.starts = sort(middles_of(keys), parents[self.sources], len(rows))
         out, self.joined = np.empty_like(keys), np.empty(len(keys), np.int64)
         _join(keys, self.mass, middles, order, self.starts, rows, out, self.joined)
         self.keys = out[: self.starts[-1]]
 
     def repeated(self, repeats: Array) -> Bins:
-        """For each row of `repeats`, all homes again, with each source slot taken so many times."""
+        """For each row of `repeats`, all parents again, with each source slot so many times."""
         copies, size = len(repeats), len(self.keys)
         mass: Array = np.zeros((size, 2, copies))
         _repeat(
@@ -87,7 +87,7 @@ class Thinned:
         return self.filled(np.ascontiguousarray(mass.transpose(2, 0, 1)))
 
     def filled(self, weights: Array) -> Bins:
-        """All homes again for each table of `weights`, which has a row for each joined bin."""
+        """All parents again for each table of `weights`, which has a row for each joined bin."""
         copies, size, mass = len(weights), len(self.keys), weights.reshape(-1, 2)
         kept = np.flatnonzero(mass[:, 0] + mass[:, 1] > 0)
         starts = np.append(self.starts[:-1] + size * np.arange(copies)[:, None], size * copies)

@@ -1,4 +1,4 @@
-"""The store of histograms: rows wait, pass a sieve if they are many, and settle into bins."""
+"""The store of histograms: rows wait, are counted in fixed bins if they are many, and settle."""
 
 from collections.abc import Callable, Mapping
 
@@ -9,13 +9,13 @@ from streammetrics.statistics.base import Routes, require
 from streammetrics.statistics.guards import Changes
 from streammetrics.statistics.histogram.bins import Bins, in_order, score_of
 from streammetrics.statistics.histogram.budget import Budget
+from streammetrics.statistics.histogram.fixed_bins import CELLS, ExactBins, FixedBins, PagedBins
 from streammetrics.statistics.histogram.ranking import Rankings
 from streammetrics.statistics.histogram.resampling import Thinned
 from streammetrics.statistics.histogram.rows import Rows
 from streammetrics.statistics.histogram.settling import settled
-from streammetrics.statistics.histogram.sieve import CELLS, Grid, Sieve, Ties
 
-_SHARED_CELLS = 3 << 18  # Of a sieve's tables together, unless that leaves each too few.
+_SHARED_CELLS = 3 << 18  # Of all fixed bins together, unless that leaves each too few.
 _FEWEST_CELLS = 512  # With fewer, an area's bounds would be 1% wide.
 _WAITING = 1 << 18  # The scores that may wait for each histogram,
 _MOST_WAITING = 1 << 22  # and for all.
@@ -63,7 +63,7 @@ class Histograms:
         self.min_bins = min_bins
         self.width, self._size = 1, 0  # The second counts the histograms of all slots.
         self._bins, self._waiting, self._refused = Bins(), _Queue(), _Queue()
-        self._sieve: Sieve | None = None
+        self._fixed_bins: FixedBins | None = None
         self._coarse: Array | None = None
         self.changes = Changes()  # Those that a read makes.
 
@@ -90,41 +90,44 @@ class Histograms:
     def _take_in(self, rows: Rows) -> None:
         limit = None
         # A grid has a fixed number of cells, and so cannot give more bins than those.
-        if self._sieve is None and rows.scores.size > _WAITING // 4 and self.min_bins <= CELLS:
+        if self._fixed_bins is None and rows.scores.size > _WAITING // 4 and self.min_bins <= CELLS:
             limit, inexact = self._limit(self._bins, rows)
-            self._sieve = self._grid(rows, limit, np.flatnonzero(inexact))
-            if self._sieve is None and self._size == 1:
+            self._fixed_bins = self._grid(rows, limit, np.flatnonzero(inexact))
+            if self._fixed_bins is None and self._size == 1:
                 self._bins = self._joined(self._bins, rows.take(slice(_WAITING // 8)))
-                self._sieve, rows = Ties(self._bins), rows.take(slice(_WAITING // 8, None))
-        if self._sieve is None or rows.scores.size < self._sieve.mass.size // 4:
+                self._fixed_bins, rows = (
+                    ExactBins(self._bins),
+                    rows.take(slice(_WAITING // 8, None)),
+                )
+        if self._fixed_bins is None or rows.scores.size < self._fixed_bins.mass.size // 4:
             self._bins = self._joined(self._bins, rows, limit)
             return
-        left = self._sieve.sift(rows, self._size)
+        left = self._fixed_bins.sift(rows, self._size)
         if self._size == 1 and len(left.scores) >= _WAITING // 2:
-            # The stream has moved, or is sorted: fit a sieve to these rows alone.
-            self._empty_sieve()
+            # The stream has moved, or is sorted: fit fixed bins to these rows alone.
+            self._empty_fixed_bins()
             if self._limit(self._bins, left)[1].any():
-                self._sieve = Grid(_sample(left))
-                left = self._sieve.sift(left, 1)
+                self._fixed_bins = PagedBins(_sample(left))
+                left = self._fixed_bins.sift(left, 1)
         self._refused.put(left)
         if self._refused.size >= min(self._patience // 2, _MOST_WAITING // 4):
-            self._empty_sieve()
-            self._sieve = None
+            self._empty_fixed_bins()
+            self._fixed_bins = None
 
-    def _grid(self, rows: Rows, limit: int, chosen: Array) -> Grid | None:
-        """A sieve for the histograms that cannot stay exact with these rows, if it would pay."""
+    def _grid(self, rows: Rows, limit: int, chosen: Array) -> PagedBins | None:
+        """Fixed bins for the histograms that cannot stay exact with these rows, if it would pay."""
         if not len(chosen):
             return None
         if self._size == 1:
-            return Grid(self._bins if self._bins.mixed().any() else _sample(rows))
+            return PagedBins(self._bins if self._bins.mixed().any() else _sample(rows))
         fewest = max(_FEWEST_CELLS, self.min_bins)
         cells = min(CELLS, limit, max(_SHARED_CELLS // len(chosen), fewest))
         pays = cells >= fewest and rows.scores.size >= cells * len(chosen)
-        return Grid(_sample(rows), cells, chosen) if pays else None
+        return PagedBins(_sample(rows), cells, chosen) if pays else None
 
-    def _empty_sieve(self) -> None:
-        if self._sieve and (self._refused.parts or self._sieve.totals.any()):
-            new = self._joined(self._sieve.drain(), self._refused.drain())
+    def _empty_fixed_bins(self) -> None:
+        if self._fixed_bins and (self._refused.parts or self._fixed_bins.totals.any()):
+            new = self._joined(self._fixed_bins.drain(), self._refused.drain())
             self._bins = self._joined(self._bins, new) if len(self._bins.keys) else new
 
     @property
@@ -161,11 +164,11 @@ class Histograms:
 
     def settled(self) -> Bins:
         """All rows so far, as bins."""
-        if self._waiting.parts or self._sieve:
+        if self._waiting.parts or self._fixed_bins:
             with self.changes:
                 if self._waiting.parts:
                     self._take_in(self._waiting.drain())
-                self._empty_sieve()
+                self._empty_fixed_bins()
         self._bins = self._bins.padded(self._size)
         return self._bins
 
@@ -181,7 +184,7 @@ class Histograms:
             return
         self.width, self._coarse = other.width, None
         self._size = max(self._size, routes.size * self.width)
-        ours, self._sieve = self.settled(), None
+        ours, self._fixed_bins = self.settled(), None
         if routed := not np.array_equal(routes.targets, np.arange(len(routes.targets))):
             theirs = theirs.moved(self._inner(routes.targets), self._size)
         self._bins = self._joined(ours, theirs) if routed or len(ours.keys) else theirs
@@ -197,12 +200,12 @@ class Histograms:
         own = slice(starts[0], starts[-1])
         return Rankings(Bins(keys[own], mass[own], starts - starts[0]), rows, coarse=coarse)
 
-    def resampler(self, homes: Array, rows: Array) -> Callable[[Array], "Histograms"]:
-        """A quick way to merge these slots into their homes, which have `rows`, many times over.
+    def resampler(self, parents: Array, rows: Array) -> Callable[[Array], "Histograms"]:
+        """A quick way to merge these slots into their parents, which have `rows`, many times over.
 
-        It takes a row of repeats of the slots for each copy of the homes that is wanted.
+        It takes a row of repeats of the slots for each copy of the parents that is wanted.
         """
-        thinned = Thinned(self.settled(), self._inner(homes), np.repeat(rows, self.width))
+        thinned = Thinned(self.settled(), self._inner(parents), np.repeat(rows, self.width))
 
         def resample(repeats: Array) -> Histograms:
             store = Histograms()

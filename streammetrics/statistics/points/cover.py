@@ -8,7 +8,7 @@ from streammetrics.batch.arrays import frozen
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.threads import chunks_for, threaded
 from streammetrics.statistics.base import require
-from streammetrics.statistics.clusters import Roster
+from streammetrics.statistics.clusters import ClusterIndex
 from streammetrics.statistics.points.distances import distance
 from streammetrics.statistics.points.sample import extended, routed
 from streammetrics.statistics.points.shrinking import OUTWARDS, RADIUS, shrink
@@ -80,10 +80,10 @@ class Cover:
         self.clusters[start:] = clusters
         return self.balls[start:]
 
-    def shrink(self, size: int, roster: Roster) -> None:
+    def shrink(self, size: int, cluster_index: ClusterIndex) -> None:
         """Cover the same points with at most `size` balls."""
-        self._steps = extended(self._steps, len(roster.keys))
-        starts = shrink(self.balls, self.clusters, size, roster, self._steps)
+        self._steps = extended(self._steps, len(cluster_index.keys))
+        starts = shrink(self.balls, self.clusters, size, cluster_index, self._steps)
         self._size, self._heads = int(starts[-1]), starts[:-1] + 1
         self.clusters[:] = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
 

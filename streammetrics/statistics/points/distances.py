@@ -73,7 +73,7 @@ def _mean_distances(
     first: int,
     last: int,
     queries: Array,
-    homes: Array,
+    parents: Array,
     columns: Array,
     shares: Array,
     starts: Array,
@@ -97,7 +97,7 @@ def _mean_distances(
                     end = min(stop, starts[cluster + 1])
                     sums[i - low] += _weighted_roots(row[begin - start :], shares[begin:end])
                     if end == starts[cluster + 1]:
-                        if cluster == homes[i]:
+                        if cluster == parents[i]:
                             own[i] = sums[i - low]
                         elif sums[i - low] < other[i]:
                             other[i], neighbours[i] = sums[i - low], cluster
@@ -106,7 +106,7 @@ def _mean_distances(
 
 
 def mean_distances(
-    queries: Array, homes: Array, points: Array, shares: Array, starts: Array
+    queries: Array, parents: Array, points: Array, shares: Array, starts: Array
 ) -> tuple[Array, Array, Array]:
     """For each query: its mean distance to its home cluster, the least to another, and which.
 
@@ -116,7 +116,7 @@ def mean_distances(
     found = np.zeros(size), np.full(size, np.inf), np.zeros(size, np.int64)
     chunks = min(1 + size // _QUERIES, chunks_for(size * len(points)))
     source = columns if queries is points else by_feature(queries)
-    _mean_distances(size, chunks, source, homes, columns, shares, starts, *found)
+    _mean_distances(size, chunks, source, parents, columns, shares, starts, *found)
     return found
 
 
@@ -135,34 +135,34 @@ def _to_centroid(point: Array, origin: Array, offset: Array) -> float:
 
 @threaded
 def _to_centroids(
-    chunk: int, start: int, stop: int, points: Array, homes: Array, centroids: Array, found: Array
+    chunk: int, start: int, stop: int, points: Array, parents: Array, centroids: Array, found: Array
 ) -> None:
     origins, offsets = centroids[0], centroids[1]
     for i in range(start, stop):
-        found[i] = _to_centroid(points[i], origins[homes[i]], offsets[homes[i]])
+        found[i] = _to_centroid(points[i], origins[parents[i]], offsets[parents[i]])
 
 
-def to_centroids(points: Array, homes: Array, origins: Array, offsets: Array) -> Array:
+def to_centroids(points: Array, parents: Array, origins: Array, offsets: Array) -> Array:
     """Each point's distance from its cluster's centroid."""
     found, centroids = np.empty(len(points)), np.stack([origins, offsets])
-    _to_centroids(len(points), chunks_for(points.size), points, homes, centroids, found)
+    _to_centroids(len(points), chunks_for(points.size), points, parents, centroids, found)
     return found
 
 
 @kernel
 def _add_shares(
-    values: Array, homes: Array, weights: Array, totals: Array, sums: Array, shares: Array
+    values: Array, parents: Array, weights: Array, totals: Array, sums: Array, shares: Array
 ) -> None:
     for i in range(len(values)):
-        home = np.uint64(homes[i])
+        home = np.uint64(parents[i])
         sums[home] += weights[i] / totals[home] * values[i]
         shares[home] += weights[i] / totals[home]
 
 
-def cluster_means(values: Array, homes: Array, weights: Array, totals: Array) -> Array:
+def cluster_means(values: Array, parents: Array, weights: Array, totals: Array) -> Array:
     """Weighted means. `totals` are roughly the clusters' weights, and keep products in range."""
     sums, shares = np.zeros((2, len(totals)))
-    _add_shares(values, homes, weights, totals, sums, shares)
+    _add_shares(values, parents, weights, totals, sums, shares)
     with np.errstate(invalid="ignore"):
         return np.divide(sums, shares, sums)
 

@@ -129,7 +129,7 @@ def _raised(weights: Array, variances: Array | float, cutoffs: Array) -> tuple[A
     return raised, raised * (variances / weights + (raised - weights))
 
 
-class Sample:
+class PointSample:
     """Points with their clusters, each with a weight and the variance of that weight.
 
     A point may be held more than once until `unite` is called.
@@ -192,7 +192,7 @@ class Sample:
         self.append(clusters[kept], points.take(kept, axis=0), *masses)
         self.unite()
 
-    def merge(self, other: "Sample", targets: Array) -> None:
+    def merge(self, other: "PointSample", targets: Array) -> None:
         if held := len(self):  # A mere copy keeps the rows as they are, and so every bit.
             self.unite()
         self.append(*routed(targets[other.clusters], other.points, *other.masses.T))
@@ -229,20 +229,20 @@ class Sample:
         }
 
     @classmethod
-    def restored(cls, arrays: Mapping[str, Array], clusters: int) -> "Sample":
+    def restored(cls, arrays: Mapping[str, Array], clusters: int) -> "PointSample":
         points, masses, cutoffs = (
             np.array(arrays[name], np.float64) for name in ("points", "masses", "cutoffs")
         )
-        homes, turn = (np.array(arrays[name], np.int64) for name in ("homes", "turn"))
+        parents, turn = (np.array(arrays[name], np.int64) for name in ("homes", "turn"))
         require(points.ndim == 2 and points.shape[1], "the shape of its points")
         require(COORDINATES.holds(points).all(), "a point")
-        require(masses.shape == (*homes.shape, 2) == (len(points), 2), "its weights' shape")
+        require(masses.shape == (*parents.shape, 2) == (len(points), 2), "its weights' shape")
         require((masses[:, WEIGHT] > 0).all() and (masses >= 0).all(), "a point's weight")
         require((masses < (1e150, 1e300)).all() and (cutoffs < 1e150).all(), "a point's weight")
-        require(np.array_equal(np.unique(homes), np.arange(clusters)), "a point's cluster")
+        require(np.array_equal(np.unique(parents), np.arange(clusters)), "a point's cluster")
         require(cutoffs.shape == (clusters,) and (cutoffs >= 0).all(), "its sampling rates")
         require(turn.shape == (1,) and 0 <= turn[0] < 2**62, "its count of draws")
         sample = cls(points.shape[1])
         sample.cutoffs, sample._turn = cutoffs, turn
-        sample.append(homes, points, *masses.T)
+        sample.append(parents, points, *masses.T)
         return sample

@@ -14,7 +14,7 @@ from streammetrics.kernels.index import scramble
 from streammetrics.kernels.intrinsics import bit_length, reinterpret
 from streammetrics.kernels.sort import partition
 from streammetrics.kernels.threads import chunks_for, threaded
-from streammetrics.statistics.clusters import Roster
+from streammetrics.statistics.clusters import ClusterIndex
 from streammetrics.statistics.points.distances import distance
 from streammetrics.statistics.points.sample import fair_share
 
@@ -226,9 +226,15 @@ def _keep(source: Array, starts: Array, kept: Array, balls: Array) -> Array:
     return np.searchsorted(rows, starts)
 
 
-def _rooms(balls: Array, starts: Array, size: int, roster: Roster) -> tuple[Array, Array, Array]:
+def _rooms(
+    balls: Array, starts: Array, size: int, cluster_index: ClusterIndex
+) -> tuple[Array, Array, Array]:
     """Each cluster's core, extents, and the radius up to which the core decides no bound."""
-    counts, slots, (peers, bounds) = np.diff(starts), roster.keys[:, 0], roster.by_slot()
+    counts, slots, (peers, bounds) = (
+        np.diff(starts),
+        cluster_index.keys[:, 0],
+        cluster_index.by_slot(),
+    )
     count, chunks = len(counts), chunks_for(balls.size)
     cores, extents = np.empty((count, balls.shape[1])), np.empty((count, 2))
     _run_survey(count, chunks, balls, starts, cores, extents)
@@ -244,12 +250,14 @@ def _rooms(balls: Array, starts: Array, size: int, roster: Roster) -> tuple[Arra
     return cores, extents, crowded * np.minimum(apart, longest - reaches)
 
 
-def shrink(balls: Array, clusters: Array, size: int, roster: Roster, steps: Array) -> Array:
+def shrink(
+    balls: Array, clusters: Array, size: int, cluster_index: ClusterIndex, steps: Array
+) -> Array:
     """Leave at most `size` balls at the front, by cluster. Returns where each cluster starts."""
-    order, starts = partition(clusters, len(roster.keys))
+    order, starts = partition(clusters, len(cluster_index.keys))
     ordered, chunks = np.empty_like(balls), chunks_for(balls.size)
     _gather(balls, order, ordered)
-    cores, extents, rooms = _rooms(ordered, starts, size, roster)
+    cores, extents, rooms = _rooms(ordered, starts, size, cluster_index)
     kept = np.ones(len(balls), np.bool_)
     _run_fill_cores(ordered, starts, cores, _CAUTION * rooms, kept)
     starts = _keep(ordered, starts, kept, balls)

@@ -9,9 +9,9 @@ from streammetrics.batch.batch import Batch, Seen
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.sort import partition
 from streammetrics.statistics.base import Context, Routes, require
-from streammetrics.statistics.clusters import OF_POINTS, Members, Roster, members
+from streammetrics.statistics.clusters import OF_POINTS, ClusterIndex, Members, members
 from streammetrics.statistics.points.cover import Cover
-from streammetrics.statistics.points.sample import VARIANCE, WEIGHT, Sample, extended, routed
+from streammetrics.statistics.points.sample import VARIANCE, WEIGHT, PointSample, extended, routed
 from streammetrics.statistics.points.shrinking import NEAREST, RADIUS
 from streammetrics.statistics.statistic import Statistic
 
@@ -30,7 +30,7 @@ class Drawn(NamedTuple):
 
     def distinct(self) -> "Drawn":
         """With each point of a cluster once, in order of cluster."""
-        sample = Sample(self.points.shape[1])
+        sample = PointSample(self.points.shape[1])
         sample.append(self.clusters, self.points, self.weights, self.variances)
         sample.unite()
         order = np.argsort(sample.clusters, kind="stable")
@@ -50,7 +50,7 @@ class PointStore:
     """A sample that holds every distinct point until they exceed the budget, and then a cover."""
 
     def __init__(self, budget: int) -> None:
-        self.budget, self.roster, self.sample = budget, Roster(), Sample(0)
+        self.budget, self.cluster_index, self.sample = budget, ClusterIndex(), PointSample(0)
         self.cover: Cover | None = None
         self._by_slot: dict[bool, tuple[Array, Array, Array]] = {}
 
@@ -74,7 +74,7 @@ class PointStore:
     def merge(self, other: "PointStore", routes: Routes) -> None:
         if not len(theirs := other.sample):
             return
-        targets = self._admit(other.roster.keys, routes, theirs.points)
+        targets = self._admit(other.cluster_index.keys, routes, theirs.points)
         if other.cover is not None:
             self._covered().merge(other.cover, targets)
         elif self.cover is not None:
@@ -84,8 +84,8 @@ class PointStore:
 
     def _admit(self, keys: Array, routes: Routes, points: Array) -> Array:
         if not len(self.sample):
-            self.sample, self.cover = Sample(points.shape[1]), None
-        targets, count, _ = self.roster.admit(keys, routes)
+            self.sample, self.cover = PointSample(points.shape[1]), None
+        targets, count, _ = self.cluster_index.admit(keys, routes)
         self.sample.cutoffs = extended(self.sample.cutoffs, count)
         self._by_slot = {}
         return targets
@@ -97,20 +97,20 @@ class PointStore:
         return self.cover
 
     def _fit(self) -> None:
-        limit = max(self.budget, _FOR_EACH_CLUSTER * len(self.roster.keys))
+        limit = max(self.budget, _FOR_EACH_CLUSTER * len(self.cluster_index.keys))
         if len(self.sample) > limit:
             self.sample.unite()
         if len(self.sample) > limit:
             self._covered()
             self.sample.thin(limit // 2)
         if self.cover is not None and len(self.cover) > limit:
-            self.cover.shrink(limit // 2, self.roster)
+            self.cover.shrink(limit // 2, self.cluster_index)
 
-    def of_slot(self, slot: int, held: Sample | Cover) -> tuple[Array | slice, Array]:
+    def of_slot(self, slot: int, held: PointSample | Cover) -> tuple[Array | slice, Array]:
         """Which rows belong to a slot, and their clusters as positions in its order of codes."""
-        clusters, firsts = self.roster.by_slot()
+        clusters, firsts = self.cluster_index.by_slot()
         if (kind := held is self.sample) not in self._by_slot:
-            slots, ranks = self.roster.keys[:, 0], np.empty_like(clusters)
+            slots, ranks = self.cluster_index.keys[:, 0], np.empty_like(clusters)
             ranks[clusters] = np.arange(len(clusters)) - firsts[slots[clusters]]
             if len(firsts) == 2:
                 return slice(None), ranks.take(held.clusters)
@@ -120,16 +120,16 @@ class PointStore:
         return rows, ranks[held.clusters[rows]]
 
     def dump(self) -> dict[str, Array]:
-        arrays = {"clusters": self.roster.keys}
+        arrays = {"clusters": self.cluster_index.keys}
         if len(self.sample):
-            arrays |= self.sample.dump(len(self.roster.keys))
+            arrays |= self.sample.dump(len(self.cluster_index.keys))
             arrays |= {} if self.cover is None else self.cover.dump()
         return arrays
 
     def restore(self, arrays: Mapping[str, Array], slots: int) -> None:
-        self.roster.restore(arrays["clusters"], slots)
-        if count := len(self.roster.keys):
-            self.sample = Sample.restored(arrays, count)
+        self.cluster_index.restore(arrays["clusters"], slots)
+        if count := len(self.cluster_index.keys):
+            self.sample = PointSample.restored(arrays, count)
             if "balls" in arrays:
                 self.cover = Cover.restored(arrays, count, self.sample.points.shape[1])
             require(self.cover is not None or not self.sample.cutoffs.any(), "its lack of balls")
@@ -144,7 +144,7 @@ class Cloud(NamedTuple):
     @property
     def cutoffs(self) -> Array:
         """For each cluster, the weight that is sure to be drawn; 0 if no point was left out."""
-        return self.store.sample.cutoffs[self.store.roster.of_slot(self.slot)]
+        return self.store.sample.cutoffs[self.store.cluster_index.of_slot(self.slot)]
 
     def sample(self) -> Drawn:
         sample = self.store.sample
@@ -181,7 +181,7 @@ class Points(Statistic):
         return rows > self.budget
 
     def check_saved(self, store: PointStore, context: Context) -> None:
-        store.roster.check(store.sample.points.shape[1], context)
+        store.cluster_index.check(store.sample.points.shape[1], context)
 
     def read(self, store: PointStore, slot: int, context: Context) -> Cloud:
         return Cloud(store, slot)

@@ -13,7 +13,7 @@ from streammetrics.batch.tensors import is_tensor, to_numpy
 
 
 class _Position(int):
-    """Stands for a tensor in a load."""
+    """Stands for a tensor in a transfer."""
 
 
 def _each_tensor(change: Callable[[Any], Any], column: Any) -> Any:
@@ -62,7 +62,7 @@ def _rows(column: Any, rows: slice) -> Any:
     return column[rows] if isinstance(column, np.ndarray) else column
 
 
-class Load:
+class Transfer:
     """Runs on their way to the host, by one transfer for each device and dtype.
 
     A tensor that cannot be read costs only its own run.

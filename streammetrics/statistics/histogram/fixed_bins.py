@@ -1,6 +1,6 @@
 """Count most rows of a large batch without sorting them.
 
-A sieve is a fixed set of cells, laid out from the bins so far. Rows in no cell, or in one that
+They are counted in fixed cells, laid out from the bins so far. Rows in no cell, or in one that
 turns too heavy, are handed back to be sorted, so a stream that drifts is slower but never wrong.
 """
 
@@ -22,7 +22,7 @@ _PAGES = 4096
 CELLS = 40_000
 _PROBES = 1 << 14
 _MOST_LEVELS = 7
-_OUTSIDE = 2  # Cells below this stand for rows outside the sieve.
+_OUTSIDE = 2  # Cells below this stand for rows outside the fixed bins.
 _HEAVY = 2.0**-12  # The share of either class that a mixed cell of the finest grid may hold.
 _ENDS = 2.0**-12  # A grid need not reach this share of the highest scores, or of the lowest.
 # A coarse grid of values takes none of this share, nor of so many rows, at either end of a batch.
@@ -152,7 +152,7 @@ def _list_refused(
     spans[chunk, 0], spans[chunk, 1] = start, start + np.int64(size)
 
 
-class Sieve:
+class FixedBins:
     """Cells with a range of keys each, and a table of their weights for some histograms.
 
     `chosen` lists those, if there are several. A mixed cell holds at most `share` of either class.
@@ -222,7 +222,7 @@ class Sieve:
         return Bins(self.keys.take(occupied, axis=0), mass, ends)
 
 
-class Ties(Sieve):
+class ExactBins(FixedBins):
     """A cell for each score seen, which keeps an exact histogram exact."""
 
     def __init__(self, bins: Bins) -> None:
@@ -235,7 +235,7 @@ class Ties(Sieve):
         _by_hash(len(out), chunks_for(len(out)), scores, self.index.table, self.index.keys, out)
 
 
-class Grid(Sieve):
+class PagedBins(FixedBins):
     """Equal pages of keys, each split by a power of two that follows its load.
 
     Where that leaves much weight in heavy cells (a tie, a cluster, scores that crowd towards 1),

@@ -1,12 +1,11 @@
-"""Ledgers whose slots have keys."""
+"""Storages whose slots have keys."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from streammetrics.core.ledger import Need
-from streammetrics.core.state import State
+from streammetrics.core.state import Need, State
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.index import Index
 from streammetrics.statistics.base import Routes, require
@@ -16,10 +15,10 @@ PANE, BAG, GROUP = range(3)
 MOST_COLUMNS = 16  # Of a group.
 ALL_PANES = 0
 
-Lane = tuple[int, bool]  # Which sheet of a wrapper: its model, and whether it has bags.
+Variant = tuple[int, bool]  # Which keyed state of a wrapper: its model, and whether it has bags.
 
 
-class Sheet(State):
+class KeyedState(State):
     """A state whose slot s has the key `keys[s]`. Its owner does the locking.
 
     With a `block`, results over many slots stay accurate. It is how many panes share a pool, or
@@ -64,15 +63,15 @@ class Sheet(State):
 
     def rekeyed(
         self, moves: Iterable[tuple[Array, Array | None]], *, pooled: bool = True
-    ) -> "Sheet":
-        """A new sheet. Each move gives new keys for these slots, and which slots it takes."""
-        sheet = Sheet(self.needs, self.block if pooled else None)
+    ) -> "KeyedState":
+        """A new keyed state. Each move gives new keys for these slots, and which slots it takes."""
+        keyed = KeyedState(self.needs, self.block if pooled else None)
         for keys, kept in moves:
-            sheet.absorb(self, sheet.routes(keys, kept))
-        return sheet
+            keyed.absorb(self, keyed.routes(keys, kept))
+        return keyed
 
-    def homes(self, bagged: "Sheet") -> Array:
-        """For each slot of a sheet with bags, the slot here that it is a part of."""
+    def parents(self, bagged: "KeyedState") -> Array:
+        """For each slot of a keyed state with bags, the slot here that it is a part of."""
         keys = bagged.keys.copy()
         keys[:, BAG] = 0
         return self.routes(keys).targets
@@ -85,5 +84,5 @@ class Sheet(State):
         keys = np.array(tree["keys"], np.int64)
         require(keys.ndim == 2 and GROUP <= keys.shape[1] <= GROUP + MOST_COLUMNS, "its keys")
         self.routes(keys)
-        slots = max(len(ledger.slot_rows) for ledger in self.ledgers.values())
+        slots = max(len(storage.slot_rows) for storage in self.storages.values())
         require(self.index.size == len(keys) and slots <= max(len(keys), 1), "its keys")
