@@ -70,7 +70,16 @@ def key_columns(role: str, value: Any) -> list[Column]:
         value = list(map(list, zip(*value, strict=True)))
     elif not (isinstance(value, list | tuple) and value and _is_column(value[0])):
         value = [value]
-    return [(_spelt if _is_temporal(column) else to_column)(role, column) for column in value]
+    return [_dates(role, x) if _is_temporal(x) else to_column(role, x) for x in value]
+
+
+class Dates(list[Any]):
+    """The names of keys that were given as dates or times."""
+
+
+def _dates(role: str, column: Any) -> Column:
+    spelt = _spelt(role, column)
+    return spelt._replace(names=spelt.names and Dates(spelt.names))
 
 
 def _is_temporal(column: Any) -> bool:
@@ -89,11 +98,11 @@ def _spelt(role: str, column: Any) -> Column:
     if hasattr(column, "factorize"):
         positions, items = column.factorize()
         if column.dtype != object or not any(getattr(x, "tzinfo", None) for x in items):
-            return Column(positions.clip(0), list(map(_text, items)) or [""], positions < 0)
+            return Column(positions.clip(0), list(map(date_text, items)) or [""], positions < 0)
     moments, index = np.asarray(column), Index(1)
     if moments.dtype.kind == "O":
         # The two passes of a repeated hour are equal in their zone, so its offset is a key too.
-        texts = functools.cache(lambda moment, offset: _text(moment))
+        texts = functools.cache(lambda moment, offset: date_text(moment))
         items = [
             texts(x, isinstance(x, datetime) and x.utcoffset())
             if isinstance(x, _MOMENTS) and x == x
@@ -109,13 +118,12 @@ def _spelt(role: str, column: Any) -> Column:
         rows[positions] = np.arange(len(positions))
         items = column.take(rows).to_pylist() if is_arrow(column) else column[rows]
     missing = np.isnat(moments) | np.ma.getmask(column)
-    return Column(positions.reshape(moments.shape), list(map(_text, items)), missing)
+    return Column(positions.reshape(moments.shape), list(map(date_text, items)), missing)
 
 
-def _text(moment: Any) -> str:
+def date_text(moment: Any) -> str:
     """One spelling for a moment of any library and unit. Midnight in no zone is its date."""
-    text = str(moment)
-    if not isinstance(moment, _MOMENTS) or not (found := _NAIVE.fullmatch(text)):
+    if not (found := _NAIVE.fullmatch(text := str(moment))):
         return text
     day, clock, fraction = found.groups("")
     clock, fraction = clock + "00:00:00"[len(clock) :], fraction.rstrip("0")
@@ -189,7 +197,7 @@ def encode(batch: Batch, role: str, column: Column) -> Encoded:
         positions = np.where(missing, np.int64(len(keys.codes)), keys.positions)
         keys = Keys(positions, np.append(keys.codes, [[MISSING]], axis=0))
         kinds = set() if missing.all() else kinds
-    return Encoded(keys, kinds, labels)
+    return Encoded(keys, kinds, Dates(labels) if isinstance(names, Dates) else labels)
 
 
 def _labels(

@@ -14,7 +14,10 @@ NEVER = -(2**62)  # The pane of rows that come too late.
 
 
 class Kept(NamedTuple):
-    """The newest windows that have rows, in order, and the oldest pane that still takes rows."""
+    """The newest windows whose first step has rows, and the oldest pane that still takes rows.
+
+    Counting steps, a stray row takes one place however many sliding windows hold it.
+    """
 
     windows: Sequence[int] = ()
     horizon: int = NEVER
@@ -22,14 +25,18 @@ class Kept(NamedTuple):
     def after(self, arrivals: Array, panes: Panes, keep: int) -> tuple["Kept", Array]:
         """What is kept after rows of these panes, and the horizon that each of them leaves."""
         windows, horizons = list(self.windows), [self.horizon]
-        for pane in arrivals.tolist():
-            first, last = (pane - panes.size) // panes.step + 1, pane // panes.step
-            if pane >= horizons[-1]:
-                place = slice(bisect_left(windows, first), bisect_right(windows, last))
-                windows[place] = range(first, last + 1)
+        for window in (arrivals // panes.step).tolist():
+            if window * panes.step >= horizons[-1]:
+                windows[bisect_left(windows, window) : bisect_right(windows, window)] = [window]
             oldest = windows[-keep] * panes.step if len(windows) >= keep else NEVER
             horizons.append(max(horizons[-1], oldest))
         return Kept(windows[-keep:], horizons[-1]), np.array(horizons[1:], np.int64)
+
+    def first_shown(self, panes: Panes, keep: int | None) -> int:
+        """The pane at which results begin. Unused places go to the windows before the oldest."""
+        if not keep or not self.windows:
+            return self.horizon
+        return max(self.horizon, (self.windows[0] - keep + len(self.windows)) * panes.step)
 
     def without_late(self, of_rows: Array, panes: Panes, keep: int) -> Array:
         """The panes of rows, with `NEVER` for those whose pane was dropped before they came."""

@@ -14,7 +14,7 @@ from streammetrics.batch.domains import BadRows
 from streammetrics.batch.labels import Label
 from streammetrics.compose.bags import bags_of_rows, bags_of_units
 from streammetrics.compose.keyed import ALL_PANES, GROUP, MOST_COLUMNS, PANE
-from streammetrics.compose.keys import Encoded, Keys, encode, key_columns, split_matrix
+from streammetrics.compose.keys import Dates, Encoded, Keys, encode, key_columns, split_matrix
 from streammetrics.compose.panes import Panes
 from streammetrics.compose.retention import NEVER, Kept
 from streammetrics.core.state import Entry, Storage
@@ -25,6 +25,7 @@ from streammetrics.roles import AGAINST, PREDICTIONS
 
 RESAMPLED, COLUMNS = "what is resampled", "the number of group columns"
 CLOCK = "what the windows follow"
+DATES = "the dates of group column {}"
 COMPARABLE = (*PREDICTIONS, "values")  # What `against` may stand for.
 _BLOCKS = 30  # Of kept panes. With a part of one at either end, their pools are not crowded.
 _UNUSED = Keys(np.zeros(0, np.int64), np.zeros((1, 1), np.int64))
@@ -180,6 +181,8 @@ class Router:
             for j, column in enumerate(groups):
                 for kind in sorted(column.kinds):
                     facts.settle(f"group column {j}", kind)
+                if isinstance(column.labels, Dates):
+                    facts.settle(DATES.format(j), "in one spelling")
                 if column.labels:
                     self._learn(column, keys[:, GROUP + j])
         return facts

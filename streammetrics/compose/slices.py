@@ -1,6 +1,6 @@
 """The state behind all wrappers: rows are routed to slots by group, pane and bag."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,11 +9,13 @@ from streammetrics.batch.labels import code_of
 from streammetrics.compose.bags import shuffled_bags
 from streammetrics.compose.integrity import check_alike, check_keys
 from streammetrics.compose.keyed import BAG, GROUP, PANE, KeyedState, Variant
-from streammetrics.compose.keys import MISSING
+from streammetrics.compose.keys import MISSING, date_text
 from streammetrics.compose.panes import FIXED, WALL, Panes
 from streammetrics.compose.retention import NEVER, Kept
 from streammetrics.compose.routing import (
     CLOCK,
+    COLUMNS,
+    DATES,
     RESAMPLED,
     Facts,
     Placed,
@@ -32,7 +34,7 @@ MOST_BAGS = 1 << 24
 class Routed(NamedTuple):
     """A checked batch, with its slots in each variant and the facts after it."""
 
-    reading: Router
+    router: Router
     placed: dict[Variant, list[Placed]]
     facts: Facts
 
@@ -74,7 +76,7 @@ class Slices(State):
                 if self.plan.keep:
                     expired = result.filled[(panes != NEVER) & (panes < horizon)]
                     storage.unplaced += int(result.entry.rows[expired].sum())
-        self._adopt(facts)
+        self._adopt(facts, self.facts.kinds)
 
     def _routes(self, keyed: KeyedState, placed: Placed, horizon: int) -> Routes:
         entry, filled, keys, _ = placed
@@ -85,12 +87,18 @@ class Slices(State):
         targets[filled] = routes.targets[: len(filled)]
         return routes._replace(targets=targets)
 
-    def _adopt(self, facts: Facts) -> None:
+    def _adopt(self, facts: Facts, shared: Collection[str]) -> None:
+        """`shared` are the kinds that both the old rows and the new ones had settled."""
         moved = facts.kept.horizon > self.facts.kept.horizon
         self.facts.names.update(facts.names)
         facts.names, self.facts = self.facts.names, facts
         if moved:
             self._expire()
+        for j in range(int(facts.kinds.get(COLUMNS, 0))):
+            # Version 0.3.0 saved dates as each library spells them, and as if they were text.
+            newly = DATES.format(j) in facts.kinds and DATES.format(j) not in shared
+            if newly and any(date_text(x) != x for x in facts.names.values()):
+                self.respell(j, date_text)
 
     def _expire(self) -> None:
         keyed_states = dict(self.keyed_states)
@@ -163,7 +171,7 @@ class Slices(State):
                 keyed.absorb(
                     other.keyed_states[variant], keyed.routes(keys[variant]), agreed[variant]
                 )
-            self._adopt(facts)
+            self._adopt(facts, ours.kinds.keys() & theirs.kinds.keys())
             self._expire()
 
         return commit

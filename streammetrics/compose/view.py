@@ -68,7 +68,8 @@ class View:
         """Moves of each pane into the newest window that holds it, the one before, and so on."""
         assert self.plan.panes is not None
         size, step = self.plan.panes.size, self.plan.panes.step
-        panes, horizon = keyed.keys[:, PANE], self.facts.kept.horizon
+        panes = keyed.keys[:, PANE]
+        horizon = self.facts.kept.first_shown(self.plan.panes, self.plan.keep)
         for back in range(math.ceil(size / step)):
             keys = keyed.keys.copy()
             keys[:, PANE] = panes // step - back

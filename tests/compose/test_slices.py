@@ -227,8 +227,10 @@ def test_windows_in_any_order_on_any_workers(rows, step, extra, keep, workers):
         parts[i % workers].update(value, time=time)
     merged, (times, values) = sum(parts), np.array(rows).T
     inside = {s: (times >= s) & (times < s + step + extra) for s in range(-50 * step, 31, step)}
-    means = [(s, values[at].mean()) for s, at in inside.items() if at.any()]
-    assert merged.compute() == dict(means[-(keep or 1000) :])
+    steps = np.unique(times // step)[-(keep or 1000) :]
+    first = (steps[0] - (keep or 1000) + len(steps)) * step
+    means = {s: values[at].mean() for s, at in inside.items() if at.any() and s >= first}
+    assert merged.compute() == means
     assert merged.rows + merged.late == len(rows)
 
 
