@@ -69,7 +69,7 @@ class Check(NamedTuple):
         return [self._of(x) for x in groups if self._picks(x.keys["group"])]
 
     def _of(self, group: Slice) -> Any:
-        return group.rows if self.name == "rows" else group.values[self.name]
+        return group.rows if self.name == "rows" else group.results.values[self.name]
 
     def _picks(self, key: Any) -> bool:
         parts = [*map(str, key if isinstance(key, tuple) else [key])]

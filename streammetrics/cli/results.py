@@ -32,7 +32,8 @@ def print_summary(result: Sliced, style: str) -> None:
     if style == "table":
         print_rich(partial(sliced_table, result))
     else:
-        print_text(sliced_json(result) if style == "json" else sliced_csv(result))
+        for text in sliced_json(result) if style == "json" else sliced_csv(result):
+            print_text(text)
 
 
 def conclude(result: Sliced, style: str, checks: Sequence[Check]) -> int:

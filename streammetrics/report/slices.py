@@ -1,8 +1,10 @@
 """Results with groups, windows, intervals or a comparison, as JSON, CSV and tables."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from itertools import chain, islice
+from typing import Any, NamedTuple
 
 from streammetrics.compose.access import axes_of, plan_of
 from streammetrics.compose.view import Comparison, View
@@ -19,25 +21,37 @@ from streammetrics.report.summary import Summary, summarise
 from streammetrics.roles import AGAINST
 
 _MOST_SHOWN = 60
+_LINES_AT_ONCE = 4096
 
 
-@dataclass
-class Slice:
+class Results(NamedTuple):
     """The row of each metric's whole result, and the bounds of those that have any."""
 
-    keys: dict[str, Any]
-    rows: int
-    results: Sequence[Row] = ()
-    bounds: dict[str, Any] = field(default_factory=dict)
+    rows: Sequence[Row]
+    bounds: dict[str, Any]
 
     @property
     def values(self) -> dict[str, Any]:
         """The results by metric; in a comparison, those of the model."""
-        return {row["metric"]: row.get("model", row["value"]) for row in self.results}
+        return {row["metric"]: row.get("model", row["value"]) for row in self.rows}
+
+
+@dataclass(slots=True)
+class Slice:
+    """A slice, whose results are worked out when they are asked for: many would not fit."""
+
+    keys: dict[str, Any]
+    rows: int
+    slot: int = 0
+    read: Callable[[int], Results] = lambda slot: Results((), {})
+
+    @property
+    def results(self) -> Results:
+        return self.read(self.slot)
 
     def lines(self, labels: list[Any], *, whole: bool = False) -> Iterator[Row]:
         """Each single number, with what else is known of it; see `split_row` for `whole`."""
-        for result in self.results:
+        for result in self.results.rows:
             for row in split_row(result, labels, whole=whole):
                 line = {name: row[name] for name in ("metric", "value", "low", "high")}
                 if "model" in row:
@@ -62,7 +76,10 @@ class Sliced:
 def summarise_slices(
     metric: Accumulator, level: float | None, origin: Origin, *, partial: bool = False
 ) -> Sliced:
-    """With a `level`, intervals are added; those of a comparison are of its difference."""
+    """With a `level`, intervals are added; those of a comparison are of its difference.
+
+    Nothing may update the metric until the slices have been read. Reading them adds their notes.
+    """
     metric = without_companions(metric)
     base = metric.unwrapped() if isinstance(metric, Wrapper) else metric
     result = Sliced(summarise(base, partial=partial), level, origin=origin)
@@ -72,15 +89,13 @@ def summarise_slices(
         result.level = level or (LEVEL if plan_of(metric).resamples else None)
     elif level is None:
         return result
-    with quietly() as reasons:
-        for part in _views(metric):
-            result.slices += _slices(part, result.overall, result.level)
-    known = "; ".join(result.overall.notes)
+    for part in _views(metric):
+        result.slices += _slices(part, result.overall, result.level)
+    notes = result.overall.notes
     if result.expired:
-        reasons[f"{result.expired:,} rows are in windows that --keep has dropped"] = None
+        notes.append(f"{result.expired:,} rows are in windows that --keep has dropped")
     if result.late:
-        reasons[f"{result.late:,} rows came too late for --keep, and are left out"] = None
-    result.overall.notes += [reason for reason in reasons if reason not in known]
+        notes.append(f"{result.late:,} rows came too late for --keep, and are left out")
     return result
 
 
@@ -102,21 +117,30 @@ def _slices(metric: Accumulator, overall: Summary, level: float | None) -> Itera
     )
     members = [(name, x) for name, x in leaves(view.base) if name in overall.values]
     bounded = [(name, x) for name, x in members if isinstance(x, BoundedMetric)]
-    slots = [slot for slot, _ in slices]
-    rows = [view.rows(name, x, slots, level, explain) for name, x in members]
-    for (slot, keys), *results in zip(slices, *rows, strict=True):
+
+    def read(slot: int) -> Results:
+        with quietly() as reasons:
+            rows = [
+                row for name, x in members for row in view.rows(name, x, [slot], level, explain)
+            ]
+            bounds = {name: view.bounds(x, slot) for name, x in bounded}
+        known = "; ".join(overall.notes)
+        overall.notes += [reason for reason in reasons if reason not in known]
+        return Results(rows, bounds)
+
+    for slot, keys in slices:
         count = counts.item(slot) if slot < len(counts) else 0
-        bounds = {name: view.bounds(x, slot) for name, x in bounded}
-        yield Slice(dict(zip(axes, keys, strict=True)), count, results, bounds)
+        yield Slice(dict(zip(axes, keys, strict=True)), count, slot, read)
 
 
 def _start(window: Any) -> Any:
     return window if isinstance(window, int) else window.isoformat()
 
 
-def _parts(piece: Slice, result: Sliced) -> dict[str, Any]:
-    parts = {"metrics": piece.values, "bounds": piece.bounds}
-    points = (row for row in piece.results if not is_curve(row["value"]))
+def _entry(piece: Slice, result: Sliced) -> dict[str, Any]:
+    found = piece.results
+    parts = {"metrics": found.values, "bounds": found.bounds}
+    points = (row for row in found.rows if not is_curve(row["value"]))
     if result.compared:
         parts["comparison"] = {
             x["metric"]: Comparison(x["value"], *map(x.get, Comparison._fields[1:])) for x in points
@@ -125,29 +149,33 @@ def _parts(piece: Slice, result: Sliced) -> dict[str, Any]:
         parts["intervals"] = {
             x["metric"]: None if x["low"] is None else (x["low"], x["high"]) for x in points
         }
-    return parts
+    start = {"start": _start(piece.keys["window"])} if "window" in piece.keys else {}
+    return start | {"rows": piece.rows} | {k: x for k, x in parts.items() if x or k == "metrics"}
 
 
-def sliced_json(result: Sliced) -> str:
+def sliced_json(result: Sliced) -> Iterator[str]:
+    """One line, in pieces."""
     tree = to_tree(result.overall)
-    groups: dict[Any, dict[str, Any]] = {}
-    for piece in result.slices:
-        parts = _parts(piece, result)
-        entry = {"rows": piece.rows} | {k: x for k, x in parts.items() if x or k == "metrics"}
-        if "window" in piece.keys:
-            parent = groups[piece.keys["group"]] if "group" in piece.keys else tree
-            parent.setdefault("windows", []).append(
-                {"start": _start(piece.keys["window"]), **entry}
-            )
-        elif "group" in piece.keys:
-            groups[piece.keys["group"]] = entry = {"key": piece.keys["group"], **entry}
-            tree.setdefault("groups", []).append(entry)
-        else:
-            tree = tree | {
-                name: parts[name] for name in ("intervals", "comparison") if name in parts
-            }
-    tree |= {name: n for name, n in (("late", result.late), ("expired", result.expired)) if n}
-    return json_line(tree | {"settled": result.origin.tree()})
+    entry_of = partial(_entry, result=result)
+    if result.slices:
+        whole = entry_of(result.slices[0])
+        tree |= {name: whole[name] for name in ("intervals", "comparison") if name in whole}
+    panes: dict[Any, list[Slice]] = {}
+    for piece in (x for x in result.slices if len(x.keys) > 1):
+        panes.setdefault(piece.keys["group"], []).append(piece)
+
+    def group(piece: Slice) -> dict[str, Any]:
+        windows = [*map(entry_of, panes.get(key := piece.keys["group"], ()))]
+        return {"key": key, **entry_of(piece)} | ({"windows": windows} if windows else {})
+
+    yield json_line(tree).removesuffix("}\n")
+    for axis, entry in (("window", entry_of), ("group", group)):
+        pieces = [piece for piece in result.slices if piece.keys.keys() == {axis}]
+        for position, piece in enumerate(pieces):
+            yield ", " + f'"{axis}s": [' * (not position) + json_line(entry(piece)).rstrip()
+        yield "]" * bool(pieces)
+    counts = {name: n for name, n in (("late", result.late), ("expired", result.expired)) if n}
+    yield ", " + json_line(counts | {"settled": result.origin.tree()}).removeprefix("{")
 
 
 def _key_cells(piece: Slice) -> dict[str, Any]:
@@ -165,22 +193,26 @@ def _key_headings(piece: Slice, origin: Origin, taken: Collection[str] = ()) -> 
     return headings
 
 
-def sliced_csv(result: Sliced) -> str:
-    """Tidy rows. `scope` names the keys that a row is sliced by."""
+def sliced_csv(result: Sliced) -> Iterator[str]:
+    """Tidy rows, in pieces. `scope` names the keys that a row is sliced by."""
     if not result.slices:
-        return to_csv(result.overall)
+        yield to_csv(result.overall)
+        return
     keys, models = list(_key_cells(result.slices[-1])), {}
     if result.origin.name_of(AGAINST):
         models = dict(zip(("value_column", "against_column"), result.origin.models, strict=True))
-    rows = [
-        {"scope": "+".join(piece.keys) or "all", **dict.fromkeys(keys), **_key_cells(piece)}
-        | {"rows": piece.rows, **line, **models}
-        for piece in result.slices
-        for line in piece.lines(result.overall.labels, whole=True)
-    ]
-    header = list({name: None for row in rows for name in row})
+
+    def rows_of(piece: Slice) -> list[dict[str, Any]]:
+        cells = {"scope": "+".join(piece.keys) or "all", **dict.fromkeys(keys), **_key_cells(piece)}
+        lines = piece.lines(result.overall.labels, whole=True)
+        return [cells | {"rows": piece.rows, **line, **models} for line in lines]
+
+    header = list({name: None for row in rows_of(result.slices[0]) for name in row})
     headings = _key_headings(result.slices[-1], result.origin, set(header) - set(keys))
-    return csv_lines([map(headings.get, header, header), *(map(row.get, header) for row in rows)])
+    yield csv_lines([map(headings.get, header, header)])
+    rows = chain.from_iterable(map(rows_of, result.slices))
+    while text := csv_lines(map(row.get, header) for row in islice(rows, _LINES_AT_ONCE)):
+        yield text
 
 
 def sliced_table(result: Sliced, width: int) -> Any:
