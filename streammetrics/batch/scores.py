@@ -255,11 +255,6 @@ def domain_for(role: str, threshold: float | None) -> Domain:
     return _UNIT if role == Y_SCORE and threshold is None else RANKED[role]
 
 
-def of_predictions(threshold: float | None) -> dict[str, Domain]:
-    """The inputs of statistics that need predicted labels."""
-    return {Y_TRUE: LABELS, Y_PRED: LABELS} | {x: domain_for(x, threshold) for x in SCORES}
-
-
 def cut_for(role: str, threshold: float | None) -> float:
     """A threshold on the scale of a column."""
     cut = 0.5 if threshold is None else threshold

@@ -66,8 +66,8 @@ class AveragedMetric(LabelMetric[float]):
         if self.average != "samples":
             return super().statistics()
         tp, fp, fn, tn = np.eye(4)
-        above, below = self.ratio(Counts(tp, fp, fn, fp + tn, None))
-        return (RowRatios(self.threshold, tuple(above.tolist()), tuple(below.tolist())),)
+        above, below = (tuple(x.tolist()) for x in self.ratio(Counts(tp, fp, fn, fp + tn, None)))
+        return (RowRatios(self.threshold, above=above, below=below),)
 
     @slotwise
     def formula(self, counts: Counts | Sums) -> Any:

@@ -1,21 +1,19 @@
 """Hits, misses and false alarms for each class, in memory linear in the classes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from streammetrics.batch import scores
 from streammetrics.batch.batch import Batch
-from streammetrics.batch.domains import Domain
 from streammetrics.batch.labels import NEGATIVE, Coded, Label, code_of
 from streammetrics.batch.truth import coded, note
 from streammetrics.kernels.compile import Array, kernel
 from streammetrics.kernels.tally import spanning, tally_matches, window
 from streammetrics.statistics.base import Context, require
 from streammetrics.statistics.cells import Cells, Part
-from streammetrics.statistics.contingency import confusions
-from streammetrics.statistics.statistic import Statistic
+from streammetrics.statistics.contingency import OfPredictions, confusions
 
 MISS, HIT, FALSE_ALARM = range(3)  # The kinds of `tally_matches`.
 _FEW_PAIRS = 1024
@@ -94,17 +92,12 @@ def _by_class(batch: Batch, truth: Coded, role: str, guess: Coded) -> Part | Non
     return part
 
 
-class ClassCounts(Statistic):
+class ClassCounts(OfPredictions):
     """The outcomes of each class, from predicted labels or from scores at a threshold."""
 
-    threshold: float | None = None
     key = "ClassCounts(threshold={threshold!r})"
     reductions = ()
     memory = "classes"
-
-    @property
-    def inputs(self) -> Mapping[str, Domain]:
-        return scores.of_predictions(self.threshold)
 
     def store(self) -> Cells:
         return Cells()

@@ -15,7 +15,7 @@ from streammetrics.errors import InputError, worded
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.index import Index
 from streammetrics.kernels.tally import tally
-from streammetrics.roles import Y_PRED, Y_TRUE
+from streammetrics.roles import SCORES, Y_PRED, Y_TRUE
 from streammetrics.statistics.base import Context, require
 from streammetrics.statistics.cells import Cells, Part
 from streammetrics.statistics.statistic import Statistic
@@ -45,26 +45,29 @@ def confusions(batch: Batch, threshold: float | None) -> Part:
     return _pairs(batch, *scores.predicted(batch, threshold), clusters=False)
 
 
-class Confusions(Statistic):
-    """True against predicted classes, read as a square matrix."""
+class OfPredictions(Statistic):
+    """A statistic of predicted labels, which may come from scores at a `threshold`."""
 
     threshold: float | None = None
-    key = "Confusions(threshold={threshold!r})"
-    reductions = ()
-    memory = "occupied cells"
 
     @property
     def inputs(self) -> Mapping[str, Domain]:
-        return scores.of_predictions(self.threshold)
+        of_scores = {role: scores.domain_for(role, self.threshold) for role in SCORES}
+        return {Y_TRUE: LABELS, Y_PRED: LABELS} | of_scores
+
+
+class Confusions(OfPredictions):
+    """True against predicted classes, read as a square matrix."""
+
+    key = "Confusions(threshold={threshold!r})"
+    reductions = ()
+    memory = "occupied cells"
 
     def store(self) -> Cells:
         return Cells()
 
     def summarise(self, batch: Batch) -> Part:
         return confusions(batch, self.threshold)
-
-    def check_saved(self, store: Cells, context: Context) -> None:
-        store.check(context)
 
     def read(self, store: Cells, slot: int, context: Context) -> Array:
         truth, guess, weights = store.of_slot(slot)

@@ -1,13 +1,11 @@
 """Outcomes of multilabel predictions: for each label, and within each row."""
 
-from collections.abc import Mapping
+from dataclasses import field
 
 import numpy as np
 
-from streammetrics.batch import scores
 from streammetrics.batch.arrays import frozen
 from streammetrics.batch.batch import Batch, derived
-from streammetrics.batch.domains import Domain
 from streammetrics.batch.multilabel import predicted_flags, true_flags
 from streammetrics.errors import InputError, worded
 from streammetrics.kernels.compile import Array
@@ -15,7 +13,7 @@ from streammetrics.kernels.rows import at
 from streammetrics.kernels.threads import chunks_for, threaded
 from streammetrics.statistics.base import Context
 from streammetrics.statistics.class_counts import Counts
-from streammetrics.statistics.statistic import Statistic
+from streammetrics.statistics.contingency import OfPredictions
 from streammetrics.statistics.sums import sum_rows
 from streammetrics.statistics.table import Table
 
@@ -88,16 +86,11 @@ def _row_outcomes(batch: Batch, threshold: float | None) -> Array:
     return out
 
 
-class LabelCounts(Statistic):
+class LabelCounts(OfPredictions):
     """The outcomes of each label."""
 
-    threshold: float | None = None
     key = "LabelCounts(threshold={threshold!r})"
     memory = "classes"
-
-    @property
-    def inputs(self) -> Mapping[str, Domain]:
-        return scores.of_predictions(self.threshold)
 
     def store(self) -> Table:
         return Table(4)
@@ -120,15 +113,10 @@ class LabelCounts(Statistic):
         return Counts(tp, fp, fn, tn + fp, None, context.labels)
 
 
-class RowMatches(Statistic):
+class RowMatches(OfPredictions):
     """The weight of the rows with every label right, and that of the others."""
 
-    threshold: float | None = None
     key = "RowMatches(threshold={threshold!r})"
-
-    @property
-    def inputs(self) -> Mapping[str, Domain]:
-        return scores.of_predictions(self.threshold)
 
     def summarise(self, batch: Batch) -> Array:
         _, fp, fn, _ = _row_outcomes(batch, self.threshold)
@@ -139,20 +127,15 @@ class RowMatches(Statistic):
         return 2
 
 
-class RowRatios(Statistic):
+class RowRatios(OfPredictions):
     """The sum of a ratio of each row's outcomes, and the weight of rows where it is 0 / 0.
 
     `above` and `below` are the factors of TP, FP, FN and TN.
     """
 
-    threshold: float | None
-    above: tuple[float, ...]
-    below: tuple[float, ...]
+    above: tuple[float, ...] = field(kw_only=True)
+    below: tuple[float, ...] = field(kw_only=True)
     key = "RowRatios(threshold={threshold!r}, above={above!r}, below={below!r})"
-
-    @property
-    def inputs(self) -> Mapping[str, Domain]:
-        return scores.of_predictions(self.threshold)
 
     def summarise(self, batch: Batch) -> Array:
         above, below = np.array([self.above, self.below]) @ _row_outcomes(batch, self.threshold)
