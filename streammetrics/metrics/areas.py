@@ -92,7 +92,7 @@ class AreaMetric(CheckedMetric[float]):
         if isinstance(summary, Ranking):
             return np.array(measure(summary))
         if self.average == "micro":
-            return np.array(measure(summary.pooled()))
+            return np.array(measure(summary.pooled))
         if self.average is None:
             labels = self._settings.labels or range(len(summary))
             kept = (k for k, x in enumerate(labels) if self.multilabel or x != self.ignore_index)

@@ -15,10 +15,9 @@ from streammetrics.core.metric import BoundedMetric, Metric
 from streammetrics.kernels.compile import Array
 from streammetrics.metrics.curves import RankingMetric
 from streammetrics.metrics.labels import LabelMetric
-from streammetrics.metrics.losses import MeanOfRows
 from streammetrics.metrics.partitions import TableMetric
 from streammetrics.metrics.rates import AveragedMetric
-from streammetrics.metrics.regression import MomentsMetric
+from streammetrics.metrics.regression import MeanOfRows, MomentsMetric
 from streammetrics.roles import Y_PRED, Y_TRUE
 from streammetrics.statistics.base import Routes, Store
 from streammetrics.statistics.class_counts import ClassCounts, Counts

@@ -11,7 +11,7 @@ from streammetrics.core.metric import slotwise
 from streammetrics.core.results import POSITIVE, UP_TO_ONE
 from streammetrics.errors import worded
 from streammetrics.kernels.compile import Array
-from streammetrics.metrics.regression import RegressionMetric
+from streammetrics.metrics.regression import MeanOfRows, RegressionMetric
 from streammetrics.statistics import losses
 from streammetrics.statistics.deviances import Deviance, NullDeviance
 from streammetrics.statistics.extremes import LargestError
@@ -34,14 +34,6 @@ __all__ = [
     "PoissonDeviance",
     "TweedieDeviance",
 ]
-
-
-class MeanOfRows(RegressionMetric):
-    """The mean of a sum that the subclass names."""
-
-    @slotwise
-    def formula(self, sums: Sums) -> Any:
-        return self.combine(sums.mean)
 
 
 class MAPE(MeanOfRows):

@@ -67,7 +67,15 @@ class RegressionMetric(Metric[float]):
         return ratio
 
 
-class MSE(RegressionMetric):
+class MeanOfRows(RegressionMetric):
+    """The mean of a sum that the subclass names."""
+
+    @slotwise
+    def formula(self, sums: Sums) -> Any:
+        return self.combine(sums.mean)
+
+
+class MSE(MeanOfRows):
     """Mean squared error: the mean of (y_true - y_pred)^2.
 
     >>> MSE().update([0, 1, 2, 3], [0, 1, 2, 4]).compute()
@@ -81,10 +89,6 @@ class MSE(RegressionMetric):
 
     def statistics(self) -> tuple[Statistic, ...]:
         return (SquaredError(),)
-
-    @slotwise
-    def formula(self, squares: Sums) -> Any:
-        return self.combine(squares.mean)
 
 
 class RMSE(MSE):
@@ -114,7 +118,7 @@ class SSE(MSE):
         return self.combine(squares.total)
 
 
-class MAE(RegressionMetric):
+class MAE(MeanOfRows):
     """Mean absolute error: the mean of |y_true - y_pred|.
 
     >>> MAE().update([0, 1, 2, 3], [0, 1, 2, 5]).compute()
@@ -128,10 +132,6 @@ class MAE(RegressionMetric):
 
     def statistics(self) -> tuple[Statistic, ...]:
         return (AbsoluteError(),)
-
-    @slotwise
-    def formula(self, errors: Sums) -> Any:
-        return self.combine(errors.mean)
 
 
 class MomentsMetric(RegressionMetric):

@@ -9,6 +9,7 @@ import numpy as np
 from streammetrics.batch.settings import Settings
 from streammetrics.core.access import settings_of
 from streammetrics.core.metric import is_slotwise
+from streammetrics.core.redrawing import singly
 from streammetrics.core.results import ANY, SHARE
 from streammetrics.errors import worded
 from streammetrics.kernels.compile import Array
@@ -231,13 +232,13 @@ class MetricAtThresholds(RankingMetric[ValuesAtThresholds]):
     def formula(self, ranking: Ranking) -> ValuesAtThresholds:
         false, true, thresholds = at_thresholds(ranking)
         tp, fp = np.array([false[-1] - false, true]), np.array([true[-1] - true, false])
-        counts = tp, fp, fp[::-1], np.broadcast_to([[true[-1]], [false[-1]]], tp.shape)
+        negatives = np.broadcast_to([[true[-1]], [false[-1]]], tp.shape)
+        counts = Counts(tp, fp, fp[::-1], negatives, 1)
         values: Any
         if is_slotwise(self.metric):
-            values = np.moveaxis(self.metric.formula(Counts(*counts, 1)), -1, 0)
+            values = np.moveaxis(self.metric.formula(counts), -1, 0)
         else:
-            each = zip(*(count.T for count in counts), strict=True)
-            values = [self.metric.formula(Counts(a, b, c, d, 1)) for a, b, c, d in each]
+            values = [self.metric.formula(each) for each in singly(counts)]
         return ValuesAtThresholds(np.array(values), thresholds.copy())
 
     def without_rows(self) -> ValuesAtThresholds:

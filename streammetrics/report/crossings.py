@@ -4,12 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streammetrics.batch.batch import Seen
 from streammetrics.batch.labels import Label
-from streammetrics.batch.settings import Settings
 from streammetrics.kernels.compile import Array
 from streammetrics.report.snapshot import Snapshot
-from streammetrics.statistics.base import Context
 from streammetrics.statistics.class_counts import ClassCounts
 from streammetrics.statistics.contingency import Confusions, Contingency, GradePairs
 
@@ -38,10 +35,6 @@ class Occupied(NamedTuple):
         return matrix[:-1, :-1]
 
 
-def cluster_context(context: Context) -> Context:
-    return Context(Settings(), Seen(context.seen.clusters), context.rows)
-
-
 def occupied(model: Snapshot, *, clusters: bool) -> Occupied | None:
     found = model.holders(Contingency) if clusters else model.holders(Confusions, GradePairs)
     if not found:
@@ -49,7 +42,7 @@ def occupied(model: Snapshot, *, clusters: bool) -> Occupied | None:
     storage, statistic = found[0]
     truth, guess, weights = storage.stores[statistic].of_slot(0)
     down = storage.context
-    across = cluster_context(down) if clusters else down
+    across = down.of_clusters() if clusters else down
     rows, columns = down.positions(truth), across.positions(guess)
     kept = (rows < len(down.labels)) & (columns < len(across.labels))
     return Occupied(rows[kept], columns[kept], weights[kept], down.labels, across.labels)

@@ -96,6 +96,10 @@ class Context:
         places[-1] = len(labels)
         return places
 
+    def of_clusters(self) -> "Context":
+        """The context whose labels are the predicted clusters."""
+        return Context(Settings(), Seen(self.seen.clusters), self.rows)
+
     def positions(self, codes: Array) -> Array:
         """Where these codes stand in `labels`; one past the end for the ignored label."""
         (low, span), classes = self.seen.classes.window, self.seen.classes

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streammetrics.batch import scores
-from streammetrics.batch.batch import Batch, Seen, derived
+from streammetrics.batch.batch import Batch, derived
 from streammetrics.batch.domains import CLUSTERS, LABELS, Domain
 from streammetrics.batch.labels import Coded, code_of
 from streammetrics.batch.settings import Settings
@@ -28,10 +28,6 @@ def _pairs(batch: Batch, role: str, guess: Coded, *, clusters: bool) -> Part:
         keys[:, place] = column.decode(keys[:, place])
         note(batch, name, column, keys[:, place], clusters=clusters and place == 2)
     return keys, weights
-
-
-def _of_clusters(context: Context) -> Context:
-    return Context(Settings(), Seen(context.seen.clusters), context.rows)
 
 
 def _require_labels(store: Cells, column: int, context: Context) -> None:
@@ -140,7 +136,7 @@ class Crossing(NamedTuple):
 
     def dense(self) -> Array:
         """The table, with the classes in the order of `labels` and the clusters sorted."""
-        clusters = _of_clusters(self.context)
+        clusters = self.context.of_clusters()
         table = np.zeros((len(self.context.labels), len(clusters.labels)))
         table[self.context.positions(self.codes[0]), clusters.positions(self.codes[1])] = self.cells
         return table
@@ -165,7 +161,7 @@ class Contingency(Statistic):
     def check_saved(self, store: Cells, context: Context) -> None:
         store.check(context)
         _require_labels(store, 1, context)
-        _require_labels(store, 2, _of_clusters(context))
+        _require_labels(store, 2, context.of_clusters())
 
     def read(self, store: Cells, slot: int, context: Context) -> Crossing:
         truth, guess, cells = store.of_slot(slot)

@@ -8,7 +8,7 @@ from matplotlib.colors import PowerNorm
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from streammetrics.kernels.compile import Array
-from streammetrics.report.crossings import Occupied, cluster_context, confusions_of, occupied
+from streammetrics.report.crossings import Occupied, confusions_of, occupied
 from streammetrics.report.figures.drawing import Axes, captioned, finish, literal, rank_rows
 from streammetrics.report.snapshot import Snapshot
 from streammetrics.statistics.class_counts import ClassCounts
@@ -120,7 +120,7 @@ def per_class(ax: Axes, models: Sequence[Snapshot]) -> None:
 def cluster_sizes(ax: Axes, model: Snapshot) -> None:
     storage, statistic = model.holders(ClusterMoments)[0]
     clusters, cluster_index = storage.read(statistic, 0), storage.stores[statistic].cluster_index
-    named = cluster_context(storage.context)
+    named = storage.context.of_clusters()
     labels = [
         named.labels[k] for k in named.positions(cluster_index.keys[cluster_index.of_slot(0), 1])
     ]

@@ -54,14 +54,14 @@ def _curves(
         ones = np.ones(len(context.labels))
         classes = [found.against(k, ones) for k in range(len(ones))] if found.paired else found
         if len(models) > 1:
-            draw(found.pooled(), f"{model.name}, micro")
+            draw(found.pooled, f"{model.name}, micro")
             continue
         present = [x for x in zip(classes, context.labels, strict=False) if x[0].positives]
         if many := len(present) > _MOST_CURVES:
             present = sorted(present, key=lambda x: measure.area(x[0]))[: _MOST_CURVES - 2]
         for ranking, label in present:
             draw(ranking, f"{label} (weak)" if many else str(label), linewidth=1.2)
-        draw(found.pooled(), "all, micro", color="black")
+        draw(found.pooled, "all, micro", color="black")
     return wholes
 
 

@@ -183,12 +183,9 @@ class Rankings:
         own = range(0, len(self), math.isqrt(len(self)) + 1)
         return np.array([self[pair].positives for pair in own])
 
+    @cached_property
     def pooled(self) -> Ranking:
         """All columns as one, in few enough bins that its area takes little memory."""
-        return self._pooled
-
-    @cached_property
-    def _pooled(self) -> Ranking:
         pooled = Bins.of(self.bins.keys, self.bins.mass, None, 1)
         keys, mass, _ = settled(pooled, Bins(), 1, _MOST_POOLED)
         return Ranking(keys, mass, self.rows * len(self))
