@@ -24,7 +24,7 @@ from streammetrics.metrics import (
     regression,
 )
 from streammetrics.roles import ROLE_FLAGS, ROLES
-from streammetrics.sources.cells import Spelling, value_of
+from streammetrics.sources.cells import literal_of
 
 _SPEC = re.compile(r"(?:([\w-]+)\s*=\s*)?([\w-]+)\s*(?:\((.*)\))?", re.DOTALL)
 _WORDS = {"none": None, "null": None, "nan": float("nan")}
@@ -115,7 +115,7 @@ def parse_value(text: str) -> Any:
         return [parse_value(item) for item in split(text[1:-1])]
     if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
         return text[1:-1]
-    return _WORDS.get(text.lower(), value_of(text, Spelling(frozenset())))
+    return _WORDS.get(text.lower(), literal_of(text))
 
 
 def parse_options(items: Iterable[str]) -> dict[str, Any]:

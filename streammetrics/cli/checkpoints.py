@@ -16,14 +16,14 @@ from streammetrics.sources import names
 from streammetrics.sources.chunk import Mark
 from streammetrics.sources.mixing import migrate_keys
 from streammetrics.sources.replay import Replay
+from streammetrics.statistics.base import require
 
 _LEAST_SECONDS = 0.25
 _BYTES = "latin-1"  # Any bytes, as text for JSON.
 
 
 def _count(value: Any) -> int:
-    if operator.index(value) < 0:
-        raise ValueError("the saved state is inconsistent: a count is negative")
+    require(operator.index(value) >= 0, "a count is negative")
     return int(value)
 
 

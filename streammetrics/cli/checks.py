@@ -2,6 +2,7 @@
 
 import operator
 import re
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from streammetrics.cli.messages import UsageError
@@ -38,6 +39,10 @@ class Check(NamedTuple):
             raise UsageError(f"write --check in quotes, as in 'roc_auc>=0.9', not {text!r}")
         return cls(text.strip(), found[1].replace(" ", ""), found[2], found[3], float(found[4]))
 
+    def require_among(self, metrics: Collection[str]) -> None:
+        if self.name not in (*COUNTS, *metrics):
+            raise UsageError(f"--check {self.text}: the metrics are {', '.join(metrics)}")
+
     def failure(self, result: Sliced) -> str | None:
         """Why it fails, if it does. An undefined value fails."""
         if not (values := self._values(result)):
@@ -52,8 +57,7 @@ class Check(NamedTuple):
 
     def _values(self, result: Sliced) -> list[Any]:
         summary = result.overall
-        if self.name not in (*COUNTS, *summary.values):
-            raise UsageError(f"--check {self.text}: the metrics are {', '.join(summary.values)}")
+        self.require_among(summary.values)
         overall = getattr(summary, self.name) if self.name in COUNTS else summary.values[self.name]
         if isinstance(overall, list | dict):
             entries = summary.entries(self.name)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from streammetrics.batch.labels import Label, as_label
+from streammetrics.batch.scores import slack_for
 from streammetrics.batch.settings import Settings
 from streammetrics.cli.messages import UsageError
 from streammetrics.cli.names import (
@@ -19,10 +20,9 @@ from streammetrics.cli.names import (
     words,
 )
 from streammetrics.roles import AGAINST, ROLE_FLAGS, Y_LOGIT, Y_SCORE
-from streammetrics.sources.cells import Spelling, value_of
+from streammetrics.sources.cells import literal_of
 from streammetrics.sources.sample import Sample
 
-_SLACK = 0.1  # The furthest from 1 that the library lets a row of probabilities sum.
 _RARE = 0.01
 
 
@@ -32,7 +32,7 @@ def score_role(sample: Sample) -> str:
 
 def sums_to_one(sample: Sample) -> Any:
     """Flags for the first rows whose scores could be the probabilities of all classes."""
-    slack = min(0.01 + 0.005 * sample.width(Y_SCORE), _SLACK)
+    slack = slack_for(sample.width(Y_SCORE))
     with np.errstate(invalid="ignore", over="ignore"):
         return abs(sample.table(Y_SCORE).sum(axis=1) - 1) <= slack
 
@@ -233,7 +233,7 @@ def _named_classes(columns: Sequence[str], seen: Counter[Label]) -> list[Label] 
     """The stems of the names that are most rows' labels, or else any that are whole numbers."""
     best, most = None, (0, False)
     for found in stems(columns):
-        values = [as_label(value_of(x, Spelling(frozenset()))) for x in found]
+        values = [as_label(literal_of(x)) for x in found]
         numbers = all(isinstance(x, int) for x in values) and seen.keys().isdisjoint(found)
         labels: list[Any] = values if numbers else found
         covered = sum(seen[x] for x in {*found, *values} if x is not None)

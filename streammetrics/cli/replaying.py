@@ -19,7 +19,7 @@ from streammetrics.cli.catalogue import (
     parse_value,
 )
 from streammetrics.cli.checkpoints import Checkpoint
-from streammetrics.cli.checks import COUNTS, Check
+from streammetrics.cli.checks import Check
 from streammetrics.cli.display import Display
 from streammetrics.cli.importing import import_metrics
 from streammetrics.cli.messages import BAD_INPUT, INTERRUPTED, UsageError, explain, say
@@ -45,7 +45,7 @@ from streammetrics.roles import (
     flag_of,
     own_roles,
 )
-from streammetrics.sources.cells import Spelling, value_of
+from streammetrics.sources.cells import literal_of
 from streammetrics.sources.dialect import Dialect
 from streammetrics.sources.following import GapError
 from streammetrics.sources.replay import BadRowError, Replay
@@ -122,10 +122,8 @@ def run(
         if keeper and keeper.plan:  # It has no good row, and so has settled nothing.
             count_skipped(chosen.metric, keeper.plan.metric.skipped)
     replay.label_form = chosen.label_form
-    names = list(members_of(chosen.metric))
     for test in tests:
-        if test.name not in (*COUNTS, *names):
-            raise UsageError(f"--check {test.text}: the metrics are {', '.join(names)}")
+        test.require_among(members_of(chosen.metric))
 
     try:
         if scheduler:
@@ -258,7 +256,7 @@ def _shared(options: Mapping[str, Any]) -> dict[str, Any]:
     shared = parse_options(options["settings"])
     labels = _split(options["labels"]) if options["labels"] is not None else []
     positive = [options["pos_label"]] if options["pos_label"] is not None else []
-    parsed = [as_label(value_of(text, Spelling(frozenset()))) for text in labels + positive]
+    parsed = [as_label(literal_of(text)) for text in labels + positive]
     if options["text_labels"] or not all(isinstance(label, int) for label in parsed):
         parsed = labels + positive
     for name in ("labels", "pos_label", "average", "threshold"):

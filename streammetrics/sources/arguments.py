@@ -10,7 +10,7 @@ from streammetrics.batch.labels import Label
 from streammetrics.errors import InputError, worded
 from streammetrics.kernels.compile import Array
 from streammetrics.roles import KEY_ROLES, holds
-from streammetrics.sources.cells import Spelling, Value, value_of
+from streammetrics.sources.cells import Value, literal_of
 from streammetrics.sources.chunk import Chunk
 from streammetrics.sources.columns import ParsedColumn
 from streammetrics.sources.indicators import ONE_HOT, TAGS, hot_labels, label_roles, tag_flags
@@ -36,7 +36,7 @@ class Arguments:
         label_form: str | None = None,
         labels: Sequence[Label] = (),
     ) -> None:
-        self._spelt = {value_of(label, Spelling(frozenset())): label for label in declared}
+        self._spelt = {literal_of(label): label for label in declared}
         if len(self._spelt) < len(set(declared)) and AS_WRITTEN not in text:
             raise InputError(
                 "two labels spell one number", worded("set {text_labels=True} to keep them apart")

@@ -92,6 +92,11 @@ def _value_of(text: str, spelling: Spelling) -> Value:
 _remembered = functools.lru_cache(1 << 14)(_value_of)
 
 
+def literal_of(text: str) -> Value:
+    """The value of a label or an option, in which no word stands for a missing one."""
+    return value_of(text, Spelling(frozenset()))
+
+
 def is_number(text: str) -> bool:
     """Whether a cell is a number or a boolean, whichever mark is the decimal one."""
     return not isinstance(value_of(text), str | None) or bool(THOUSANDS.fullmatch(text.strip()))

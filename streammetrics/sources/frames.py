@@ -16,7 +16,7 @@ from streammetrics.errors import InputError
 from streammetrics.execute.arguments import Signature
 from streammetrics.roles import KEY_ROLES, KEYS, PREDICTIONS
 from streammetrics.sources.feeding import first_bad_row, skipping_bad_rows
-from streammetrics.sources.request import Request, field_of, find_columns
+from streammetrics.sources.request import Request, field_of, find_present, refuse_lacking
 
 _SCALARS = (int, float, str, bytes, Decimal, np.generic, type(None))
 
@@ -161,7 +161,9 @@ def path_to(name: str, available: list[Any]) -> list[Any]:
     top, *fields = str(name).split(".")
     if name not in available and fields and top in available:
         return [top, *fields]
-    return [available[find_columns([name], available)[0]]]
+    positions, lacking = find_present([name], available)
+    refuse_lacking(lacking)
+    return [available[positions[name]]]
 
 
 def _top_level(available: list[str], request: Request, signature: Signature) -> list[str]:

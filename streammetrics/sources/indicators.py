@@ -10,7 +10,7 @@ from streammetrics.batch.labels import Label
 from streammetrics.errors import InputError, advised, worded
 from streammetrics.kernels.compile import Array
 from streammetrics.roles import LABEL_ROLES, ROLES, Y_PRED, Y_TRUE
-from streammetrics.sources.cells import Spelling, tag_of, value_of
+from streammetrics.sources.cells import literal_of, tag_of
 from streammetrics.sources.chunk import Chunk
 from streammetrics.sources.sample import Roles, absent, complete_rows, numbers_of, rows_of
 
@@ -36,7 +36,7 @@ def tag_flags(roles: Roles, role: str, chunk: Chunk, labels: Sequence[Label]) ->
     places: dict[Any, int] = {}
     for place, label in enumerate(labels):
         places[label] = place
-        places.setdefault(value_of(str(label), Spelling(frozenset())), place)
+        places.setdefault(literal_of(str(label)), place)
     flags = np.zeros((chunk.size, len(labels)), np.uint8)
     missing = np.zeros(chunk.size, np.bool_)
     for cells in (chunk.cells[name] for name in roles[role]):

@@ -11,7 +11,7 @@ from streammetrics.compose.keyed import MOST_COLUMNS
 from streammetrics.core.access import A, empty_like, signature_of, storages_of
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.errors import InputError, worded
-from streammetrics.sources.cells import Spelling, Value, key_of, value_of
+from streammetrics.sources.cells import Spelling, Value, key_of, literal_of
 from streammetrics.sources.columns import ParsedColumn
 
 AS_WRITTEN = (
@@ -49,7 +49,7 @@ def check_spellings(metric: Accumulator) -> None:
         for vocabulary in (storage.seen.classes, storage.seen.clusters):
             found: dict[Value, str] = {}
             for text in sorted(vocabulary.texts):
-                other = found.setdefault(value_of(text, Spelling(frozenset())), text)
+                other = found.setdefault(literal_of(text), text)
                 if other != text:
                     raise InputError(
                         f"{other!r} and {text!r} may be one label or two",

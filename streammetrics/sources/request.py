@@ -122,13 +122,6 @@ def field_of(record: Any, path: Iterable[Any]) -> Any:
     return record
 
 
-def find_columns(names: Sequence[str], available: Sequence[Any]) -> list[int]:
-    """Where each name is. All must be there."""
-    positions, lacking = find_present(names, available)
-    refuse_lacking(lacking)
-    return [positions[name] for name in names]
-
-
 def find_present(
     names: Sequence[str], available: Sequence[Any]
 ) -> tuple[dict[str, int], dict[str, str]]:
