@@ -11,7 +11,7 @@ import click
 
 from streammetrics import __version__
 from streammetrics.cli.messages import BAD_INPUT, INTERRUPTED, explain, say
-from streammetrics.roles import PREDICTIONS, ROLES
+from streammetrics.roles import PREDICTIONS, ROLE_FLAGS, ROLES
 
 
 class _Command(click.Command):
@@ -32,64 +32,56 @@ class _Command(click.Command):
         return super().parse_args(ctx, args)
 
 
-def _columns(command: Callable[..., Any]) -> Any:
-    for name, role in reversed(ROLES.items()):
-        if role.flag:
-            metavar = "COL[,COL...]" if role.several else "COL"
-            command = click.option(role.flag, name, metavar=metavar, help=role.help)(command)
-    return command
+def _together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """One decorator for several options, which the help lists in this order."""
+
+    def decorate(command: Any) -> Any:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
 
 
-def _output_options(command: Callable[..., Any]) -> Any:
-    formats = click.Choice(["table", "json", "csv"])
-    share = click.FloatRange(0, 1, min_open=True, max_open=True)
-    command = click.option("--report", metavar="PAGE", help="Write an HTML page with plots.")(
-        command
-    )
-    command = click.option(
-        "--interval", type=share, metavar="LEVEL", help="Add confidence intervals, as in 0.95."
-    )(command)
-    command = click.option(
+def _column(name: str) -> Any:
+    role = ROLES[name]
+    metavar = "COL[,COL...]" if role.several else "COL"
+    return click.option(ROLE_FLAGS[name], name, metavar=metavar, help=role.help)
+
+
+_FORMATS, _SKIP_OR_KEEP = click.Choice(["table", "json", "csv"]), click.Choice(["skip", "keep"])
+_SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
+_columns = _together(*map(_column, ROLE_FLAGS))
+_output_options = _together(
+    click.option("--format", "style", type=_FORMATS, default="table", help="Of the output."),
+    click.option(
         "--check",
         "checks",
         multiple=True,
         metavar="TEST",
         help="Exit with 1 unless this holds, as in 'roc_auc>=0.9'. Repeatable.",
-    )(command)
-    return click.option("--format", "style", type=formats, default="table", help="Of the output.")(
-        command
-    )
-
-
-def _dialect_options(command: Callable[..., Any]) -> Any:
-    skip_or_keep = click.Choice(["skip", "keep"])
-    options = [
-        click.option("--text-keys", is_flag=True, help="Keep the keys 1 and 1.0 apart."),
-        click.option("--separator", metavar="CHAR", help="Between cells, as in ';' or tab."),
-        click.option(
-            "--header-line", type=int, metavar="N", help="The line that names the columns."
-        ),
-        click.option("--no-header", is_flag=True, help="Name the columns by number, from 1."),
-        click.option("--row-names", is_flag=True, help="Rows start with a name, as R writes them."),
-        click.option(
-            "--decimal", type=click.Choice([".", ","]), help="The other is for thousands."
-        ),
-        click.option("--backslash-escapes", is_flag=True, help="Quotes are escaped as by Spark."),
-        click.option("--totals", type=skip_or_keep, help="Rows that look like totals."),
-        click.option(
-            "--repeated-headers", type=skip_or_keep, help="Rows that look like the header."
-        ),
-        click.option(
-            "--json-layout",
-            type=click.Choice(["lines", "document"]),
-            help="An object on each line, or one table.",
-        ),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
-
-
+    ),
+    click.option(
+        "--interval", type=_SHARE, metavar="LEVEL", help="Add confidence intervals, as in 0.95."
+    ),
+    click.option("--report", metavar="PAGE", help="Write an HTML page with plots."),
+)
+_dialect_options = _together(
+    click.option("--text-keys", is_flag=True, help="Keep the keys 1 and 1.0 apart."),
+    click.option("--separator", metavar="CHAR", help="Between cells, as in ';' or tab."),
+    click.option("--header-line", type=int, metavar="N", help="The line that names the columns."),
+    click.option("--no-header", is_flag=True, help="Name the columns by number, from 1."),
+    click.option("--row-names", is_flag=True, help="Rows start with a name, as R writes them."),
+    click.option("--decimal", type=click.Choice([".", ","]), help="The other is for thousands."),
+    click.option("--backslash-escapes", is_flag=True, help="Quotes are escaped as by Spark."),
+    click.option("--totals", type=_SKIP_OR_KEEP, help="Rows that look like totals."),
+    click.option("--repeated-headers", type=_SKIP_OR_KEEP, help="Rows that look like the header."),
+    click.option(
+        "--json-layout",
+        type=click.Choice(["lines", "document"]),
+        help="An object on each line, or one table.",
+    ),
+)
 _import = click.option(
     "--import",
     "modules",

@@ -283,23 +283,15 @@ def _checked(tests: Sequence[Check]) -> list[Spec]:
 def _described(options: Mapping[str, Any]) -> dict[str, str]:
     """The options that were given, by flag."""
     flags = ROLE_FLAGS | {"settings": "--set"}
-    # A shell expands a glob anew each time, and the marks tell which files have been read.
-    given = {
-        name: x
-        for name, x in options.items()
-        if x not in (None, ()) and (x is not False or name == "day_first")
-    }
-    return {
-        flags.get(name, f"--{name.replace('_', '-')}"): (
-            "given"
-            if value is True
-            else ",".join(value)
-            if isinstance(value, tuple)
-            else str(value)
-        )
-        for name, value in given.items()
-        if name != "files"
-    }
+    described = {}
+    for name, value in options.items():
+        given = value not in (None, ()) and (value is not False or name == "day_first")
+        # A shell expands a glob anew each time, and the marks tell which files have been read.
+        if given and name != "files":
+            text = ",".join(value) if isinstance(value, tuple) else str(value)
+            flag = flags.get(name, f"--{name.replace('_', '-')}")
+            described[flag] = "given" if value is True else text
+    return described
 
 
 def _check_paths(replay: Replay, save: str | None, checkpoint: str | None) -> None:
