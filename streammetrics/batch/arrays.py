@@ -38,6 +38,14 @@ class Column(NamedTuple):
     names: list[Any] | None = None
     missing: Array | None = None
 
+    def cells(self) -> Array:
+        """The values themselves, as objects where they have names."""
+        return widened(self.data) if self.names is None else np.array(self.names, object)[self.data]
+
+
+def unreadable(role: str, problem: str) -> InputError:
+    return InputError.about(role, problem, "pass real numbers, booleans or text")
+
 
 def frozen(data: Array, *, strided: bool = False) -> Array:
     """A contiguous, read-only view. One form for all inputs spares compiling a kernel for each.
@@ -137,7 +145,7 @@ def to_column(role: str, value: Any) -> Column:
 def side_by_side(role: str, columns: Sequence[Any]) -> Array:
     """Several columns as one matrix, which is masked where they have nulls."""
     read = [to_column(role, column) for column in columns]
-    cells = [widened(x) if names is None else np.array(names, object)[x] for x, names, _ in read]
+    cells = [column.cells() for column in read]
     if len(set(map(len, cells))) > 1:
         raise InputError.about(role, "has columns of different lengths", "make them all alike")
     matrix = np.vstack([x.T for x in cells]).T  # Each column stays in one piece, which is quicker.
@@ -213,7 +221,7 @@ def from_numpy(role: str, data: Array) -> Column:
         return Column(data.astype(dtype.newbyteorder("=")))
     if dtype.kind == "f" or "float" in dtype.name:
         return Column(data.astype(np.float32 if dtype.itemsize <= 4 else np.float64))
-    raise InputError.about(role, f"has dtype {dtype}", "pass real numbers, booleans or text")
+    raise unreadable(role, f"has dtype {dtype}")
 
 
 def _from_objects(role: str, data: Array) -> Column:
@@ -229,9 +237,7 @@ def from_items(role: str, values: Sequence[Any], shape: tuple[int, ...]) -> Colu
     try:
         codes = np.fromiter(map(positions.__getitem__, values), np.int32, len(values))
     except TypeError as error:
-        raise InputError.about(
-            role, f"holds {error}", "pass real numbers, booleans or text"
-        ) from error
+        raise unreadable(role, f"holds {error}") from error
     return named(role, codes.reshape(shape), list(positions), None)
 
 
@@ -259,9 +265,7 @@ def _plain(role: str, value: Any) -> str | float | None:
         return int(value) if abs(value) < math.inf and value == int(value) else float(value)  # type: ignore[arg-type, operator]
     if value is None or type(value).__name__ in ("NAType", "NaTType"):
         return None
-    raise InputError.about(
-        role, f"holds a {type(value).__name__}", "pass real numbers, booleans or text"
-    )
+    raise unreadable(role, f"holds a {type(value).__name__}")
 
 
 def _from_pandas(role: str, series: Any) -> Column:

@@ -13,6 +13,7 @@ from streammetrics.batch.arrays import (
     named,
     side_by_side,
     to_column,
+    unreadable,
     with_missing_rows,
 )
 from streammetrics.batch.decoding import DTYPES, decimals_as_floats, filled, is_exact, nulls, plain
@@ -53,9 +54,7 @@ def from_arrow(role: str, array: Any) -> Column:
 def _from_tensors(role: str, array: Any) -> Column:
     kind = array.type
     if not isinstance(kind, pa.FixedShapeTensorType):
-        raise InputError.about(
-            role, f"holds {kind.extension_name}", "pass real numbers, booleans or text"
-        )
+        raise unreadable(role, f"holds {kind.extension_name}")
     data, names, missing = from_arrow(role, array.storage)
     axes = (0, *(1 + axis for axis in kind.permutation or range(len(kind.shape))))
 

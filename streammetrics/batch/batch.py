@@ -210,10 +210,10 @@ class Batch:
 
     def numeric(self, role: str) -> Array:
         """A column of numbers at its original length."""
-        data, names, _ = self.column(role)
+        data, names, _ = column = self.column(role)
         if names is None:
             return widened(data)
-        cells = np.array(names, object)[data]
+        cells = column.cells()
         text: Any = np.array([isinstance(name, str) for name in names])[data]
         if (found := self.take(text.reshape(math.prod(self.shape), -1).any(axis=1))).any():
             value = next(cell for cell in self.take(cells).flat if isinstance(cell, str))

@@ -116,9 +116,8 @@ def _places(truth: Any, settings: Settings, device: Any) -> Any:
     import torch
 
     if not isinstance(truth, torch.Tensor):
-        data, names, _ = to_column("y_true", truth)
         columns = {label: j for j, label in enumerate(settings.labels or ())}
-        labels = map(as_label, (data if names is None else np.array(names, object)[data]).flat)
+        labels = map(as_label, to_column("y_true", truth).cells().flat)
         found = [columns.get(x, x if isinstance(x, int) and abs(x) < 2**31 else 0) for x in labels]  # type: ignore[arg-type]
         return _sent(torch.tensor(found, dtype=torch.int64), device)
     # A transfer reads pinned memory later, when the caller may have reused it.

@@ -93,10 +93,10 @@ def _within(data: Array, domain: Domain) -> bool:
 
 
 def read_steps(value: Any) -> Times:
-    data, names, missing = to_column("time", value)
+    data, names, missing = column = to_column("time", value)
     if names is None and missing is None and data.dtype.kind in "iu" and _within(data, _STEPS):
         return Times(data.astype(np.int64, copy=False), safe=_STEPS)
-    shown = data if names is None else np.array(names, object)[data]
+    shown = column.cells()
     if names is not None:
         numbers = [np.nan if name is None else _number(name) for name in names]
         data = np.array([np.inf if x is None else x for x in numbers], np.float64)[data]
@@ -261,12 +261,8 @@ def _read(value: Any, spelling: TimeFormat) -> tuple[int, bool, bool, str]:
     if not isinstance(moment, datetime):
         moment = datetime(moment.year, moment.month, moment.day)
     naive = moment.utcoffset() is None
-    return (
-        (moment - (EPOCH if naive else EPOCH.replace(tzinfo=UTC))) // MICROSECOND,
-        naive,
-        False,
-        "",
-    )
+    epoch = EPOCH if naive else EPOCH.replace(tzinfo=UTC)
+    return (moment - epoch) // MICROSECOND, naive, False, ""
 
 
 def _formatted(value: Any, pattern: str) -> datetime:
