@@ -11,11 +11,12 @@ from streammetrics.cli.messages import UsageError
 from streammetrics.cli.planning import Plan
 from streammetrics.errors import Message
 from streammetrics.report.companions import lacks_companions
-from streammetrics.roles import Y_LOGIT, Y_SCORE
+from streammetrics.roles import SCORES
 from streammetrics.sources import names
 from streammetrics.sources.chunk import Mark
 from streammetrics.sources.mixing import migrate_keys
 from streammetrics.sources.replay import Replay
+from streammetrics.sources.sample import width_of
 from streammetrics.statistics.base import require
 
 _LEAST_SECONDS = 0.25
@@ -121,7 +122,7 @@ class Checkpoint:
     def restore(self, replay: Replay, *, drawn: bool) -> None:
         """Give a replay what it knew before, if it can be `drawn`."""
         roles = replay.request.roles
-        scores = sum(self._widths.get(x, 1) for x in roles.get(Y_SCORE, roles.get(Y_LOGIT, ())))
+        scores = width_of(roles, self._widths, *SCORES)
         if drawn and self.plan and lacks_companions(self.plan.metric, roles, scores):
             raise UsageError(
                 f"{self.path} was begun without --report, and lacks what some plots need; delete "

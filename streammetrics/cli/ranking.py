@@ -18,7 +18,7 @@ from streammetrics.metrics.labels import LabelMetric
 from streammetrics.report.readings import COMPANION
 from streammetrics.roles import AGAINST, Y_SCORE
 from streammetrics.sources.feeding import skipping_bad_rows
-from streammetrics.sources.sample import Roles, Sample
+from streammetrics.sources.sample import Roles, Sample, width_of
 
 
 class NoProbabilityError(Exception):
@@ -80,7 +80,7 @@ class Fallback:
         return narrowed(metric, kept)  # type: ignore[no-any-return]
 
     def _dropped(self, metric: Accumulator) -> list[str]:
-        several = sum(self.widths.get(name, 1) for name in self.roles[Y_SCORE]) > 1
+        several = width_of(self.roles, self.widths, Y_SCORE) > 1
         if several and not settings_of(metric).multilabel:
             return []  # The scores of all classes must be probabilities even to be ranked.
         names = [name for name, x in members_of(metric).items() if not self._takes_any_score(x)]

@@ -15,7 +15,7 @@ from streammetrics.sources.chunk import Chunk
 from streammetrics.sources.columns import ParsedColumn
 from streammetrics.sources.indicators import ONE_HOT, TAGS, hot_labels, label_roles, tag_flags
 from streammetrics.sources.mixing import AS_WRITTEN
-from streammetrics.sources.sample import as_float, filled_lists
+from streammetrics.sources.sample import as_float, filled_lists, width_of
 
 _MOST_FLAGS = 1 << 24  # That lists of tags become at once.
 
@@ -91,7 +91,7 @@ class Arguments:
     def _is_one_hot(self, role: str) -> bool:
         if self._form != ONE_HOT or role not in label_roles(self.roles):
             return False
-        return sum(self.widths.get(name, 1) for name in self.roles[role]) > 1
+        return width_of(self.roles, self.widths, role) > 1
 
     def _items(self, role: str, cells: ParsedColumn, alone: bool, text: bool) -> Any:
         data, names, missing, _, utc = cells

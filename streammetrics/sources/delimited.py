@@ -50,11 +50,8 @@ class Delimited:
         self.newline = ord("\r" if b"\n" not in head and b"\r" in head else "\n")
         lines = _first_lines(head, self.newline, SAMPLE_LINES + (request.dialect.header_line or 0))
         self.header = header = find_header(lines, request)
-        self.separator, above, below = (
-            header.separator,
-            lines[: header.lines],
-            lines[header.lines :],
-        )
+        self.separator = header.separator
+        above, below = lines[: header.lines], lines[header.lines :]
         self.header_size, text = sum(map(len, above)), b"".join(below)
         if b"\\" in text:
             below = _first_lines(bytes(self._standard(text, ord("\n"))), ord("\n"))

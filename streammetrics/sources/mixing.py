@@ -14,9 +14,8 @@ from streammetrics.errors import InputError, worded
 from streammetrics.sources.cells import Spelling, Value, key_of, literal_of
 from streammetrics.sources.columns import ParsedColumn
 
-AS_WRITTEN = (
-    "as written"  # Among the roles that are text: their cells are not read as numbers first.
-)
+# Among the roles that are text: their cells are not read as numbers first.
+AS_WRITTEN = "as written"
 _BOTH = {"numbers", "text"}
 
 

@@ -57,10 +57,8 @@ class NonRows:
             return True
         if self._dialect.totals:
             return self._dialect.totals == "skip"
-        first, last = (
-            bytes(block.data[:_EDGE]),
-            bytes(block.data[-_EDGE:]) * (len(block.data) > _EDGE),
-        )
+        first = bytes(block.data[:_EDGE])
+        last = bytes(block.data[-_EDGE:]) if len(block.data) > _EDGE else b""
         lines = (last or first).rstrip().rsplit(bytes([newline]), 3)[-3:]
         for text in (first, last):  # To search all of a large block would slow every replay.
             if any(word[-1] in text and word in text for word in (b"otal", b"OTAL")):

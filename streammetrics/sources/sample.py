@@ -26,6 +26,12 @@ class TooFarError(Exception):
     """No more rows can be looked at ahead of the replay, since they cannot be read twice."""
 
 
+def width_of(roles: Roles, widths: Mapping[str, int], *wanted: str) -> int:
+    """How many values a row has in the first of the `wanted` roles that is given."""
+    names = next((roles[role] for role in wanted if role in roles), ())
+    return sum(widths.get(name, 1) for name in names)
+
+
 def lengths_of(cells: ParsedColumn) -> Array:
     """How many values each row has."""
     return np.ones(len(cells.data), np.int64) if cells.lengths is None else cells.lengths
@@ -154,9 +160,7 @@ class Sample:
         return max(1, int(lengths[(counts * (lengths > 0)).argmax()]))
 
     def width(self, *roles: str) -> int:
-        """How many values a row has in the first of these roles that is given."""
-        names = next((self.roles[role] for role in roles if role in self.roles), ())
-        return sum(self.widths.get(name, 1) for name in names)
+        return width_of(self.roles, self.widths, *roles)
 
     def counts(self, *roles: str, until: Callable[[Counter[Any]], bool] = bool) -> Counter[Any]:
         """How often each value occurs. Rows after the first are read too, `until` that holds."""

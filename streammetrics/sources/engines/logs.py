@@ -31,9 +31,9 @@ class _Part(NamedTuple):
 
     state: bytes | None
     text: frozenset[str]
-    widths: dict[str, int]
-    examples: list[str]
-    passed_over: Mapping[str, int]
+    widths: Mapping[str, int] = {}
+    examples: Sequence[str] = ()
+    passed_over: Mapping[str, int] = {}
     lacking: dict[str, str] | None = None
 
 
@@ -73,7 +73,7 @@ class _Round:
             if part.state and part.text == text and part.widths.items() <= widths.items()
         ]
         if len(states) < len(parts):
-            return _Part(None, text, {}, [], {})
+            return _Part(None, text)
         decoded = (from_bytes_like(self.job.template, state) for state in states)
         total = next(decoded)
         with one_thread:
@@ -83,9 +83,7 @@ class _Round:
                 except ValueError:
                     roles = self.job.request.roles
                     mixed = have_mixed_labels(total, other) and takes_any_labels(total, roles)
-                    return _Part(
-                        None, text.union((*LABEL_ROLES, AS_WRITTEN) if mixed else ()), {}, [], {}
-                    )
+                    return _Part(None, text.union((*LABEL_ROLES, AS_WRITTEN) if mixed else ()))
         passed_over = sum((Counter(part.passed_over) for part in parts), Counter[str]())
         lacking = reduce(lacking_in_both, (part.lacking for part in parts))
         return _Part(total.to_bytes(), text, widths, examples, passed_over, lacking)
@@ -134,7 +132,7 @@ def spread(replay: Replay, template: A, address: str, modules: Sequence[ModuleTy
         raise OSError(f"the cluster's workers keep dying: {error}") from error
     refuse_lacking(part.lacking or {})
     replay.text.update(part.text)
-    replay.examples, replay.passed_over = part.examples, Counter(part.passed_over)
+    replay.examples, replay.passed_over = list(part.examples), Counter(part.passed_over)
     replay.metric = filled = template.copy().merge(from_bytes_like(template, part.state))
     replay.finish()
     return filled
