@@ -3,7 +3,9 @@
 A statistic may read further columns. Those hold one number a row, or a row of numbers.
 """
 
+import unicodedata
 from collections.abc import Collection, Iterable
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple, TypedDict
 
 Y_TRUE, Y_PRED, Y_SCORE, Y_LOGIT = "y_true", "y_pred", "y_score", "y_logit"
@@ -101,3 +103,17 @@ def holds(role: str, given: Collection[str] = ()) -> Holds:
     if role not in ROLES or (role == AGAINST and any(x in given for x in SCORES)):
         return "numbers"
     return ROLES[role].holds
+
+
+def folded(name: object) -> str:
+    """A column's name without the differences that people do not see as such."""
+    text = str(name)
+    return (_remembered if len(text) < 100 else _folded)(text)
+
+
+def _folded(name: str) -> str:
+    words = unicodedata.normalize("NFKC", name).replace("_", " ").replace("-", " ")
+    return " ".join(words.strip("\ufeff#\"' \t").casefold().split())
+
+
+_remembered = lru_cache(1 << 12)(_folded)

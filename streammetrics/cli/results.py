@@ -11,9 +11,8 @@ from streammetrics.cli.messages import FAILED_CHECK, UsageError, say
 from streammetrics.cli.planning import Plan
 from streammetrics.cli.terminal import print_rich, print_text
 from streammetrics.core.results import LEVEL
-from streammetrics.errors import Message
+from streammetrics.errors import InputError, Message
 from streammetrics.report.companions import sharing_companions
-from streammetrics.report.origin import Origin
 from streammetrics.report.page import write_report
 from streammetrics.report.slices import (
     Sliced,
@@ -22,10 +21,8 @@ from streammetrics.report.slices import (
     sliced_table,
     summarise_slices,
 )
-from streammetrics.roles import flag_of
 from streammetrics.sources.finding import find_files
 from streammetrics.sources.mixing import merge_logs, migrate_keys
-from streammetrics.sources.request import folded
 
 
 def print_summary(result: Sliced, style: str) -> None:
@@ -99,31 +96,16 @@ def _merged(paths: Sequence[str], *, any_columns: bool) -> tuple[Plan, states.Re
             raise UsageError(
                 f"{twice} and {path} hold the same rows, which would count twice; leave one out"
             )
-        if not any_columns and (difference := _other_columns(origin, record.origin)):
-            raise UsageError(
-                f"{named} and {path} were made from other columns: {difference}; "
-                "if those hold the same thing, add --any-columns"
-            )
         if bool(origin.columns) != bool(record.origin.columns):  # One of them is from 0.3.0.
             old, new = (plan, total) if origin.columns else (total, plan)
             migrate_keys(old.metric, new.metric)
         try:
             if plan.open_averages != total.open_averages:
                 total, plan = (type(x)(states.settled(x)) for x in (total, plan))
-            total = total._replace(
-                metric=merge_logs(*sharing_companions(total.metric, plan.metric))
-            )
+            both = sharing_companions(total.metric, plan.metric)
+            total = total._replace(metric=merge_logs(*both, any_columns=any_columns))
         except ValueError as error:
-            raise UsageError(f"{paths[0]} and {path}: {error}") from error
+            raise InputError.at(f"{named} and {path}", error) from error
         holders |= dict.fromkeys(record.runs, path)
         origin, named = origin + record.origin, named if origin.columns else path
     return total, states.Record(origin, list(holders))
-
-
-def _other_columns(one: Origin, other: Origin) -> str | None:
-    for role in {**one.columns, **other.columns} if one.columns and other.columns else ():
-        ours, theirs = ([*map(folded, x.columns.get(role, ()))] for x in (one, other))
-        if ours != theirs:
-            was, now = (x.name_of(role) or "not given" for x in (one, other))
-            return f"{flag_of(role)} is {was} in one and {now} in the other"
-    return None

@@ -18,13 +18,14 @@ from streammetrics.core.accumulator import Accumulator, Result, leaves
 from streammetrics.core.eager import eager
 from streammetrics.core.help import explain_options
 from streammetrics.core.metric import Metric
-from streammetrics.core.results import LEVEL, key_fields, split_row
+from streammetrics.core.results import LEVEL, key_fields, key_headings, split_row
 from streammetrics.core.state import Need, State
 from streammetrics.core.undefined import undefined
 from streammetrics.errors import keyword
 from streammetrics.statistics.base import Routes
 
 DEFAULT_RESAMPLES = 200
+_TIDY_FIELDS = "metric", "value", "rows", "low", "high", "p_value", "model", "against"
 
 
 class Wrapper(Accumulator[Result]):
@@ -151,6 +152,9 @@ class Wrapper(Accumulator[Result]):
         level = LEVEL if level is None and view.plan.resamples else level
         slots, columns = view.ordered(self._axes)
         fields = key_fields(dict(zip(self._axes, columns, strict=True)))
+        if "group" not in fields:  # A single key is always `group`, which programs rely on.
+            headings = key_headings(fields, state.columns, _TIDY_FIELDS)
+            fields = {headings[key]: x for key, x in fields.items()}
         members = [
             (view.rows(name, x, slots, level), view.storage(x).context.labels)
             for name, x in leaves(self._base)
@@ -227,6 +231,8 @@ class Wrapper(Accumulator[Result]):
                     part._state.facts.forget_windows()
             else:
                 part._state.absorb(keyed_states[0, False], Routes())
+            taken = part._executor.signature.roles
+            part._state.columns = {k: x for k, x in self._state.columns.items() if k in taken}
         return part
 
     def __repr__(self) -> str:

@@ -3,6 +3,7 @@
 These are functions, because the attributes of a metric are its author's to name.
 """
 
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 from streammetrics.batch.settings import Settings
@@ -35,6 +36,11 @@ def storages_of(accumulator: Accumulator) -> list[Storage]:
 def settings_of(accumulator: Accumulator) -> Settings:
     """Those of a metric, or of the first member."""
     return accumulator._needs()[0].settings
+
+
+def columns_of(accumulator: Accumulator) -> Mapping[str, Sequence[str]]:
+    """The names of each role's columns; none unless its rows were read by name."""
+    return accumulator._state.columns
 
 
 def flush(accumulator: Accumulator) -> None:

@@ -3,7 +3,7 @@
 import json
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from sys import modules
@@ -16,9 +16,9 @@ from streammetrics.core.help import shows_roles
 from streammetrics.core.results import NoInterval, check_level, split_row, tidy_row
 from streammetrics.core.state import Need, State, Storage
 from streammetrics.core.undefined import warning_once
-from streammetrics.errors import InputError, Message
+from streammetrics.errors import InputError, Message, worded
 from streammetrics.execute.executor import Executor
-from streammetrics.roles import Columns
+from streammetrics.roles import Columns, flag_of, folded
 
 T = TypeVar("T")
 if TYPE_CHECKING:  # `typing` has defaults only from Python 3.13.
@@ -97,11 +97,16 @@ class Accumulator(ABC, Generic[Result]):
             return self._evaluate(self._executor.step(batch, columns), 0)
 
     @eager
-    def merge(self, other: Self) -> Self:
-        """Add all that `other` has taken in, leaving it as it is."""
+    def merge(self, other: Self, *, any_columns: bool = False) -> Self:
+        """Add all that `other` has taken in, leaving it as it is.
+
+        any_columns: merge even if the two were read from columns of other names.
+        """
         if self._is_member:
             self._refuse_change()
         self._require_like(other)
+        if not any_columns:
+            _require_same_columns(self._state.columns, other._state.columns)
         self._executor.merge((other.copy() if other._state is self._state else other)._executor)
         return self
 
@@ -166,7 +171,9 @@ class Accumulator(ABC, Generic[Result]):
     def to_bytes(self) -> bytes:
         """The options and the state, for `from_bytes`."""
         with (self.copy() if self._is_member else self)._flushed() as state:
-            return saving.encode({"accumulator": self._description, "state": state.dump()})
+            tree = {"accumulator": self._description, "state": state.dump()}
+            origin = {"origin": {"columns": state.columns}} if state.columns else {}
+            return saving.encode(tree | origin)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the options and the state to a file, atomically, for `load`."""
@@ -274,9 +281,29 @@ def _from_bytes(data: bytes | memoryview, kinds: Mapping[str, type[Accumulator]]
         tree = saving.decode(data)
         accumulator: Accumulator = _build(tree["accumulator"], kinds)
         accumulator._state.restore(tree["state"])
+        name_columns(accumulator, tree.get("origin", {}).get("columns", {}))
     except (LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise ValueError(f"the saved state is inconsistent: {error!r}") from error
     return accumulator
+
+
+def name_columns(accumulator: Accumulator, columns: Mapping[str, Sequence[Any]]) -> None:
+    """Record the columns of each role. As in a merge, the first names stay."""
+    state = accumulator._state
+    state.columns = state.columns or {role: [*map(str, names)] for role, names in columns.items()}
+
+
+def _require_same_columns(*both: Mapping[str, Sequence[str]]) -> None:
+    for role in {**both[0], **both[1]} if all(both) else ():
+        ours, theirs = (columns.get(role, ()) for columns in both)
+        if [*map(folded, ours)] != [*map(folded, theirs)]:
+            was, now = (", ".join(names) or "not given" for names in (ours, theirs))
+            raise InputError(
+                "the states were made from other columns: "
+                + Message(role, flag_of(role))
+                + f" is {was} in one and {now} in the other",
+                worded("if those hold the same thing, merge with {any_columns=True}"),
+            )
 
 
 def _kind(cls: type) -> str:

@@ -1,7 +1,7 @@
 """Results as numbers: a result is a number, an array, or a named tuple or dict of those."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -105,6 +105,19 @@ def key_fields(keys: Mapping[str, Any]) -> dict[str, Any]:
         several = isinstance(key, tuple)
         fields |= {f"{axis}_{j}": x for j, x in enumerate(key)} if several else {axis: key}
     return fields
+
+
+def key_headings(
+    fields: Iterable[str], columns: Mapping[str, Sequence[str]], taken: Collection[str]
+) -> dict[str, str]:
+    """For each of the `key_fields`, its column's name, marked if another heading has `taken` it."""
+    headings = {key: key for key in fields}
+    groups, names = [key for key in headings if key != "window"], columns.get("group", ())
+    for key, name in zip(groups, names, strict=True) if len(groups) == len(names) else ():
+        while name in taken or name in (x for other, x in headings.items() if other != key):
+            name = f"by_{name}"
+        headings[key] = name
+    return headings
 
 
 def scalars(rows: Sequence[Mapping[str, Any]]) -> dict[str, float]:

@@ -59,6 +59,7 @@ class State:
             for settings in dict.fromkeys(need.settings for need in self.needs)
         }
         self.changes = Changes()
+        self.columns: Mapping[str, Sequence[str]] = {}  # Of each role, if rows were read by name.
 
     def require_whole(self) -> None:
         """Refuse to go on if a store failed while it tidied itself, as some do in a read."""

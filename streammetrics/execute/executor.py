@@ -103,6 +103,7 @@ class Executor:
             with self.state.changes:
                 self.stage = _CLOSED
                 commit()
+                self.state.columns = self.state.columns or other.state.columns
 
     def flush(self) -> None:
         """Take in all rows that wait. A bad batch from a device is dropped alone, and reported."""

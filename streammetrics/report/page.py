@@ -12,6 +12,7 @@ import numpy as np
 
 from streammetrics.compose.access import axes_of
 from streammetrics.core import saving
+from streammetrics.core.access import columns_of
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.extras import needs_extra
 from streammetrics.core.results import LEVEL, check_level
@@ -62,7 +63,7 @@ def write_report(
     environment.filters |= {"number": number_text, "text": _text, "count": "{:,}".format}
     environment.filters["printable"] = printable
     metric = metric.copy()
-    model, origin = Snapshot(metric), origin or Origin()
+    model, origin = Snapshot(metric), origin or Origin(columns=columns_of(metric))
     files = [read] if isinstance(read, str | os.PathLike) else list(read)
     page = environment.get_template("page.html").render(
         title=title or "Evaluation report",

@@ -1,6 +1,6 @@
 """Results with groups, windows, intervals or a comparison, as JSON, CSV and tables."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
@@ -11,7 +11,15 @@ from streammetrics.compose.view import Comparison, View
 from streammetrics.compose.wrapper import Wrapper
 from streammetrics.core.accumulator import Accumulator, leaves
 from streammetrics.core.metric import BoundedMetric
-from streammetrics.core.results import LEVEL, NoInterval, Row, is_curve, key_fields, split_row
+from streammetrics.core.results import (
+    LEVEL,
+    NoInterval,
+    Row,
+    is_curve,
+    key_fields,
+    key_headings,
+    split_row,
+)
 from streammetrics.core.undefined import quietly, undefined
 from streammetrics.report.companions import without_companions
 from streammetrics.report.escaping import printable, shortened
@@ -182,17 +190,6 @@ def _key_cells(piece: Slice) -> dict[str, Any]:
     return key_fields({k: _start(x) if k == "window" else x for k, x in piece.keys.items()})
 
 
-def _key_headings(piece: Slice, origin: Origin, taken: Collection[str] = ()) -> dict[str, str]:
-    """For each of a slice's keys, its column's name, marked if another heading has `taken` it."""
-    headings = {key: key for key in _key_cells(piece)}
-    groups, names = [key for key in headings if key != "window"], origin.columns.get("group", ())
-    for key, name in zip(groups, names, strict=True) if len(groups) == len(names) else ():
-        while name in taken or name in (x for other, x in headings.items() if other != key):
-            name = f"by_{name}"
-        headings[key] = name
-    return headings
-
-
 def sliced_csv(result: Sliced) -> Iterator[str]:
     """Tidy rows, in pieces. `scope` names the keys that a row is sliced by."""
     if not result.slices:
@@ -208,7 +205,7 @@ def sliced_csv(result: Sliced) -> Iterator[str]:
         return [cells | {"rows": piece.rows, **line, **models} for line in lines]
 
     header = list({name: None for row in rows_of(result.slices[0]) for name in row})
-    headings = _key_headings(result.slices[-1], result.origin, set(header) - set(keys))
+    headings = key_headings(keys, result.origin.columns, set(header) - set(keys))
     yield csv_lines([map(headings.get, header, header)])
     rows = chain.from_iterable(map(rows_of, result.slices))
     while text := csv_lines(map(row.get, header) for row in islice(rows, _LINES_AT_ONCE)):
@@ -249,7 +246,8 @@ def sliced_table(result: Sliced, width: int) -> Any:
         parts += grid(["metric", *titles, heading, *["p-value"] * compared], rows, 1)
     finest = [piece for piece in others if len(piece.keys) == len(others[-1].keys)]
     if finest:
-        keys, rows = list(_key_headings(finest[0], result.origin, ["rows"]).values()), []
+        headings = key_headings(_key_cells(finest[0]), result.origin.columns, ["rows"])
+        keys, rows = list(headings.values()), []
         for piece in finest[:_MOST_SHOWN]:
             lines = list(piece.lines(labels))
             cells = ["(missing)" if x is None else shortened(x) for x in _key_cells(piece).values()]

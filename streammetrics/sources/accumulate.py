@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from streammetrics.core.access import A, signature_of, storages_of
-from streammetrics.core.accumulator import Accumulator
+from streammetrics.core.accumulator import Accumulator, name_columns
 from streammetrics.roles import own_roles
 from streammetrics.sources.dialect import Dialect
 from streammetrics.sources.request import Request
@@ -68,11 +68,13 @@ def accumulate(
     if any(names is not None for names in roles.values()):
         roles |= {x: x for x in own_roles(signature_of(metric).roles) if roles.get(x) is None}
     request = Request.of(roles, encoding, [x.settings for x in storages_of(metric)], dialect)
+    metric = metric.copy()
+    name_columns(metric, request.roles)
     if (paths := _paths(source)) is None:
         from streammetrics.sources import engines, frames
 
         fill = engines.fill if engines.adapter_for(source) else frames.fill
-        return fill(metric.copy(), source, request, skip_bad_rows)
+        return fill(metric, source, request, skip_bad_rows)
 
     from streammetrics.sources.finding import is_marker, some_of
     from streammetrics.sources.replay import Replay

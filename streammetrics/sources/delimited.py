@@ -15,6 +15,7 @@ import pyarrow.csv as arrow_csv
 from streammetrics.batch.decoding import view, whole
 from streammetrics.errors import InputError, advised, worded
 from streammetrics.kernels.compile import Array
+from streammetrics.roles import folded
 from streammetrics.sources.cells import CODE, Spelling, decimal_mark_of, marks_of
 from streammetrics.sources.chunk import MOST_EXAMPLES, Block, Chunk
 from streammetrics.sources.columns import matches
@@ -28,7 +29,7 @@ from streammetrics.sources.records import (
     records,
     with_doubled_quotes,
 )
-from streammetrics.sources.request import Request, folded
+from streammetrics.sources.request import Request
 
 _QUOTED_COMMA = re.compile(rb'"[^",\r\n]++,')
 _NUMBER, _INTEGER = re.compile(r"[-+.,\de ]+", re.IGNORECASE), re.compile(r"[-\d ]+")

@@ -7,11 +7,12 @@ from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from streammetrics.errors import InputError, worded
+from streammetrics.roles import folded
 from streammetrics.sources.cells import Spelling
 from streammetrics.sources.chunk import Block, Chunk
 from streammetrics.sources.jsonlines import FILLED_LINE, JsonLines
 from streammetrics.sources.objects import BOM, column_of, find_paths, load, load_object
-from streammetrics.sources.request import FieldPath, Request, field_of, find_present, folded
+from streammetrics.sources.request import FieldPath, Request, field_of, find_present
 
 LARGEST = 64 << 20
 JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*(\]\s*)?$|(\[\s*)?\{\s*("|\}|$))')

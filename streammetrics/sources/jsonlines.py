@@ -11,12 +11,13 @@ import pyarrow as pa
 import pyarrow.json as arrow_json
 
 from streammetrics.batch.decoding import is_exact, whole
+from streammetrics.roles import folded
 from streammetrics.sources.cells import Spelling
 from streammetrics.sources.chunk import MOST_EXAMPLES, Block, Chunk
 from streammetrics.sources.columns import nested_column
 from streammetrics.sources.objects import BOM, column_of, find_paths, load_object
 from streammetrics.sources.records import count_lines
-from streammetrics.sources.request import FieldPath, Request, field_of, folded
+from streammetrics.sources.request import FieldPath, Request, field_of
 
 FILLED_LINE = re.compile(rb"\S[^\n]*")
 _TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}

@@ -85,12 +85,12 @@ def spell_keys(metric: Accumulator, mixed: Iterable[str]) -> None:
             respell_keys(metric, position)
 
 
-def merge_logs(total: A, other: A) -> A:
+def merge_logs(total: A, other: A, *, any_columns: bool = False) -> A:
     """Merge as if the logs were one: a column of keys that is text in either becomes so in both."""
     for position, kinds in enumerate(zip(_key_kinds(total), _key_kinds(other), strict=True)):
         if set(kinds) == _BOTH:
             respell_keys((total, other)[kinds.index("numbers")], position)
-    return total.merge(other)
+    return total.merge(other, any_columns=any_columns)
 
 
 def migrate_keys(old: Accumulator, new: Accumulator | None = None) -> None:

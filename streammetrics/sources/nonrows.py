@@ -9,11 +9,12 @@ import numpy as np
 from streammetrics.batch.decoding import view
 from streammetrics.errors import InputError, worded
 from streammetrics.kernels.compile import Array
+from streammetrics.roles import folded
 from streammetrics.sources.cells import is_number
 from streammetrics.sources.chunk import Block
 from streammetrics.sources.columns import kept, matches
 from streammetrics.sources.header import Header, Places, rows_of
-from streammetrics.sources.request import MOST_COLUMNS, Request, folded
+from streammetrics.sources.request import MOST_COLUMNS, Request
 
 SAMPLE_LINES = 1000
 TOTALS = "totals row"

@@ -6,8 +6,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from streammetrics.roles import folded
 from streammetrics.sources.cells import spelt
-from streammetrics.sources.request import MOST_COLUMNS, FieldPath, Request, find_fields, folded
+from streammetrics.sources.request import MOST_COLUMNS, FieldPath, Request, find_fields
 
 BOM = b"\xef\xbb\xbf"
 MOST_DEPTH = 32  # Of a field that can be named.

@@ -3,15 +3,14 @@
 import codecs
 import difflib
 import itertools
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, Literal
 
 from streammetrics.batch.settings import Settings
 from streammetrics.errors import InputError
-from streammetrics.roles import holds
+from streammetrics.roles import folded, holds
 from streammetrics.sources.dialect import Dialect
 
 MISSING = frozenset(
@@ -85,20 +84,6 @@ def text_labels_of(settings: Iterable[Settings]) -> list[str]:
     """The labels that these settings name in text."""
     named = (x for s in settings for x in (*(s.labels or ()), s.pos_label, s.ignore_index))
     return [label for label in named if isinstance(label, str)]
-
-
-def folded(name: object) -> str:
-    """A column's name without the differences that people do not see as such."""
-    text = str(name)
-    return (_remembered if len(text) < 100 else _folded)(text)
-
-
-def _folded(name: str) -> str:
-    words = unicodedata.normalize("NFKC", name).replace("_", " ").replace("-", " ")
-    return " ".join(words.strip("\ufeff#\"' \t").casefold().split())
-
-
-_remembered = lru_cache(1 << 12)(_folded)
 
 
 def check_width(columns: int) -> None:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import pickle
 import shutil
 from pathlib import Path
 
@@ -113,3 +114,60 @@ def test_a_state_of_the_last_release_merges(cli):
     assert found["settled"]["columns"]["group"] == ["shop", "tier"]
     assert found["settled"]["files"] is None
     assert "hold the same rows" in cli("merge old.sm old.sm").error
+
+
+SHOPS = {"y": [1, 2], "new": [1, 5], "old": [3, 3], "shop": ["a", "b"], "value": ["x", "x"]}
+
+
+def by(*group, source=SHOPS):
+    return sm.accumulate(sm.Grouped(sm.MAE()), source, y_true="y", y_pred="new", group=group)
+
+
+@pytest.mark.parametrize(
+    "passed",
+    [
+        lambda x: x,
+        lambda x: x.copy(),
+        lambda x: sm.from_bytes(x.to_bytes()),
+        lambda x: pickle.loads(pickle.dumps(x)),
+        lambda x: sm.Grouped(sm.MAE()).merge(x),
+        lambda x: by("value").load_state_dict(x.state_dict()),
+    ],
+)
+def test_a_state_from_python_keeps_its_columns(passed):
+    state = passed(by("shop"))
+    with pytest.raises(ValueError, match=r"group is shop in one and value in .*any_columns=True"):
+        state.merge(by("value"))
+    assert state.compute() == {"a": 0, "b": 3}
+    assert state.merge(by("value"), any_columns=True).compute() == {"a": 0, "b": 3, "x": 1.5}
+    assert state.merge(by("Shop")).merge(sm.Grouped(sm.MAE()).update([1], [1], group="c")).rows == 7
+    assert state.reset().merge(by("value")).rows == 2
+
+
+def test_a_pooled_state_keeps_the_columns_that_it_reads():
+    assert (by("shop").pooled() + by("value")["x"]).compute() == 1.5
+    with pytest.raises(ValueError, match="y_pred is new in one and old in the other"):
+        by("shop").pooled().merge(sm.accumulate(sm.MAE(), SHOPS, y_true="y", y_pred="old"))
+
+
+def test_python_and_the_command_line_know_each_others_columns(cli):
+    Path("shops").write_text("y,new,shop,value\n1,3,a,x\n")
+    cli("replay shops --true y --pred new --metrics mae --by shop,value --save line.sm")
+    first = {"shop": "a", "by_value": "x", "metric": "mae", "value": 2, "rows": 1}
+    for state in (sm.load("line.sm"), by("shop", "value", source="shops")):
+        assert state.tidy() == [first | {"low": None, "high": None}]
+    assert by("shop").tidy()[0]["group"] == "a"
+    by("shop", "value").save("a.sm")
+    by("value", "shop").save("b.sm")
+    assert cli("show a.sm --format csv").out.startswith("scope,shop,by_value,rows,")
+    assert "--by is shop, value in one" in cli("merge a.sm b.sm").error
+    assert "--any-columns" in cli("merge a.sm b.sm").error
+
+
+def test_the_page_of_a_state_from_python_names_its_columns():
+    pytest.importorskip("matplotlib")
+    from streammetrics.report.page import write_report
+
+    state = sm.accumulate(sm.Compare(sm.MAE()), SHOPS, y_true="y", y_pred="new", against="old")
+    write_report(state, "page.html")
+    assert "<bdi>new</bdi></b> minus that of <b><bdi>old" in Path("page.html").read_text()
