@@ -135,7 +135,8 @@ def _two_classes(seen: Counter[Label], column: str) -> list[Label]:
     rare = seen.total() - sum(seen[x] for x in common) < _RARE * seen[common[1]]
     if rare and type(common[0]) is type(common[1]):
         return common
-    if len(pairs := usual_pairs(seen)) == 1:
+    pairs = usual_pairs(seen)
+    if len(pairs) == 1 and 2 * sum(seen[x] for x in pairs[0]) > seen.total():
         return list(pairs[0])
     raise UsageError(
         f"{column!r} is one score, for two classes, but --true has {_listed(seen, ', ')}; "

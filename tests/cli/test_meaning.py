@@ -342,3 +342,8 @@ def test_a_check_of_one_group(cli, check, status):
     done = cli(f"{REPLAY} --true y --score p --by g --check '{check}' --save s")
     assert done.status == cli(f"show s --check '{check}'").status == status
     assert ("has no 'DE'" in done.err) == ("DE" in check)
+
+
+def test_one_score_beside_many_classes_is_not_about_0_and_1(cli, tmp_path):
+    (tmp_path / "log").write_text("y,p\n" + "".join(f"{i},0.{i}\n" for i in range(10)))
+    assert "one score, for two" in cli("replay log --true y --score p --skip-bad-rows").error
