@@ -103,13 +103,13 @@ class NonRows:
         return alike
 
     def _is_like_header(self, cells: list[str]) -> bool:
-        """Whether some cells name all wanted columns, and have no other words in those."""
+        """Whether some cells name all wanted columns. A single name must be among known ones."""
         found = list(map(folded, cells[: MOST_COLUMNS + 1]))
         words = {"", *self.names}
         if any(is_number(cell) for cell, x in zip(cells, found, strict=False) if x not in words):
             return False
         named = len(found) != self._width or {found[i] for i in self._holds} <= words
-        return named and set(self._wanted) <= set(found)
+        return (named or len({*self._wanted}) > 1) and set(self._wanted) <= set(found)
 
     def _is_row(self, cells: list[str], texts: Any, others: Array, line: int) -> bool:
         """Whether a record like the header is a row, as it is if its cells are values in others."""

@@ -180,3 +180,10 @@ def test_either_way_to_escape_gives_the_text_back(write, monkeypatch, texts, blo
             sm.Grouped(sm.Mean()), write(text), values="v", group="g", backslash_escapes=stated
         )
         assert set(found.compute()) == set(keys)
+
+
+def test_a_joined_table_with_a_new_column_is_not_read_by_the_old_header(table):
+    with pytest.raises(ValueError, match="line 3 starts a table with other columns"):
+        sm.accumulate(
+            sm.MAE(), table("y,q,p / 1,0,2 / y,p,z / 10,11,500"), skip_bad_rows=True, **PAIR
+        )
