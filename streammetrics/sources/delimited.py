@@ -254,6 +254,16 @@ class Delimited:
         starts, lines = np.append(0, ends[:-1]), np.arange(len(ends))
         if len(ends) <= count_lines(block.data[:-1], self.newline):
             lines = np.searchsorted(np.flatnonzero(as_array(block.data) == self.newline), starts)
+            if self.separator == "\t" and self.width > 1:  # Its writers often quote nothing.
+                tabs = np.flatnonzero(as_array(block.data) == ord("\t"))
+                spans = np.diff(lines, append=count_lines(block.data[:-1], self.newline) + 1)
+                cells = np.diff(np.searchsorted(tabs, ends), prepend=0) + spans
+                for line in lines[(spans > 1) & (cells == spans * self.width)][:1]:
+                    raise InputError(
+                        f"quotes join line {block.lines + 1 + line:,} and the next, which may "
+                        "be rows of their own",
+                        "remove those quotes, or write the log as CSV or JSON Lines",
+                    )
         return starts, ends, fields, block.lines + 1 + lines
 
     def _chunk(self, columns: dict[str, Any], block: Block, chosen: Array | None) -> Chunk:

@@ -187,3 +187,10 @@ def test_a_joined_table_with_a_new_column_is_not_read_by_the_old_header(table):
         sm.accumulate(
             sm.MAE(), table("y,q,p / 1,0,2 / y,p,z / 10,11,500"), skip_bad_rows=True, **PAIR
         )
+
+
+def test_quotes_in_unquoted_text_swallow_no_rows(table):
+    with pytest.raises(ValueError, match="quotes join line 2 and the next"):
+        sm.accumulate(sm.MAE(), table('t\ty\tp / "a\t1\t2 / b\t2\t4 / c"\t3\t6 / d\t1\t1'), **PAIR)
+    cell = table('t\ty\tp / "a\tb / c"\t1\t2 / d\t2\t4')
+    assert sm.accumulate(sm.MAE(), cell, **PAIR).compute() == 1.5
