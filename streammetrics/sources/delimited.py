@@ -116,12 +116,13 @@ class Delimited:
         if quote < 0 or (closed and not has_lone_return(data)):
             return end, False
         ends, fields = records(
-            memoryview(data)[:end],
+            memoryview(data)[: None if final else end],  # An unended line may close a quote.
             ord(self.separator),
             self.newline,
             final=final,
             backslashes=self.request.dialect.backslash_escapes,
         )
+        ends, fields = ends[ends <= end], fields[ends <= end]
         return int(ends[-1]) if len(ends) else 0, bool((fields == STRAY_QUOTE).any())
 
     def parse(self, block: Block) -> Chunk:
