@@ -32,10 +32,9 @@ class Inference:
         self, metric: Metric, keyed_states: dict[Variant, KeyedState], plan: Slicing, *, units: bool
     ):
         self._metric, self._keyed_states, self._plan = metric, keyed_states, plan
+        self._slices = keyed_states[0, False]
         self._ends: dict[float, Any] = {}
-        self._sizes = np.zeros(
-            max(len(keyed_states[0, False].keys), 1), np.int64
-        )  # Of each slot's part.
+        self._sizes = np.zeros(max(len(self._slices.keys), 1), np.int64)  # Of each slot's part.
         with quietly():
             self._estimates = self._estimated(units)
             self._stops = np.cumsum(self._sizes)
@@ -44,15 +43,12 @@ class Inference:
 
     def _estimated(self, units: bool) -> list[Estimate]:
         """For each model."""
-        metric, slices = self._metric, self._keyed_states[0, False]
-        keyed_states = [
-            self._keyed_states[model, False] for model in range(1 + self._plan.compared)
-        ]
+        metric, slices, bagged = self._metric, self._slices, self._keyed_states[0, True]
+        models = range(1 + self._plan.compared)
+        keyed_states = [self._keyed_states[model, False] for model in models]
         twins = [keyed.routes(slices.keys).targets for keyed in keyed_states]
         fields = array("d")
-        for slot, sample in samples_of(
-            self._keyed_states[0, True], slices, metric._need, units=units
-        ):
+        for slot, sample in samples_of(bagged, slices, metric._need, units=units):
             known = []
             for keyed, slots in zip(keyed_states, twins, strict=True):
                 summaries = metric._summaries(keyed, slots[slot])
@@ -68,7 +64,7 @@ class Inference:
 
     def _resampled(self, model: int) -> Iterator[Array]:
         """The numbers of each resample; NaN in slots that it leaves without rows."""
-        metric, slices, plan = self._metric, self._keyed_states[0, False], self._plan
+        metric, slices, plan = self._metric, self._slices, self._plan
         wanted, sizes = np.flatnonzero(self._sizes), self._sizes[self._sizes > 0]
         bagged = self._keyed_states[model, True]
         for state, copies in resampled(

@@ -49,15 +49,12 @@ class Slices(State):
     def reset(self) -> None:
         super().reset()
         self.facts = Facts({}, {})
-        variants = range(1 + self.plan.compared), range(1 + bool(self.plan.resamples))
-        blocks = self.plan.block, None
-        self.install(
-            {
-                (m, bool(b)): KeyedState(self.needs, blocks[b])
-                for m in variants[0]
-                for b in variants[1]
-            }
-        )
+        keyed_states = {}
+        for model in range(1 + self.plan.compared):
+            keyed_states[model, False] = KeyedState(self.needs, self.plan.block)
+            if self.plan.resamples:
+                keyed_states[model, True] = KeyedState(self.needs)
+        self.install(keyed_states)
 
     def install(self, keyed_states: dict[Variant, KeyedState]) -> None:
         self.keyed_states, self.storages = keyed_states, keyed_states[0, False].storages

@@ -17,7 +17,7 @@ from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.estimates import explained
 from streammetrics.core.metric import BoundedMetric, Metric
 from streammetrics.core.results import LEVEL, NoInterval, Row, flat, is_curve, shaped_like, tidy_row
-from streammetrics.core.state import State, Storage
+from streammetrics.core.state import Storage
 from streammetrics.core.undefined import undefined
 from streammetrics.kernels.compile import Array
 from streammetrics.statistics.base import Routes
@@ -123,11 +123,15 @@ class View:
         """The result of each slot."""
         if (metric, model) not in self._values:
             keyed = self.keyed_states[model, False]
-            results = _results(metric, keyed, max(len(keyed.keys), 1))
-            self._values[metric, model] = [
-                metric._evaluate(keyed, slot) if result is None else result
-                for slot, result in enumerate(results)
-            ]
+            slots = max(len(keyed.keys), 1)
+            filled = np.flatnonzero(keyed.storages[metric._settings].slot_rows[:slots])
+            results = metric._evaluate_each(keyed, filled)
+            if len(filled) < slots:
+                found = dict(zip(filled.tolist(), results, strict=True))
+                results = [
+                    found[x] if x in found else metric._evaluate(keyed, x) for x in range(slots)
+                ]
+            self._values[metric, model] = results
         return self._values[metric, model]
 
     def value(self, metric: Metric, slot: int, model: int = 0) -> Any:
@@ -222,15 +226,6 @@ class View:
 def keys_of(column: Any) -> Iterable[Any]:
     """The keys of an axis of `View.ordered`."""
     return zip(*column, strict=True) if isinstance(column, tuple) else column
-
-
-def _results(metric: Metric, state: State, slots: int) -> list[Any]:
-    """The result in each of the first slots, or None where it has no rows."""
-    filled = np.flatnonzero(state.storages[metric._settings].slot_rows[:slots])
-    results = metric._evaluate_each(state, filled)
-    if len(filled) == slots:
-        return results
-    return list(map(dict(zip(filled.tolist(), results, strict=True)).get, range(slots)))
 
 
 def _difference(model: Any, against: Any) -> Any:
