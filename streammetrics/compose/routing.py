@@ -112,6 +112,10 @@ class Router:
         self.models: list[dict[str, Column]] = [own]
         self.compared = [role for role in COMPARABLE if role in own]
         if plan.compared:
+            if not self.compared:
+                raise InputError.about(
+                    AGAINST, "stands for predictions, which no metric here reads"
+                )
             if len(self.compared) > 1:
                 raise InputError(
                     f"against could stand for {' or '.join(self.compared)}", "pass one"

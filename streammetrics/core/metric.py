@@ -122,11 +122,16 @@ class Metric(_WithSettings[Result]):
             self.require(
                 name, _is_saveable(value), "a number, text, None, a metric or a list of them"
             )
+        statistics = self.statistics()
+        if not isinstance(statistics, Sequence) or any(isinstance(x, type) for x in statistics):
+            raise TypeError(f"{type(self).__name__}.statistics must give a tuple of instances")
+        for statistic in statistics:
+            statistic.check_declaration()
         # A result that has no direction, or is not averaged, may have an entry for each class.
         per_class = self.higher_is_better is None or getattr(self, "average", "") is None
         self._need = Need(
             self._settings,
-            self.statistics(),
+            statistics,
             self.is_binary(),
             self.outputs(),
             self._needs_distributions,

@@ -28,6 +28,7 @@ class Signature(NamedTuple):
     def of(cls, statistics: Iterable[Statistic]) -> "Signature":
         declared = [tuple(statistic.inputs) for statistic in statistics]
         pairs = [roles[:2] for roles in declared if len(roles) > 1] or declared
+        pairs.sort(key=lambda pair: pair[-1] not in PREDICTIONS)
         positional = (Y_TRUE, Y_SCORE) if (Y_TRUE, Y_SCORE) in pairs else pairs[0]
         return cls(positional, frozenset(OF_ROWS).union(*declared))
 

@@ -4,9 +4,11 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from streammetrics.batch.domains import Domain
+import numpy as np
+
+from streammetrics.batch.domains import BadRows, Domain
 from streammetrics.core.state import State
-from streammetrics.errors import InputError
+from streammetrics.errors import InputError, count_of
 from streammetrics.execute import host
 from streammetrics.execute.arguments import Signature
 from streammetrics.execute.devices import DeviceQueue, on_device
@@ -14,6 +16,7 @@ from streammetrics.execute.stage import Stage
 from streammetrics.execute.stage_columns import MOST_CELLS
 from streammetrics.execute.stage_domains import safe_domains
 from streammetrics.execute.transfers import Run
+from streammetrics.roles import MASK
 from streammetrics.statistics.guards import Uninterrupted, new_lock
 
 _CLOSED = Stage()
@@ -115,9 +118,28 @@ class Executor:
     def _flush_stage(self) -> bool:
         """Take in the staged rows, and say whether there were any."""
         self.state.changes.require_whole()
-        if staged := self.stage.waiting():
+        if not (staged := self.stage.waiting()):
+            return False
+        try:
             self._add(staged, staged=True)
-        return bool(staged)
+        except BadRows as error:
+            raise InputError(
+                f"dropped {count_of(self._add_good_rows(staged), 'row')} of earlier batches, as a "
+                f"statistic is not stageable as it says: {error.problem}",
+                "remove stageable = True, or narrow its inputs",
+            ) from error
+        return True
+
+    def _add_good_rows(self, staged: Mapping[str, Any]) -> int:
+        """Take in the staged rows but for those that are refused, and count those."""
+        mask = np.array(staged.get(MASK, np.ones(self.stage.rows)), np.bool_)
+        offered = mask.sum()
+        while True:
+            try:
+                self._add({**staged, MASK: mask})
+                return int(offered - mask.sum())
+            except BadRows as error:
+                mask[error.rows] = False
 
     def _open_queue(self) -> DeviceQueue:
         if self.queue is None:

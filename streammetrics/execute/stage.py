@@ -136,10 +136,13 @@ class Stage:
         except Exception:  # The full path takes the batch, or names its fault.
             return False
 
+    @property
+    def rows(self) -> int:
+        return int(self.buffer[HELD])
+
     def waiting(self) -> dict[str, Any] | None:
         """The rows held, which stay until `clear`."""
-        held = int(self.buffer[HELD])
-        if not held:
+        if not (held := self.rows):
             return None
         rows = {role: column[:held] for role, column in self.columns.items()}
         return rows | {role: coder.restored(rows[role]) for role, coder in self.coders.items()}

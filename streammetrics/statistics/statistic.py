@@ -1,6 +1,7 @@
 """What a metric accumulates, as a declaration."""
 
 import dataclasses
+import inspect
 from collections.abc import Mapping
 from typing import Any, ClassVar, dataclass_transform
 
@@ -14,7 +15,7 @@ from streammetrics.batch.settings import Settings
 from streammetrics.errors import InputError
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.tally import tally
-from streammetrics.roles import Y_PRED, Y_TRUE
+from streammetrics.roles import AGAINST, KEYS, OF_ROWS, Y_PRED, Y_TRUE
 from streammetrics.statistics.base import Context, plain
 from streammetrics.statistics.cells import Cells, Part
 from streammetrics.statistics.sums import Sums, all_finite, sum_rows
@@ -68,6 +69,29 @@ class Statistic:
         if cls.__annotations__:
             dataclasses.dataclass(cls, frozen=True)
 
+    def __post_init__(self) -> None:
+        vars(self).update({name: _hashable(value) for name, value in vars(self).items()})
+
+    def check_declaration(self) -> None:
+        """Name a mistake in the class before any batch comes."""
+        name, inputs = type(self).__name__, self.inputs
+        if not (isinstance(inputs, Mapping) and {*map(type, inputs.values())} == {Domain}):
+            raise TypeError(f'{name} needs inputs such as {{"y_true": sm.Domain()}}')
+        if taken := inputs.keys() & {*OF_ROWS, *KEYS, AGAINST}:
+            raise TypeError(f"{name} cannot read {min(taken)}, which has a meaning; rename it")
+        if Y_TRUE in [*inputs][1:]:
+            raise TypeError(f"{name} must list y_true first in its inputs, as all metrics do")
+        if self.check and not inspect.isgeneratorfunction(self.check):
+            raise TypeError(f"{name}.check must yield a column's name, its good rows and a reason")
+        if not (self.term or self.keys) and type(self).summarise is Statistic.summarise:
+            raise TypeError(f"{name} needs a term, keys, or a store of its own")
+        try:
+            _ = self.saved_key
+        except (AttributeError, KeyError, ValueError) as error:
+            raise TypeError(
+                f"{name} needs a key, with only annotated options in braces ({error!r})"
+            ) from error
+
     @property
     def inputs(self) -> Mapping[str, Domain]:
         """The columns that it reads, and the values that each may hold. Two may come in order."""
@@ -90,9 +114,7 @@ class Statistic:
         with np.errstate(all="ignore"):
             if self.keys:
                 return self._counted(batch, self.keys(**columns))
-            if self.term:
-                return self._summed(batch, columns, self.term(**columns))
-        raise TypeError(f"{type(self).__name__} needs a term, keys, or a store of its own")
+            return self._summed(batch, columns, self.term(**columns))
 
     def columns(self, batch: Batch) -> dict[str, Array]:
         """The inputs as float64, once they are known to lie in their domains."""
@@ -119,6 +141,7 @@ class Statistic:
         return f"the term of {self.saved_key}"
 
     def _summed(self, batch: Batch, columns: dict[str, Array], terms: Any) -> Array:
+        terms = np.column_stack(terms) if isinstance(terms, tuple) else terms
         terms, name = np.asarray(terms, np.float64), self._term_name
         if terms.ndim not in (1, 2) or len(terms) != batch.size:
             raise InputError(
@@ -137,7 +160,8 @@ class Statistic:
 
     def _counted(self, batch: Batch, found: Any) -> Part:
         keys = [np.asarray(x) for x in (found if isinstance(found, tuple) else [found])]
-        if len(keys) > 2 or any(x.shape != (batch.size,) or not WHOLE.holds(x).all() for x in keys):
+        numbers = all(x.shape == (batch.size,) and x.dtype.kind in "biuf" for x in keys)
+        if len(keys) > 2 or not (numbers and WHOLE.holds(np.array(keys)).all()):
             raise InputError(
                 f"the keys of {self.saved_key} must be one or two columns of whole numbers"
             )
@@ -172,6 +196,13 @@ class Statistic:
     def is_crowded(self, slots: int, rows: int, seen: Seen) -> bool:
         """Whether so many slots and rows may share a budget that one slot would have to itself."""
         return False
+
+
+def _hashable(option: Any) -> Any:
+    """An option that is the same after saving, which turns tuples and arrays into lists."""
+    if isinstance(option, np.ndarray | np.generic):
+        option = option.tolist()
+    return tuple(map(_hashable, option)) if type(option) in (list, tuple) else option
 
 
 def _require_rows(batch: Batch, role: str, column: Array, holds: Any, problem: str) -> None:

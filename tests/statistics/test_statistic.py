@@ -151,3 +151,88 @@ def test_a_new_option_leaves_old_files_open(monkeypatch):
 def test_unlike_statistics_cannot_share_a_key():
     with pytest.raises(ValueError, match="unlike statistics have the key 'SquaredError"):
         sm.Collection([sm.MSE(), MeanOf(kind="Overshoot")])
+
+
+def metric_of(**declared):
+    """The sums of a statistic that is declared so; None leaves an attribute out."""
+    usual = {"key": "k", "inputs": SignPairs.inputs, "term": lambda self, y_true, y_pred: y_true}
+    kind = type("Mine", (sm.Statistic,), {k: x for k, x in (usual | declared).items() if x})
+
+    class Totals(sm.Metric):
+        def statistics(self):
+            return (kind(),)
+
+        def formula(self, sums):
+            return sums.total.tolist()
+
+    return Totals()
+
+
+@pytest.mark.parametrize(
+    ("declared", "message"),
+    [
+        ({"key": None}, "Mine needs a key"),
+        ({"key": "k({q})", "q": 1}, "only annotated options in braces.*'q'"),
+        ({"inputs": None}, "Mine needs inputs"),
+        ({"inputs": ["y_true"]}, "Mine needs inputs such as"),
+        ({"inputs": {"y_true": sm.Domain}}, "Mine needs inputs such as"),
+        ({"inputs": {"time": sm.Domain()}}, "Mine cannot read time"),
+        ({"inputs": {"y_pred": sm.Domain(), "y_true": sm.Domain()}}, "y_true first"),
+        ({"term": None}, "Mine needs a term"),
+        ({"check": lambda self, y_true, y_pred: y_true > 0}, "check must yield"),
+    ],
+)
+def test_a_mistake_in_the_declaration_is_named_at_once(declared, message):
+    with pytest.raises(TypeError, match=message):
+        metric_of(**declared)
+
+
+def test_a_tuple_of_terms_is_columns_even_for_as_many_rows():
+    metric = metric_of(term=lambda self, y_true, y_pred: (y_true, y_pred))
+    assert metric([1, 2], [10, 20]) == [3, 30]
+
+
+def test_keys_of_text_are_refused():
+    with pytest.raises(ValueError, match="whole numbers"):
+        metric_of(keys=lambda self, y_true, y_pred: ["a"]).update([1], [1])
+
+
+@pytest.mark.parametrize("cuts", [[1, 2], (1, 2), [np.int64(1), np.int64(2)]])
+def test_an_option_may_be_a_list(cuts):
+    class Above(sm.Statistic):
+        cuts: list
+        key = "above({cuts})"
+        inputs = {"values": sm.Domain()}
+
+        def term(self, values):
+            return values[:, None] > self.cuts
+
+    class RowsAbove(sm.Metric):
+        cuts: list
+
+        def statistics(self):
+            return (Above(self.cuts),)
+
+        def formula(self, sums):
+            return sums.total.tolist()
+
+    assert sm.from_bytes(RowsAbove(cuts=cuts).update([1, 2, 3]).to_bytes()).compute() == [2, 1]
+
+
+def test_columns_of_its_own_leave_the_order_of_arguments_and_cannot_be_compared():
+    inputs = {"a": sm.Domain(), "b": sm.Domain()}
+    metric = metric_of(inputs=inputs, term=lambda self, a, b: b - a)
+    assert sm.Collection([metric, sm.MAPE()])([1], [3], a=[0], b=[5]) == {"totals": [5], "mape": 2}
+    with pytest.raises(ValueError, match="against stands for predictions"):
+        sm.Compare(metric.reset()).update(a=[0], b=[5], against=[1])
+
+
+@pytest.mark.parametrize("more", [{}, {"mask": np.ones(2, bool)}, {"group": np.zeros(2, int)}])
+def test_a_false_promise_costs_only_the_bad_rows(more):
+    metric = metric_of(stageable=True, term=lambda self, y_true, y_pred: y_true / y_pred)
+    metric = sm.Grouped(metric) if "group" in more else metric
+    for divisor in (1.0, 1.0, 1.0, 0.0, 1.0):
+        metric.update(np.ones(2), np.array([1, divisor]), **more)
+    with pytest.raises(ValueError, match="dropped 1 row .* not finite.* remove stageable"):
+        metric.compute()
+    assert sm.from_bytes(metric.to_bytes()).compute() in ([9], {0: [9]})
