@@ -2,7 +2,7 @@
 
 import math
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
 
@@ -15,7 +15,7 @@ from streammetrics.compose.samples import samples_of
 from streammetrics.core.estimates import estimate_of, has_order
 from streammetrics.core.intervals import Estimate, Resamples, interval, paired_test
 from streammetrics.core.metric import Metric
-from streammetrics.core.results import flat, shaped_like
+from streammetrics.core.results import flat, shaped_like, with_keys_of
 from streammetrics.core.undefined import quietly
 from streammetrics.kernels.compile import Array
 
@@ -34,6 +34,7 @@ class Inference:
         self._metric, self._keyed_states, self._plan = metric, keyed_states, plan
         self._slices = keyed_states[0, False]
         self._ends: dict[float, Any] = {}
+        self._dicts: dict[int, Any] = {}  # By slot, the results whose keys may vary with the rows.
         self._sizes = np.zeros(max(len(self._slices.keys), 1), np.int64)  # Of each slot's part.
         with quietly():
             self._estimates = self._estimated(units)
@@ -54,7 +55,9 @@ class Inference:
                 summaries = metric._summaries(keyed, slots[slot])
                 assert summaries is not None
                 self._ties = has_order(summaries)
-                if estimate := estimate_of(metric, summaries, metric.formula(*summaries), sample):
+                if isinstance(result := metric.formula(*summaries), Mapping):
+                    result = with_keys_of(self._dicts.setdefault(slot, result), result)
+                if estimate := estimate_of(metric, summaries, result, sample):
                     known.append(estimate)
             if len(known) == len(keyed_states) and len(known[0].value) == len(known[-1].value):
                 self._sizes[slot] = len(known[0].value)
@@ -74,6 +77,9 @@ class Inference:
             results = metric._evaluate_each(state, np.flatnonzero(filled))
             numbers = np.full(copies * sizes.sum(), math.nan)
             filled, expected = filled[: copies * len(sizes)], np.tile(sizes, copies)
+            if self._dicts:
+                likes = map(self._dicts.get, np.tile(wanted, copies)[filled].tolist())
+                results = list(map(with_keys_of, likes, results))
             numbers[filled.repeat(expected)] = _in_a_row(results, expected[filled])
             yield from numbers.reshape(copies, -1)
 

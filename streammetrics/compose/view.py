@@ -16,7 +16,16 @@ from streammetrics.compose.slices import Slices
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.estimates import explained
 from streammetrics.core.metric import BoundedMetric, Metric
-from streammetrics.core.results import LEVEL, NoInterval, Row, flat, is_curve, shaped_like, tidy_row
+from streammetrics.core.results import (
+    LEVEL,
+    NoInterval,
+    Row,
+    flat,
+    is_curve,
+    shaped_like,
+    tidy_row,
+    with_keys_of,
+)
 from streammetrics.core.state import Storage
 from streammetrics.core.undefined import undefined
 from streammetrics.kernels.compile import Array
@@ -234,4 +243,4 @@ def _difference(model: Any, against: Any) -> Any:
     if is_curve(model):
         return math.nan
     ours = flat(model)
-    return shaped_like(model, ours - flat(against, len(ours)))
+    return shaped_like(model, ours - flat(with_keys_of(model, against), len(ours)))

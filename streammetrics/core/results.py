@@ -66,6 +66,16 @@ def flat(result: Any, size: int | None = None) -> Array:
     return values if size in (None, len(values)) else np.full(size, math.nan)
 
 
+def with_keys_of(like: Any, result: Any) -> Any:
+    """A result whose dicts have the keys of another's, in that order; NaN where it lacks one."""
+    if not (isinstance(like, Mapping) and isinstance(result, Mapping)):
+        return result
+    return {
+        key: with_keys_of(x, result[key]) if key in result else shaped_like(x, flat(x) * math.nan)
+        for key, x in like.items()
+    }
+
+
 def fields_of(result: Any) -> list[tuple[Any, int]]:
     """The name of each field of a result, and how many numbers it has in `flat`."""
     return [(field, np.size(part)) for field, part in _parts(result)]

@@ -248,19 +248,21 @@ def sliced_table(result: Sliced, width: int) -> Any:
     if finest:
         headings = key_headings(_key_cells(finest[0]), result.origin.columns, ["rows"])
         keys, rows = list(headings.values()), []
-        for piece in finest[:_MOST_SHOWN]:
-            lines = list(piece.lines(labels))
+        shown = [
+            {x["metric"] + " difference" * ("difference" in x): x for x in piece.lines(labels)}
+            for piece in finest[:_MOST_SHOWN]
+        ]
+        names = dict.fromkeys(chain.from_iterable(shown))
+        for piece, lines in zip(finest, shown, strict=False):
             cells = ["(missing)" if x is None else shortened(x) for x in _key_cells(piece).values()]
             values = (
                 f"{x.get('difference', x['value']):.4g}" + f" ({span(x)})" * bool(span(x))
-                for x in lines
+                if x
+                else ""
+                for x in map(lines.get, names)
             )
             rows.append([*cells, f"{piece.rows:,}", *values])
-        header = [
-            *keys,
-            "rows",
-            *(x["metric"] + " difference" * ("difference" in x) for x in lines),
-        ]
+        header = [*keys, "rows", *names]
         widths = [2 + max(map(len, column)) for column in zip(header, *rows, strict=False)]
         fixed = first = len(keys) + 1
         while first < len(widths):  # As many metrics side by side as fit.

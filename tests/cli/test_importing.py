@@ -23,6 +23,21 @@ class Takings(LostRevenue):
     def statistics(self):
         return (Prices(),)
 """
+COSTS = """
+class CostCounts(sm.Statistic):
+    key = "costs"
+    inputs = {"cost": sm.Domain()}
+
+    def keys(self, cost):
+        return cost
+
+class Costs(sm.Metric):
+    def statistics(self):
+        return (CostCounts(),)
+
+    def formula(self, counts):
+        return counts
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -101,3 +116,11 @@ def test_accumulate(monkeypatch, read):
     lost = sm.Grouped(LostRevenue())
     assert sm.accumulate(lost, read("a.csv"), **roles).compute() == {"x": 1.5, "y": 3}
     assert sm.accumulate(lost, read("a.csv"), **roles, price="cost").compute() == {"x": 15, "y": 6}
+
+
+def test_a_table_of_groups_lines_up_results_with_unlike_keys(cli):
+    Path("shop.py").write_text(Path("shop.py").read_text() + COSTS)
+    out = cli("replay a.csv --import shop --metrics costs --by store").out
+    head, _, x, y = out.splitlines()[-4:]
+    assert head.split() == ["store", "rows", "costs.10", "costs.2"]
+    assert (x.rindex("2"), y.rindex("1")) == (head.index("0"), head.index("2"))

@@ -236,3 +236,22 @@ def test_a_false_promise_costs_only_the_bad_rows(more):
     with pytest.raises(ValueError, match="dropped 1 row .* not finite.* remove stageable"):
         metric.compute()
     assert sm.from_bytes(metric.to_bytes()).compute() in ([9], {0: [9]})
+
+
+def test_dicts_with_unlike_keys_are_lined_up_by_key():
+    class Guesses(SignPairs):
+        def keys(self, y_true, y_pred):
+            return y_pred
+
+    class Counted(sm.Metric):
+        def statistics(self):
+            return (Guesses(),)
+
+        def formula(self, counts):
+            return counts
+
+    ours, theirs = np.repeat([0, 1], [50, 150]), np.repeat([1, 2], [50, 150])
+    with pytest.warns(sm.UndefinedMetricWarning):
+        found = sm.Compare(Counted()).update(ours, ours, against=theirs).compute()
+    assert np.isnan(found.difference[0])
+    assert 50 < found.low[1] < found.difference[1] == 100 < found.high[1] < 150
