@@ -10,6 +10,7 @@ from streammetrics.kernels.compile import Array
 
 LEAST_ROWS = 5  # Or units.
 LEAST_EFFECTIVE = 3  # The number of equal rows or units that uneven ones must be worth.
+_UNSEEN_SKEW = 10  # Chosen by simulation, for 100 lognormal values with sigma 2.
 _ROUNDING = 3e-14  # An interval that is narrower than this share of its value is rounding noise.
 
 
@@ -156,7 +157,10 @@ def interval(estimate: Estimate, scatter: Scatter, level: float, *, ties: bool) 
     # The skew of a few hundred resamples is mostly noise, unless it is large or rows are few.
     noise = 6 / scatter.count
     trust = np.where(scatter.skew**2 > 9 * noise, 1, 5 / (5 + noise * size))
-    lean = t_squared * np.clip(scatter.skew * trust, -1, 1) * np.sqrt(scatter.variance)
+    skew = np.clip(scatter.skew * trust, -1, 1)
+    # Where one row can be anything, a sample shows far less skew than a long tail has.
+    skew *= np.where(_has_steps(estimate) | ties, 1, 1 + _UNSEEN_SKEW * np.abs(skew))
+    lean = t_squared * skew * np.sqrt(scatter.variance)
     down, up = _steps(estimate, scatter.variance)
     # Without a limit to one row, variance grows as the square of the distance from an end.
     slope = np.where(_has_steps(estimate), z * z, 2 * t_squared) * (up - down)

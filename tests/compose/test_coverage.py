@@ -26,6 +26,7 @@ QUICK = [
     ("Bootstrap of rows", "Mean, 5 rows", 2000),
     ("Bootstrap of rows", "Mean, 2,000 rows", 500),
     ("Bootstrap of rows", "MSE, 5 rows", 2000),
+    ("Bootstrap of rows", "Mean of a lognormal with sigma 2, 100 rows", 2000),
     ("Bootstrap of rows", "Log loss, 200 rows, 1% positive", 300),
     ("Bootstrap of rows", "Weighted accuracy 0.99, 100 rows", 200),
     ("Bootstrap of units", "Mean, 100 Zipf units", 500),
