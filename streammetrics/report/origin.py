@@ -8,7 +8,7 @@ from typing import Any
 from streammetrics.batch.labels import Label
 from streammetrics.errors import count_of
 from streammetrics.roles import AGAINST, SCORES, Y_PRED
-from streammetrics.sources.finding import markers_last, some_of
+from streammetrics.sources.names import markers_last, some_of
 
 _MOST_KEPT = 100
 

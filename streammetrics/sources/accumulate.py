@@ -9,6 +9,7 @@ from streammetrics.core.access import A, signature_of, storages_of
 from streammetrics.core.accumulator import Accumulator, name_columns
 from streammetrics.roles import own_roles
 from streammetrics.sources.dialect import Dialect
+from streammetrics.sources.names import is_marker, some_of
 from streammetrics.sources.request import Request
 
 
@@ -76,7 +77,6 @@ def accumulate(
         fill = engines.fill if engines.adapter_for(source) else frames.fill
         return fill(metric, source, request, skip_bad_rows)
 
-    from streammetrics.sources.finding import is_marker, some_of
     from streammetrics.sources.replay import Replay
 
     if not request.roles:

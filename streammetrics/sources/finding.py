@@ -6,18 +6,17 @@ import os
 import re
 import stat
 from collections import deque
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from streammetrics.sources import names, tables
 from streammetrics.sources.files import STDIN, LogFile, head_of, identity
+from streammetrics.sources.names import HIDDEN, some_of
 
-HIDDEN = "hidden"
 _BACKUP = "a backup or temporary file"
 _WILD = re.compile(r"[*?[]")
 _EVERYTHING = ("**",)
-_MOST_NAMED = 3
 
 
 @dataclass
@@ -40,23 +39,6 @@ class Listing:
             if not ((searched and (follow or known)) or any(inside)):
                 raise error
         return self
-
-
-def is_marker(path: str, reason: str) -> bool:
-    """Whether a file that was passed over is hidden, and not named like a log."""
-    return reason == HIDDEN and names.suffix(os.path.basename(path)) not in names.LOG_SUFFIXES
-
-
-def markers_last(passed_over: Mapping[str, str]) -> list[tuple[str, str]]:
-    return sorted(passed_over.items(), key=lambda entry: is_marker(*entry))
-
-
-def some_of(passed_over: Mapping[str, str], count: int | None = None) -> str:
-    """The first of `count` files, each with its reason."""
-    first = markers_last(passed_over)[:_MOST_NAMED]
-    more = (count or len(passed_over)) - len(first)
-    shown = ", ".join(f"{path} ({reason})" for path, reason in first)
-    return shown + f" and {more:,} more" * bool(more)
 
 
 def find_files(

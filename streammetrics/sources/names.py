@@ -2,13 +2,15 @@
 
 import os
 import re
-from collections.abc import Collection, Container
+from collections.abc import Collection, Container, Mapping
 from functools import lru_cache
 
 LOG_SUFFIXES = frozenset(
     {"csv", "tsv", "tab", "txt", "log", "json", "jsonl", "ndjson"}
     | {"parquet", "pq", "arrow", "arrows", "feather", "ipc"}
 )
+HIDDEN = "hidden"
+_MOST_NAMED = 3
 _MOST_DIGITS = 5  # More make a date.
 _COMPRESSED = (".gz", ".zst", ".bz2", ".xz")
 # Each has the stem, the number or date, and any suffix that follows.
@@ -104,3 +106,20 @@ def rotations_like(log: str, name: str) -> re.Pattern[str]:
     kept = stem if name.startswith(stem) else ""
     rest = r"\d+".join(map(re.escape, re.split(r"\d+", name[len(kept) :])))
     return re.compile(re.escape(kept) + rest)
+
+
+def is_marker(path: str, reason: str) -> bool:
+    """Whether a file that was passed over is hidden, and not named like a log."""
+    return reason == HIDDEN and suffix(os.path.basename(path)) not in LOG_SUFFIXES
+
+
+def markers_last(passed_over: Mapping[str, str]) -> list[tuple[str, str]]:
+    return sorted(passed_over.items(), key=lambda entry: is_marker(*entry))
+
+
+def some_of(passed_over: Mapping[str, str], count: int | None = None) -> str:
+    """The first of `count` files, each with its reason."""
+    first = markers_last(passed_over)[:_MOST_NAMED]
+    more = (count or len(passed_over)) - len(first)
+    shown = ", ".join(f"{path} ({reason})" for path, reason in first)
+    return shown + f" and {more:,} more" * bool(more)

@@ -111,15 +111,15 @@ def cold_start(engine):
         )
         for i, kind in enumerate(["f4", "f8", "f8", "f4"])
     ]
-    for _ in range(2):
-        filled = sm.accumulate(sm.MSE(), engine.frame(tables))
-        assert_close(filled.compute(), sk.mean_squared_error(LABEL, (P * 64).round()))
-        engine.client.restart()
+    filled = sm.accumulate(sm.MSE(), engine.frame(tables))
+    assert_close(filled.compute(), sk.mean_squared_error(LABEL, (P * 64).round()))
 
 
 def test_workers_that_start_together_on_a_cold_cache(tmp_path):
-    with hosted("dask", tmp_path, NUMBA_CACHE_DIR=str(tmp_path / "cache")) as call:
-        call(cold_start)
+    for folder in (tmp_path / "cold", tmp_path / "warm"):  # The second loads what the first left.
+        folder.mkdir()
+        with hosted("dask", folder, NUMBA_CACHE_DIR=str(tmp_path / "cache")) as call:
+            call(cold_start)
     assert any((tmp_path / "cache").rglob("*.nbc"))
 
 

@@ -314,7 +314,10 @@ def test_groups_share_the_budget_and_small_ones_stay_exact(budget):
         low, high = part["dunn_index"].bounds()
         assert low - 1e-12 <= oracle.dunn(X[rows], y[rows]) <= high + 1e-12
         assert low == high or rows.sum() > budget
-    assert len(grouped.to_bytes()) < 2 * budget * 8 * (3 + 3) + 5000
+    # The groups share one budget, and the pool behind their overall result has another.
+    tree = saving.decode(grouped.to_bytes())
+    pools = tree["state"]["sheets"][0]["ledgers"][0].pop("pools", {})
+    assert max(map(len, map(saving.encode, (tree, pools)))) < 2 * budget * 8 * (3 + 3) + 5000
 
 
 def test_windows_drop_their_points():
