@@ -59,8 +59,9 @@ class Delimited:
         first = rows_of(below, self.separator, FIRST_ROWS)
         places = find_places(header, above, below, first, request)
         self.width, self.columns, self.lacking, _ = places
-        self._non_rows = NonRows(header, places, below, request)
         self.spelling = self._spelling(text, below, first)
+        body = memoryview(head)[self.header_size :]
+        self._non_rows = NonRows(header, places, below, body, request, self.spelling)
         self._floats = pa.float64() if self.spelling.decimal else _TEXT
         self.types = {
             str(i): self._likely_type([row[i] for row in first if len(row) > i], name)
@@ -130,6 +131,8 @@ class Delimited:
         if ahead is None:
             block = block._replace(data=memoryview(self._standard(block.data, self.newline)))
         chunk = self._parse_plainly(block, ahead) or self._parse_with_care(block)
+        if self._non_rows.ends_in_sums(block, chunk):
+            chunk = self._parse_with_care(block, sums=True)
         if self.header.titles and block.lines == self.header.lines:
             chunk.passed_over = {"title line": self.header.titles, **chunk.passed_over}
         return chunk
@@ -194,14 +197,14 @@ class Delimited:
             for column in columns.values()
         )
 
-    def _parse_with_care(self, block: Block) -> Chunk:
+    def _parse_with_care(self, block: Block, *, sums: bool = False) -> Chunk:
         """Set apart the records that are not rows, and read the cells of the rest as text."""
         starts, ends, fields, lines = self._records(block)
         buffers = [None, pa.py_buffer(np.append(0, ends)), pa.py_buffer(block.data)]
         texts = pa.Array.from_buffers(pa.large_binary(), len(ends), buffers)
         fields[matches(texts, r'^[\r\n]*[^"\r\n]+[\r\n]+[^\r\n]')] = _OTHER_ENDING
         fits = fields == self.width
-        passed = self._non_rows.find(texts, fits, lines, block.last)
+        passed = self._non_rows.find(texts, fits, lines, block.last, sums)
         if not self.request.dialect.totals:
             fields[passed.pop(TOTALS)] = _TOTALS
         is_row, fits = ~np.any(list(passed.values()), axis=0), fields == self.width

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,12 @@ from streammetrics.batch.decoding import view
 from streammetrics.errors import InputError, worded
 from streammetrics.kernels.compile import Array
 from streammetrics.roles import folded
-from streammetrics.sources.cells import is_number
-from streammetrics.sources.chunk import Block
+from streammetrics.sources.cells import Spelling, is_number, value_of
+from streammetrics.sources.chunk import Block, Chunk
 from streammetrics.sources.columns import kept, matches
 from streammetrics.sources.header import Header, Places, rows_of
 from streammetrics.sources.request import MOST_COLUMNS, Request
+from streammetrics.sources.totals import ROUNDING, as_numbers, can_be_added, ends_in_sums, sum_up
 
 SAMPLE_LINES = 1000
 TOTALS = "totals row"
@@ -23,7 +25,9 @@ _TOTAL = (
     "|summe|итого|Итого|合计|总计|合計"
 )
 _SUMMARY = f"{_TOTAL}|sum|average|avg|mean|overall|all"  # These may well be values.
+_BLANK = b',;|" \t\r\n'
 _EDGE = 1 << 16
+_SHEET = 1 << 20  # The bytes of a table that are added up, in search of totals.
 _COMPARED = 20  # Cells of a header.
 
 
@@ -37,11 +41,27 @@ def _literal(text: str) -> str:
 
 
 class NonRows:
-    """`sample` holds the first lines below the header, which show what the table's values are."""
+    """`sample` holds the first lines below the header, which show what the table's values are.
+
+    `text` is all that was read with them.
+    """
 
     def __init__(
-        self, header: Header, places: Places, sample: list[bytes], request: Request
+        self,
+        header: Header,
+        places: Places,
+        sample: list[bytes],
+        text: memoryview,
+        request: Request,
+        spelling: Spelling,
     ) -> None:
+        self._text, self._spelling, self._start = bytes(text[:_SHEET]), spelling, header.lines
+        self._numeric = {
+            name: i
+            for name, i in places.columns.items()
+            if request.holds[name] in ("numbers", "labels")
+        }
+        self._first_sums: dict[str, float] = {}
         self.sample, self._dialect, self._width = sample, request.dialect, places.width
         self._separator, self._mark = header.separator, _literal(header.separator)
         self._holds = {i: request.holds[name] for name, i in places.columns.items()}
@@ -66,13 +86,82 @@ class NonRows:
                 lines += [line for line in text.splitlines() if b"otal" in line.lower()]
         return any(re.match(self._summary, line) for line in lines)
 
-    def find(self, texts: Any, fits: Array, lines: Array, last: bool) -> dict[str, Array]:
-        """Flags for the records of each kind. `fits` flags those with a row's number of fields."""
+    def ends_in_sums(self, block: Block, chunk: Chunk) -> bool:
+        """Whether these rows end a small table with its sums. One column rules out most tables."""
+        if len(self._text) == _SHEET or self._dialect.totals == "keep" or not chunk.size:
+            return False
+        first, likely = block.lines == self._start, False
+        for name in self._numeric:
+            if (numbers := as_numbers(chunk.cells[name])) is None:
+                continue
+            with np.errstate(all="ignore"):
+                total, last = float(np.add.reduce(numbers)), float(numbers[-1])
+            if first:
+                self._first_sums[name] = total
+            else:  # A last line without its end comes on its own. What is not known may match.
+                total += self._first_sums.get(name, 2 * last - total)
+            if not (block.last and abs(total - 2 * last) <= ROUNDING * abs(last)):
+                return False
+            likely |= abs(last) not in (0, 1)
+        if not (likely and self._text.rstrip(_BLANK).endswith(bytes(block.data).rstrip(_BLANK))):
+            return False
+        return self._has_sums
+
+    @cached_property
+    def _table(self) -> tuple[list[list[str]], Array]:
+        """The rows of `text`, and the wanted columns that have numbers, with NaN for the rest."""
+        lines = self._text.splitlines(keepends=True)[: -1 if len(self._text) == _SHEET else None]
+        rows = [[x.strip() for x in row] for row in rows_of(lines, self._separator)]
+        rows = [row for row in rows if len(row) == self._width and any(row)]
+        values = (value_of(row[i], self._spelling) for row in rows for i in self._numeric.values())
+        numbers = np.array([x if can_be_added(x) else np.nan for x in values], float).reshape(
+            len(rows), len(self._numeric)
+        )
+        return rows, numbers[:, ~np.isnan(numbers).all(axis=0)]
+
+    @cached_property
+    def _has_sums(self) -> bool:
+        rows, numbers = self._table
+        if len(rows) < 3:
+            return False
+        hinted = any(
+            (not cell or re.search(rf"(?i)\b({_SUMMARY})\b", cell))
+            and all(row[i] != cell for row in rows[:-1])
+            for i, cell in enumerate(rows[-1])
+        )
+        plain = [not self._word(row) for row in rows[:-1]]
+        return any(ends_in_sums(x, hinted=hinted) for x in (numbers, numbers[[*plain, True]]))
+
+    @staticmethod
+    def _word(cells: list[str]) -> str:
+        return next((x for x in cells[:2] if re.fullmatch(f"(?i)({_SUMMARY}):?", x)), "")
+
+    @cached_property
+    def _values(self) -> set[str]:
+        """The words for totals whose rows, by their numbers, are none."""
+        rows, numbers = self._table
+        words = np.array(list(map(self._word, rows)), str)
+        plain = words == ""
+        found = set(words[~plain].tolist()) if numbers.size and plain.any() else set()
+        return {x for x in found if not sum_up(numbers, np.flatnonzero(words == x).tolist(), plain)}
+
+    def find(
+        self, texts: Any, fits: Array, lines: Array, last: bool, sums: bool
+    ) -> dict[str, Array]:
+        """Flags for the records of each kind. `fits` flags those with a row's number of fields.
+
+        With `sums`, the last row is known to hold those of the others.
+        """
         start = r"^(\xef\xbb\xbf)?"
         blank = matches(texts, rf'{start}([ \t\x1a\r\n{self._mark}]|"[ \t]*")*$')
         comment = ~fits & matches(texts, rf'{start} *"?#(\D|$)')
         repeated = self._headers(texts, ~(blank | comment), lines)
-        totals = self._totals(texts, fits & ~(blank | repeated), last)
+        rows = fits & ~(blank | repeated)
+        totals = self._totals(texts, rows, last)
+        if totals.any() and not self._dialect.totals:
+            for word in self._values:
+                totals &= ~matches(texts, self._cell(word))
+        totals[np.flatnonzero(rows)[-1:]] |= sums
         return {"blank row": blank, "comment": comment, "repeated header": repeated, TOTALS: totals}
 
     def _split(self, record: bytes) -> list[str]:

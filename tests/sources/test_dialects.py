@@ -29,6 +29,13 @@ def table(write, request):
     [
         ("rating,y,p / Average,1,2 / Good,0,1 / Average,1,3", 4 / 3),
         ("rating,y,p / Good,0,1 / Average,1,2 / Bad,1,3", 4 / 3),
+        ("word,y,p / the,1,1 / total,0,1 / dog,1,1", 1 / 3),
+        ("g,y,p / Shell,1,2 / Total,1,2 / BP,1,2 / Total,2,2", 0.75),
+        ("g,y,p / Shell,31.5,30.5 / Total,12.5,14.5 / BP,20.5,20.5", 1),
+        ("id,g,y,p / 1,Kids,1,2 / 2,Adults,1,2 / 3,All,1,2", 1),
+        ("y,p / 1,2 / 2,1 / 3,4 / 6,7", 1),
+        ("y,p / 100,110 / 200,190 / 300,300", 20 / 3),
+        ("n,y,p / a,0,1 / b,1,0 / c,0,0 / ,1,1", 0.5),
         ('"y" "p" / "1" 1.5 2 / "2" 3 2.5 / "3" 4 4', 1 / 3),
         ('"y","p" / "57",1.5,2 / "3",3,2.5 / "y","p" / "9",4,4', 1 / 3),
         ("y;p / 1,200;1,15 / 950;950", 0.025),
@@ -61,6 +68,14 @@ THOUSANDS = "y;p / 1,200;1,150 / 950;1,010 / 2,300;2,250 / 800;790"
         ('{"y": "1.200,5", "p": 1.125} / {"y": "1,200", "p": 1}', "decimal", ",", 1199.575 / 2),
         (f"{MONTHS} / Total,60,63.5 / ,,", "totals", "skip", 1.5),
         (f"{MONTHS} / Total,60,63.5", "totals", "keep", 2),
+        (f"{MONTHS} / ,60,63.5", "totals", "skip", 1.5),
+        (f"{MONTHS} / ,60,63.5", "totals", "keep", 2),
+        (f"{MONTHS} / Total 2024,60,63.5 / ,,", "totals", "skip", 1.5),
+        (f"{MONTHS} / Year,60,63.5", "totals", "skip", 1.5),
+        ("y,p,m / 10,11,a / 20,19.5,b / 30,33,c / 60,63.5,Total", "totals", "skip", 1.5),
+        ("m;y;p / a;10,33;11,33 / b;20,33;21,33 / ;30,67;32,67", "totals", "skip", 1),
+        ("m,y,p / a,0.2,0.3 / b,0.6,0.7 / Total,0.25,0.35", "totals", "skip", 0.1),
+        pytest.param("y,p / " + "1.5,2 / " * 2000 + "3000,4000", "totals", "skip", 0.5, id="long"),
         (f"{MONTHS} / Average,20,21.2 / ,,", "totals", "skip", 1.5),
         (f"{MONTHS} / Total,60,63.5 / Apr,0,1.5 / Total,0,1.5", "totals", "skip", 1.5),
         (f"{MONTHS} / Total,60,63.5 / Mean,20,21.2", "totals", "skip", 1.5),
@@ -78,6 +93,11 @@ def test_an_option_settles_the_rest(table, text, option, value, mae):
     with pytest.raises(ValueError, match=f"{option}="):
         sm.accumulate(sm.MAE(), table(text), **PAIR)
     assert sm.accumulate(sm.MAE(), table(text), **PAIR, **{option: value}).compute() == approx(mae)
+
+
+def test_labels_too_large_to_add_up(table):
+    path = table(f"y,p / 1,2 / {10**400},1 / 1,2 / 1,1")
+    assert sm.accumulate(sm.Accuracy(), path, **PAIR).compute() == 0.25
 
 
 def test_a_doubtful_number_is_not_skipped(table):
