@@ -94,8 +94,10 @@ class Chunk:
                 raise InputError(
                     f"{self.unit} {row}, column {name!r} has {cell!r}: "
                     "it may be a fraction or thousands",
-                    worded('say which mark is the decimal one with {decimal="."} or {decimal=","}')
-                    + worded(", or set {text_labels=True}") * (holds == "labels"),
+                    worded(
+                        'set {decimal="."} if fractions have a point, or {decimal=","} if a comma'
+                    )
+                    + worded("; for codes, set {text_labels=True}") * (holds == "labels"),
                     name,
                     row,
                 ) from None

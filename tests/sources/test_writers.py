@@ -168,10 +168,11 @@ def test_decimals_round_as_their_text_does(tmp_path):
     assert sm.accumulate(sm.Accuracy(), tmp_path, y_true="id", y_pred="id").labels == [2**70 + 1]
 
 
-def test_sparks_timestamps_are_moments(tmp_path):
-    times = [datetime(2024, 7, 1, 22, 30, tzinfo=UTC), datetime(2999, 12, 31, tzinfo=UTC)]
+@pytest.mark.parametrize("last_year", [2024, 2999])
+def test_sparks_timestamps_are_moments(tmp_path, last_year):
+    times = [datetime(2024, 7, 1, 22, 30, tzinfo=UTC), datetime(last_year, 12, 31, tzinfo=UTC)]
     table = pa.table({"t": pa.array(times, pa.timestamp("us", "UTC")), "v": [1, 2]})
     path = tmp_path / "log.parquet"
     pq.write_table(table, path, use_deprecated_int96_timestamps=True, store_schema=False)
     days = sm.accumulate(sm.Windowed(sm.Mean(), "1d", tz="Europe/Oslo"), path, values="v", time="t")
-    assert [str(start)[:10] for start in days.compute()] == ["2024-07-02", "2999-12-31"]
+    assert [str(start)[:10] for start in days.compute()] == ["2024-07-02", f"{last_year}-12-31"]
