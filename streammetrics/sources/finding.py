@@ -195,7 +195,8 @@ class _Search:
         files = {file.key: file for file in self.listing.files if file.status}
         named = (key for key, file in files.items() if not file.matched)
         backups = {key for key in named if names.is_backup(os.path.basename(key))}
-        reasons = {}
+        reasons: dict[str, str] = {}
+        namesakes: dict[str, list[LogFile]] = {}
         for key, file in files.items():
             folder, name = os.path.split(key)
             if key in backups and len(backups) < len(files):
@@ -205,9 +206,25 @@ class _Search:
                 ):
                     reasons[key] = _BACKUP
             elif (source := names.original(name)) != name:
-                other = files.get(os.path.join(folder, source))
-                if other and _is_copy(file, other):
-                    reasons[key], self.listing.copies[key] = f"a copy of {other.name}", other.key
+                source = os.path.join(folder, source)
+                namesakes.setdefault(source, [files[source]] if source in files else []).append(
+                    file
+                )
+        for group in namesakes.values():
+            group.sort(key=lambda x: (names.is_compressed(x.path), -(x.size or 0)))
+            heads: dict[LogFile, bytes] = {}
+            for file in group if len(group) > 1 else ():
+                try:
+                    head = head_of(file.path)
+                except FileNotFoundError:  # Its compression has just ended.
+                    continue
+                # A copy may be unfinished, or from earlier. A log may just have been emptied.
+                other = next((x for x in heads if heads[x].startswith(head)), None)
+                if other and (file.key not in namesakes or b"\n" in head.strip()):
+                    reasons[file.key] = f"a copy of {other.name}"
+                    self.listing.copies[file.key] = other.key
+                else:
+                    heads[file] = head
         self.listing.files = [file for file in self.listing.files if file.key not in reasons]
         self.listing.passed_over |= {files[key].path: why for key, why in reasons.items()}
         for file in self.listing.files if self.listing.passed_over else ():
@@ -217,12 +234,3 @@ class _Search:
 
 def _joined(folder: str, name: str) -> str:
     return name if folder == "." else os.path.join(folder, name)
-
-
-def _is_copy(file: LogFile, other: LogFile) -> bool:
-    """Whether it starts as the other does. The copy may be unfinished, or from earlier."""
-    try:
-        alike = head_of(other.path).startswith(head_of(file.path))
-    except FileNotFoundError:  # Its compression has just ended.
-        return False
-    return alike and (names.is_compressed(file.path) or (file.size or 0) <= (other.size or 0))

@@ -111,6 +111,10 @@ class Follower:
         watching, self._watching, self._failed_surveys = self._watching, self.follow, 0
         if survey.gaps and not (watching or self._allow_gaps):
             raise GapError(f"{survey.gaps[0]}, so rows may be gone")
+        if survey.doubts and not self._allow_gaps:
+            if not watching:
+                raise GapError(survey.doubts[0])
+            survey.gaps += survey.doubts
         if survey.marks != self.marks:
             yield Chunk(marks=survey.marks, gaps=survey.gaps)
         moved = None

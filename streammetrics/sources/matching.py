@@ -49,9 +49,17 @@ class Matching:
 
     `logs` has the keys of each log's marks, and `moved` the logs to which more has happened than
     growth. The files of `checked` keys were read by this process, and need only a quick check.
+    Those of `held` keys are still open, so no other file can have their numbers.
     """
 
-    def __init__(self, disk: Disk, before: Mapping[str, Mark], checked: Collection[str]) -> None:
+    def __init__(
+        self,
+        disk: Disk,
+        before: Mapping[str, Mark],
+        checked: Collection[str],
+        held: Collection[str],
+    ) -> None:
+        self._open = {before[key].log for key in held}
         self.disk, self.before, self.marks, self._checked = disk, before, dict(before), checked
         self.files: dict[str, File] = {}
         self.keys: dict[File, str] = {}
@@ -123,10 +131,16 @@ class Matching:
         for file in nearby():
             grown = file.stat[0] == number != 0 and file.stat[1] > size
             untouched = file.stat[1:] == (size, modified) and (file.stat[0] == number or size)
-            if grown or untouched:
+            if untouched or (grown and self._may_have_become(mark, file)):
                 own = file.listed or self.log_of(file.path) == mark.log
                 if own or mark.first[0] or mark.offset:
                     yield file
+
+    def _may_have_become(self, mark: Mark, file: File) -> bool:
+        """Whether more than its number, which is soon reused, ties a longer file to a mark."""
+        named = f"{file.name}.".startswith(os.path.basename(mark.path or mark.log) + ".")
+        rotated = self.log_of(file.path) == mark.log or self.disk.at(mark.log)
+        return bool(named or rotated or not file.listed or mark.log in self._open)
 
     def _namesakes(self, mark: Mark) -> Iterator[File]:
         yield from filter(None, [self.disk.at(mark.path)])

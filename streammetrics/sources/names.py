@@ -23,7 +23,9 @@ _BACKUP = re.compile(
     r"~$|^~\$|^#.*#$|\.(bak|tmp)\.|\.(bak|backup|old|orig|tmp|temp|part|partial|swp)$", re.I
 )
 _COPY = re.compile(
-    r"([ ._-]{1,3}(copy|backup|bak|old|orig|tmp|temp)( \d+)?| ?\((\d+|copy)\))+(?=(\.\w+)?$)", re.I
+    r"^(copy (\(\d+\) )?of )+|"
+    r"([ ._-]{1,3}(copy|backup|bak|old|orig|tmp|temp)( \d+)?| ?\((\d+|copy)\))+(?=(\.\w+)?$)",
+    re.I,
 )
 
 

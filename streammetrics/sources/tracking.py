@@ -1,8 +1,9 @@
 """What has happened to some logs since their marks were made: new files, and rows that are gone."""
 
 import os
+import zlib
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from streammetrics.errors import InputError
@@ -28,7 +29,7 @@ _MOST_NUMBERED = 99  # Larger numbers are no count of rotations.
 class Survey(Matching):
     """One look at the files. New ones get marks too, and `gaps` says where rows may be gone.
 
-    The files of `held` keys are still open. `since` says when the marks were made, for messages.
+    `doubts` names new files that may repeat rows. `since` says when the marks were made.
     """
 
     def __init__(
@@ -40,13 +41,14 @@ class Survey(Matching):
         held: Collection[str],
         since: str,
     ) -> None:
-        super().__init__(Disk(listing, encoding), before, checked)
+        super().__init__(Disk(listing, encoding), before, checked, held)
         self.gaps: list[str] = []
         self.passed_over: dict[str, str] = {}
         self._listing, self._held, self._since = listing, held, since
         self._live = {mark.log for mark in before.values() if mark.live}
         self._check_listed()
         new = self._new_files()
+        self.doubts = list(self._repeats(new))
         for key in self.lost:
             self._give_up(key, new.get(before[key].log, []))
         for log, files in new.items():
@@ -95,6 +97,26 @@ class Survey(Matching):
                 if not (file in self.keys or file.listed or halfway):
                     new[log].insert(0, file)
         return new
+
+    def _repeats(self, new: Mapping[str, list[File]]) -> Iterator[str]:
+        """A file that starts as a lost one did may be that one grown, or several joined, or new."""
+        lost = {tuple(self.before[key].first): key for key in self.lost if key not in self._held}
+        sizes = sorted({size for size, _ in lost})
+        for log, files in new.items() if lost else ():
+            for file in files:
+                head, checksum = self.disk.head(file), 0
+                for start, end in zip([0, *sizes], sizes, strict=False):
+                    checksum = zlib.crc32(head[start:end], checksum)
+                    if not (key := lost.get((end, checksum))):
+                        continue
+                    mark = self.before[key]
+                    longer = len(head) > end or (end == HEAD and file.stat[1] != mark.stat[1])
+                    has_text = mark.lines and has_rows(mark)
+                    if longer and has_text and mark.log != log and self._holds(file, key, mark):
+                        yield (
+                            f"{file.path} starts with all the rows of {mark.path}, which is gone, "
+                            "so they may count twice"
+                        )
 
     def _give_up(self, key: str, new: list[File]) -> None:
         """A mark's file is nowhere. Its rows stay, and so does the mark, in case it comes back."""

@@ -166,6 +166,33 @@ def test_a_gap_is_refused_and_then_remembered(cli):
     assert "rows may be gone" in cli("show saved").out.splitlines()[0]
 
 
+@pytest.mark.parametrize("same_number", [False, True])
+def test_a_new_file_that_starts_with_the_rows_of_a_deleted_one(cli, same_number):
+    command = RESUME.replace("log", "d")
+    Path("d").mkdir()
+    append("x\n1\n3\n", "d/a.csv")
+    append("x\n8\n", "d/b.csv")
+    cli(command)
+    (os.rename if same_number else shutil.copy)("d/a.csv", "d/all.csv")
+    append("8\n", "d/all.csv")
+    for name in ("d/a.csv", "d/b.csv"):
+        Path(name).unlink(missing_ok=True)
+    error = cli(command).error
+    assert "may count twice" in error and "--allow-gaps" in error
+    assert result(cli(f"{command} --allow-gaps").json) == (6, 4)
+
+
+def test_a_longer_copy_adds_only_its_new_rows(cli):
+    command = RESUME.replace("log", "d")
+    Path("d").mkdir()
+    append("x\n1\n3\n", "d/b.csv")
+    cli(command)
+    append("x\n1\n3\n8\n", "d/b (1).csv")
+    assert result(cli(command).json) == result(cli(command).json) == (3, 4)
+    Path("d/b.csv").unlink()
+    assert result(cli(command).json) == (3, 4)
+
+
 def test_a_link_that_moves_on(cli):
     append("x\n100\n", "day-1.csv")
     append("x\n1\n", "day-2.csv")

@@ -47,6 +47,13 @@ def test_backups_temporary_files_and_links(write, source):
     assert {*find_files(sources).passed_over} == {*every} - {str(Path("d/b.csv"))}
 
 
+@pytest.mark.parametrize("rows", [2, 40_000])
+def test_the_longest_of_some_copies_counts(write, rows):
+    for more, name in enumerate(("Copy of b.csv", "b.csv", "b (1).csv", "b (2).csv")):
+        write("x\n" + "1\n" * (rows + more), f"d/{name}")
+    assert (found("d"), read("d")) == (["d/b (2).csv"], (rows + 3, 1))
+
+
 def test_files_that_only_look_like_copies_count(write):
     write("x\n1\n", "d/b.csv")
     write("x\n1\n", "d/b2.csv")
