@@ -8,13 +8,13 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from streammetrics.errors import InputError, advised, keyword, worded
+from streammetrics.roles import folded
 from streammetrics.sources.cells import is_number
 from streammetrics.sources.request import (
     MOST_COLUMNS,
     Request,
     check_width,
     find_present,
-    folded,
     refuse_lacking,
 )
 
