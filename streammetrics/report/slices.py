@@ -48,10 +48,15 @@ class Results(NamedTuple):
 class Slice:
     """A slice, whose results are worked out when they are asked for: many would not fit."""
 
-    keys: dict[str, Any]
+    axes: Sequence[str]
+    key: Sequence[Any]
     rows: int
     slot: int = 0
     read: Callable[[int], Results] = lambda slot: Results((), {})
+
+    @property
+    def keys(self) -> dict[str, Any]:
+        return dict(zip(self.axes, self.key, strict=True))
 
     @property
     def results(self) -> Results:
@@ -138,7 +143,7 @@ def _slices(metric: Accumulator, overall: Summary, level: float | None) -> Itera
 
     for slot, keys in slices:
         count = counts.item(slot) if slot < len(counts) else 0
-        yield Slice(dict(zip(axes, keys, strict=True)), count, slot, read)
+        yield Slice(axes, keys, count, slot, read)
 
 
 def _start(window: Any) -> Any:
@@ -232,7 +237,7 @@ def sliced_table(result: Sliced, width: int) -> Any:
     settled = printable(result.origin.line())
     parts: list[Any] = [*[Text(settled)] * bool(settled), to_table(result.overall, width)]
     labels = result.overall.labels
-    whole, *others = result.slices or [Slice({}, 0)]
+    whole, *others = result.slices or [Slice((), (), 0)]
     if result.level:
         compared, heading = result.compared, f"{100 * result.level:g}% interval"
         extra = ["against", "difference"] if compared else []
