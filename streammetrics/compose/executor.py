@@ -9,6 +9,7 @@ from streammetrics.batch.settings import Settings
 from streammetrics.compose.keyed import Variant
 from streammetrics.compose.routing import Placed, Router
 from streammetrics.compose.slices import Routed, Slices
+from streammetrics.errors import InputError
 from streammetrics.execute.executor import Executor
 from streammetrics.execute.host import NO_ROWS, omitted_unevenly
 from streammetrics.execute.stage import MOST_ROWS
@@ -35,7 +36,9 @@ class RoutingExecutor(Executor):
     def _summarise(self, given: Mapping[str, Any]) -> Routed:
         state = self.state
         if absent := [role for role in state.plan.roles if role not in given]:
-            raise ValueError(f"{absent[0]} is missing: got {', '.join(given)}; pass {absent[0]}=")
+            raise InputError.about(
+                absent[0], f"is missing: got {', '.join(given)}", f"pass {absent[0]}="
+            )
         router = Router(state.plan, state.facts, given)
         read = [self._place(router, x, NO_ROWS) for x in state.storages]
         if (skipped := omitted_unevenly([x.entry for y in read for x in y.values()])) is not None:

@@ -397,3 +397,9 @@ def test_small_batches_of_text_keys(container):
         with pytest.raises(ValueError, match="was text and is now numbers"):
             grouped.update(batch, group=container([1, 2]))
     assert_close(grouped.compute(), {k: values[keys == k].mean() for k in ("de", "fr", "no", None)})
+
+
+def test_a_missing_key_column_is_named_in_the_error():
+    with pytest.raises(sm.InputError, match="group is missing: got values; pass group=") as caught:
+        sm.Grouped(sm.Mean()).update([1])
+    assert (caught.value.column, caught.value.remedy) == ("group", "pass group=")
