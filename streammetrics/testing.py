@@ -17,7 +17,7 @@ from streammetrics.core.results import NoInterval, flat, is_curve
 from streammetrics.core.undefined import UndefinedMetricWarning
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.threads import get_num_threads, set_num_threads
-from streammetrics.roles import SCORES, Y_LOGIT, Y_SCORE
+from streammetrics.roles import SAMPLE_WEIGHT, SCORES, Y_LOGIT, Y_SCORE
 
 __all__ = ["LAWS", "Subject", "assert_close", "assert_within", "check_metric"]
 
@@ -213,11 +213,11 @@ def refuses_a_bad_batch_whole(subject: Subject) -> None:
     negative = np.where(np.arange(subject.size) == 7, -1.0, 1.0)
     for role, columns in [
         *subject.spoiled(7),
-        ("sample_weight", {**subject.columns, "sample_weight": negative}),
+        (SAMPLE_WEIGHT, {**subject.columns, SAMPLE_WEIGHT: negative}),
     ]:
         message = _refusal(metric.update, **columns)
         assert role in message and "row 7" in message, message
-    assert "sample_weight" in _refusal(metric.update, **subject.columns, sample_weight=ones[1:])
+    assert SAMPLE_WEIGHT in _refusal(metric.update, **subject.columns, sample_weight=ones[1:])
     assert metric.to_bytes() == saved
 
 
@@ -349,7 +349,7 @@ def has_an_interval_around_its_value(subject: Subject) -> None:
     units, weights = np.arange(subject.size) // 3, 1.0 + np.arange(subject.size) % 2
     for columns in (
         subject.rows(slice(3)),
-        {**subject.columns, "unit": units, "sample_weight": weights},
+        {**subject.columns, "unit": units, SAMPLE_WEIGHT: weights},
     ):
         metric = Bootstrap(subject.metric, resamples=8).update(**columns)
         with warnings.catch_warnings(action="ignore", category=UndefinedMetricWarning):

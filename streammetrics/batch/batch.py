@@ -17,7 +17,17 @@ from streammetrics.errors import InputError, Message, role_name, worded
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.tally import count
 from streammetrics.kernels.threads import CHUNK
-from streammetrics.roles import LEADS, OF_ROWS, PREDICTIONS, VALUES, Y_PRED, Y_TRUE
+from streammetrics.roles import (
+    LEADS,
+    MASK,
+    OF_ROWS,
+    PREDICTIONS,
+    SAMPLE_WEIGHT,
+    VALUES,
+    Y_PRED,
+    Y_TRUE,
+    X,
+)
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -87,9 +97,9 @@ class Batch:
 
     def _row_shape(self, columns: Mapping[str, Column]) -> tuple[int, ...]:
         shape = columns[self.lead].data.shape
-        for role in PREDICTIONS if self.lead == "y_true" else ():
+        for role in PREDICTIONS if self.lead == Y_TRUE else ():
             if role in columns and columns[role].data.ndim == len(shape) + 1:
-                return shape if shape or role != "y_pred" else (1,)
+                return shape if shape or role != Y_PRED else (1,)
         return shape[:1] or (1,)
 
     def _flatten(self, role: str, column: Column) -> Column:
@@ -144,12 +154,12 @@ class Batch:
     def unmasked(self) -> "Batch":
         """This batch without the rows that `mask` or `ignore_index` exclude."""
         batch, ignored = self, self.settings.ignore_index
-        if "mask" in self.columns:
-            mask = self.numbers("mask")
+        if MASK in self.columns:
+            mask = self.numbers(MASK)
             if not ((mask == 1) | (mask == 0)).all():
-                self.verify("mask", FLAGS)
+                self.verify(MASK, FLAGS)
             batch = self.keeping(mask != 0)
-        if ignored is not None and self.lead != "X":
+        if ignored is not None and self.lead != X:
             data, names, missing = self.columns[self.lead]
             if data.ndim > 1:
                 raise InputError(
@@ -168,7 +178,7 @@ class Batch:
             return self
         outside, zero = scan(self.weights, WEIGHTS)
         if outside:
-            self.verify("sample_weight", WEIGHTS)
+            self.verify(SAMPLE_WEIGHT, WEIGHTS)
         return self.keeping(self.weights > 0) if zero else self
 
     def take(self, column: Array) -> Array:
@@ -177,7 +187,7 @@ class Batch:
 
     @property
     def weights(self) -> Array | None:
-        return self.numbers("sample_weight") if "sample_weight" in self.columns else None
+        return self.numbers(SAMPLE_WEIGHT) if SAMPLE_WEIGHT in self.columns else None
 
     @property
     def slots(self) -> Array | None:
@@ -245,7 +255,7 @@ class Batch:
     def pair(self, *, strided: bool = False) -> tuple[Array, Array]:
         """True and predicted values, with the same outputs. `strided` spares copying long ones."""
         read = _in_place if strided and self.size > CHUNK else _numbers
-        y_true, y_pred = read(self, "y_true"), read(self, "y_pred")
+        y_true, y_pred = read(self, Y_TRUE), read(self, Y_PRED)
         if len(self.shape) > 1:
             raise InputError.about(
                 Y_PRED, worded("has one axis more than {y_true}"), "make their shapes alike"
@@ -261,7 +271,7 @@ class Batch:
 
     def values(self) -> Array:
         """The single column of a one-column statistic."""
-        values = self.numbers("values")
+        values = self.numbers(VALUES)
         if values.ndim > 1:
             raise InputError.about(
                 VALUES, f"has shape {values.shape}", "pass one column, or flatten it"
@@ -290,7 +300,7 @@ class Batch:
     ) -> NoReturn:
         """Refuse the flagged ones of the current rows, of which the first holds `value`."""
         rows = np.flatnonzero(flags) if self.index is None else self.index[flags]
-        raise BadRows(role, rows, value, problem, missing and role != "mask")
+        raise BadRows(role, rows, value, problem, missing and role != MASK)
 
 
 @derived

@@ -5,7 +5,7 @@ from streammetrics.batch.batch import Batch, derived
 from streammetrics.batch.domains import FLAGS, Domain
 from streammetrics.errors import InputError, advised, role_name, worded
 from streammetrics.kernels.compile import Array
-from streammetrics.roles import Y_TRUE
+from streammetrics.roles import Y_PRED, Y_TRUE
 
 LABEL_COLUMNS = "number of label columns"
 _PREDICTED = FLAGS._replace(
@@ -15,7 +15,7 @@ _PREDICTED = FLAGS._replace(
 
 def entries(batch: Batch, role: str) -> Array:
     """A column of shape (rows, entries) like `y_true`, which the caller checks."""
-    shape = batch.column("y_true").data.shape
+    shape = batch.column(Y_TRUE).data.shape
     if len(shape) != 2:
         raise InputError(
             worded(
@@ -51,7 +51,7 @@ def _flags(batch: Batch, role: str, domain: Domain, cut: float) -> Array:
 @derived
 def true_flags(batch: Batch) -> Array:
     """1 for each label that a row has, else 0."""
-    flags, declared = _flags(batch, "y_true", FLAGS, 1), batch.settings.labels
+    flags, declared = _flags(batch, Y_TRUE, FLAGS, 1), batch.settings.labels
     if batch.settings.multilabel:
         if declared is not None and len(declared) != flags.shape[1]:
             raise InputError.about(
@@ -65,7 +65,7 @@ def true_flags(batch: Batch) -> Array:
 def predicted_flags(batch: Batch, threshold: float | None) -> Array:
     """1 for each label that a row is predicted to have, else 0."""
     role = scores.prediction_role(batch, threshold)
-    if role == "y_pred":
+    if role == Y_PRED:
         return _flags(batch, role, _PREDICTED, 1)
     return _flags(batch, role, scores.domain_for(role, threshold), scores.cut_for(role, threshold))
 

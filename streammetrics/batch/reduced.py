@@ -11,6 +11,7 @@ from streammetrics.batch.arrays import to_column
 from streammetrics.batch.labels import as_label
 from streammetrics.batch.settings import Settings
 from streammetrics.kernels.compile import Array
+from streammetrics.roles import Y_TRUE
 
 _CELLS_AT_ONCE = 1 << 24  # Bounds the temporaries, which would otherwise be a second copy.
 
@@ -117,7 +118,7 @@ def _places(truth: Any, settings: Settings, device: Any) -> Any:
 
     if not isinstance(truth, torch.Tensor):
         columns = {label: j for j, label in enumerate(settings.labels or ())}
-        labels = map(as_label, to_column("y_true", truth).cells().flat)
+        labels = map(as_label, to_column(Y_TRUE, truth).cells().flat)
         found = [columns.get(x, x if isinstance(x, int) and abs(x) < 2**31 else 0) for x in labels]  # type: ignore[arg-type]
         return _sent(torch.tensor(found, dtype=torch.int64), device)
     # A transfer reads pinned memory later, when the caller may have reused it.

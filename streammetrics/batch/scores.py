@@ -57,7 +57,7 @@ def score_role(batch: Batch) -> str:
 
 def has_classes(batch: Batch, role: str) -> bool:
     """Whether a column has a score for each class."""
-    return batch.column(role).data.ndim > batch.column("y_true").data.ndim == 1
+    return batch.column(role).data.ndim > batch.column(Y_TRUE).data.ndim == 1
 
 
 @derived
@@ -246,8 +246,8 @@ def binary_scores(batch: Batch) -> tuple[Array, Array]:
 def prediction_role(batch: Batch, threshold: float | None) -> str:
     """The column that predicted labels come from."""
     scored = not batch.columns.keys().isdisjoint(SCORES)
-    given = not scored or ("y_pred" in batch.columns and threshold is None)
-    return "y_pred" if given else score_role(batch)
+    given = not scored or (Y_PRED in batch.columns and threshold is None)
+    return Y_PRED if given else score_role(batch)
 
 
 def domain_for(role: str, threshold: float | None) -> Domain:
@@ -272,7 +272,7 @@ def cut_for(role: str, threshold: float | None) -> float:
 def predicted(batch: Batch, threshold: float | None) -> tuple[str, Coded]:
     """The predicted labels, and the role of the column that they came from."""
     role = prediction_role(batch, threshold)
-    given, declared = role == "y_pred", batch.settings.labels
+    given, declared = role == Y_PRED, batch.settings.labels
     if has_classes(batch, role):
         classes = class_scores(batch, role).classes
         true_class(batch, classes)

@@ -14,6 +14,7 @@ from streammetrics.kernels.compile import Array, kernel
 from streammetrics.kernels.index import Index
 from streammetrics.kernels.tally import distinct, window
 from streammetrics.kernels.threads import CHUNK, chunks_for, threaded
+from streammetrics.roles import Y_TRUE
 
 CLASSES = "number of classes scored"
 ONE_COLUMN = "one score for both classes"
@@ -146,14 +147,14 @@ def _two_values(data: Array, positive: int) -> tuple[Array, Array] | None:
 def is_positive(batch: Batch) -> Array:
     """For a single score column: 1 where the truth is the positive class, else 0."""
     batch.settle(ONE_COLUMN, 1)
-    code, (data, names, _) = code_of(batch.settings.positive), batch.column("y_true")
+    code, (data, names, _) = code_of(batch.settings.positive), batch.column(Y_TRUE)
     if names is None and data.ndim == 1 and code == batch.settings.positive and abs(code) < 2**15:
-        data = batch.numbers("y_true")
+        data = batch.numbers(Y_TRUE)
         if found := _two_values(data, code):
-            note(batch, "y_true", Coded(data), found[1])
+            note(batch, Y_TRUE, Coded(data), found[1])
             return found[0]
-    column = coded(batch, "y_true")
-    note(batch, "y_true", column, column.decode(distinct(column.values)))
+    column = coded(batch, Y_TRUE)
+    note(batch, Y_TRUE, column, column.decode(distinct(column.values)))
     if column.codes is None:
         return frozen((column.values == code).view(np.uint8))
     return frozen((column.codes == code).view(np.uint8).take(column.values))
@@ -166,7 +167,7 @@ def note_columns(batch: Batch) -> None:
         return
     fits = not batch.binary or {batch.settings.positive, classes - 1} <= {0, 1}
     if fits and not known.is_run_over(0, classes):
-        note(batch, "y_true", coded(batch, "y_true"), np.arange(classes))
+        note(batch, Y_TRUE, coded(batch, Y_TRUE), np.arange(classes))
 
 
 @derived
@@ -178,7 +179,7 @@ def true_class(batch: Batch, classes: int) -> Array:
             worded("the scores have {} classes, and {labels=} names {}", classes, len(declared))
         )
     batch.settle(CLASSES, classes)
-    column = coded(batch, "y_true")
+    column = coded(batch, Y_TRUE)
     positions = codes = column.decode(column.values)
     if declared is not None:
         index = Index(1)
@@ -193,6 +194,6 @@ def true_class(batch: Batch, classes: int) -> Array:
             worded("name others with {labels=}"),
         )
         problem = problem if declared is None else UNDECLARED
-        batch.refuse("y_true", flags, column.names.get(code, code), problem)
-    note(batch, "y_true", column, codes)
+        batch.refuse(Y_TRUE, flags, column.names.get(code, code), problem)
+    note(batch, Y_TRUE, column, codes)
     return frozen(positions.astype(np.int64, copy=False))

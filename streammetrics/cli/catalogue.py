@@ -23,7 +23,7 @@ from streammetrics.metrics import (
     queries,
     regression,
 )
-from streammetrics.roles import ROLE_FLAGS, ROLES
+from streammetrics.roles import ROLE_FLAGS, ROLES, Y_PRED
 from streammetrics.sources.cells import literal_of
 
 _SPEC = re.compile(r"(?:([\w-]+)\s*=\s*)?([\w-]+)\s*(?:\((.*)\))?", re.DOTALL)
@@ -187,7 +187,7 @@ def lacking(metric: Metric, roles: Iterable[str]) -> str | None:
 def reads_scores(kind: type[Metric], threshold: float | None, roles: Collection[str]) -> bool:
     """Whether a metric takes its predictions from the scores, given columns in these roles."""
     if issubclass(kind, labels.LabelMetric):
-        return "y_pred" not in roles or threshold is not None
+        return Y_PRED not in roles or threshold is not None
     return task_of(kind) in ("classification", "ranking", OWN_TASK)
 
 

@@ -19,7 +19,7 @@ from streammetrics.cli.names import (
     usual_pairs,
     words,
 )
-from streammetrics.roles import AGAINST, ROLE_FLAGS, Y_LOGIT, Y_SCORE
+from streammetrics.roles import AGAINST, ROLE_FLAGS, Y_LOGIT, Y_PRED, Y_SCORE, Y_TRUE
 from streammetrics.sources.cells import literal_of
 from streammetrics.sources.sample import Sample
 
@@ -63,7 +63,7 @@ def of_one_score(sample: Sample, given: Mapping[str, Any]) -> dict[str, Any]:
     (column,), declared = sample.roles[score_role(sample)], given.get("labels")
     seen = Counter[Label]()
     if not declared:
-        seen = _labels(sample.counts("y_true", until=lambda found: len(found) > 1))
+        seen = _labels(sample.counts(Y_TRUE, until=lambda found: len(found) > 1))
     classes = list(declared or _two_classes(seen, column))
     if len(classes) > 2:
         raise UsageError(f"{column!r} is one score, for two classes, but --labels names more")
@@ -104,7 +104,7 @@ def _scored_class(sample: Sample, column: str, classes: list[Label]) -> Label:
 
 def _told_class(sample: Sample, role: str, classes: list[Label]) -> Label | None:
     """The class that a column's name tells, or 1 if its values dispel a doubt as of `fold_0`."""
-    label = scored_class(sample.roles[role][0], classes, sample.roles["y_true"][0])
+    label = scored_class(sample.roles[role][0], classes, sample.roles[Y_TRUE][0])
     if label is None and classes == [0, 1]:
         scores = sample.table(role)[:, :1]
         return 1 if _beats_chance(np.hstack([-scores, scores]), sample) else None
@@ -147,9 +147,9 @@ def _two_classes(seen: Counter[Label], column: str) -> list[Label]:
 
 def _scores_by_prediction(sample: Sample) -> dict[Any, Any]:
     """The single scores of the rows that --pred puts in each of two classes."""
-    if sample.width("y_pred") != 1:
+    if sample.width(Y_PRED) != 1:
         return {}
-    scores, predicted = sample.table(score_role(sample)), sample.table("y_pred", numbers=False)
+    scores, predicted = sample.table(score_role(sample)), sample.table(Y_PRED, numbers=False)
     labels = {x for x in predicted.flat if x == x}
     return {x: scores[predicted == x] for x in labels} if len(labels) == 2 else {}
 
@@ -184,7 +184,7 @@ def of_class_scores(sample: Sample, given: Mapping[str, Any], *, ranked: bool) -
     role = score_role(sample)
     columns, width = sample.roles[role], sample.width(role)
     declared = given.get("labels")
-    seen = Counter(declared) if declared else _labels(sample.counts("y_true"))
+    seen = Counter(declared) if declared else _labels(sample.counts(Y_TRUE))
     named = _named_classes(columns, seen) if len(columns) == width else None
     if declared:
         _check_probabilities(sample, needed=ranked)
@@ -200,7 +200,7 @@ def of_class_scores(sample: Sample, given: Mapping[str, Any], *, ranked: bool) -
     other = set(named or range(1, width + 1))
     from_zero, otherwise = set(positions) - other, other - set(positions)
     telling = from_zero | otherwise
-    seen = _labels(sample.counts("y_true", until=lambda found: not telling.isdisjoint(found)))
+    seen = _labels(sample.counts(Y_TRUE, until=lambda found: not telling.isdisjoint(found)))
     if not seen:
         return {}
     zero_based, as_named = (not x.isdisjoint(seen) for x in (from_zero, otherwise))
@@ -262,7 +262,7 @@ def _check_positions(sample: Sample, seen: Counter[Label]) -> None:
             "the columns of --logit may be classes or models; "
             f"{remedy} 0,1, or compare two models with --logit A --against B"
         )
-    reverse = len(columns) == 2 and looks_reversed(*columns, sample.roles["y_true"][0])
+    reverse = len(columns) == 2 and looks_reversed(*columns, sample.roles[Y_TRUE][0])
     if reverse or _beats_chance(-sample.table(role), sample):
         raise UsageError(
             f"the columns of {ROLE_FLAGS[role]} do not seem to be in the order 0, 1, ...; {remedy}"
@@ -271,7 +271,7 @@ def _check_positions(sample: Sample, seen: Counter[Label]) -> None:
 
 def _beats_chance(scores: Any, sample: Sample) -> bool:
     """Whether the true class's score lies over its column's mean, by three standard errors."""
-    truth = sample.table("y_true")[:, 0]
+    truth = sample.table(Y_TRUE)[:, 0]
     fine = np.isin(truth, range(scores.shape[1])) & (abs(scores) < 1e100).all(axis=1)
     if fine.sum() < 2:
         return False

@@ -22,7 +22,7 @@ from streammetrics.compose.access import members_of
 from streammetrics.core.access import settings_of, storages_of
 from streammetrics.core.metric import Metric
 from streammetrics.metrics.queries import LabelOrderMetric
-from streammetrics.roles import SCORES
+from streammetrics.roles import SCORES, Y_PRED, Y_TRUE
 from streammetrics.sources.indicators import ONE_HOT, TAGS
 from streammetrics.sources.sample import Sample
 
@@ -88,8 +88,8 @@ def plan(
     inferred: dict[str, Any] = {}
     form = None
     if "ranking" in kinds:
-        inferred = {"multilabel": sample.width("y_true") > 1}
-    elif "y_true" in sample.roles and (scores or kinds - {OWN_TASK} == {"classification"}):
+        inferred = {"multilabel": sample.width(Y_TRUE) > 1}
+    elif Y_TRUE in sample.roles and (scores or kinds - {OWN_TASK} == {"classification"}):
         inferred, form = _classification(sample, task, given, specs + extra if specs else [])
     if not specs:
         specs = _default_specs(sample, "multilabel" if "multilabel" in inferred else kinds.pop())
@@ -101,7 +101,7 @@ def plan(
         raise UsageError("--threshold needs --score or --logit")
 
     labels = (inferred | shared).get("labels") or ()
-    flags = sample.width("y_true") if form != TAGS else 0
+    flags = sample.width(Y_TRUE) if form != TAGS else 0
     many = inferred.get("multilabel") or (task == "multiclass" and not scores)
     average: str | None = "binary"
     if many or max(scores, len(labels), flags) > 2:
@@ -168,22 +168,22 @@ def _classification(
     sample: Sample, task: str | None, given: Mapping[str, Any], asked: list[Spec]
 ) -> tuple[dict[str, Any], str | None]:
     """The settings that describe the classes, and the form in which the logs have them."""
-    truths, scores = sample.roles["y_true"], sample.width(*SCORES)
+    truths, scores = sample.roles[Y_TRUE], sample.width(*SCORES)
     if task != "multiclass" and tasks.has_tags(sample, multilabel=task == "multilabel"):
         return {"multilabel": True, "labels": given.get("labels") or tasks.all_tags(sample)}, TAGS
     options: dict[str, Any] = {}
     form = None
-    if sample.width("y_true") > 1:
+    if sample.width(Y_TRUE) > 1:
         if task == "multilabel" or (task != "multiclass" and not tasks.has_one_class_a_row(sample)):
             return {"multilabel": True}, None
         form = ONE_HOT
         if scores == 1:
             raise UsageError("with one score, give --true only the column that it is about")
-        if len(truths) == sample.width("y_true") and not given.get("labels"):
+        if len(truths) == sample.width(Y_TRUE) and not given.get("labels"):
             options = {"labels": list(truths)}
     elif task == "multilabel" and sample.size:
         raise UsageError("multilabel needs --true to be several columns, or lists such as [a, b]")
-    elif sample.width("y_pred") > 1:
+    elif sample.width(Y_PRED) > 1:
         raise UsageError(
             "--pred has several values a row, and --true has one; give a second model with "
             "--against, scores with --score, or lists of tags with --task multilabel"

@@ -16,7 +16,7 @@ from streammetrics.metrics.areas import AreaMetric
 from streammetrics.metrics.curves import RankingMetric
 from streammetrics.metrics.labels import LabelMetric
 from streammetrics.report.readings import COMPANION
-from streammetrics.roles import AGAINST, Y_SCORE
+from streammetrics.roles import AGAINST, MASK, SAMPLE_WEIGHT, Y_SCORE
 from streammetrics.sources.feeding import skipping_bad_rows
 from streammetrics.sources.sample import Roles, Sample, width_of
 
@@ -45,13 +45,13 @@ class Fallback:
         table = np.ma.filled(np.ma.column_stack(scores).astype(np.float64), np.nan)
         outside = (table < 0) | (table > 1)
         rows = outside.any(axis=1)
-        if "sample_weight" in columns:
-            rows &= np.ma.filled(columns["sample_weight"] != 0, False).reshape(-1)
+        if SAMPLE_WEIGHT in columns:
+            rows &= np.ma.filled(columns[SAMPLE_WEIGHT] != 0, False).reshape(-1)
         if not rows.any():
             return metric
         trial = self._narrowed(empty_like(metric))
         try:
-            masked = {**columns, "mask": rows.copy()}
+            masked = {**columns, MASK: rows.copy()}
             skipping_bad_rows(trial, masked, rows.shape, lambda bad: rows.put(bad.rows, False))
         except ValueError:
             return metric  # It refuses the batch too, and then the row is named.

@@ -9,7 +9,7 @@ from streammetrics.batch.labels import Label, as_label
 from streammetrics.cli.classes import sums_to_one
 from streammetrics.cli.messages import UsageError
 from streammetrics.cli.names import in_another_order, stems
-from streammetrics.roles import AGAINST, PREDICTIONS, SCORES, Y_LOGIT, Y_SCORE, Y_TRUE
+from streammetrics.roles import AGAINST, PREDICTIONS, SCORES, Y_LOGIT, Y_PRED, Y_SCORE, Y_TRUE, X
 from streammetrics.sources.cells import tag_of
 from streammetrics.sources.indicators import is_one_hot, label_roles
 from streammetrics.sources.sample import Sample
@@ -20,15 +20,14 @@ _OF_CLASSES = {"labels", "pos_label", "average", "threshold", "multilabel"}
 
 def task_from(sample: Sample, shared: Mapping[str, Any]) -> str:
     roles = sample.roles.keys()
-    if "X" in roles:
+    if X in roles:
         return "clustering"
-    if "y_true" not in roles:
+    if Y_TRUE not in roles:
         return "description"
     if roles & SCORES or shared.keys() & _OF_CLASSES:
         return "classification"
     truths, predictions = (
-        set(sample.counts(role, until=lambda found: len(found) > 1))
-        for role in ("y_true", "y_pred")
+        set(sample.counts(role, until=lambda found: len(found) > 1)) for role in (Y_TRUE, Y_PRED)
     )
     text = {x for x in truths | predictions if isinstance(x, str)}
     numbers = (truths | predictions) - text
@@ -47,7 +46,7 @@ def task_from(sample: Sample, shared: Mapping[str, Any]) -> str:
             "the numbers may be classes, amounts or clusters; "
             "set --task classification, regression or clustering"
             + ", or multilabel for lists of tags"
-            * bool(sample.lists("y_true"))
+            * bool(sample.lists(Y_TRUE))
         )
     if min(len(truths), len(predictions)) > 1 and truths.isdisjoint(predictions):
         raise UsageError(
@@ -63,23 +62,23 @@ def _are_flags(numbers: set[Any]) -> bool:
 
 def has_tags(sample: Sample, *, multilabel: bool) -> bool:
     """Whether lists name a row's labels, and are no flags. `multilabel` was asked for."""
-    lists = sample.lists("y_true") or (sample.lists("y_pred") if multilabel else [])
-    if not lists and len(sample.roles["y_true"]) == 1 and "y_pred" in sample.roles:
-        truths = sample.counts("y_true") if sample.size else ()  # Text has [c] for a list of one.
+    lists = sample.lists(Y_TRUE) or (sample.lists(Y_PRED) if multilabel else [])
+    if not lists and len(sample.roles[Y_TRUE]) == 1 and Y_PRED in sample.roles:
+        truths = sample.counts(Y_TRUE) if sample.size else ()  # Text has [c] for a list of one.
         lists = [[tag_of(x)] for x in truths] if all(tag_of(x) != x for x in truths) else []
     if not lists:
         return False
-    items = {x for row in lists + sample.lists("y_pred") for x in row}
+    items = {x for row in lists + sample.lists(Y_PRED) for x in row}
     repeats = sum(len(set(row)) < len(row) for row in lists)
     text = 2 * sum(isinstance(x, str) for x in items) > len(items)
-    if not text and items & {0, 1} and sample.width("y_true") > 1:
+    if not text and items & {0, 1} and sample.width(Y_TRUE) > 1:
         flags = sum({*row} <= {0, 1} for row in lists if row)
         if items <= {0, 1} or (repeats and 2 * flags > len(lists)):
             return False
     if multilabel:
         return True
     lengths = set(map(len, lists))
-    if lengths == {1} and not (text and "y_pred" in sample.roles):
+    if lengths == {1} and not (text and Y_PRED in sample.roles):
         return False
     if repeats or not (text or len(lengths) > 1):
         raise UsageError(
@@ -112,7 +111,7 @@ def all_tags(sample: Sample) -> list[Label]:
 
 def has_one_class_a_row(sample: Sample) -> bool:
     """Whether several true flags a row are one-hot, and no multilabel."""
-    truth = sample.table("y_true")
+    truth = sample.table(Y_TRUE)
     truth = truth[(truth == truth).all(axis=1)]
     one_hot = bool(len(truth) and is_one_hot(truth).all())
     if Y_SCORE in sample.roles:
@@ -121,9 +120,7 @@ def has_one_class_a_row(sample: Sample) -> bool:
             return one_hot
         if one_hot and not sums_to_one(sample).any():
             return False
-    elif not one_hot or (
-        sample.width("y_pred") > 1 and (sample.table("y_pred").sum(axis=1) > 1).any()
-    ):
+    elif not one_hot or (sample.width(Y_PRED) > 1 and (sample.table(Y_PRED).sum(axis=1) > 1).any()):
         return False
     raise UsageError(
         "the flags of --true may be one class a row, or any number of labels; "

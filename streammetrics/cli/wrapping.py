@@ -7,7 +7,7 @@ from streammetrics.cli.messages import UsageError
 from streammetrics.compose import Bootstrap, Collection, Compare, Grouped, Windowed
 from streammetrics.core.access import storages_of
 from streammetrics.report.companions import companions
-from streammetrics.roles import AGAINST, SCORES
+from streammetrics.roles import AGAINST, SAMPLE_WEIGHT, SCORES, Y_TRUE
 from streammetrics.sources.sample import Sample
 from streammetrics.statistics.class_counts import ClassCounts
 from streammetrics.statistics.contingency import Confusions, Contingency
@@ -33,7 +33,7 @@ def check_wrapping(options: Mapping[str, Any]) -> None:
 def wrapped(base: Collection, sample: Sample, options: Mapping[str, Any], *, drawn: bool) -> Any:
     """With `drawn`, it also gets the members that a page needs."""
     scores = sample.width(*SCORES)
-    counted = (*_COUNTS, ScoreHistogram) if scores <= 2 and sample.width("y_true") < 2 else _COUNTS
+    counted = (*_COUNTS, ScoreHistogram) if scores <= 2 and sample.width(Y_TRUE) < 2 else _COUNTS
     from_state = all(
         isinstance(s, counted) for storage in storages_of(base) for s in storage.stores
     )
@@ -43,7 +43,7 @@ def wrapped(base: Collection, sample: Sample, options: Mapping[str, Any], *, dra
     resampling = {
         name: options[name] for name in ("resamples", "seed") if options[name] is not None
     }
-    plain_rows = options["sample_weight"] is None and options["unit"] is None
+    plain_rows = options[SAMPLE_WEIGHT] is None and options["unit"] is None
     if resampling or (options["interval"] and not (from_state and plain_rows)):
         metric = Bootstrap(metric, **resampling)
     if options[AGAINST] is not None:

@@ -15,6 +15,7 @@ from streammetrics.compose.keys import MISSING, Keys
 from streammetrics.core.state import Need, State
 from streammetrics.kernels.compile import Array, kernel
 from streammetrics.kernels.index import Index, scramble
+from streammetrics.roles import UNIT
 from streammetrics.statistics.base import Routes
 from streammetrics.statistics.cells import Cells
 from streammetrics.statistics.table import Table, add_up
@@ -46,7 +47,7 @@ def bags_of_units(batch: Batch, seed: int, units: list[Keys]) -> Array:
     columns = [unit.codes[:, 0].take(unit.positions) for unit in units]
     for column in columns:
         if (missing := column == MISSING).any():
-            batch.refuse("unit", missing, None, "values must be present", missing=True)
+            batch.refuse(UNIT, missing, None, "values must be present", missing=True)
     return _bags(seed, columns)
 
 

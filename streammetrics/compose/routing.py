@@ -21,12 +21,12 @@ from streammetrics.core.state import Entry, Storage
 from streammetrics.errors import InputError, worded
 from streammetrics.execute.host import summarise
 from streammetrics.kernels.compile import Array
-from streammetrics.roles import AGAINST, PREDICTIONS
+from streammetrics.roles import AGAINST, PREDICTIONS, TIME, UNIT, VALUES
 
 RESAMPLED, COLUMNS = "what is resampled", "the number of group columns"
 CLOCK = "what the windows follow"
 DATES = "the dates of group column {}"
-COMPARABLE = (*PREDICTIONS, "values")  # What `against` may stand for.
+COMPARABLE = (*PREDICTIONS, VALUES)  # What `against` may stand for.
 _BLOCKS = 30  # Of kept panes. With a part of one at either end, their pools are not crowded.
 _UNUSED = Keys(np.zeros(0, np.int64), np.zeros((1, 1), np.int64))
 
@@ -45,7 +45,7 @@ class Slicing:
     @property
     def roles(self) -> list[str]:
         """The columns that it needs beside the metric's."""
-        wanted = {"group": self.grouped, "time": self.panes, AGAINST: self.compared}
+        wanted = {"group": self.grouped, TIME: self.panes, AGAINST: self.compared}
         return [role for role in wanted if wanted[role]]
 
     @property
@@ -104,11 +104,11 @@ class Router:
         self.plan, self.known = plan, facts.names
         self.facts = Facts({}, dict(facts.kinds), facts.kept, facts.offered, facts.late)
         self.groups = key_columns("group", given["group"]) if plan.grouped else []
-        self.units = key_columns("unit", given["unit"]) if "unit" in given else []
+        self.units = key_columns(UNIT, given[UNIT]) if UNIT in given else []
         self.clock = facts.kinds.get(CLOCK, plan.panes.clock) if plan.panes else None
-        self.times = plan.panes and plan.panes.read(given["time"])
+        self.times = plan.panes and plan.panes.read(given[TIME])
         self.encoded: list[Encoded] = []
-        own = {r: to_column(r, x) for r, x in given.items() if r not in ("unit", *plan.roles)}
+        own = {r: to_column(r, x) for r, x in given.items() if r not in (UNIT, *plan.roles)}
         self.models: list[dict[str, Column]] = [own]
         self.compared = [role for role in COMPARABLE if role in own]
         if plan.compared:
@@ -155,7 +155,7 @@ class Router:
                 of_rows = self.facts.kept.without_late(of_rows, self.plan.panes, self.plan.keep)
             panes = Keys.of(of_rows)
         if bagged and self.units:
-            units = [encode(batch, "unit", unit).keys for unit in split_matrix(batch, self.units)]
+            units = [encode(batch, UNIT, unit).keys for unit in split_matrix(batch, self.units)]
             bags = Keys.of(bags_of_units(batch, self.plan.seed, units))
         elif bagged:
             bags = Keys.of(bags_of_rows(batch, self.plan.seed, self.facts.offered))

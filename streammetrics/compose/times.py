@@ -15,6 +15,7 @@ from streammetrics.batch.protocols import offers_arrow, to_arrow
 from streammetrics.compose.zones import EPOCH, MICROSECOND
 from streammetrics.errors import InputError, Message, advised, message_of, worded
 from streammetrics.kernels.compile import Array
+from streammetrics.roles import TIME
 
 _EARLIEST, _LATEST = ((datetime(year, 1, 1) - EPOCH) // MICROSECOND for year in (1000, 9000))
 _NUMERIC = re.compile(r"\s*(\d{1,2})[-/.](\d{1,2})[-/.]")
@@ -93,7 +94,7 @@ def _within(data: Array, domain: Domain) -> bool:
 
 
 def read_steps(value: Any) -> Times:
-    data, names, missing = column = to_column("time", value)
+    data, names, missing = column = to_column(TIME, value)
     if names is None and missing is None and data.dtype.kind in "iu" and _within(data, _STEPS):
         return Times(data.astype(np.int64, copy=False), safe=_STEPS)
     shown = column.cells()
@@ -128,7 +129,7 @@ def read_times(value: Any, spelling: TimeFormat) -> Times:
         )
     if data.dtype.kind in "OUST":
         return _from_objects(data, spelling)
-    numbers, _, hidden = to_column("time", value)
+    numbers, _, hidden = to_column(TIME, value)
     numbers = numbers.astype(
         np.float64 if numbers.dtype.kind == "f" else numbers.dtype.kind + "8", copy=False
     )
@@ -193,7 +194,7 @@ def _from_arrow(value: Any, spelling: TimeFormat) -> tuple[Any, bool]:
         return (value if is_pandas_column(value) else value.to_list()), False
     if dtype.startswith("period"):
         value = getattr(value, "dt", value).to_timestamp()
-    array = pa.array(value) if is_pandas_column(value) else to_arrow("time", value)
+    array = pa.array(value) if is_pandas_column(value) else to_arrow(TIME, value)
     if pa.types.is_dictionary(kind := array.type):
         # Arrow can neither take rows of string views nor parse them.
         values = pa.large_string() if kind.value_type == pa.string_view() else kind.value_type

@@ -10,7 +10,16 @@ from streammetrics.batch.arrays import column_names
 from streammetrics.batch.protocols import imported, is_in_memory
 from streammetrics.batch.records import Records, fields_of
 from streammetrics.errors import InputError
-from streammetrics.roles import AGAINST, KEYS, LEADS, OF_ROWS, PREDICTIONS, Y_SCORE, Y_TRUE
+from streammetrics.roles import (
+    AGAINST,
+    KEYS,
+    LEADS,
+    OF_ROWS,
+    PREDICTIONS,
+    SAMPLE_WEIGHT,
+    Y_SCORE,
+    Y_TRUE,
+)
 from streammetrics.statistics.statistic import Statistic
 
 _DATA = (*LEADS, *PREDICTIONS)
@@ -22,7 +31,7 @@ class Signature(NamedTuple):
 
     positional: tuple[str, ...]
     roles: frozenset[str]
-    last: str = "sample_weight"  # One more column may follow in order.
+    last: str = SAMPLE_WEIGHT  # One more column may follow in order.
 
     @classmethod
     def of(cls, statistics: Iterable[Statistic]) -> "Signature":

@@ -9,6 +9,7 @@ import numpy as np
 from streammetrics.batch.arrays import FEW_TEXTS, Column, text_lister, to_column
 from streammetrics.batch.domains import Domain
 from streammetrics.kernels.compile import Array
+from streammetrics.roles import TIME
 
 MOST_CELLS = 1 << 15  # Larger batches repay the full path.
 
@@ -60,6 +61,6 @@ def coder(role: str, value: Any, domain: Domain) -> Texts | Timestamps | None:
     if domain.texts and (lister := text_lister(value)):
         return Texts(domain.texts, lister)
     dtype = getattr(value, "dtype", None)
-    if role == "time" and isinstance(dtype, np.dtype) and dtype.kind == "M":
+    if role == TIME and isinstance(dtype, np.dtype) and dtype.kind == "M":
         return Timestamps(domain, dtype)
     return None

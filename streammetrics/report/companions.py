@@ -13,7 +13,7 @@ from streammetrics.metrics.density import PredictionDensity, ResidualDensity
 from streammetrics.metrics.probabilities import CalibrationMetric
 from streammetrics.metrics.regression import RegressionMetric
 from streammetrics.report.readings import COMPANION
-from streammetrics.roles import SCORES
+from streammetrics.roles import SCORES, Y_PRED
 from streammetrics.statistics.class_counts import ClassCounts
 from streammetrics.statistics.moments import Moments, ValueMoments
 
@@ -77,7 +77,7 @@ def _wanted(
         yield metrics.ExpectedCalibrationError, {}
     if isinstance(counts := statistics.get(ClassCounts), ClassCounts):
         yield metrics.ConfusionMatrix, {"threshold": counts.threshold}
-        scored = "y_pred" not in roles and any(role in roles for role in SCORES)
+        scored = Y_PRED not in roles and any(role in roles for role in SCORES)
         scored &= score_columns == 1  # Only the top class is read from several.
     if scored and score_columns <= _MOST_RANKED:
         yield metrics.ROCAUC, {"multi_class": "ovr"}

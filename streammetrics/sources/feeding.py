@@ -10,6 +10,7 @@ from streammetrics.batch.domains import BadRows
 from streammetrics.core.access import count_skipped
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.kernels.compile import Array
+from streammetrics.roles import MASK
 
 _RETRIES = 8
 
@@ -67,9 +68,9 @@ def _update(metric: Accumulator, columns: Mapping[str, Any], keep: Array | None)
     if keep is None:
         metric.update(**columns)
     elif keep.any():
-        if "mask" in columns:
-            keep = np.where(keep, np.reshape(columns["mask"], keep.shape), False)
-        metric.update(**{**columns, "mask": keep})
+        if MASK in columns:
+            keep = np.where(keep, np.reshape(columns[MASK], keep.shape), False)
+        metric.update(**{**columns, MASK: keep})
 
 
 def _slice(columns: Mapping[str, Any], start: int, stop: int) -> dict[str, Any]:

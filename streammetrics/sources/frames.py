@@ -14,7 +14,7 @@ from streammetrics.batch.tensors import from_tensor, is_tensor
 from streammetrics.core.access import A, flush, signature_of
 from streammetrics.errors import InputError
 from streammetrics.execute.arguments import Signature
-from streammetrics.roles import KEY_ROLES, KEYS, PREDICTIONS
+from streammetrics.roles import KEY_ROLES, KEYS, PREDICTIONS, VALUES, Y_PRED, Y_TRUE, X
 from streammetrics.sources.feeding import first_bad_row, skipping_bad_rows
 from streammetrics.sources.request import Request, field_of, find_present, refuse_lacking
 
@@ -47,7 +47,7 @@ def fill(metric: A, source: Any, request: Request, skip_bad_rows: bool) -> A:
 
 def _row_shape(columns: dict[str, Any]) -> tuple[int, ...]:
     """Rows have several axes where scores have one more than their labels, as tokens' do."""
-    shape = _shape("y_true", columns["y_true"]) if "y_true" in columns else ()
+    shape = _shape(Y_TRUE, columns[Y_TRUE]) if Y_TRUE in columns else ()
     if len(shape) > 1 and any(
         len(_shape(role, columns[role])) == len(shape) + 1 for role in columns.keys() & PREDICTIONS
     ):
@@ -115,7 +115,7 @@ def _streamed(source: Any, request: Request, signature: Signature) -> Iterable[A
 def _gathered(items: Iterable[Any], request: Request, signature: Signature) -> Iterator[Any]:
     """The batches of an iterable, with each run of records as one."""
     roles = request.roles or {role: (role,) for role in signature.roles}
-    lead = next((roles[x][0] for x in ("y_true", "values", "y_pred", "X") if x in roles), "")
+    lead = next((roles[x][0] for x in (Y_TRUE, VALUES, Y_PRED, X) if x in roles), "")
     order = () if request.roles else (*signature.positional, signature.last)
     records = Records()
     for item in items:

@@ -11,6 +11,7 @@ from streammetrics.compose.keyed import MOST_COLUMNS
 from streammetrics.core.access import A, empty_like, signature_of, storages_of
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.errors import InputError, worded
+from streammetrics.roles import Y_PRED, Y_TRUE, X
 from streammetrics.sources.cells import Spelling, Value, key_of, literal_of
 from streammetrics.sources.columns import ParsedColumn
 
@@ -23,7 +24,7 @@ def takes_any_labels(metric: Accumulator, roles: Iterable[str]) -> bool:
     """Whether a metric that is given these roles would take text as well as numbers for labels."""
     if any(CLASSES in storage.seen.form for storage in storages_of(metric)):
         return False
-    row = {"y_true": ["a", "b", "c"], "y_pred": ["a", "b", "c"], "X": [[0.0], [1.0], [2.0]]}
+    row = {Y_TRUE: ["a", "b", "c"], Y_PRED: ["a", "b", "c"], X: [[0.0], [1.0], [2.0]]}
     given = {role: row.get(role, [1.0] * 3) for role in roles}
     base = Collection({name: empty_like(x) for name, x in members_of(metric).items()})
     try:

@@ -15,7 +15,7 @@ from streammetrics.batch.domains import BadRows
 from streammetrics.core.access import A, count_skipped, settings_of, storages_of
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.errors import InputError, Message, advised, worded
-from streammetrics.roles import KEY_ROLES, LABEL_ROLES
+from streammetrics.roles import GROUP, KEY_ROLES, LABEL_ROLES
 from streammetrics.sources.arguments import Arguments
 from streammetrics.sources.cells import CODE, value_of
 from streammetrics.sources.chunk import MOST_EXAMPLES, Chunk, Mark, note_marks
@@ -241,7 +241,7 @@ class Replay:
         except MemoryError as error:
             raise InputError(f"{chunk.file}: {NO_MEMORY}") from error
         except ValueError as error:
-            keys = (chunk.cells[name] for name in self.request.roles.get("group", ()))
+            keys = (chunk.cells[name] for name in self.request.roles.get(GROUP, ()))
             if (mixed := mixed_keys(self.metric, keys) - self.text) and may_restart:
                 raise _MixedLabelsError(*mixed) from error
             if mixed and self.metric.rows == rows:

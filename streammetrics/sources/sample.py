@@ -11,7 +11,7 @@ import numpy as np
 
 from streammetrics.errors import InputError
 from streammetrics.kernels.compile import Array
-from streammetrics.roles import KEY_ROLES, holds
+from streammetrics.roles import KEY_ROLES, SAMPLE_WEIGHT, Y_TRUE, holds
 from streammetrics.sources.chunk import Chunk
 from streammetrics.sources.columns import ParsedColumn
 
@@ -81,7 +81,7 @@ def complete_rows(roles: Roles, chunk: Chunk) -> Array:
         for cells in (chunk.cells[name] for name in names if role not in KEY_ROLES):
             if holds(role) == "numbers":
                 numbers = numbers_of(cells)
-                lacking = ~(numbers >= 0) if role == "sample_weight" else np.isnan(numbers)
+                lacking = ~(numbers >= 0) if role == SAMPLE_WEIGHT else np.isnan(numbers)
                 complete &= lengths_of(cells) > 0
             else:
                 lacking = absent(cells)
@@ -143,9 +143,9 @@ class Sample:
 
     def _counted(self, chunk: Chunk) -> Array:
         counted = np.ones(chunk.size, np.bool_)
-        for cells in (chunk.cells[name] for name in self.roles.get("sample_weight", ())):
+        for cells in (chunk.cells[name] for name in self.roles.get(SAMPLE_WEIGHT, ())):
             counted[rows_of(cells)[numbers_of(cells) == 0]] = False
-        for name in self.roles.get("y_true", ()) if self._ignored is not None else ():
+        for name in self.roles.get(Y_TRUE, ()) if self._ignored is not None else ():
             cells = chunk.cells[name]
             counted[rows_of(cells)[np.array(cells.values(), object) == self._ignored]] = False
         return counted

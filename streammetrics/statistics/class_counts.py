@@ -11,6 +11,7 @@ from streammetrics.batch.labels import NEGATIVE, Coded, Label, code_of
 from streammetrics.batch.truth import coded, note
 from streammetrics.kernels.compile import Array, kernel
 from streammetrics.kernels.tally import spanning, tally_matches, window
+from streammetrics.roles import Y_TRUE
 from streammetrics.statistics.base import Context, require
 from streammetrics.statistics.cells import Cells, Part
 from streammetrics.statistics.contingency import OfPredictions, confusions
@@ -87,7 +88,7 @@ def _by_class(batch: Batch, truth: Coded, role: str, guess: Coded) -> Part | Non
     part = tally_matches(truth.values, guess.values, batch.slots, batch.weights, likely)
     if part is not None:
         codes, guessed = part[0][:, 1], part[0][:, 2] == FALSE_ALARM
-        note(batch, "y_true", truth, codes[~guessed])
+        note(batch, Y_TRUE, truth, codes[~guessed])
         note(batch, role, guess, codes[guessed])
     return part
 
@@ -104,7 +105,7 @@ class ClassCounts(OfPredictions):
 
     def summarise(self, batch: Batch) -> Part:
         role, guess = scores.predicted(batch, self.threshold)
-        if (part := _by_class(batch, coded(batch, "y_true"), role, guess)) is not None:
+        if (part := _by_class(batch, coded(batch, Y_TRUE), role, guess)) is not None:
             return part
         pairs, weights = confusions(batch, self.threshold)
         keys, totals = np.empty((2 * len(pairs), 3), np.int64), np.empty(2 * len(pairs))

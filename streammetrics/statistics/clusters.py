@@ -61,16 +61,16 @@ OF_POINTS = {X: COORDINATES, Y_PRED: CLUSTERS}
 
 @derived
 def members(batch: Batch) -> Members:
-    if batch.lead == "X" and batch.settings.ignore_index is not None:
+    if batch.lead == X and batch.settings.ignore_index is not None:
         raise InputError(
             worded("ignore_index is about {y_true}, which points do not have"),
             worded(
                 "leave a cluster out with mask=({y_pred} != {})", repr(batch.settings.ignore_index)
             ),
         )
-    points = batch.checked("X", COORDINATES).reshape(batch.size, -1)
+    points = batch.checked(X, COORDINATES).reshape(batch.size, -1)
     batch.settle(FEATURES, points.shape[1])
-    column, slots = coded(batch, "y_pred"), batch.slots
+    column, slots = coded(batch, Y_PRED), batch.slots
     low, span = window(column.values)
     if (cells := span * batch.all_slots.size) <= 4 * batch.size:
         ids, keys = np.empty(batch.size, np.int64), np.empty((min(cells, batch.size), 2), np.int64)
@@ -80,7 +80,7 @@ def members(batch: Batch) -> Members:
         rows[:, 0], rows[:, 1] = 0 if slots is None else slots, column.values
         ids, keys = index.ids(rows), index.keys
     keys[:, 1] = column.decode(keys[:, 1])
-    note(batch, "y_pred", column, keys[:, 1], clusters=True)
+    note(batch, Y_PRED, column, keys[:, 1], clusters=True)
     return Members(points, batch.weights, ids, keys)
 
 

@@ -22,9 +22,9 @@ from streammetrics.statistics.statistic import Statistic
 
 
 def _pairs(batch: Batch, role: str, guess: Coded, *, clusters: bool) -> Part:
-    truth = coded(batch, "y_true")
+    truth = coded(batch, Y_TRUE)
     keys, weights = tally(truth.values, guess.values, batch.slots, batch.weights)
-    for place, name, column in ((1, "y_true", truth), (2, role, guess)):
+    for place, name, column in ((1, Y_TRUE, truth), (2, role, guess)):
         keys[:, place] = column.decode(keys[:, place])
         note(batch, name, column, keys[:, place], clusters=clusters and place == 2)
     return keys, weights
@@ -154,9 +154,9 @@ class Contingency(Statistic):
         return Cells()
 
     def summarise(self, batch: Batch) -> Part:
-        if scores.has_classes(batch, "y_pred"):
-            return _pairs(batch, "y_pred", Coded(scores.top_class(batch, "y_pred")), clusters=True)
-        return _pairs(batch, "y_pred", coded(batch, "y_pred"), clusters=True)
+        if scores.has_classes(batch, Y_PRED):
+            return _pairs(batch, Y_PRED, Coded(scores.top_class(batch, Y_PRED)), clusters=True)
+        return _pairs(batch, Y_PRED, coded(batch, Y_PRED), clusters=True)
 
     def check_saved(self, store: Cells, context: Context) -> None:
         store.check(context)

@@ -113,7 +113,7 @@ class NullDeviance(Deviance):
 
     def summarise(self, batch: Batch) -> Array:
         batch.pair()
-        y = batch.checked("y_true", self.truth)
+        y = batch.checked(Y_TRUE, self.truth)
         return self._centre(y, batch.weights, batch.slots, batch.all_slots.size)[None]
 
     def _centre(self, y: Array, weights: Array | None, slots: Array | None, size: int) -> Array:

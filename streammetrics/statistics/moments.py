@@ -178,7 +178,7 @@ class Moments(Statistic):
         return verified(batch, tables, **self.inputs)
 
     def check_saved(self, store: Table, context: Context) -> None:
-        outputs = 1 if "values" in self.inputs else context.seen.form.get(OUTPUTS)
+        outputs = 1 if VALUES in self.inputs else context.seen.form.get(OUTPUTS)
         store.check(context, outputs, signed=True)
 
     def read(self, store: Table, slot: int, context: Context) -> Spread:

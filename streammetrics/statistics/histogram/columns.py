@@ -130,14 +130,14 @@ class ValueHistogram(Histogram):
 
     def column(self, batch: Batch) -> Array:
         batch.values()
-        return batch.checked("values", FINITE)
+        return batch.checked(VALUES, FINITE)
 
     def summarise(self, batch: Batch) -> Rows:
         values = self.column(batch).reshape(batch.size, -1)
         return Rows(values, np.zeros(values.shape, np.uint8), batch.weights, batch.slots)
 
     def check_saved(self, store: Histograms, context: Context) -> None:
-        outputs = 1 if "values" in self.inputs else int(context.seen.form.get(OUTPUTS, 0))
+        outputs = 1 if VALUES in self.inputs else int(context.seen.form.get(OUTPUTS, 0))
         _require_filled(store, context, outputs)
         require(not store.settled().mass[:, 1].any(), "a bin's weight")
 
@@ -153,7 +153,7 @@ class TruthHistogram(ValueHistogram):
 
     def column(self, batch: Batch) -> Array:
         batch.pair()
-        return batch.checked("y_true", FINITE)
+        return batch.checked(Y_TRUE, FINITE)
 
 
 class ErrorHistogram(TruthHistogram):
