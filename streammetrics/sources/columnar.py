@@ -4,7 +4,7 @@ import itertools
 import re
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from streammetrics.sources.cells import Spelling
 from streammetrics.sources.chunk import Chunk, Mark, Task
 from streammetrics.sources.columns import nested_column
 from streammetrics.sources.files import SMALL, Stream
+from streammetrics.sources.remote import PIECE, ObjectFile
 from streammetrics.sources.request import FieldPath, Request, find_fields, refuse_lacking
 
 _PARQUET, _ARROW_FILE, _ARROW_STREAM = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
@@ -40,11 +41,13 @@ def _fields(fields: Iterable[Any], parents: FieldPath = ()) -> Iterator[FieldPat
 def read_columnar(stream: Stream, path: str, request: Request, mark: Mark) -> Iterator[Task]:
     """The rows after `mark`."""
     with ExitStack() as stack:
-        if stream.compressed or not stream.regular or path == "-":
+        is_parquet = stream.start.startswith(_PARQUET)
+        remote = stream.remote if is_parquet and not stream.compressed else None
+        if stream.compressed or not stream.regular or path == "-" or (stream.remote and not remote):
             folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
             path = _spool(stream, Path(folder, "unpacked"))
-        file = stack.enter_context(pa.OSFile(path))
-        read = _parquet if stream.start.startswith(_PARQUET) else _arrow
+        file = pa.PythonFile(remote, "r") if remote else stack.enter_context(pa.OSFile(path))
+        read = partial(_parquet, remote=remote) if is_parquet else _arrow
         try:
             for start, share, columns, lacking in read(file, path, request, mark.offset):
                 size = len(next(iter(columns.values())))
@@ -100,28 +103,41 @@ def _shown(cell: Any) -> Any:
         return cell.type
 
 
-def _refuse_joined(path: str, spare: int) -> None:
+def _refuse_joined(data: Any) -> None:
     """The last file's index may fit the first one's data well enough to be read without an error.
 
-    Any files before the last are no longer than the `spare` bytes which that index leaves over.
+    Any files before the last lie in `data`, as many first bytes as that index leaves over.
     """
     import pyarrow.parquet as pq
 
-    with pa.memory_map(path) as file:
-        data = file.read_buffer()
-        for seam in _SEAM.finditer(data, 0, spare + len(_PARQUET)):
-            with suppress(pa.ArrowException, OSError):  # These bytes may be in a cell.
-                pq.read_metadata(pa.BufferReader(data[: seam.end()]))
-                raise InputError(_JOINED)
+    for seam in _SEAM.finditer(data):
+        with suppress(pa.ArrowException, OSError):  # These bytes may be in a cell.
+            pq.read_metadata(pa.BufferReader(data[: seam.end()]))
+            raise InputError(_JOINED)
+
+
+def _offsets(groups: Iterable[Any], leaves: list[int]) -> Iterator[int]:
+    """One in each piece of these columns, which are read side by side in each row group."""
+    for group in groups:
+        found = []
+        for column in map(group.column, leaves):
+            start = column.dictionary_page_offset or column.data_page_offset
+            size = max(1, column.total_compressed_size)
+            found += [(i / size, start + i) for i in (*range(0, size, PIECE), size - 1)]
+        yield from (offset for _, offset in sorted(found))
 
 
 Batches = Iterator[tuple[int, float, dict[str, Any], dict[str, str]]]
 """For each batch: the rows before it, the share of the file read, its columns, those lacking."""
 
 
-def _parquet(file: Any, path: str, request: Request, skipped: int) -> Batches:
+def _parquet(
+    file: Any, path: str, request: Request, skipped: int, remote: ObjectFile | None
+) -> Batches:
     import pyarrow.parquet as pq
 
+    if remote:
+        remote.expect(())
     open_file = partial(
         pq.ParquetFile,
         file,
@@ -154,9 +170,13 @@ def _parquet(file: Any, path: str, request: Request, skipped: int) -> Batches:
         start = last.dictionary_page_offset or last.data_page_offset
         spare -= start - len(_PARQUET) + last.total_compressed_size
     if spare > 0:
-        _refuse_joined(path, spare)
+        with nullcontext(file) if remote else pa.memory_map(path) as mapped:
+            mapped.seek(0)
+            _refuse_joined(mapped.read_buffer(spare + len(_PARQUET)))
     threads = file.size() >= SMALL
     left = [i for i, group in enumerate(groups) if group.num_rows and starts[i + 1] > skipped]
+    if remote:
+        remote.expect(_offsets((groups[i] for i in left), leaves))
     for (rows, coded), run in itertools.groupby(left, lambda i: _batching(groups[i], leaves)):
         run_groups = list(run)
         start = starts[run_groups[0]]

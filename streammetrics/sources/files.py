@@ -13,11 +13,16 @@ import sys
 import threading
 import time
 import zlib
-from collections.abc import Callable, Hashable
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import closing, suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import pyarrow as pa
+
+from streammetrics.core.stores import MOST_REQUESTS, ObjectStatus, is_url
+from streammetrics.sources.folders import Status
+from streammetrics.sources.remote import MOST_AHEAD, PIECE, ObjectFile
 
 BLOCK = 4 << 20
 SMALL = 1 << 17  # So few bytes are parsed sooner than another thread would take them over.
@@ -51,7 +56,7 @@ class LogFile(NamedTuple):
     key: str
     matched: bool = False
     alias: str = ""
-    status: os.stat_result | None = None
+    status: Status | None = None
 
     @property
     def name(self) -> str:
@@ -66,28 +71,50 @@ class LogFile(NamedTuple):
         return self.status.st_size if self.status else None
 
 
-def identity(path: str, status: os.stat_result) -> Hashable:
+def read_ahead(files: Iterable[LogFile]) -> Iterator[tuple[LogFile, ObjectFile | None]]:
+    """Each file and, if it is in a store, its object, which is being fetched with the next ones."""
+    waiting, held = deque[tuple[LogFile, ObjectFile | None, int]](), 0
+    for file in files:
+        remote = ObjectFile(file.path, file.status) if is_object(file.status) else None
+        waiting.append((file, remote, remote.begin() if remote else 0))
+        held += waiting[-1][2]
+        while waiting and (len(waiting) > 2 * MOST_REQUESTS or not 0 < held < MOST_AHEAD * PIECE):
+            held -= waiting[0][2]
+            yield waiting.popleft()[:2]
+    while waiting:
+        yield waiting.popleft()[:2]
+
+
+def is_object(status: Status | None) -> TypeGuard[ObjectStatus]:
+    return isinstance(status, ObjectStatus)
+
+
+def identity(path: str, status: Status) -> Hashable:
     """What all names of one file share. Some file systems give their files no numbers."""
+    if isinstance(status, ObjectStatus):
+        return path
     if status.st_ino:
         return status.st_dev, status.st_ino
     return os.path.normcase(os.path.realpath(path))
 
 
-def stamp(status: os.stat_result) -> tuple[int, int, int]:
+def stamp(status: Status) -> tuple[int, int, int]:
     """A file's number, size and time of modification."""
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def head_of(path: str, encoding: str = "utf-8") -> bytes:
+def head_of(path: str, encoding: str = "utf-8", remote: ObjectFile | None = None) -> bytes:
     """The first `HEAD` bytes of a file's text, or as many as it gives without an error."""
     head = b""
     try:
-        with closing(Stream(path, encoding, growing=True)) as stream:
+        with closing(
+            Stream(path, encoding, growing=True, remote=remote and remote.twin())
+        ) as stream:
             stream.block = HEAD // 4 if stream.compressed else HEAD
             while len(head) < HEAD and (piece := stream.read()) != b"":
                 head += piece or b""
     except UnicodeError:  # It may be columnar.
-        return head_of(path)
+        return head_of(path, remote=remote)
     except (OSError, ChangedError) as error:
         if getattr(error, "errno", None):
             raise
@@ -135,14 +162,24 @@ class Stream:
 
     Each block has a cost for each of the `columns` that are wanted, so many make it larger.
     A `growing` file may end inside a character. A file is read up to its size in `stat`.
+    One in a store is `remote`, and stays the version that it was.
     """
 
     def __init__(
-        self, path: str, encoding: str, columns: int = 1, *, growing: bool = False
+        self,
+        path: str,
+        encoding: str,
+        columns: int = 1,
+        *,
+        growing: bool = False,
+        remote: ObjectFile | None = None,
     ) -> None:
         self.block, self._growing = BLOCK if columns < _MANY_COLUMNS else 2 * BLOCK, growing
-        self.file = io.FileIO(sys.stdin.fileno() if path == STDIN else path, closefd=path != STDIN)
-        status = os.fstat(self.file.fileno())
+        self.remote = remote or (ObjectFile(path) if is_url(path) else None)
+        self.file = self.remote or io.FileIO(
+            sys.stdin.fileno() if path == STDIN else path, closefd=path != STDIN
+        )
+        status = self.remote.status if self.remote else os.fstat(self.file.fileno())
         self.identity, self.stat = identity(path, status), stamp(status)
         self.regular = stat.S_ISREG(status.st_mode)
         buffer: Any = self.file if self.regular else io.BufferedReader(self.file)
@@ -185,7 +222,7 @@ class Stream:
         if position >= self.stat[1]:
             return b""
         data = self.file.read(min(self.block, self.stat[1] - position))
-        if not data or (self._last and not self.still_holds(position)):
+        if not data or (self._last and not self.remote and not self.still_holds(position)):
             raise ChangedError
         self._first = self._first or (b"" if position else data[:_EDGE])
         self._last = (self._last + data[-_EDGE:])[-_EDGE:]

@@ -8,10 +8,21 @@ import stat
 from collections import deque
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
+from streammetrics.core.stores import is_url
 from streammetrics.sources import names, tables
 from streammetrics.sources.files import STDIN, LogFile, head_of, identity
+from streammetrics.sources.folders import (
+    Folders,
+    Status,
+    absolute,
+    from_parts,
+    is_within,
+    join,
+    normal,
+    parts_of,
+    real,
+)
 from streammetrics.sources.names import HIDDEN, some_of
 
 _BACKUP = "a backup or temporary file"
@@ -29,13 +40,15 @@ class Listing:
     tables: list[str] = field(default_factory=list)
     missing: list[FileNotFoundError] = field(default_factory=list)
     is_fixed: bool = True  # Whether every source is one file.
+    folders: Folders = field(default_factory=Folders)
 
     def check(self, known: Collection[str] = (), *, follow: bool = False) -> "Listing":
         """Refuse a source that gave no file, unless it gave `known` ones or may yet give some."""
         for error in self.missing:
-            source = os.path.abspath(error.filename)
-            searched = os.path.isdir(source) or _WILD.search(error.filename)
-            inside = (path == source or path.startswith(source + os.sep) for path in known)
+            source = absolute(error.filename)
+            searched = self.folders.isdir(source) or _WILD.search(error.filename)
+            searched = searched or (follow and is_url(source))  # A store has no empty folders.
+            inside = (is_within(path, source) for path in known)
             if not ((searched and (follow or known)) or any(inside)):
                 raise error
         return self
@@ -49,11 +62,16 @@ def find_files(
 ) -> Listing:
     """The files that paths, folders and globs stand for. The caller's `outputs` match none."""
     search, given = _Search(suffixes, outputs), list(sources)
-    for source in given:
-        if isinstance(source, LogFile):
-            search.listing.files.append(source)
-        else:
-            search.add(source, alone=len(given) == 1)
+    folders = search.listing.folders
+    try:
+        folders.stat_ahead(normal(x) for x in given if is_url(x) and not _WILD.search(x))
+        for source in given:
+            if isinstance(source, LogFile):
+                search.listing.files.append(source)
+            else:
+                search.add(source, alone=len(given) == 1)
+    finally:
+        folders.cancel()
     search.drop_copies()
     return search.listing
 
@@ -61,7 +79,8 @@ def find_files(
 class _Search:
     def __init__(self, suffixes: Collection[str], outputs: Iterable[str]) -> None:
         self.listing, self._suffixes = Listing(), {"", *suffixes}
-        self._outputs = set(map(os.path.abspath, outputs))
+        self._outputs = {absolute(normal(x) if is_url(x) else x) for x in outputs}
+        self._folders = self.listing.folders
         self._counted: dict[Hashable, LogFile] = {}
         self._outside_tables: set[str] = set()
         # These are about the source at hand.
@@ -71,26 +90,28 @@ class _Search:
 
     def add(self, source: str, *, alone: bool) -> None:
         """A file that is not `alone` may be from a shell's glob."""
-        path = source if source == STDIN else str(Path(source).expanduser())
+        path = source if source == STDIN else normal(source)
         self._source, self._matches, self._entered = path, 0, set()
         before = len(self.listing.passed_over)
+        status = None if source == STDIN else self._folders.find(path)
+        is_folder = status and stat.S_ISDIR(status.st_mode)
         if source == STDIN:
             self._count(path, None, matched=False)
-        elif os.path.isdir(path):
+        elif is_folder:
             self._enter(path, _EVERYTHING)
-        elif os.path.exists(path):
+        elif status:
             if not alone:
                 self._refuse_table_file(path)
-            self._count(path, os.stat(path), matched=False)
+            self._count(path, status, matched=False)
         elif _WILD.search(path):
-            parts = Path(path).parts
+            parts = parts_of(path)
             fixed = next(i for i, part in enumerate(parts) if _WILD.search(part))
-            self._visit(str(Path(*parts[:fixed])), parts[fixed:], "")
-        self.listing.is_fixed &= source == STDIN or (os.path.exists(path) and not self._entered)
+            self._visit(from_parts(parts[:fixed]), parts[fixed:], "")
+        self.listing.is_fixed &= source == STDIN or bool(status and not self._entered)
         while self._links:  # They come last, so that a file counts under its own name.
             self._visit(*self._links.popleft())
         if not self._matches:
-            reason = "no log files in this folder" if os.path.isdir(path) else "no such file"
+            reason = "no log files in this folder" if is_folder else "no such file"
             if passed := dict(list(self.listing.passed_over.items())[before:]):
                 reason = f"none of its files counts; passed over {some_of(passed)}"
             self.listing.missing.append(FileNotFoundError(errno.ENOENT, reason, path))
@@ -98,7 +119,7 @@ class _Search:
     def _visit(self, path: str, rest: Sequence[str], pattern: str) -> None:
         """A path whose name has matched `pattern`, and below which `rest` is to match."""
         try:
-            status = os.stat(path)
+            status = self._folders.stat(path)
         except OSError as error:
             if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
                 raise
@@ -107,14 +128,14 @@ class _Search:
             return
         if stat.S_ISDIR(status.st_mode):
             self._enter(path, rest or _EVERYTHING)
-        elif not rest and not (self._outputs and os.path.abspath(path) in self._outputs):
+        elif not rest and not (self._outputs and absolute(path) in self._outputs):
             if reason := self._objection(os.path.basename(path), pattern, status):
                 self.listing.passed_over[path] = reason
             else:
                 self._refuse_table_file(path)
                 self._count(path, status, matched=True)
 
-    def _objection(self, name: str, pattern: str, status: os.stat_result) -> str | None:
+    def _objection(self, name: str, pattern: str, status: Status) -> str | None:
         """Why a file does not count. A glob that spells out an ending asks for such files."""
         if not stat.S_ISREG(status.st_mode):
             return "not a regular file"
@@ -125,45 +146,51 @@ class _Search:
         return None if spelt or suffix in self._suffixes else "another suffix"
 
     def _enter(self, folder: str, parts: Sequence[str]) -> None:
-        place = (identity(folder, os.stat(folder)), parts)
+        place = (identity(folder, self._folders.stat(folder)), parts)
         if place in self._entered:
             if os.path.islink(folder):
                 self.listing.passed_over[folder] = "a link to a folder that was read"
             return
         self._entered.add(place)
         first, rest = parts[0], parts[1:]
-        if parts == _EVERYTHING and (kind := tables.table_kind(folder)):
+        self._folders.list_ahead([folder] if _WILD.search(first) else [])
+        if parts == _EVERYTHING and (kind := tables.table_kind(folder, self._folders)):
             self._add_table(folder, kind)
         elif not _WILD.search(first):
-            self._visit(_joined(folder, first), rest, first)
+            self._visit(join(folder, first), rest, first)
         else:
             # Unlike `glob`, this does not pass over a folder that cannot be read.
-            entries = {entry.name: entry for entry in os.scandir(folder)}
+            entries = self._folders.scandir(folder)
             if first == "**" and rest:
                 self._enter(folder, rest)
-            for name in names.oldest_first(fnmatch.filter(entries, first)):
-                self._consider(folder, entries[name], first, rest)
+            matches = names.oldest_first(fnmatch.filter(entries, first))
+            if is_url(folder):
+                inside = (join(folder, name) for name in matches if name[0] not in "._")
+                self._folders.list_ahead(filter(self._folders.isdir, inside))
+            for name in matches:
+                self._consider(folder, name, entries[name], first, rest)
 
     def _consider(
-        self, folder: str, entry: os.DirEntry[str], pattern: str, rest: Sequence[str]
+        self, folder: str, name: str, is_link: bool, pattern: str, rest: Sequence[str]
     ) -> None:
-        path, name = _joined(folder, entry.name), entry.name
-        if rest and not os.path.isdir(path):
+        path = join(folder, name)
+        if rest and not self._folders.isdir(path):
             return
         below = (pattern, *rest) if pattern == "**" and rest else rest
         if (name[0] in "._" and name[0] != pattern[0]) or name == "lost+found":
             self.listing.passed_over[path] = HIDDEN
-        elif entry.is_symlink():
+        elif is_link:
             self._links.append((path, below, pattern))
         else:
             self._visit(path, below, pattern)
 
     def _add_table(self, folder: str, kind: str) -> None:
-        root = os.path.realpath(folder)
-        for real in tables.current_files(folder, kind):
-            inside = Path(real).is_relative_to(root)
-            path = _joined(folder, os.path.relpath(real, root)) if inside else real
-            self._count(path, os.stat(path), matched=True)
+        root, current = real(folder), tables.current_files(folder, kind)
+        self._folders.list_ahead(map(os.path.dirname, current))
+        for path in current:
+            if is_within(path, root):
+                path = join(folder, path[len(root) + 1 :])
+            self._count(path, self._folders.stat(path), matched=True)
         self.listing.tables.append(root)
 
     def _refuse_table_file(self, path: str) -> None:
@@ -171,17 +198,18 @@ class _Search:
             return
         folder = os.path.dirname(os.path.realpath(path) if os.path.islink(path) else path)
         if folder not in self._outside_tables:
-            real = Path(os.path.realpath(folder))
-            for above in map(str, (real, *real.parents)):
-                if above not in self._outside_tables and (kind := tables.table_kind(above)):
+            parts = parts_of(real(folder))
+            for above in (from_parts(parts[:depth]) for depth in range(len(parts), 0, -1)):
+                known = above in self._outside_tables
+                if not known and (kind := tables.table_kind(above, self._folders)):
                     raise tables.reaching_into(self._source, above, kind)
                 self._outside_tables.add(above)
             self._outside_tables.add(folder)
 
-    def _count(self, path: str, status: os.stat_result | None, *, matched: bool) -> None:
+    def _count(self, path: str, status: Status | None, *, matched: bool) -> None:
         self._matches += 1
         status = status if status and stat.S_ISREG(status.st_mode) else None
-        file = LogFile(path, os.path.abspath(path), matched, status=status)
+        file = LogFile(path, absolute(path), matched, status=status)
         first = self._counted.setdefault(identity(path, status) if status else path, file)
         if first is file:
             self.listing.files.append(file)
@@ -206,7 +234,7 @@ class _Search:
                 ):
                     reasons[key] = _BACKUP
             elif (source := names.original(name)) != name:
-                source = os.path.join(folder, source)
+                source = join(folder, source)
                 namesakes.setdefault(source, [files[source]] if source in files else []).append(
                     file
                 )
@@ -230,7 +258,3 @@ class _Search:
         for file in self.listing.files if self.listing.passed_over else ():
             if self.listing.passed_over.get(file.path) in (HIDDEN, _BACKUP, "another suffix"):
                 del self.listing.passed_over[file.path]  # Another source has asked for it.
-
-
-def _joined(folder: str, name: str) -> str:
-    return name if folder == "." else os.path.join(folder, name)

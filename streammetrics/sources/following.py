@@ -9,9 +9,9 @@ from pathlib import Path
 from streammetrics.sources.chunk import Chunk, Mark, note_marks
 from streammetrics.sources.columnar import MAGIC
 from streammetrics.sources.disk import File
-from streammetrics.sources.files import ChangedError, LogFile, head_of
+from streammetrics.sources.files import ChangedError, LogFile, head_of, is_object, read_ahead
 from streammetrics.sources.finding import Listing
-from streammetrics.sources.matching import starts_as_marked
+from streammetrics.sources.matching import fingerprint, starts_as_marked
 from streammetrics.sources.names import is_compressed, may_be_own_log
 from streammetrics.sources.reading import (
     FileReader,
@@ -21,10 +21,11 @@ from streammetrics.sources.reading import (
     read_chunks,
     read_once,
 )
+from streammetrics.sources.remote import ObjectFile
 from streammetrics.sources.request import Request
 from streammetrics.sources.tracking import Survey
 
-_POLL_SECONDS = 0.1
+_POLL_SECONDS, _STORE_POLL_SECONDS = 0.1, 5.0
 _MOST_TRIES = 10
 # An open file can be finished wherever it is moved to, but Windows would not let it be moved.
 _MOST_HELD = 0 if os.name == "nt" else 64
@@ -118,9 +119,10 @@ class Follower:
         if survey.marks != self.marks:
             yield Chunk(marks=survey.marks, gaps=survey.gaps)
         moved = None
-        for key, file in self._in_order(survey):
+        for file, remote in read_ahead(self._in_order(survey)):
+            key = file.key
             try:
-                yield from self._read(key, file, survey)
+                yield from self._read(key, file, remote, survey)
             except (PlacedError, FileNotFoundError) as error:
                 self._release(key)
                 self._checked.discard(key)
@@ -147,6 +149,8 @@ class Follower:
         self._searched = True
         survey = Survey(self.listing, self.marks, self.request.encoding, self._checked, held, since)
         self._pause = max(_POLL_SECONDS, min(5 * (time.monotonic() - start), _HELD_SECONDS / 2))
+        if self.listing.folders.has_asked_a_store:  # Each request is paid for.
+            self._pause, self._more_may_come = _STORE_POLL_SECONDS, True
         if survey.gaps:  # A rotation in progress leaves one for a moment.
             time.sleep(2 * _POLL_SECONDS)
         if not survey.is_current():
@@ -170,7 +174,7 @@ class Follower:
                 self._release(key)
         return set(self._held)
 
-    def _in_order(self, survey: Survey) -> Iterator[tuple[str, LogFile]]:
+    def _in_order(self, survey: Survey) -> Iterator[LogFile]:
         """The files with something to read. What has been rotated away comes first."""
         regular = (file for file in self.listing.files if file.status)
         listed = dict(zip(survey.disk.listed, regular, strict=True))
@@ -179,14 +183,14 @@ class Follower:
             held = self._held[key][0].open() if key in self._held else None
             grown = held and (held.stat != tuple(mark.stat) or not mark.finished)
             if key not in survey.files and (mark.tail or grown):
-                yield key, LogFile("", key, True, mark.path or mark.log)
+                yield LogFile("", key, True, mark.path or mark.log)
         for file in (*(x for x in keys if not x.listed), *listed):
             if file in keys and self._has_more(keys[file], file, survey):
-                known = listed.get(file) or LogFile(file.path, "", matched=True)
+                known = listed.get(file) or LogFile(file.path, "", True, status=file.status)
                 rotated = survey.marks[keys[file]].rotated
                 # A log is empty for a while after its rotation.
                 may_be_empty = known.matched or rotated or len(survey.marks) > len(listed)
-                yield keys[file], known._replace(key=keys[file], matched=may_be_empty)
+                yield known._replace(key=keys[file], matched=may_be_empty)
 
     def _has_more(self, key: str, file: File, survey: Survey) -> bool:
         mark = survey.marks[key]
@@ -194,11 +198,14 @@ class Follower:
             return False
         self._cut_off.pop(key, None)
         is_text = (mark.lines or not mark.offset) and not is_compressed(mark.path)
-        if self.follow and is_text and not (key in self._checked or mark.rotated):
+        can_grow = self.follow and is_text and not is_object(file.status)
+        if can_grow and not (key in self._checked or mark.rotated):
             return True  # So that it is open when it is rotated.
         return not mark.finished or bool(mark.tail and (not self.follow or _is_left(mark, survey)))
 
-    def _read(self, key: str, file: LogFile, survey: Survey) -> Iterator[Step]:
+    def _read(
+        self, key: str, file: LogFile, remote: ObjectFile | None, survey: Survey
+    ) -> Iterator[Step]:
         mark, found = survey.marks[key], survey.files.get(key)
         if mark.gone:
             yield FileReader(file, self.request, self._headers, mark).kept_last_line()
@@ -206,9 +213,15 @@ class Follower:
         if key in self._held and found and self._held[key][0].open().identity != found.identity:
             self._release(key)
         if key not in self._held:
-            reader = FileReader(file, self.request, self._headers, mark, growing=self.follow)
+            reader = FileReader(
+                file, self.request, self._headers, mark, growing=self.follow, remote=remote
+            )
             self._held[key] = reader, 0.0
             self._check_opened(reader, mark)
+        if remote:
+            mark = mark._replace(
+                first=fingerprint(head_of(file.path, self.request.encoding, remote))
+            )
         reader, read = self._held.pop(key)
         reader.file, reader.mark, stream = file, mark, reader.open()
         if found:  # What was added since the survey may belong to a later rotation.

@@ -15,7 +15,8 @@ from functools import cache, cached_property
 from streammetrics.sources import names
 from streammetrics.sources.chunk import Mark
 from streammetrics.sources.disk import Disk, File
-from streammetrics.sources.files import Stream
+from streammetrics.sources.files import Stream, is_object
+from streammetrics.sources.folders import real
 from streammetrics.sources.names import is_compressed
 from streammetrics.sources.text import holds_text
 
@@ -130,7 +131,7 @@ class Matching:
 
         for file in nearby():
             grown = file.stat[0] == number != 0 and file.stat[1] > size
-            untouched = file.stat[1:] == (size, modified) and (file.stat[0] == number or size)
+            untouched = file.is_as(mark.stat) and (file.stat[0] == number or size)
             if untouched or (grown and self._may_have_become(mark, file)):
                 own = file.listed or self.log_of(file.path) == mark.log
                 if own or mark.first[0] or mark.offset:
@@ -176,9 +177,11 @@ class Matching:
                 return
 
     def _holds(self, file: File, key: str, mark: Mark) -> bool:
+        if is_object(file.status) and file.is_as(mark.stat):
+            return True
         if not starts_as_marked(self.disk.head(file), mark):
             return False
-        if not mark.offset or file.stat[1:] == tuple(mark.stat[1:]):
+        if not mark.offset or file.is_as(mark.stat):
             return True
         if not mark.lines:  # It is columnar, and has no checksum.
             grown = not mark.finished and file.stat[1] > mark.stat[1]
@@ -187,7 +190,9 @@ class Matching:
             )
         quick = key in self._checked and file.stat[0] == mark.stat[0] and mark.first[0] > 0
         try:
-            with closing(Stream(file.path, self.disk.encoding, growing=True)) as stream:
+            with closing(
+                Stream(file.path, self.disk.encoding, growing=True, remote=file.remote())
+            ) as stream:
                 return holds_text(stream, mark, quick=quick)
         except (OSError, ValueError) as error:
             if getattr(error, "errno", None):
@@ -199,11 +204,11 @@ class Matching:
             return
         mark = self.before[key]
         if file.stat != tuple(mark.stat):
-            finished = mark.finished and file.stat[1:] == tuple(mark.stat[1:])
+            finished = mark.finished and file.is_as(mark.stat)
             first = fingerprint(self.disk.head(file))
             mark = mark._replace(stat=file.stat, first=first, finished=finished)
         if self.disk.at(mark.path) is not file:
-            mark = mark._replace(path=os.path.realpath(file.path))
+            mark = mark._replace(path=real(file.path))
             self.moved.add(mark.log)
         rotated = self.disk.at(mark.log) is not file
         if (rotated, False) != (mark.rotated, mark.gone):

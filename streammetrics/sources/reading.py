@@ -15,7 +15,17 @@ from streammetrics.sources import names
 from streammetrics.sources.chunk import Block, Chunk, Mark, Task
 from streammetrics.sources.columnar import MAGIC, read_columnar
 from streammetrics.sources.delimited import Delimited, read_together
-from streammetrics.sources.files import SMALL, ChangedError, LogFile, Stream, head_of, identity
+from streammetrics.sources.files import (
+    SMALL,
+    ChangedError,
+    LogFile,
+    Stream,
+    head_of,
+    identity,
+    read_ahead,
+)
+from streammetrics.sources.folders import Folders, join
+from streammetrics.sources.remote import ObjectFile
 from streammetrics.sources.request import Request
 from streammetrics.sources.text import Parse, TextReader, header_of, kept_last_line
 
@@ -66,8 +76,8 @@ def read_once(files: Sequence[LogFile], request: Request) -> Generator[Step, Non
     """The steps that read each file whole."""
     headers = Headers(request)
     found = {identity(file.path, file.status): file for file in files if file.status}
-    for file in files:
-        with closing(FileReader(file, request, headers)) as reader:
+    for file, remote in read_ahead(files):
+        with closing(FileReader(file, request, headers, remote=remote)) as reader:
             with reader.naming_errors():
                 if found.get(reader.open().identity, file) is not file and file.status:
                     raise ChangedError  # It would count twice.
@@ -108,10 +118,10 @@ class Headers:
             return self.known[log]
         folder, own = os.path.split(log)
         with suppress(OSError):
-            found = {name for name in os.listdir(folder) if names.rotation(name)[0] == own}
+            found = {name for name in Folders().listdir(folder) if names.rotation(name)[0] == own}
             order = names.oldest_first(found | {own})
             for name in reversed(list(itertools.takewhile(os.path.basename(path).__ne__, order))):
-                head = head_of(os.path.join(folder, name), self.request.encoding)
+                head = head_of(join(folder, name), self.request.encoding)
                 if head.strip() and (header := header_of(head, self.request)):
                     return header
         return None
@@ -128,16 +138,17 @@ class FileReader:
         mark: Mark | None = None,
         *,
         growing: bool = False,
+        remote: ObjectFile | None = None,
     ) -> None:
         self.file, self.request, self.mark, self.growing = file, request, mark, growing
         self.stream: Stream | None = None
-        self._headers = headers
+        self._headers, self._remote = headers, remote
         self._text: TextReader | None = None
 
     def open(self) -> Stream:
         if not self.stream:
             path, encoding, columns = self.file.path, self.request.encoding, len(self.request.names)
-            self.stream = Stream(path, encoding, columns, growing=self.growing)
+            self.stream = Stream(path, encoding, columns, growing=self.growing, remote=self._remote)
         return self.stream
 
     def close(self) -> None:
@@ -147,7 +158,7 @@ class FileReader:
 
     @property
     def can_grow(self) -> bool:
-        return bool(self._text and not self._text.stream.compressed)
+        return bool(self._text and not (self._text.stream.compressed or self._text.stream.remote))
 
     @property
     def has_layout(self) -> bool:

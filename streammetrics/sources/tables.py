@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 
 import pyarrow as pa
 
 from streammetrics.core.extras import needs_extra
 from streammetrics.errors import InputError
+from streammetrics.sources.folders import Folders, join
 
 DELTA = "a Delta table"
 _EXPORT = "export its rows as Parquet, or give sm.accumulate a frame of Spark or Polars"
@@ -18,15 +20,17 @@ _FEATURES = frozenset(
 )
 
 
-def table_kind(folder: str) -> str | None:
+def table_kind(folder: str, folders: Folders) -> str | None:
     """What kind of table the folder is the root of, if any."""
-    if os.path.isdir(os.path.join(folder, "_delta_log")):
-        return DELTA
-    if os.path.isdir(os.path.join(folder, ".hoodie")):
-        return "a Hudi table"
-    metadata = os.path.join(folder, "metadata")
-    if os.path.isdir(metadata) and any(".metadata.json" in x for x in os.listdir(metadata)):
-        return "an Iceberg table"
+    delta, hudi, iceberg = (join(folder, x) for x in ("_delta_log", ".hoodie", "metadata"))
+    folders.stat_ahead([delta, hudi, iceberg])
+    with suppress(PermissionError):  # A store may deny the folders above a source.
+        if folders.isdir(delta):
+            return DELTA
+        if folders.isdir(hudi):
+            return "a Hudi table"
+        if folders.isdir(iceberg) and any(".metadata.json" in x for x in folders.listdir(iceberg)):
+            return "an Iceberg table"
     return None
 
 

@@ -4,14 +4,14 @@ import os
 import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from pathlib import Path
 
 from streammetrics.errors import InputError
 from streammetrics.sources import names
 from streammetrics.sources.chunk import Mark
 from streammetrics.sources.disk import Disk, File
-from streammetrics.sources.files import HEAD
+from streammetrics.sources.files import HEAD, is_object
 from streammetrics.sources.finding import Listing
+from streammetrics.sources.folders import absolute, is_within, real
 from streammetrics.sources.matching import (
     OLD,
     Matching,
@@ -64,10 +64,10 @@ class Survey(Matching):
     def _check_listed(self) -> None:
         """Refuse marks of files that are still there, or were in a table, and no longer count."""
         left = {key: self.marks[key] for key, file in self.files.items() if not file.listed}
-        passed = {os.path.abspath(path): path for path in self._listing.passed_over if left}
+        passed = {absolute(path): path for path in self._listing.passed_over if left}
         for key, mark in (left | {key: self.before[key] for key in self.lost}).items():
             for root in self._listing.tables if mark.offset else ():
-                if Path(os.path.realpath(mark.path or mark.log)).is_relative_to(root):
+                if is_within(real(mark.path or mark.log), root):
                     raise InputError(
                         f"{root}: rows that were counted have since been deleted or rewritten in "
                         "this Delta table, and cannot be taken back; start again, with a new "
@@ -183,10 +183,11 @@ class Survey(Matching):
         live, key = self.disk.at(log) is file, f"{file.stat[2]} {file.path}"
         while key in self.marks or key in self.before:
             key += "+"
+        later = is_object(file.status) and not ignored  # Its start is noted when it is read.
         self.marks[key] = Mark(
             file.stat,
-            first=fingerprint(self.disk.head(file)),
-            path=os.path.realpath(file.path),
+            first=fingerprint(b"" if later else self.disk.head(file)),
+            path=real(file.path),
             log=log,
             live=live,
             rotated=not live,
