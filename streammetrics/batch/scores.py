@@ -272,13 +272,13 @@ def cut_for(role: str, threshold: float | None) -> float:
 def predicted(batch: Batch, threshold: float | None) -> tuple[str, Coded]:
     """The predicted labels, and the role of the column that they came from."""
     role = prediction_role(batch, threshold)
-    given, declared = role == Y_PRED, batch.settings.labels
+    given, declared = role == Y_PRED, batch.settings.labels or ()
     if has_classes(batch, role):
         classes = class_scores(batch, role).classes
         true_class(batch, classes)
         if threshold is None:
             top = top_class(batch, role)
-            return role, Coded(top) if declared is None else Coded.of(top, declared)
+            return role, Coded(top) if batch.settings.is_positional else Coded.of(top, declared)
         if given:
             raise InputError(
                 worded("a threshold needs to know the scale: pass {y_score=} or {y_logit=}")

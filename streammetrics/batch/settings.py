@@ -1,6 +1,6 @@
 """Settings that describe the data, and the rules that they set for labels."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -8,10 +8,8 @@ from typing import Any, Literal
 from streammetrics.batch.labels import Label, as_label
 from streammetrics.errors import InputError, Message, advised, keyword, worded
 
-UNDECLARED = advised(
-    worded("it is not in {labels=}"),
-    "add it there, or " + Message("set ignore_index", "use --set ignore_index=LABEL"),
-)
+_IGNORE = Message("set ignore_index", "use --set ignore_index=LABEL")
+_UNDECLARED = advised(worded("it is not in {labels=}"), "add it there, or " + _IGNORE)
 
 
 def _label(name: str, value: Any) -> Label:
@@ -19,6 +17,16 @@ def _label(name: str, value: Any) -> Label:
     if label is None:
         raise InputError(f"{name} takes integers, booleans or text, not {value!r}")
     return label
+
+
+def label_list(name: str, given: Any) -> tuple[Label, ...]:
+    """The value of an option that lists classes."""
+    if isinstance(given, str | set | Mapping) or not isinstance(given, Iterable):
+        raise InputError(f"{name} must be a list of labels, not {given!r}")
+    labels = tuple(_label(name, x) for x in (given.tolist() if hasattr(given, "tolist") else given))
+    if len(set(labels)) < len(labels) or len(set(map(type, labels))) != 1:
+        raise InputError(f"{name} must be distinct, and all numbers or all text")
+    return labels
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,7 @@ class Settings:
     class_axis: int = -1
     nan_policy: Literal["raise", "omit"] = "raise"
     multilabel: bool = False
+    class_names: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
         for name in ("pos_label", "ignore_index"):
@@ -51,14 +60,11 @@ class Settings:
                 "class_axis",
                 "leave rows out with mask=",
             )
+        if self.class_names is not None:
+            self._name_classes(self.class_names)
         if self.labels is None:
             return
-        if isinstance(self.labels, str | set) or not isinstance(self.labels, Iterable):
-            raise InputError(f"labels must be a list of labels, not {self.labels!r}")
-        given = self.labels.tolist() if hasattr(self.labels, "tolist") else self.labels
-        labels = tuple(_label("labels", label) for label in given)
-        if len(set(labels)) < len(labels) or len(set(map(type, labels))) != 1:
-            raise InputError("labels must be distinct, and all numbers or all text")
+        labels = label_list("labels", self.labels)
         if self.pos_label is not None and self.pos_label not in labels:
             raise InputError(
                 worded(
@@ -68,6 +74,46 @@ class Settings:
                 )
             )
         object.__setattr__(self, "labels", labels)
+
+    def _name_classes(self, given: Any) -> None:
+        """Names declare the classes too: 0, 1, 2 and so on, unless `labels` are others."""
+        labels = None if self.labels is None else label_list("labels", self.labels)
+        if isinstance(given, Mapping):
+            labels = labels or tuple(sorted(label_list("the keys of class_names", list(given))))
+            given = [given[label] for label in labels if label in given]
+        names = label_list("class_names", given)
+        labels = labels or tuple(range(len(names)))
+        if not isinstance(names[0], str):
+            raise InputError("class_names must be text", worded("list numbers in {labels=}"))
+        if len(names) != len(labels):
+            raise InputError(
+                worded("{class_names=} names {} of the {} in {labels=}", len(names), len(labels))
+            )
+        vars(self).update(labels=labels, class_names=names)
+
+    def named(self, labels: Iterable[Label]) -> list[Label]:
+        """Classes as results show them."""
+        names = self._names
+        return [names.get(label, label) for label in labels] if names else list(labels)
+
+    @cached_property
+    def _names(self) -> dict[Label, str]:
+        return dict(zip(self.labels or (), self.class_names or (), strict=False))
+
+    @cached_property
+    def is_positional(self) -> bool:
+        """Whether each score column's class is its position."""
+        return self.labels is None or self.labels == tuple(range(len(self.labels)))
+
+    @property
+    def undeclared(self) -> str:
+        """The words for refusing a label that is not among `labels`."""
+        if not (self.class_names and self.is_positional):
+            return _UNDECLARED
+        return advised(
+            worded("{class_names=} names the classes 0 to {}", len(self.class_names) - 1),
+            worded("list other classes in {labels=}, or ") + _IGNORE,
+        )
 
     @property
     def positive(self) -> Label:
@@ -98,7 +144,7 @@ class Settings:
             return None
         for count, label in enumerate(labels, 1):
             if declared and label not in declared:
-                return label, UNDECLARED
+                return label, self.undeclared
             if isinstance(label, str) != isinstance(labels[0], str):
                 return label, f"labels must be all numbers or all text, and {labels[0]!r} is one"
             if not binary:

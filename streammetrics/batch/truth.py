@@ -8,8 +8,8 @@ from streammetrics.batch.arrays import frozen
 from streammetrics.batch.batch import Batch, Seen, derived
 from streammetrics.batch.domains import FINITE, WHOLE
 from streammetrics.batch.labels import NEGATIVE, Coded, Label, Vocabulary, as_label, code_of
-from streammetrics.batch.settings import UNDECLARED, Settings
-from streammetrics.errors import InputError, advised, worded
+from streammetrics.batch.settings import Settings
+from streammetrics.errors import InputError, advised, keyword, worded
 from streammetrics.kernels.compile import Array, kernel
 from streammetrics.kernels.index import Index
 from streammetrics.kernels.tally import distinct, window
@@ -175,13 +175,14 @@ def true_class(batch: Batch, classes: int) -> Array:
     """For a score of each class: the column of each row's true class."""
     declared = batch.settings.labels
     if declared is not None and len(declared) != classes:
+        option = keyword("class_names=" if batch.settings.class_names else "labels=")
         raise InputError(
-            worded("the scores have {} classes, and {labels=} names {}", classes, len(declared))
+            worded("the scores have {} classes, and {} names {}", classes, option, len(declared))
         )
     batch.settle(CLASSES, classes)
     column = coded(batch, Y_TRUE)
     positions = codes = column.decode(column.values)
-    if declared is not None:
+    if declared and not batch.settings.is_positional:
         index = Index(1)
         index.ids(np.array(list(map(code_of, declared))))
         positions = index.ids(codes)
@@ -193,7 +194,7 @@ def true_class(batch: Batch, classes: int) -> Array:
             f"the score columns are classes 0 to {classes - 1}",
             worded("name others with {labels=}"),
         )
-        problem = problem if declared is None else UNDECLARED
+        problem = problem if declared is None else batch.settings.undeclared
         batch.refuse(Y_TRUE, flags, column.names.get(code, code), problem)
     note(batch, Y_TRUE, column, codes)
     return frozen(positions.astype(np.int64, copy=False))

@@ -123,6 +123,7 @@ cli.command_class = _Command
 )
 @click.option("--pos-label", metavar="L", help="The positive class, which a single score is about.")
 @click.option("--labels", metavar="A,B,C", help="The classes, in the order of the score columns.")
+@click.option("--class-names", metavar="A,B,C", help="What to call the classes 0, 1, 2 and so on.")
 @click.option("--average", metavar="HOW", help="binary, micro, macro, weighted or none.")
 @click.option("--threshold", type=float, help="A score from here up predicts the positive class.")
 @click.option(

@@ -100,7 +100,7 @@ def plan(
     if "threshold" in shared and not scores:
         raise UsageError("--threshold needs --score or --logit")
 
-    labels = (inferred | shared).get("labels") or ()
+    labels = (inferred | shared).get("labels") or shared.get("class_names") or ()
     flags = sample.width(Y_TRUE) if form != TAGS else 0
     many = inferred.get("multilabel") or (task == "multiclass" and not scores)
     average: str | None = "binary"
@@ -108,27 +108,33 @@ def plan(
         average = "macro"
     elif not (scores or labels or form or "pos_label" in shared):
         average = None
-    members, open_averages = _members(sample, specs, inferred | shared, average)
+    members, open_averages = _members(sample, specs, inferred, shared, average)
     if scores and not inferred.get("multilabel"):
         _check_agreement(members, sample, single=scores == 1)
     return Plan(Collection(members), open_averages, form)
 
 
 def _members(
-    sample: Sample, specs: list[Spec], shared: Mapping[str, Any], average: str | None
+    sample: Sample,
+    specs: list[Spec],
+    inferred: dict[str, Any],
+    given: dict[str, Any],
+    average: str | None,
 ) -> tuple[dict[str, Metric], list[str]]:
     """The metrics, and the names of those whose `average` is left open for want of one."""
     members, open_averages = {}, []
     for spec in specs:
         defaults = options_of(spec.kind)
-        options = {name: x for name, x in shared.items() if name in defaults}
+        options = {name: x for name, x in (inferred | given).items() if name in defaults}
         if options.get("average") == "binary" != defaults.get("average"):
             del options["average"]
         options |= spec.options
+        if options.get("class_names") and "labels" in options.keys() - given - spec.options.keys():
+            options["class_names"] = _by_class(options["class_names"], options["labels"])
         if defaults.get("average") == "binary" and "average" not in options:
-            if average is None and "pos_label" not in options:
+            if average is None and options.keys().isdisjoint(("pos_label", "classes")):
                 open_averages.append(spec.key)
-            if average == "macro" or spec.key in open_averages:
+            if average == "macro" or spec.key in open_averages or "classes" in options:
                 options["average"] = "macro"
         if sample.width(*SCORES) > 2 and defaults.get("multi_class") == "raise":
             options.setdefault("multi_class", "ovr")
@@ -136,6 +142,16 @@ def _members(
         if needed := lacking(members[spec.key], sample.roles):
             raise UsageError(f"{spec.key} needs {needed}")
     return members, open_averages
+
+
+def _by_class(names: Sequence[str], inferred: Sequence[Label]) -> dict[int, str]:
+    """Names are those of 0, 1, 2 and so on, in whatever order the log has those classes."""
+    if set(inferred) != set(range(len(names))):
+        raise UsageError(
+            f"--class-names names the classes 0 to {len(names) - 1}, and the log has "
+            f"{', '.join(map(str, inferred[:10]))}; give --labels in the order of the names"
+        )
+    return dict(enumerate(names))
 
 
 def _common_options(specs: list[Spec]) -> dict[str, Any]:

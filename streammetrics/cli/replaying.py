@@ -259,11 +259,13 @@ def _shared(options: Mapping[str, Any]) -> dict[str, Any]:
     parsed = [as_label(literal_of(text)) for text in labels + positive]
     if options["text_labels"] or not all(isinstance(label, int) for label in parsed):
         parsed = labels + positive
-    for name in ("labels", "pos_label", "average", "threshold"):
+    for name in ("labels", "class_names", "pos_label", "average", "threshold"):
         if name in shared and options[name] is not None:
             raise UsageError(f"{name} is given twice, by its own flag and by --set")
     if labels:
         shared["labels"] = parsed[: len(labels)]
+    if options["class_names"] is not None:
+        shared["class_names"] = _split(options["class_names"])
     if positive:
         shared["pos_label"] = parsed[-1]
     if options["average"] is not None:

@@ -15,7 +15,15 @@ from streammetrics.sources.indicators import is_one_hot, label_roles
 from streammetrics.sources.sample import Sample
 
 _AMOUNT = re.compile(r"[-+(]?[$€£¥₹]? ?[-+]?\d[\d.,' ]*[%$€£¥₹]?\)?")
-_OF_CLASSES = {"labels", "pos_label", "average", "threshold", "multilabel"}
+_OF_CLASSES = {
+    "labels",
+    "classes",
+    "class_names",
+    "pos_label",
+    "average",
+    "threshold",
+    "multilabel",
+}
 
 
 def task_from(sample: Sample, shared: Mapping[str, Any]) -> str:

@@ -42,8 +42,10 @@ class Collection(Accumulator[dict[str, Any]]):
         class_axis: int = -1,
         nan_policy: Literal["raise", "omit"] = "raise",
         multilabel: bool = False,
+        class_names: Sequence[str] | Mapping[int, str] | None = None,
     ) -> None:
-        shared = Settings(labels, pos_label, ignore_index, class_axis, nan_policy, multilabel)  # type: ignore[arg-type]
+        given = locals()
+        shared = Settings(**{name: given[name] for name in SETTINGS})
         named = metrics.items() if isinstance(metrics, Mapping) else ((None, m) for m in metrics)
         self._members: dict[str, Any] = {}
         for key, metric in named:

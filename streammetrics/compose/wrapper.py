@@ -156,7 +156,7 @@ class Wrapper(Accumulator[Result]):
             headings = key_headings(fields, state.columns, _TIDY_FIELDS)
             fields = {headings[key]: x for key, x in fields.items()}
         members = [
-            (view.rows(name, x, slots, level), view.storage(x).context.labels)
+            (view.rows(name, x, slots, level), x._entry_names(view.storage(x).context))
             for name, x in leaves(self._base)
         ]
         for _, *keys in zip(slots, *fields.values(), strict=True):

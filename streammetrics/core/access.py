@@ -6,6 +6,7 @@ These are functions, because the attributes of a metric are its author's to name
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
+from streammetrics.batch.labels import Label
 from streammetrics.batch.settings import Settings
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.state import Storage
@@ -36,6 +37,12 @@ def storages_of(accumulator: Accumulator) -> list[Storage]:
 def settings_of(accumulator: Accumulator) -> Settings:
     """Those of a metric, or of the first member."""
     return accumulator._needs()[0].settings
+
+
+def entry_names_of(metric: Any, storage: Storage | None = None) -> list[Label]:
+    """What the entries of a metric's per-class results are called, in its own storage or this."""
+    storage = storage or metric._inspect(lambda own: own)
+    return list(metric._entry_names(storage.context))
 
 
 def columns_of(accumulator: Accumulator) -> Mapping[str, Sequence[str]]:

@@ -13,7 +13,7 @@ from streammetrics.batch.labels import Label
 from streammetrics.core import saving
 from streammetrics.core.eager import disabled, eager, is_compiling, uncompiled
 from streammetrics.core.help import shows_roles
-from streammetrics.core.results import NoInterval, check_level, split_row, tidy_row
+from streammetrics.core.results import NoInterval, check_level, scalars, split_row, tidy_row
 from streammetrics.core.state import Need, State, Storage
 from streammetrics.core.undefined import warning_once
 from streammetrics.errors import InputError, Message, worded
@@ -129,6 +129,14 @@ class Accumulator(ABC, Generic[Result]):
             check_level(level)
         return self._read(lambda state, slot: self._tidy(state, slot, level))
 
+    def scalars(self, prefix: str = "") -> dict[str, float]:
+        """The numbers of `tidy` as a flat dict, for any experiment tracker.
+
+        A class follows its metric in brackets, and a slice's key after a slash: "f1[cat]/de".
+        """
+        rows = self._read(lambda state, slot: self._tidy(state, slot, None))
+        return {prefix + name: value for name, value in scalars(rows).items()}
+
     def _tidy(self, state: State, slot: int, level: float | None) -> list[dict[str, Any]]:
         rows = []
         for name, metric in leaves(self):
@@ -138,7 +146,7 @@ class Accumulator(ABC, Generic[Result]):
                     interval = metric._interval(state, slot, level)
             storage = state.storages[metric._settings]
             row = tidy_row(name, metric._evaluate(state, slot), interval, storage, slot)
-            rows += split_row(row, storage.context.labels)
+            rows += split_row(row, metric._entry_names(storage.context))
         return rows
 
     @eager

@@ -23,7 +23,7 @@ from streammetrics.core.state import Need, State
 from streammetrics.core.undefined import undefined
 from streammetrics.execute.executor import Executor
 from streammetrics.kernels.compile import Array
-from streammetrics.statistics.base import plain
+from streammetrics.statistics.base import Context, plain
 from streammetrics.statistics.class_counts import Counts
 from streammetrics.statistics.losses import SelfPairs
 from streammetrics.statistics.statistic import Statistic
@@ -74,6 +74,7 @@ class _WithSettings(_WithOptions[Result]):
     class_axis: the axis of the classes, in scores that have one more axis than the truth.
     nan_policy: "raise" refuses missing and infinite values; "omit" drops their rows.
     multilabel: the truth has a column of 0 and 1 for each label, and so has the prediction.
+    class_names: what results call the classes 0, 1, 2 and so on, or those in `labels`.
     """
 
     labels: Sequence[Label] | np.ndarray | None = None
@@ -82,6 +83,7 @@ class _WithSettings(_WithOptions[Result]):
     class_axis: int = -1
     nan_policy: Literal["raise", "omit"] = "raise"
     multilabel: bool = False
+    class_names: Sequence[str] | Mapping[int, str] | None = None
 
 
 class Metric(_WithSettings[Result]):
@@ -178,6 +180,10 @@ class Metric(_WithSettings[Result]):
     def _options(self) -> dict[str, Any]:
         names = (field.name for field in dataclasses.fields(self))
         return {name: getattr(self._settings if name in SETTINGS else self, name) for name in names}
+
+    def _entry_names(self, context: Context) -> list[Label]:
+        """What the entries of a per-class result are called."""
+        return context.names
 
     def _needs(self) -> list[Need]:
         return [self._need]

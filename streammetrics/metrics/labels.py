@@ -1,18 +1,21 @@
 """Agreement of predicted classes with true ones."""
 
 import math
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
 
+from streammetrics.batch.labels import Label
+from streammetrics.batch.settings import label_list
 from streammetrics.core.accumulator import Result
 from streammetrics.core.intervals import wilson
 from streammetrics.core.metric import Metric, slotwise
 from streammetrics.core.results import POSITIVE, SHARE, SIGNED
 from streammetrics.errors import worded
 from streammetrics.kernels.compile import Array
-from streammetrics.statistics.base import plain
+from streammetrics.statistics.base import Context, plain
 from streammetrics.statistics.class_counts import ClassCounts, Counts
 from streammetrics.statistics.contingency import Confusions
 from streammetrics.statistics.label_counts import LabelCounts, RowMatches
@@ -46,6 +49,35 @@ class LabelMetric(Metric[Result]):
 
     def statistics(self) -> tuple[Statistic, ...]:
         return ((LabelCounts if self.multilabel else ClassCounts)(self.threshold),)
+
+
+class SomeClassesMetric(LabelMetric[Result]):
+    """A metric that can report on some of the classes.
+
+    classes: report on and average over these alone, as scikit-learn's `labels` does. The rows of
+        other classes still count, as false positives of these.
+    """
+
+    classes: Sequence[Label] | np.ndarray | None = None
+
+    def check_options(self) -> None:
+        super().check_options()
+        if self.classes is None:
+            return
+        declared = self._settings.labels or ()
+        by_name = dict(zip(self._settings.named(declared), declared, strict=True))
+        given = label_list("classes", self.classes)
+        self.classes = tuple(x if x in declared else by_name.get(x, x) for x in given)
+        known = not declared or {*self.classes} <= {*declared}
+        self.require("classes", known, "among the labels or class_names")
+        counted = self.multilabel or self.ignore_index not in self.classes
+        self.require("classes", counted, "others than ignore_index")
+
+    def chosen(self, counts: Counts) -> Counts:
+        return counts if self.classes is None else counts.only(tuple(self.classes))
+
+    def _entry_names(self, context: Context) -> list[Label]:
+        return context.names if self.classes is None else self._settings.named(self.classes)
 
 
 def bias_of_macro(counts: Counts, row: float) -> float:
@@ -108,7 +140,7 @@ class ConfusionMatrix(LabelMetric[Array]):
         return np.zeros((size, 2, 2) if self.multilabel else (size, size), np.int64)
 
 
-class MultilabelConfusionMatrix(LabelMetric[Array]):
+class MultilabelConfusionMatrix(SomeClassesMetric[Array]):
     """[[TN, FP], [FN, TP]] of each class against the rest, in the order of `labels`.
 
     >>> MultilabelConfusionMatrix().update([0, 1, 2], [0, 2, 2]).compute()[2].tolist()
@@ -121,10 +153,12 @@ class MultilabelConfusionMatrix(LabelMetric[Array]):
     value_range = POSITIVE
 
     def formula(self, counts: Counts) -> Array:
-        return whole_if_possible(_two_by_two(counts))
+        return whole_if_possible(_two_by_two(self.chosen(counts)))
 
     def without_rows(self) -> Array:
-        return np.zeros((len(self.labels), 2, 2), np.int64)
+        return np.zeros(
+            (len(self.labels if self.classes is None else self.classes), 2, 2), np.int64
+        )
 
 
 class WholeRowMetric(LabelMetric[float]):

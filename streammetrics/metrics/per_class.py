@@ -8,7 +8,7 @@ import numpy as np
 
 from streammetrics.core.help import explain_options
 from streammetrics.core.results import POSITIVE, SHARE, flat
-from streammetrics.metrics.labels import LabelMetric, bias_of_macro
+from streammetrics.metrics.labels import SomeClassesMetric, bias_of_macro
 from streammetrics.metrics.rates import FBeta, Precision, Recall
 from streammetrics.statistics.class_counts import Counts
 from streammetrics.statistics.statistic import Statistic
@@ -27,7 +27,7 @@ class ClassScores(NamedTuple):
     support: Any
 
 
-class PrecisionRecallFScore(LabelMetric[ClassScores]):
+class PrecisionRecallFScore(SomeClassesMetric[ClassScores]):
     """Precision, recall, F-score and true weight of each class, or their averages.
 
     >>> PrecisionRecallFScore().update([0, 1, 1], [0, 0, 1]).compute().recall
@@ -44,7 +44,7 @@ class PrecisionRecallFScore(LabelMetric[ClassScores]):
 
     @cached_property
     def _parts(self) -> tuple[Precision, Recall, FBeta]:
-        names = ("average", "zero_division", "threshold", "multilabel")
+        names = ("average", "zero_division", "threshold", "multilabel", "classes")
         options = {name: getattr(self, name) for name in names}
         return Precision(**options), Recall(**options), FBeta(self.beta, **options)
 
@@ -58,20 +58,25 @@ class PrecisionRecallFScore(LabelMetric[ClassScores]):
         precision, recall, fscore = (
             part.formula(summary) for part, summary in zip(self._parts, summaries, strict=True)
         )
+        counts = self.chosen(counts)
         support = counts.binary().support[1] if self.is_binary() else counts.support.sum()
         return ClassScores(
             precision, recall, fscore, float(support) if self.average else counts.support
         )
 
     def unseen_bias(self, row: float, *summaries: Any) -> tuple[Any, Any]:
-        bias = bias_of_macro(summaries[0], row) * _SCORES if self.average == "macro" else 0.0
+        bias = (
+            bias_of_macro(self.chosen(summaries[0]), row) * _SCORES
+            if self.average == "macro"
+            else 0.0
+        )
         return bias, bias
 
     def without_rows(self) -> ClassScores:
         return ClassScores(*[math.nan] * 4)
 
 
-class ClassificationReport(LabelMetric[dict[str, Any]]):
+class ClassificationReport(SomeClassesMetric[dict[str, Any]]):
     """Scores of each class and their averages, as scikit-learn's report with `output_dict=True`.
 
     >>> report = ClassificationReport().update(["a", "b", "b"], ["a", "a", "b"]).compute()
@@ -87,11 +92,10 @@ class ClassificationReport(LabelMetric[dict[str, Any]]):
 
     @cached_property
     def _lines(self) -> dict[str | None, PrecisionRecallFScore]:
-        options = {
-            name: getattr(self, name) for name in ("zero_division", "threshold", "multilabel")
-        }
-        averages: Any = ["macro", "weighted"]
-        averages = [None, *(["micro", *averages, "samples"] if self.multilabel else averages)]
+        names = ("zero_division", "threshold", "multilabel", "classes")
+        options = {name: getattr(self, name) for name in names}
+        averages: Any = [None, "micro", "macro", "weighted"]
+        averages += ["samples"] * (self.multilabel and self.classes is None)
         return {average: PrecisionRecallFScore(average=average, **options) for average in averages}
 
     def statistics(self) -> tuple[Statistic, ...]:
@@ -100,7 +104,7 @@ class ClassificationReport(LabelMetric[dict[str, Any]]):
 
     def unseen_bias(self, row: float, *summaries: Any) -> tuple[Any, Any]:
         lines = self.formula(*summaries)
-        macro = bias_of_macro(summaries[0], row) * _SCORES
+        macro = bias_of_macro(self.chosen(summaries[0]), row) * _SCORES
         bias = flat(
             {name: macro if name == "macro avg" else 0 * flat(lines[name]) for name in lines}
         )
@@ -111,12 +115,15 @@ class ClassificationReport(LabelMetric[dict[str, Any]]):
 
     def formula(self, counts: Counts, *by_row: Counts | Sums) -> dict[str, Any]:
         totals: dict[Any, Any] = {}
-        if not self.multilabel:
-            totals["accuracy"] = float(counts.tp.sum() / counts.support.sum())
+        labels = self.chosen(counts).labels
         for average, line in self._lines.items():
+            if average == "micro" and not self.multilabel and {*counts.labels} <= {*labels}:
+                totals["accuracy"] = float(counts.tp.sum() / counts.support.sum())
+                continue
             scores = line.formula(counts, *(by_row if average == "samples" else [counts] * 3))
             if average is None:
-                rows = zip(counts.labels, *(column.tolist() for column in scores), strict=True)
+                names = self._settings.named(labels)
+                rows = zip(names, *(column.tolist() for column in scores), strict=True)
             else:
                 totals[f"{average} avg"] = dict(zip(_COLUMNS, scores, strict=True))
         # A class called "accuracy" is quoted, so that the total does not overwrite it.

@@ -12,7 +12,7 @@ from streammetrics.core.intervals import wilson
 from streammetrics.core.metric import slotwise
 from streammetrics.core.results import SHARE
 from streammetrics.kernels.compile import Array
-from streammetrics.metrics.labels import LabelMetric, bias_of_macro
+from streammetrics.metrics.labels import SomeClassesMetric, bias_of_macro
 from streammetrics.statistics.base import plain
 from streammetrics.statistics.class_counts import Counts
 from streammetrics.statistics.label_counts import RowRatios
@@ -22,6 +22,7 @@ from streammetrics.statistics.sums import Sums
 __all__ = [
     "F1",
     "NPV",
+    "Dice",
     "FBeta",
     "FalsePositiveRate",
     "Jaccard",
@@ -32,7 +33,7 @@ __all__ = [
 ]
 
 
-class AveragedMetric(LabelMetric[float]):
+class AveragedMetric(SomeClassesMetric[float]):
     """A ratio that each class has against the rest.
 
     average: "binary" reports `pos_label` alone; "micro" pools the counts; "macro" and "weighted"
@@ -44,6 +45,7 @@ class AveragedMetric(LabelMetric[float]):
     average: Literal["binary", "micro", "macro", "weighted", "samples"] | None = "binary"
     zero_division: Literal["warn"] | float = "warn"
     takes_multilabel = True
+    _warned_stand_in = 0.0
 
     def check_options(self) -> None:
         super().check_options()
@@ -52,6 +54,9 @@ class AveragedMetric(LabelMetric[float]):
             self.require(
                 "average", not self.is_binary(), '"macro" or the like with multilabel=True'
             )
+        if self.classes is not None:
+            by_class = self.average not in ("binary", "samples")
+            self.require("average", by_class, '"macro", "micro", "weighted" or None with classes')
         if not (isinstance(self.zero_division, float) and math.isnan(self.zero_division)):
             self.require_one_of("zero_division", "warn", 0, 1, math.nan)
 
@@ -73,14 +78,13 @@ class AveragedMetric(LabelMetric[float]):
     def formula(self, counts: Counts | Sums) -> Any:
         if isinstance(counts, Sums):
             return self._mean_of_rows(*counts.mean)
-        if self.average == "binary":
-            counts = counts.binary()
+        counts = counts.binary() if self.average == "binary" else self.chosen(counts)
         above, below = self.ratio(counts)
         if self.average is None:
             return self._divide(above, below)
         if self.average == "binary":
             return plain(self._divide(above[1:], below[1:])[0])
-        present = (counts.support + counts.fp > 0) | self.multilabel
+        present = (counts.support + counts.fp > 0) | (self.multilabel or self.classes is not None)
         if self.average == "micro":
             pooled = ((x * present).sum(axis=0, keepdims=True) for x in (above, below))
             return plain(self._divide(*pooled)[0])
@@ -105,11 +109,13 @@ class AveragedMetric(LabelMetric[float]):
 
     def _stand_in(self, what: str) -> float:
         if self.zero_division == "warn":
-            return self.undefined(f"it is 0 / 0 for a {what}; see zero_division", 0.0)
+            return self.undefined(
+                f"it is 0 / 0 for a {what}; see zero_division", self._warned_stand_in
+            )
         return self.zero_division
 
     def unseen_bias(self, row: float, *summaries: Any) -> tuple[Any, Any]:
-        bias = bias_of_macro(summaries[0], row) if self.average == "macro" else 0.0
+        bias = bias_of_macro(self.chosen(summaries[0]), row) if self.average == "macro" else 0.0
         return bias, bias
 
     def _wilson(
@@ -117,7 +123,7 @@ class AveragedMetric(LabelMetric[float]):
     ) -> tuple[Any, Any] | None:
         """The interval of a share of some rows, unless the classes are averaged."""
         if self.average is None:
-            return wilson(*share(counts), level)
+            return wilson(*share(self.chosen(counts)), level)
         if self.average != "binary":
             return None
         above, below = share(counts.binary())
@@ -217,6 +223,27 @@ class F1(AveragedMetric):
         """F1 is 2 J / (1 + J), where Jaccard's J is a share of some rows."""
         ends = self._wilson(lambda x: (x.tp, x.support + x.fp), summaries[0], level)
         return ends and (2 * ends[0] / (1 + ends[0]), 2 * ends[1] / (1 + ends[1]))
+
+
+class Dice(F1):
+    """Overlap of predicted and true masks: 2 TP / (2 TP + FP + FN), which is F1 of their pixels.
+
+    With `classes` or `multilabel` the average is "macro" unless it is set.
+
+    zero_division: what stands for a class that neither mask has: 0, 1, or NaN, which averages
+        leave out. "warn" is NaN with a warning.
+
+    >>> Dice(classes=[1, 2]).update([[[0, 1], [2, 2]]], [[[1, 1], [2, 2]]]).compute()
+    0.833333...
+    """
+
+    torchmetrics = "DiceScore"
+    _warned_stand_in = math.nan
+
+    def check_options(self) -> None:
+        if self.average == "binary" and (self.multilabel or self.classes is not None):
+            self.average = "macro"
+        super().check_options()
 
 
 class FBeta(AveragedMetric):

@@ -227,6 +227,7 @@ class MetricAtThresholds(RankingMetric[ValuesAtThresholds]):
             ClassCounts(),
         )
         plain = counts and settings_of(self.metric) == Settings()
+        plain = plain and not getattr(self.metric, "classes", None)
         self.require("metric", plain, "a metric of class counts without settings, such as F1()")
 
     def formula(self, ranking: Ranking) -> ValuesAtThresholds:

@@ -45,7 +45,7 @@ def occupied(model: Snapshot, *, clusters: bool) -> Occupied | None:
     across = down.of_clusters() if clusters else down
     rows, columns = down.positions(truth), across.positions(guess)
     kept = (rows < len(down.labels)) & (columns < len(across.labels))
-    return Occupied(rows[kept], columns[kept], weights[kept], down.labels, across.labels)
+    return Occupied(rows[kept], columns[kept], weights[kept], down.names, across.names)
 
 
 def confusions_of(model: Snapshot) -> Occupied | None:
@@ -57,4 +57,4 @@ def confusions_of(model: Snapshot) -> Occupied | None:
         return None
     weights = np.array([counts.tp[0], counts.fp[1], counts.fp[0], counts.tp[1]])
     rows, columns = np.divmod(np.arange(4), 2)
-    return Occupied(rows, columns, weights, context.labels, context.labels)
+    return Occupied(rows, columns, weights, context.names, context.names)

@@ -20,6 +20,8 @@ def to_tree(summary: Summary) -> dict[str, Any]:
     }
     if summary.by_class and summary.labels != list(range(len(summary.labels))):
         tree["labels"] = summary.labels
+    if own := {name: x for name, x in summary.by_class.items() if x != summary.labels}:
+        tree["classes"] = own
     if summary.partial:
         tree["partial"] = True
     return tree

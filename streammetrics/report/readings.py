@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from streammetrics.compose.access import axes_of, members_of, narrowed
 from streammetrics.compose.view import View
+from streammetrics.core.access import entry_names_of
 from streammetrics.core.accumulator import Accumulator, leaves
 from streammetrics.core.metric import Metric
 from streammetrics.core.results import LEVEL, split_row
@@ -72,7 +73,7 @@ class Reader:
         level = self._level if intervals and storage.slot_rows[slot : slot + 1].any() else None
         with quietly():
             (whole,) = self._view.rows(name, metric, [slot], level)
-        rows = split_row(whole, storage.context.labels)
+        rows = split_row(whole, entry_names_of(metric, storage))
         return [Reading(row.pop("metric"), self.keys[slot], **row) for row in rows]
 
 

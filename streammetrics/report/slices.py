@@ -62,9 +62,10 @@ class Slice:
     def results(self) -> Results:
         return self.read(self.slot)
 
-    def lines(self, labels: list[Any], *, whole: bool = False) -> Iterator[Row]:
+    def lines(self, overall: Summary, *, whole: bool = False) -> Iterator[Row]:
         """Each single number, with what else is known of it; see `split_row` for `whole`."""
         for result in self.results.rows:
+            labels = overall.by_class.get(result["metric"], overall.labels)
             for row in split_row(result, labels, whole=whole):
                 line = {name: row[name] for name in ("metric", "value", "low", "high")}
                 if "model" in row:
@@ -206,7 +207,7 @@ def sliced_csv(result: Sliced) -> Iterator[str]:
 
     def rows_of(piece: Slice) -> list[dict[str, Any]]:
         cells = {"scope": "+".join(piece.keys) or "all", **dict.fromkeys(keys), **_key_cells(piece)}
-        lines = piece.lines(result.overall.labels, whole=True)
+        lines = piece.lines(result.overall, whole=True)
         return [cells | {"rows": piece.rows, **line, **models} for line in lines]
 
     header = list({name: None for row in rows_of(result.slices[0]) for name in row})
@@ -236,7 +237,6 @@ def sliced_table(result: Sliced, width: int) -> Any:
 
     settled = printable(result.origin.line())
     parts: list[Any] = [*[Text(settled)] * bool(settled), to_table(result.overall, width)]
-    labels = result.overall.labels
     whole, *others = result.slices or [Slice((), (), 0)]
     if result.level:
         compared, heading = result.compared, f"{100 * result.level:g}% interval"
@@ -244,7 +244,7 @@ def sliced_table(result: Sliced, width: int) -> Any:
         rows = [
             [line["metric"], *(number_text(line[x]) for x in ("value", *extra)), span(line)]
             + ([f"{line['p_value']:.2g}"] if compared else [])
-            for line in whole.lines(labels)
+            for line in whole.lines(result.overall)
         ]
         named = compared and result.origin.name_of(AGAINST)
         titles = [*result.origin.models, "difference"] if named else ["value", *extra]
@@ -254,7 +254,10 @@ def sliced_table(result: Sliced, width: int) -> Any:
         headings = key_headings(_key_cells(finest[0]), result.origin.columns, ["rows"])
         keys, rows = list(headings.values()), []
         shown = [
-            {x["metric"] + " difference" * ("difference" in x): x for x in piece.lines(labels)}
+            {
+                x["metric"] + " difference" * ("difference" in x): x
+                for x in piece.lines(result.overall)
+            }
             for piece in finest[:_MOST_SHOWN]
         ]
         names = dict.fromkeys(chain.from_iterable(shown))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from streammetrics.batch.labels import Label
-from streammetrics.core.access import settings_of
+from streammetrics.core.access import entry_names_of, settings_of
 from streammetrics.core.accumulator import Accumulator, leaves
 from streammetrics.core.metric import BoundedMetric
 from streammetrics.core.results import places
@@ -26,8 +26,8 @@ Key = tuple[Label, ...]
 class Summary:
     """`values` and `bounds` hold only numbers, text, lists and dicts.
 
-    `by_class` names the results whose axes follow `labels`, and `confusions` the matrices among
-    them. `notes` say what was undefined, and why.
+    `by_class` has the classes of each result that has axes of them, and `confusions` names the
+    matrices among those. `notes` say what was undefined, and why.
     """
 
     rows: int
@@ -36,14 +36,14 @@ class Summary:
     values: dict[str, Any] = field(default_factory=dict)
     bounds: dict[str, tuple[Any, Any]] = field(default_factory=dict)
     averages: dict[str, str] = field(default_factory=dict)
-    by_class: set[str] = field(default_factory=set)
+    by_class: dict[str, list[Label]] = field(default_factory=dict)
     confusions: set[str] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
     partial: bool = False
 
     def entries(self, name: str) -> Iterator[tuple[Key, Any, Any, Any]]:
         """Each single value of a result: its place in that, itself, and its bounds or None."""
-        labels = self.labels if name in self.by_class else ()
+        labels = self.by_class.get(name, ())
         values, low, high = (
             {key: value for _, key, value in places(result, labels, whole=True)}
             for result in (self.values[name], *self.bounds.get(name, ({}, {})))
@@ -53,7 +53,7 @@ class Summary:
 
 
 def summarise(accumulator: Accumulator, *, partial: bool = False) -> Summary:
-    labels = getattr(accumulator, "labels", [])
+    labels = settings_of(accumulator).named(getattr(accumulator, "labels", []))
     summary = Summary(accumulator.rows, accumulator.skipped, labels, partial=partial)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UndefinedMetricWarning)
@@ -85,11 +85,12 @@ def _add(summary: Summary, name: str, metric: Any) -> None:
         summary.bounds[name] = plain(low), plain(high)
     average = getattr(metric, "average", "")
     if name in summary.confusions or (average is None and summary.labels):
-        summary.by_class.add(name)
+        summary.by_class[name] = entry_names_of(metric)
     if average == "binary":
-        summary.averages[name] = (
-            f"class {x}" if isinstance(x := settings_of(metric).positive, int) else x
-        )
+        (x,) = settings_of(metric).named([settings_of(metric).positive])
+        summary.averages[name] = f"class {x}" if isinstance(x, int) else x
+    elif average and getattr(metric, "classes", None):
+        summary.averages[name] = f"{average} of {', '.join(map(str, entry_names_of(metric)))}"
     elif average and (len(summary.labels) > 2 or type(metric).average == "binary"):
         summary.averages[name] = average
 

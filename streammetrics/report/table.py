@@ -67,12 +67,12 @@ def _lines(summary: Summary, name: str) -> Iterator[tuple[str, str, str]]:
 
 def _matrix(summary: Summary, name: str, width: int) -> Table | None:
     """A confusion matrix, if it fits."""
-    if name not in summary.confusions or not 0 < len(summary.labels) <= _MOST_ENTRIES:
+    if name not in summary.confusions or not 0 < len(summary.by_class[name]) <= _MOST_ENTRIES:
         return None
     rows = summary.values[name]
     if isinstance(rows[0][0], list):
         return None
-    labels = [Text(shortened(label)) for label in summary.labels]
+    labels = [Text(shortened(label)) for label in summary.by_class[name]]
     for label in labels:
         label.truncate(24, overflow="ellipsis")
     cells = [[Text("true \\ predicted"), *labels]]

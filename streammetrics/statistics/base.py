@@ -68,6 +68,11 @@ class Context:
         return sorted(classes.labels()) if classes.names else np.sort(classes.codes).tolist()
 
     @cached_property
+    def names(self) -> list[Label]:
+        """The `labels` as results show them."""
+        return self.settings.named(self.labels)
+
+    @cached_property
     def negative(self) -> Label:
         """The binary class that is not positive, or a stand-in until a row names it."""
         positive = self.settings.positive

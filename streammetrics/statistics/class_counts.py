@@ -45,6 +45,17 @@ class Counts(NamedTuple):
         tp, fp, fn = sides @ self.tp, sides @ self.fp, sides @ self.fn
         return Counts(tp, fp, fn, others(tp + fn), 1)
 
+    def only(self, classes: Sequence[Label]) -> "Counts":
+        """The counts of these classes, in their order, whether or not they occurred."""
+        places = {label: k for k, label in enumerate(self.labels)}
+        chosen = [places.get(label, -1) for label in classes]
+        total = self.support[:1] + self.negatives[:1]
+        tp, fp, fn, negatives = (
+            np.concatenate([x, absent * total])[chosen]
+            for x, absent in zip(self[:4], (0, 0, 0, 1), strict=True)
+        )
+        return Counts(tp, fp, fn, negatives, None, classes)
+
     @property
     def support(self) -> Array:
         total: Array = self.tp + self.fn

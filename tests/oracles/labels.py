@@ -116,6 +116,12 @@ SUBJECTS += [
     like(sm.FBeta, sk.fbeta_score, CLASSES, beta=0.5, average="macro"),
     like(sm.Jaccard, sk.jaccard_score, CLASSES, average="weighted"),
     like(sm.NPV, npv, BINARY),
+    counted(sm.Dice(classes=[3, 0]), CLASSES, partial(sk.f1_score, labels=[3, 0], average="macro")),
+    counted(
+        sm.Recall(average=None, classes=[3, 0]),
+        CLASSES,
+        partial(sk.recall_score, labels=[3, 0], average=None),
+    ),
     like(sm.HammingLoss, sk.hamming_loss, CLASSES),
     like(sm.MCC, sk.matthews_corrcoef, BINARY),
     like(sm.MCC, sk.matthews_corrcoef, TEXT),

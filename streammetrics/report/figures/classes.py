@@ -98,9 +98,9 @@ def per_class(ax: Axes, models: Sequence[Snapshot]) -> None:
     read = [model.read(ClassCounts, LabelCounts) for model in models]
     counts, context = read[0]
     f1 = 2 * counts.tp / (2 * counts.tp + counts.fp + counts.fn)
-    labels = [context.labels[k] for k in _largest(-f1, _MOST_ROWS)]
+    labels = [context.names[k] for k in _largest(-f1, _MOST_ROWS)]
     for position, (model, (counts, context)) in enumerate(zip(models, read, strict=True)):
-        places = {label: k for k, label in enumerate(context.labels)}
+        places = {label: k for k, label in enumerate(context.names)}
         rows = np.arange(len(labels)) + 0.5 * ((position + 0.5) / len(models) - 0.5)
         for k, (name, wrong) in enumerate({"Precision": counts.fp, "Recall": counts.fn}.items()):
             values = np.append(counts.tp / (counts.tp + wrong), np.nan)

@@ -56,7 +56,7 @@ def _curves(
         if len(models) > 1:
             draw(found.pooled, f"{model.name}, micro")
             continue
-        present = [x for x in zip(classes, context.labels, strict=False) if x[0].positives]
+        present = [x for x in zip(classes, context.names, strict=False) if x[0].positives]
         if many := len(present) > _MOST_CURVES:
             present = sorted(present, key=lambda x: measure.area(x[0]))[: _MOST_CURVES - 2]
         for ranking, label in present:
