@@ -50,6 +50,7 @@ class LogFile(NamedTuple):
     """`key` tells it from all others of a replay. One that a pattern `matched` may be empty.
 
     `status` is from when it was found. What can be read only once, such as a pipe, has none.
+    `remote` is set by `read_ahead`.
     """
 
     path: str
@@ -57,6 +58,7 @@ class LogFile(NamedTuple):
     matched: bool = False
     alias: str = ""
     status: Status | None = None
+    remote: ObjectFile | None = None
 
     @property
     def name(self) -> str:
@@ -71,18 +73,18 @@ class LogFile(NamedTuple):
         return self.status.st_size if self.status else None
 
 
-def read_ahead(files: Iterable[LogFile]) -> Iterator[tuple[LogFile, ObjectFile | None]]:
-    """Each file and, if it is in a store, its object, which is being fetched with the next ones."""
-    waiting, held = deque[tuple[LogFile, ObjectFile | None, int]](), 0
+def read_ahead(files: Iterable[LogFile]) -> Iterator[LogFile]:
+    """The same files. Those in a store are being fetched, as are the next ones."""
+    waiting, held = deque[tuple[LogFile, int]](), 0
     for file in files:
         remote = ObjectFile(file.path, file.status) if is_object(file.status) else None
-        waiting.append((file, remote, remote.begin() if remote else 0))
-        held += waiting[-1][2]
+        waiting.append((file._replace(remote=remote), remote.begin()) if remote else (file, 0))
+        held += waiting[-1][1]
         while waiting and (len(waiting) > 2 * MOST_REQUESTS or not 0 < held < MOST_AHEAD * PIECE):
-            held -= waiting[0][2]
-            yield waiting.popleft()[:2]
+            held -= waiting[0][1]
+            yield waiting.popleft()[0]
     while waiting:
-        yield waiting.popleft()[:2]
+        yield waiting.popleft()[0]
 
 
 def is_object(status: Status | None) -> TypeGuard[ObjectStatus]:

@@ -21,7 +21,6 @@ from streammetrics.sources.reading import (
     read_chunks,
     read_once,
 )
-from streammetrics.sources.remote import ObjectFile
 from streammetrics.sources.request import Request
 from streammetrics.sources.tracking import Survey
 
@@ -119,10 +118,10 @@ class Follower:
         if survey.marks != self.marks:
             yield Chunk(marks=survey.marks, gaps=survey.gaps)
         moved = None
-        for file, remote in read_ahead(self._in_order(survey)):
+        for file in read_ahead(self._in_order(survey)):
             key = file.key
             try:
-                yield from self._read(key, file, remote, survey)
+                yield from self._read(key, file, survey)
             except (PlacedError, FileNotFoundError) as error:
                 self._release(key)
                 self._checked.discard(key)
@@ -203,9 +202,7 @@ class Follower:
             return True  # So that it is open when it is rotated.
         return not mark.finished or bool(mark.tail and (not self.follow or _is_left(mark, survey)))
 
-    def _read(
-        self, key: str, file: LogFile, remote: ObjectFile | None, survey: Survey
-    ) -> Iterator[Step]:
+    def _read(self, key: str, file: LogFile, survey: Survey) -> Iterator[Step]:
         mark, found = survey.marks[key], survey.files.get(key)
         if mark.gone:
             yield FileReader(file, self.request, self._headers, mark).kept_last_line()
@@ -213,14 +210,12 @@ class Follower:
         if key in self._held and found and self._held[key][0].open().identity != found.identity:
             self._release(key)
         if key not in self._held:
-            reader = FileReader(
-                file, self.request, self._headers, mark, growing=self.follow, remote=remote
-            )
+            reader = FileReader(file, self.request, self._headers, mark, growing=self.follow)
             self._held[key] = reader, 0.0
             self._check_opened(reader, mark)
-        if remote:
+        if file.remote:
             mark = mark._replace(
-                first=fingerprint(head_of(file.path, self.request.encoding, remote))
+                first=fingerprint(head_of(file.path, self.request.encoding, file.remote))
             )
         reader, read = self._held.pop(key)
         reader.file, reader.mark, stream = file, mark, reader.open()

@@ -25,7 +25,6 @@ from streammetrics.sources.files import (
     read_ahead,
 )
 from streammetrics.sources.folders import Folders, join
-from streammetrics.sources.remote import ObjectFile
 from streammetrics.sources.request import Request
 from streammetrics.sources.text import Parse, TextReader, header_of, kept_last_line
 
@@ -76,10 +75,10 @@ def read_once(files: Sequence[LogFile], request: Request) -> Generator[Step, Non
     """The steps that read each file whole."""
     headers = Headers(request)
     found = {identity(file.path, file.status): file for file in files if file.status}
-    for file, remote in read_ahead(files):
-        with closing(FileReader(file, request, headers, remote=remote)) as reader:
+    for file in read_ahead(files):
+        with closing(FileReader(file, request, headers)) as reader:
             with reader.naming_errors():
-                if found.get(reader.open().identity, file) is not file and file.status:
+                if found.get(reader.open().identity, file).key != file.key and file.status:
                     raise ChangedError  # It would count twice.
             yield from reader.steps()
 
@@ -138,17 +137,18 @@ class FileReader:
         mark: Mark | None = None,
         *,
         growing: bool = False,
-        remote: ObjectFile | None = None,
     ) -> None:
         self.file, self.request, self.mark, self.growing = file, request, mark, growing
         self.stream: Stream | None = None
-        self._headers, self._remote = headers, remote
+        self._headers = headers
         self._text: TextReader | None = None
 
     def open(self) -> Stream:
         if not self.stream:
             path, encoding, columns = self.file.path, self.request.encoding, len(self.request.names)
-            self.stream = Stream(path, encoding, columns, growing=self.growing, remote=self._remote)
+            self.stream = Stream(
+                path, encoding, columns, growing=self.growing, remote=self.file.remote
+            )
         return self.stream
 
     def close(self) -> None:
