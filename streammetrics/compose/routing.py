@@ -11,10 +11,11 @@ import numpy as np
 from streammetrics.batch.arrays import Column, to_column
 from streammetrics.batch.batch import Batch, Seen, Slots
 from streammetrics.batch.domains import BadRows
+from streammetrics.batch.keys import Dates, key_columns
 from streammetrics.batch.labels import Label
 from streammetrics.compose.bags import bags_of_rows, bags_of_units
 from streammetrics.compose.keyed import ALL_PANES, GROUP, MOST_COLUMNS, PANE
-from streammetrics.compose.keys import Dates, Encoded, Keys, encode, key_columns, split_matrix
+from streammetrics.compose.keys import Encoded, Keys, encode, split_matrix
 from streammetrics.compose.panes import Panes
 from streammetrics.compose.retention import NEVER, Kept
 from streammetrics.core.state import Entry, Storage

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from streammetrics.batch.keys import date_text
 from streammetrics.batch.labels import code_of
 from streammetrics.compose.bags import shuffled_bags
 from streammetrics.compose.integrity import check_alike, check_keys
 from streammetrics.compose.keyed import BAG, GROUP, PANE, KeyedState, Variant
-from streammetrics.compose.keys import MISSING, date_text
+from streammetrics.compose.keys import MISSING
 from streammetrics.compose.panes import FIXED, WALL, Panes
 from streammetrics.compose.retention import NEVER, Kept
 from streammetrics.compose.routing import (
