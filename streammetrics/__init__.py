@@ -11,12 +11,16 @@ else:
 
     def __getattr__(name: str) -> Any:
         # Loading numba takes most of a second, which `streammetrics --help` should not wait for.
+        remedy = ""
         if name == "__all__" or not name.startswith("_"):
             api = vars(importlib.import_module("streammetrics.api"))
             public = {key: value for key, value in api.items() if callable(value)}
             globals().update(public, __all__=sorted(public))
+            remedy = importlib.import_module("streammetrics.core.mistakes").counterpart(
+                name, public
+            )
         if name not in globals():
-            raise AttributeError(f"module 'streammetrics' has no attribute {name!r}")
+            raise AttributeError(f"module 'streammetrics' has no attribute {name!r}{remedy}")
         return globals()[name]
 
     def __dir__() -> list[str]:

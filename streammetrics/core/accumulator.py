@@ -13,11 +13,13 @@ from streammetrics.batch.labels import Label
 from streammetrics.core import saving
 from streammetrics.core.eager import disabled, eager, is_compiling, uncompiled
 from streammetrics.core.help import shows_roles
+from streammetrics.core.mistakes import refuse_keras, refuse_logging
 from streammetrics.core.results import NoInterval, check_level, scalars, split_row, tidy_row
 from streammetrics.core.state import Need, State, Storage
 from streammetrics.core.undefined import warning_once
 from streammetrics.errors import InputError, Message, worded
 from streammetrics.execute.executor import Executor
+from streammetrics.execute.mistakes import note_padding
 from streammetrics.roles import Columns, flag_of, folded
 
 T = TypeVar("T")
@@ -85,7 +87,12 @@ class Accumulator(ABC, Generic[Result]):
 
     @shows_roles
     def __call__(self, *batch: Any, **columns: Unpack[Columns]) -> Result:
-        """Add a batch as `update` does, and return its own result, from the same pass over it."""
+        """Add a batch as `update` does, and return its own result, from the same pass over it.
+
+        So `F1()(y_true, y_pred)` is the one-shot call, and a metric serves as a scoring function.
+        """
+        if "keras" in modules:
+            refuse_keras()
         if self._is_member:
             self._refuse_change()
         with self._executor.lock:
@@ -94,7 +101,9 @@ class Accumulator(ABC, Generic[Result]):
 
     def _step(self, batch: tuple[Any, ...], columns: Mapping[str, Any]) -> Result:
         with self._executor.lock:
-            return self._evaluate(self._executor.step(batch, columns), 0)
+            alone = self._executor.step(batch, columns)
+            note_padding(alone)
+            return self._evaluate(alone, 0)
 
     @eager
     def merge(self, other: Self, *, any_columns: bool = False) -> Self:
@@ -235,8 +244,12 @@ class Accumulator(ABC, Generic[Result]):
 
     @eager
     def _read(self, evaluate: Callable[[State, int], T]) -> T:
+        def read() -> T:
+            note_padding(self._state)
+            return evaluate(self._state, 0)
+
         with self._flushed():
-            return warning_once(lambda: evaluate(self._state, 0), depth=3)
+            return warning_once(read, depth=3)
 
     @eager
     def _inspect(self, look: Callable[[Storage], T]) -> T:
@@ -248,6 +261,15 @@ class Accumulator(ABC, Generic[Result]):
 
     def _refuse_change(self) -> None:
         raise ValueError("a member changes with its collection; change that, or a copy() of this")
+
+    @property
+    def __name__(self) -> str:
+        """What XGBoost and the like call a scoring function."""
+        return getattr(self._base, "name", type(self).__name__)
+
+    def __format__(self, spec: str) -> str:
+        refuse_logging()
+        return super().__format__(spec)
 
     def __add__(self, other: Self) -> Self:
         return self.copy().merge(other) if isinstance(other, Accumulator) else NotImplemented

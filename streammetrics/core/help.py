@@ -25,7 +25,7 @@ def explain_options(cls: Any, *others: type) -> None:
     known: dict[str, str] = {}
     for source in (*reversed(cls.__bases__), *others, cls):
         known |= option_help(source)
-    names = [name for name in cls.__init__.__code__.co_varnames if name in known]
+    names = [name for name in inspect.unwrap(cls.__init__).__code__.co_varnames if name in known]
     own, shared = (
         "\n".join(f"{name}: {known[name]}" for name in names if (name in SETTINGS) == is_setting)
         for is_setting in (False, True)

@@ -1,6 +1,7 @@
 """A metric: options, the statistics that it needs, and a formula over them."""
 
 import dataclasses
+import inspect
 import math
 import re
 from abc import abstractmethod
@@ -17,6 +18,7 @@ from streammetrics.core.accumulator import Accumulator, Result
 from streammetrics.core.estimates import explained, interval_of_table
 from streammetrics.core.help import SETTINGS, explain_options
 from streammetrics.core.intervals import Scatter
+from streammetrics.core.mistakes import explaining_options, refuse_logging
 from streammetrics.core.redrawing import Tables, can_redraw, singly
 from streammetrics.core.results import ANY, SHARE, NoInterval, flat, is_curve
 from streammetrics.core.state import Need, State
@@ -62,6 +64,7 @@ class _WithOptions(Accumulator[Result]):
         cls.__doc__ = cls.__doc__ or cls.__name__  # Spares `dataclass` inspecting the signature.
         if cls.__annotations__ or len(cls.__bases__) > 1:
             dataclasses.dataclass(cls, kw_only=True, eq=False, repr=False, match_args=False)
+            cls.__init__ = explaining_options(cls.__init__)  # type: ignore[method-assign]
         explain_options(cls)
 
 
@@ -86,6 +89,20 @@ class _WithSettings(_WithOptions[Result]):
     class_names: Sequence[str] | Mapping[int, str] | None = None
 
 
+class _CallSignature:
+    """That of calling a metric. A scikit-learn scorer reads in it which class to get scores for."""
+
+    def __get__(self, metric: "Metric | None", kind: type) -> inspect.Signature | None:
+        if metric is None:
+            return None
+        signature = inspect.signature(metric.__call__)
+        if metric.pos_label is None and len(metric._settings.labels or ()) != 2:
+            return signature
+        *named, columns = signature.parameters.values()
+        positive = named[-1].replace(name="pos_label", default=metric._settings.positive)
+        return signature.replace(parameters=[*named, positive, columns])
+
+
 class Metric(_WithSettings[Result]):
     """The base of all metrics. A type checker takes `Metric[float]` to compute a float."""
 
@@ -108,6 +125,7 @@ class Metric(_WithSettings[Result]):
 
     takes_multilabel: ClassVar[bool] = False
     _needs_distributions: ClassVar[bool] = False
+    __signature__ = _CallSignature()
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -143,6 +161,7 @@ class Metric(_WithSettings[Result]):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self.__dataclass_fields__ and "_executor" in vars(self):
+            refuse_logging()
             raise AttributeError(f"{name} can only be set when a metric is made")
         super().__setattr__(name, value)
 

@@ -26,6 +26,13 @@ _DATA = (*LEADS, *PREDICTIONS)
 _BESIDE_DATA = frozenset((*OF_ROWS, *KEYS, AGAINST))
 
 
+def _roles_of(statistic: Statistic) -> tuple[str, ...]:
+    """In the order of arguments. A threshold is for scores, so with one they follow the truth."""
+    roles = tuple(statistic.inputs)
+    has_threshold = Y_SCORE in roles and getattr(statistic, "threshold", None) is not None
+    return tuple(dict.fromkeys((roles[0], Y_SCORE, *roles))) if has_threshold else roles
+
+
 class Signature(NamedTuple):
     """The roles of positional arguments, and all the roles that are read."""
 
@@ -35,7 +42,7 @@ class Signature(NamedTuple):
 
     @classmethod
     def of(cls, statistics: Iterable[Statistic]) -> "Signature":
-        declared = [tuple(statistic.inputs) for statistic in statistics]
+        declared = [_roles_of(statistic) for statistic in statistics]
         pairs = [roles[:2] for roles in declared if len(roles) > 1] or declared
         pairs.sort(key=lambda pair: pair[-1] not in PREDICTIONS)
         positional = (Y_TRUE, Y_SCORE) if (Y_TRUE, Y_SCORE) in pairs else pairs[0]

@@ -12,6 +12,7 @@ from streammetrics.errors import InputError, count_of
 from streammetrics.execute import host
 from streammetrics.execute.arguments import Signature
 from streammetrics.execute.devices import DeviceQueue, on_device
+from streammetrics.execute.mistakes import with_cause
 from streammetrics.execute.stage import Stage
 from streammetrics.execute.stage_columns import MOST_CELLS
 from streammetrics.execute.stage_domains import safe_domains
@@ -62,7 +63,10 @@ class Executor:
         self._updated = True
 
     def _add(self, given: Mapping[str, Any], *, staged: bool = False) -> Any:
-        summary = self._summarise(given)
+        try:
+            summary = self._summarise(given)
+        except InputError as error:
+            raise with_cause(error, given, self.state) from error.__cause__
         with self.state.changes:
             # What is safe to stage may change with the labels, and nothing is if the commit fails.
             stage, self.stage = self.stage, _CLOSED

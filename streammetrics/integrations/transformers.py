@@ -11,12 +11,12 @@ from streammetrics.compose.access import members_of
 from streammetrics.core.access import empty_like, settings_of, signature_of
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.results import scalars
+from streammetrics.execute.mistakes import PADDING
 from streammetrics.metrics import Perplexity
 from streammetrics.roles import PREDICTIONS, Y_LOGIT, Y_PRED
 
 __all__ = ["compute_metrics"]
 
-_PADDING = -100
 _STATE_SHIFT = (
     "pass shift=True for a causal language model, which scores each position against the next "
     "label, or shift=False if outputs and labels line up already"
@@ -119,10 +119,10 @@ class _Evaluation:
         logits = self.takes_logits and outputs.is_floating_point()
         role = self.role or (Y_LOGIT if logits else Y_PRED)
         if logits and not self.role and self.like_probabilities is not False:
-            inside = ((outputs >= 0) & (outputs <= 1)) | (outputs == _PADDING)
+            inside = ((outputs >= 0) & (outputs <= 1)) | (outputs == PADDING)
             self.like_probabilities = bool(inside.all())
         # To a regression, -100.0 is a value like any other.
-        mask = labels != _PADDING if self.takes_logits or not labels.is_floating_point() else None
+        mask = labels != PADDING if self.takes_logits or not labels.is_floating_point() else None
         if mask is not None and labels.shape == outputs.shape and labels.ndim > 1:
             if role == "y_pred" and not self.settings.multilabel:
                 outputs, labels, mask = outputs.flatten(), labels.flatten(), mask.flatten()

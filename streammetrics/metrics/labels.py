@@ -36,7 +36,8 @@ class LabelMetric(Metric[Result]):
     """A metric of predicted labels, which it can also derive from scores.
 
     threshold: a single score predicts the positive class from this value up (0.5 by default). For
-        logits it is a probability too. If set, it takes scores in preference to `y_pred`.
+        logits it is a probability too. If set, it takes scores in preference to `y_pred`, and
+        predictions that come in order are scores.
     """
 
     threshold: float | None = None
