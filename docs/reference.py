@@ -12,6 +12,7 @@ from streammetrics.core.metric import BoundedMetric
 
 PAGE = Path(__file__).with_name("metrics.md")
 REQUIRED = {"n_features": 1, "min_precision": 0.9, "min_recall": 0.9, "metric": sm.F1()}
+REQUIRED["costs"] = [[0, 1], [1, 0]]
 
 
 def metric_row(kind: type[sm.Metric]) -> tuple[str, ...]:

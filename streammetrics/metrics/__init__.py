@@ -2,12 +2,15 @@
 
 from streammetrics.metrics.agreement import *
 from streammetrics.metrics.areas import *
+from streammetrics.metrics.calibration import *
+from streammetrics.metrics.costs import *
 from streammetrics.metrics.curves import *
 from streammetrics.metrics.density import *
 from streammetrics.metrics.descriptive import *
 from streammetrics.metrics.geometry import *
 from streammetrics.metrics.labels import *
 from streammetrics.metrics.losses import *
+from streammetrics.metrics.operating import *
 from streammetrics.metrics.partitions import *
 from streammetrics.metrics.per_class import *
 from streammetrics.metrics.probabilities import *

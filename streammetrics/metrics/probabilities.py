@@ -3,17 +3,15 @@
 import math
 import sys
 from dataclasses import field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
-from streammetrics.core.accumulator import Result
 from streammetrics.core.metric import Metric, slotwise
 from streammetrics.core.results import POSITIVE, SHARE, UP_TO_ONE
 from streammetrics.errors import worded
 from streammetrics.kernels.compile import Array
 from streammetrics.statistics.base import plain
-from streammetrics.statistics.calibration import CalibrationBins, Reliability
 from streammetrics.statistics.class_counts import others
 from streammetrics.statistics.class_scores import Hinges, Priors, SquaredMisses, TopHits
 from streammetrics.statistics.cross_entropy import CrossEntropy
@@ -22,22 +20,14 @@ from streammetrics.statistics.sums import Sums
 
 __all__ = [
     "BrierScore",
-    "CalibrationCurve",
     "D2Brier",
     "D2LogLoss",
-    "ExpectedCalibrationError",
     "HingeLoss",
     "LogLoss",
+    "NormalizedEntropy",
     "Perplexity",
     "TopKAccuracy",
 ]
-
-_MOST_BINS = 1 << 16
-
-
-class CalibrationPoints(NamedTuple):
-    prob_true: Array
-    prob_pred: Array
 
 
 class LogLoss(Metric[float]):
@@ -92,7 +82,33 @@ class Perplexity(Metric[float]):
         return plain(np.exp(losses.mean[0]))
 
 
-class D2LogLoss(Metric[float]):
+class NormalizedEntropy(Metric[float]):
+    """Log loss over that of always predicting the classes' frequencies.
+
+    >>> round(NormalizedEntropy().update([0, 1], [0.25, 0.75]).compute(), 6)
+    0.415037
+    """
+
+    higher_is_better = False
+    value_range = POSITIVE
+
+    def row_range(self, rows: float) -> tuple[float, float] | None:
+        return 0.0, math.log2(rows)
+
+    def weight_behind(self, *summaries: Any) -> Any:
+        return others(summaries[1]).min()
+
+    def statistics(self) -> tuple[Statistic, ...]:
+        return CrossEntropy(), Priors()
+
+    def formula(self, losses: Sums, priors: Array) -> float:
+        if np.count_nonzero(priors) < 2:
+            return self.undefined(worded("{y_true} has only one class"))
+        shares = np.clip(priors / priors.sum(), sys.float_info.epsilon, 1 - sys.float_info.epsilon)
+        return float(losses.total[0] / -(priors @ np.log(shares)))
+
+
+class D2LogLoss(NormalizedEntropy):
     """Share of the log loss of always predicting the classes' frequencies that is avoided.
 
     >>> round(D2LogLoss().update([0, 1], [0.25, 0.75]).compute(), 6)
@@ -106,14 +122,8 @@ class D2LogLoss(Metric[float]):
     def row_range(self, rows: float) -> tuple[float, float] | None:
         return 1 - math.log2(rows), 1.0
 
-    def statistics(self) -> tuple[Statistic, ...]:
-        return CrossEntropy(), Priors()
-
     def formula(self, losses: Sums, priors: Array) -> float:
-        if np.count_nonzero(priors) < 2:
-            return self.undefined(worded("{y_true} has only one class"))
-        shares = np.clip(priors / priors.sum(), sys.float_info.epsilon, 1 - sys.float_info.epsilon)
-        return float(1 + losses.total[0] / (priors @ np.log(shares)))
+        return 1 - super().formula(losses, priors)
 
 
 class BrierScore(Metric[float]):
@@ -224,76 +234,3 @@ class TopKAccuracy(Metric[float]):
     @slotwise
     def formula(self, hits: Sums) -> Any:
         return plain((hits.mean if self.normalize else hits.total)[0])
-
-
-class CalibrationMetric(Metric[Result]):
-    """A formula over bins of the predicted probability.
-
-    n_bins: how many even bins on [0, 1], closed on the right; the first holds 0. With one or two
-        score columns they bin the probability of the positive class. With more they bin that of
-        the top class, against whether it is right.
-    """
-
-    n_bins: int = field(default=10, kw_only=False)
-    value_range = SHARE
-
-    def check_options(self) -> None:
-        self.require_count("n_bins")
-        self.require("n_bins", self.n_bins <= _MOST_BINS, f"at most {_MOST_BINS}")
-
-    def statistics(self) -> tuple[Statistic, ...]:
-        return (CalibrationBins(self.n_bins),)
-
-
-class ExpectedCalibrationError(CalibrationMetric[float]):
-    """Gap between the mean probability and the frequency in each bin, weighted by its rows.
-
-    norm: the mean gap ("l1"), its root mean square ("l2"), or the largest ("max").
-
-    >>> ExpectedCalibrationError().update([1, 0], [0.75, 0.75]).compute()
-    0.25
-    """
-
-    norm: Literal["l1", "l2", "max"] = "l1"
-    higher_is_better = False
-    torchmetrics = "CalibrationError"
-
-    def check_options(self) -> None:
-        super().check_options()
-        self.require_one_of("norm", "l1", "l2", "max")
-
-    def formula(self, bins: Reliability) -> float:
-        return self._norm(np.abs(bins.frequency - bins.confidence), bins)
-
-    def unseen_bias(self, row: float, *summaries: Any) -> tuple[Any, Any]:
-        """Chance alone opens a gap in each bin, even for a model that is calibrated."""
-        (bins,) = summaries
-        chance = np.maximum(bins.confidence * (1 - bins.confidence), 0) * row / bins.weight
-        chance *= 2 + 2 * math.log(len(chance)) * (self.norm == "max")
-        beyond = np.maximum((bins.frequency - bins.confidence) ** 2 - chance, 0)
-        return max(self.formula(bins) - self._norm(np.sqrt(beyond), bins), 0.0), 0.0
-
-    def _norm(self, gaps: Array, bins: Reliability) -> float:
-        power = 2 if self.norm == "l2" else 1
-        if self.norm == "max":
-            return float(gaps.max())
-        return float((gaps**power @ (bins.weight / bins.weight.sum())) ** (1 / power))
-
-
-class CalibrationCurve(CalibrationMetric[CalibrationPoints]):
-    """Frequency and mean probability of each occupied bin, as `sklearn.calibration` gives them.
-
-    >>> CalibrationCurve().update([0, 1, 0], [0.0, 0.75, 0.75]).compute()
-    CalibrationPoints(prob_true=array([0. , 0.5]), prob_pred=array([0.  , 0.75]))
-    """
-
-    n_bins: int = field(default=5, kw_only=False)
-
-    def formula(self, bins: Reliability) -> CalibrationPoints:
-        return CalibrationPoints(bins.frequency, bins.confidence)
-
-    def weight_behind(self, *summaries: Any) -> Any:
-        return summaries[0].weight
-
-    def without_rows(self) -> CalibrationPoints:
-        return CalibrationPoints(np.zeros(0), np.zeros(0))

@@ -9,8 +9,8 @@ from streammetrics.core.access import settings_of
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.help import SETTINGS
 from streammetrics.core.metric import Metric
+from streammetrics.metrics.calibration import CalibrationMetric
 from streammetrics.metrics.density import PredictionDensity, ResidualDensity
-from streammetrics.metrics.probabilities import CalibrationMetric
 from streammetrics.metrics.regression import RegressionMetric
 from streammetrics.report.readings import COMPANION
 from streammetrics.roles import SCORES, Y_PRED
@@ -18,7 +18,12 @@ from streammetrics.statistics.class_counts import ClassCounts
 from streammetrics.statistics.moments import Moments, ValueMoments
 
 _MOST_RANKED = 1000
-_OF_PROBABILITIES = (metrics.LogLoss, metrics.BrierScore, metrics.D2LogLoss, CalibrationMetric)
+_OF_PROBABILITIES = (
+    metrics.LogLoss,
+    metrics.BrierScore,
+    metrics.NormalizedEntropy,
+    CalibrationMetric,
+)
 
 
 def companions(

@@ -19,6 +19,7 @@ from streammetrics.statistics.class_counts import ClassCounts
 from streammetrics.statistics.clusters import ClusterMoments
 from streammetrics.statistics.contingency import Contingency
 from streammetrics.statistics.density import PairGrid, ResidualGrid
+from streammetrics.statistics.equal_bins import ProbabilityHistogram
 from streammetrics.statistics.histogram import Ranking, ScoreHistogram
 from streammetrics.statistics.histogram.columns import ValueHistogram
 from streammetrics.statistics.label_counts import LabelCounts
@@ -44,7 +45,9 @@ KINDS = {
     "thresholds": Kind("scores.thresholds", "ROCAUC of two classes", (ScoreHistogram,)),
     "confusion": Kind("classes.confusion", "ConfusionMatrix", overlays=False),
     "classes": Kind("classes.per_class", "F1", (ClassCounts, LabelCounts)),
-    "reliability": Kind("scores.reliability", "CalibrationCurve", (CalibrationBins,)),
+    "reliability": Kind(
+        "scores.reliability", "CalibrationCurve", (CalibrationBins, ProbabilityHistogram)
+    ),
     "density": Kind("values.density", "PredictionDensity", (PairGrid,), overlays=False),
     "residuals": Kind("values.residuals", "ResidualDensity", (ResidualGrid,)),
     "contingency": Kind("classes.contingency", "RandIndex", (Contingency,), overlays=False),

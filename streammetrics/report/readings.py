@@ -12,10 +12,10 @@ from streammetrics.core.metric import Metric
 from streammetrics.core.results import LEVEL, split_row
 from streammetrics.core.undefined import quietly
 from streammetrics.errors import count_of
+from streammetrics.metrics.calibration import CalibrationCurve
 from streammetrics.metrics.density import DensityMetric
 from streammetrics.metrics.labels import ConfusionMatrix
 from streammetrics.metrics.partitions import ContingencyMatrix
-from streammetrics.metrics.probabilities import CalibrationCurve
 
 FEW_ROWS = 30
 COMPANION = "plot:"

@@ -1,5 +1,6 @@
 """Even bins of probability, with how often the rows in each came true."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from streammetrics.kernels.vectors import exp
 from streammetrics.roles import Y_LOGIT
 from streammetrics.statistics.base import Context, require
 from streammetrics.statistics.statistic import Statistic
+from streammetrics.statistics.sums import sum_rows, sum_terms, verified
 from streammetrics.statistics.table import Table
 
 _BLOCK = 512
@@ -26,6 +28,28 @@ class Reliability(NamedTuple):
     weight: Array
     frequency: Array
     confidence: Array
+
+    @property
+    def shares(self) -> Array:
+        shares: Array = self.weight / self.weight.sum()
+        return shares
+
+
+def outcomes(batch: Batch, *, top: bool = True) -> tuple[Array, Array, bool]:
+    """Whether each row came true, its probability or logit, and whether those are logits.
+
+    Of over two columns they are about the `top` class. The caller checks a lone `y_score` column.
+    """
+    role, classes = scores.score_role(batch), scores.columns(batch)
+    if classes > 2 and top:
+        return *scores.confidence(batch), False
+    if classes == 1 and role != Y_LOGIT:
+        column = scores.single_column(batch, role)
+        return is_positive(batch), column, False
+    hits, column = scores.binary_scores(batch)
+    if role != Y_LOGIT:
+        scores.true_probability(batch)  # Checks both columns.
+    return hits, column, role == Y_LOGIT
 
 
 @threaded
@@ -82,16 +106,7 @@ class CalibrationBins(Statistic):
 
     def summarise(self, batch: Batch) -> Array:
         role, slots = scores.score_role(batch), batch.all_slots.size
-        logits, classes = role == Y_LOGIT, scores.columns(batch)
-        if classes > 2:
-            (hits, column), logits = scores.confidence(batch), False
-        elif classes == 1 and not logits:
-            column = scores.single_column(batch, role)
-            hits = is_positive(batch)
-        else:
-            hits, column = scores.binary_scores(batch)
-            if not logits:
-                scores.true_probability(batch)  # Checks both columns.
+        hits, column, logits = outcomes(batch)
         tables = np.zeros((chunks_for(batch.size, 4 * slots * self.bins), slots, self.bins, 4))
         _fill(batch.size, len(tables), hits, column, logits, batch.weights, batch.slots, tables)
         if np.isnan(tables[:, 0, 0, 0]).any():
@@ -108,3 +123,28 @@ class CalibrationBins(Statistic):
         misses, unmet, hits, met = cells[cells[:, 0] + cells[:, 2] > 0].T
         weight = misses + hits
         return Reliability(weight, hits / weight, (unmet + met) / weight)
+
+
+def _probability(score: float, unused: float, parameter: float) -> float:
+    return score if (score >= 0) & (score <= 1) else math.nan
+
+
+def _sigmoid(logit: float, unused: float, parameter: float) -> float:
+    odds = exp(-abs(logit))
+    return (1.0 if logit > 0 else odds) / (1 + odds)
+
+
+class PositiveSums(Statistic):
+    """The sum of the positive class's probabilities, and the weight of its rows."""
+
+    key = "PositiveSums()"
+    inputs = scores.OF_PROBABILITIES
+
+    def summarise(self, batch: Batch) -> Array:
+        hits, column, logits = outcomes(batch, top=False)
+        expected = sum_terms(batch, _sigmoid if logits else _probability, column, column)
+        verified(batch, expected, **{scores.score_role(batch): PROBABILITIES})
+        return np.concatenate([expected, sum_rows(batch, hits)], axis=2)
+
+    def outputs(self, context: Context) -> object:
+        return 2

@@ -6,13 +6,15 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.special import softmax
+from scipy.special import expit, softmax
 from sklearn import metrics as sk
+from sklearn.calibration import calibration_curve
 
 import streammetrics as sm
 from streammetrics.core import saving
 from streammetrics.statistics.histogram import budget, store
 from streammetrics.testing import assert_close, assert_within
+from tests.oracles import rare_events
 from tests.oracles.scores import at_precision, at_recall, best_f1, ks, youden
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -89,6 +91,50 @@ def test_coarse_histograms(seed, batches, digits, skill):
             sm.AveragePrecision(), batches, y_true=classes, y_score=z, sample_weight=w
         )
         holds(metric, sk.average_precision_score(classes, z, sample_weight=w))
+
+
+@settings(max_examples=20)
+@given(
+    st.integers(0, 2**32), st.sampled_from([2, 15]), st.floats(-2, 3), st.sampled_from([32, 200])
+)
+def test_coarse_histograms_of_rare_events(seed, digits, skill, bins):
+    random = np.random.default_rng(seed)
+    y, w = (np.arange(700) % 7 == 0).astype(int), random.integers(1, 4, 700)
+    s = expit(random.normal(-2, size=700) + skill * y).round(digits)
+    cases = [
+        (sm.EER(), rare_events.eer(y, s, w)),
+        (sm.RecallAtFPR(0.1), rare_events.recall_at_fpr(y, s, w, 0.1)),
+        (sm.FPRAtRecall(0.8), rare_events.fpr_at_recall(y, s, w, 0.8)),
+        (sm.Lift(0.05), rare_events.lift(y, s, w, 0.05)),
+        (sm.LogAUC(fpr_range=(0.02, 0.5)), rare_events.log_auc(y, s, w, (0.02, 0.5))),
+    ]
+    for norm in ("l1", "l2", "max"):
+        options = {"strategy": "quantile", "n_bins": 4, "norm": norm}
+        exact = rare_events.equal_bins_error(y.repeat(w), s.repeat(w), **options)
+        cases.append((sm.ExpectedCalibrationError(**options), exact))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(budget, "MAX_BINS", bins)
+        patch.setattr(store, "_WAITING", 150)
+        for metric, exact in cases:
+            holds(on_workers(metric, 3, y_true=y, y_score=s, sample_weight=w), exact)
+
+
+def test_many_rows_of_rare_events():
+    random = np.random.default_rng(0)
+    s = expit(random.normal(-4.5, 1.2, 400_000))
+    y = (random.random(len(s)) < 0.8 * s).astype(int)
+    error = rare_events.equal_bins_error(y, s, "quantile")
+    for metric, exact in [
+        (sm.EER(), rare_events.eer(y, s, None)),
+        (sm.RecallAtFPR(), rare_events.recall_at_fpr(y, s, None, 0.01)),
+        (sm.Lift(0.01), rare_events.lift(y, s, None, 0.01)),
+        (sm.ExpectedCalibrationError(strategy="quantile"), error),
+    ]:
+        holds(metric := on_workers(metric, 4, y_true=y, y_score=s), exact, exact / 20)
+        assert metric.compute() == pytest.approx(exact, rel=2e-3)
+    curve = on_workers(sm.CalibrationCurve(10, strategy="quantile"), 4, y_true=y, y_score=s)
+    expected = calibration_curve(y, s, n_bins=10, strategy="quantile")
+    np.testing.assert_allclose(curve.compute(), expected, rtol=1e-3, atol=3e-5)
 
 
 def test_many_rows():

@@ -1,6 +1,6 @@
 """Write fixtures of the current format version: `python -m tests.states.make`.
 
-Later releases must open them, so run this once for each new version, and never replace any.
+Later releases must open them, so this adds those that are missing, and never replaces any.
 """
 
 import json
@@ -22,6 +22,10 @@ def flat(result):
     if isinstance(result, tuple):
         return [number for part in result for number in flat(part)]
     return np.ravel(result).astype(float).tolist()
+
+
+def kinds_of(accumulators):
+    return {type(s) for x in accumulators for need in x._needs() for s in need.statistics}
 
 
 def examples():
@@ -56,8 +60,15 @@ def examples():
 
 
 if __name__ == "__main__":
-    folder, values = Path(__file__).with_name(f"version-{VERSION}"), {}
-    folder.mkdir()
-    for name, accumulator, values[name] in examples():
-        accumulator.save(folder / f"{name}.sm")
-    (folder / "values.json").write_text(json.dumps(values, indent=0) + "\n")
+    folder = Path(__file__).with_name(f"version-{VERSION}")
+    folder.mkdir(exist_ok=True)
+    listed = folder / "values.json"
+    values = json.loads(listed.read_text()) if listed.exists() else {}
+    held = kinds_of(map(sm.load, folder.glob("*.sm")))
+    for name, accumulator, expected in examples():
+        if name not in values and (
+            name in ("wrappers", "Compare") or kinds_of([accumulator]) - held
+        ):
+            accumulator.save(folder / f"{name}.sm")
+            values[name] = expected
+    listed.write_text(json.dumps(values, indent=0) + "\n")

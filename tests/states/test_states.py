@@ -7,7 +7,7 @@ import pytest
 
 import streammetrics as sm
 from streammetrics.core.saving import VERSION
-from tests.states.make import ROWS, examples, flat
+from tests.states.make import ROWS, examples, flat, kinds_of
 
 HERE = Path(__file__).parent
 
@@ -23,11 +23,8 @@ def test_released_states_open_whole(path):
 
 
 def test_every_statistic_has_a_fixture():
-    def kinds(accumulators):
-        return {type(s) for x in accumulators for need in x._needs() for s in need.statistics}
-
     saved = map(sm.load, HERE.glob(f"version-{VERSION}/*.sm"))
-    assert kinds(accumulator for _, accumulator, _ in examples()) <= kinds(saved)
+    assert kinds_of(accumulator for _, accumulator, _ in examples()) <= kinds_of(saved)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it caps memory as Linux does")

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from streammetrics.batch.truth import CLASSES
+from streammetrics.compose.access import members_of
 from streammetrics.kernels.compile import Array
 from streammetrics.metrics.areas import ROCAUC, AreaMetric, AveragePrecision
+from streammetrics.metrics.calibration import CalibrationMetric, ExpectedCalibrationError
 from streammetrics.metrics.curves import PRCurve, ROCCurve, at_thresholds
-from streammetrics.metrics.probabilities import ExpectedCalibrationError
 from streammetrics.report.figures.drawing import (
     DASHES,
     GUIDE,
@@ -24,6 +25,7 @@ from streammetrics.report.figures.drawing import (
 from streammetrics.report.snapshot import Snapshot
 from streammetrics.roles import Y_LOGIT
 from streammetrics.statistics.calibration import CalibrationBins
+from streammetrics.statistics.equal_bins import ProbabilityHistogram
 from streammetrics.statistics.histogram import Ranking, ScoreHistogram
 
 _MOST_CURVES = 6
@@ -166,7 +168,12 @@ def thresholds(ax: Axes, models: Sequence[Snapshot]) -> None:
 def reliability(ax: Axes, models: Sequence[Snapshot]) -> None:
     top = False
     for model in models:
-        bins, context = model.read(CalibrationBins)
+        bins, context = model.read(ProbabilityHistogram, CalibrationBins)
+        if isinstance(bins, Ranking):
+            members = (
+                x for x in members_of(model.plain).values() if isinstance(x, CalibrationMetric)
+            )
+            bins = next(x for x in members if x.strategy == "quantile").bins(bins)
         top = int(context.seen.form.get(CLASSES, 2)) > 2
         label = captioned(model.name, f"ECE {ExpectedCalibrationError().formula(bins):.3g}")
         (line,) = ax.plot(bins.confidence, bins.frequency, label=label)

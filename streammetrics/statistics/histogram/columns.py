@@ -23,7 +23,7 @@ from streammetrics.statistics.statistic import Statistic
 MOST_PAIRED = 128  # Beyond this many classes, a histogram for each pair would be too coarse.
 
 
-def _require_filled(store: Histograms, context: Context, columns: int, lanes: int = 1) -> None:
+def require_filled(store: Histograms, context: Context, columns: int, lanes: int = 1) -> None:
     """`require` bins in each column of the slots with rows, and in no others."""
     bins, filled = store.settled(), np.flatnonzero(context.rows)
     require(store.width == columns * lanes or (store.width == 1 and not len(filled)), "its columns")
@@ -105,12 +105,12 @@ class ScoreHistogram(Histogram):
                 "its columns",
             )
         if columns <= 2 and not tagged:
-            _require_filled(store, context, 1)
+            require_filled(store, context, 1)
             return
         require(not columns or declared is None or len(declared) == columns, "its columns")
         # States from before the limit on pairs have a histogram for each class past it.
         paired = self.pairs and not tagged and columns <= MOST_PAIRED
-        _require_filled(store, context, columns, columns if paired else 1)
+        require_filled(store, context, columns, columns if paired else 1)
         if paired:
             bins = store.settled()
             own = bins.slots() % store.width % (columns + 1) == 0
@@ -138,7 +138,7 @@ class ValueHistogram(Histogram):
 
     def check_saved(self, store: Histograms, context: Context) -> None:
         outputs = 1 if VALUES in self.inputs else int(context.seen.form.get(OUTPUTS, 0))
-        _require_filled(store, context, outputs)
+        require_filled(store, context, outputs)
         require(not store.settled().mass[:, 1].any(), "a bin's weight")
 
     def read(self, store: Histograms, slot: int, context: Context) -> Rankings:

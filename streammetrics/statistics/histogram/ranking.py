@@ -114,15 +114,19 @@ class Ranking:
     @cached_property
     def spreads(self) -> list[tuple[Array, Array]]:
         """Ascending scores and their weights: at their lowest, as estimated, at their highest."""
-        weights = self.negative + self.positive
         if self.exact:
-            return [(score_of(self.keys[:, 0]), weights)] * 3
+            return [self.middles] * 3
+        weights = self.negative + self.positive
         least, greatest = (
             (score_of(keys), weights[order]) for keys, order, _ in map(sort, self.keys.T)
         )
+        return [least, self.middles, greatest]
+
+    @cached_property
+    def middles(self) -> tuple[Array, Array]:
+        """The ascending scores that stand for the steps, and their weights."""
         (lows, highs), (negative, positive) = (x.T for x in self._pieces)
-        middles = score_of((lows >> 1) + (highs >> 1) + (lows & highs & 1))
-        return [least, (middles, negative + positive), greatest]
+        return score_of((lows >> 1) + (highs >> 1) + (lows & highs & 1)), negative + positive
 
     def around(self, least: float, most: float) -> "Ranking":
         """Fewer bins with the same quantiles between two shares: far ones move to the two ends."""
