@@ -13,26 +13,18 @@ from streammetrics.batch.domains import FLAGS, WEIGHTS, BadRows, Domain, at_leas
 from streammetrics.batch.labels import Vocabulary
 from streammetrics.batch.reduced import Reduced
 from streammetrics.batch.settings import Settings
+from streammetrics.batch.shapes import arranged, lead_of, row_shape
 from streammetrics.errors import InputError, Message, role_name, worded
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.tally import count
 from streammetrics.kernels.threads import CHUNK
-from streammetrics.roles import (
-    LEADS,
-    MASK,
-    OF_ROWS,
-    PREDICTIONS,
-    SAMPLE_WEIGHT,
-    VALUES,
-    Y_PRED,
-    Y_TRUE,
-    X,
-)
+from streammetrics.roles import MASK, PREDICTIONS, SAMPLE_WEIGHT, VALUES, Y_PRED, Y_TRUE, X
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 OUTPUTS, SCALE = "number of outputs", "scale"  # Facts of `Seen.form`; all but the scale are counts.
+CLASSES, ONE_COLUMN = "number of classes scored", "one score for both classes"
 
 
 class Slots(NamedTuple):
@@ -48,6 +40,15 @@ class Seen(NamedTuple):
     classes: Vocabulary = Vocabulary()
     clusters: Vocabulary = Vocabulary()
     form: Mapping[str, str | int] = {}
+
+    @property
+    def class_columns(self) -> int:
+        """How many classes have had a column of scores each."""
+        return 0 if ONE_COLUMN in self.form else int(self.form.get(CLASSES, 0))
+
+    def with_columns(self, classes: int) -> "Seen":
+        """With this many columns of class scores, unless there have been more."""
+        return self._replace(form={**self.form, CLASSES: max(classes, self.class_columns)})
 
     def with_form(self, fact: str, value: str | int) -> "Seen":
         known = self.form.get(fact)
@@ -84,57 +85,57 @@ class Batch:
     """
 
     def __init__(
-        self, columns: Mapping[str, Column], settings: Settings, seen: Seen, binary: bool
+        self,
+        columns: Mapping[str, Column],
+        settings: Settings,
+        seen: Seen,
+        binary: bool,
+        any_columns: bool = False,
     ) -> None:
         self.settings, self.seen, self.binary = settings, seen, binary
+        self.any_columns = any_columns
         self.cache: dict[Hashable, Any] = {}
         self.index: Array | None = None
         self.all_slots = Slots()
-        self.lead = next(x for x in (*LEADS, *columns) if x in columns and x not in OF_ROWS)
-        self.shape = self._row_shape(columns)
+        self.shapes = {role: column.data.shape for role, column in columns.items()}  # As given.
+        self.lead, self.shape = lead_of(columns), row_shape(self.shapes, settings)
         self.size = math.prod(self.shape)
         self.columns = {role: self._flatten(role, column) for role, column in columns.items()}
 
-    def _row_shape(self, columns: Mapping[str, Column]) -> tuple[int, ...]:
-        shape = columns[self.lead].data.shape
-        for role in PREDICTIONS if self.lead == Y_TRUE else ():
-            if role in columns and columns[role].data.ndim == len(shape) + 1:
-                return shape if shape or role != Y_PRED else (1,)
-        return shape[:1] or (1,)
-
     def _flatten(self, role: str, column: Column) -> Column:
         """Make the rows one axis; or, for class scores with several row axes, two."""
-        data, shape = column.data, self.shape
-        missing: Any = column.missing
+        (data, names, missing), shape = column, self.shape
         if data.ndim == 1 and data.shape == shape:
             return column
         if isinstance(data, Reduced) and data.shape[:-1] == shape:
             return column
         if not self.size and not data.size:
-            return Column(data.reshape(0))
-        if role in PREDICTIONS and data.ndim == len(shape) + 1:
-            axis = self.settings.class_axis
-            if not -data.ndim <= axis < data.ndim:
-                raise InputError(f"class_axis={axis} does not fit {role}, of shape {data.shape}")
-            if axis != -1:
-                data = np.moveaxis(data, axis, -1)
-                missing = None if missing is None else np.moveaxis(missing, axis, -1)
-        width = data.shape[len(shape) :]
-        single = not data.ndim and self.size == 1
-        fits = single or (data.shape[: len(shape)] == shape and len(width) <= 1 and 0 not in width)
-        if not fits or (role in OF_ROWS and width not in ((), (1,))):
-            raise InputError.about(
-                role,
-                f"has shape {column.data.shape}, which does not fit rows of shape {shape}",
-                "give each column one entry a row (nothing broadcasts), and flatten further axes",
-            )
+            return Column(np.zeros(0))
+        if data.shape == (1, 1) and self._has_one_candidate(role, column):
+            return column
+        data = arranged(role, data, shape, self.settings)
         if missing is not None:
+            missing = arranged(role, missing, shape, self.settings)
             missing = missing.reshape(self.size, -1).any(axis=1)
-        if width in ((), (1,)):
-            data = widened(data.reshape(self.size))
+        if data.ndim == 1 and (shape or data.size == 1):
+            data = widened(data)
+        elif math.prod(self.shapes[self.lead]) > self.size:  # The truth has several entries too.
+            data = data.reshape(self.size, -1) if len(shape) > 1 else data
         elif len(shape) != 1:
-            data = data.reshape(*(shape[:1] or (1,)), -1, *width)
-        return Column(data, column.names, missing)
+            data = data.reshape(*(shape[:1] or (1,)), -1, data.shape[-1])
+        return Column(data, names, missing)
+
+    def _has_one_candidate(self, role: str, column: Column) -> bool:
+        """Whether a single score is the last batch of in-batch negatives, and not a binary one."""
+        scores = role in PREDICTIONS and column.data.dtype.kind in "fV" and self.shape == (1,)
+        return scores and self.any_columns and self.seen.class_columns > 2
+
+    def has_own_columns(self, classes: int) -> bool:
+        """Whether it may be of in-batch negatives, where each row brings its own columns."""
+        if not (self.any_columns and self.seen.class_columns and len(self.shape) == 1):
+            return False
+        (rows,) = self.shape
+        return classes % rows == 0 and (rows > 1 or classes < self.seen.class_columns)
 
     def keeping(self, keep: Array) -> "Batch":
         """This batch with only the flagged ones of its current rows."""
@@ -164,7 +165,7 @@ class Batch:
             if data.ndim > 1:
                 raise InputError(
                     worded("ignore_index needs one {} a row", role_name(self.lead)),
-                    "flatten the columns",
+                    "set elementwise=True to make each entry a row",
                 )
             keep = (
                 data != ignored if names is None else np.array([n != ignored for n in names])[data]
@@ -203,7 +204,7 @@ class Batch:
 
     def has_classes(self, role: str) -> bool:
         """Whether a column has a score for each class."""
-        return self.columns[role].data.ndim > self.columns[self.lead].data.ndim == 1
+        return self.column(role).data.ndim > self.columns[self.lead].data.ndim == 1
 
     def column(self, role: str) -> Column:
         """A column at its original length, with no missing value in the rows that count."""
@@ -256,7 +257,7 @@ class Batch:
         """True and predicted values, with the same outputs. `strided` spares copying long ones."""
         read = _in_place if strided and self.size > CHUNK else _numbers
         y_true, y_pred = read(self, Y_TRUE), read(self, Y_PRED)
-        if len(self.shape) > 1:
+        if len(self.shape) == 2 == len(self.shapes[Y_TRUE]) and not self.settings.elementwise:
             raise InputError.about(
                 Y_PRED, worded("has one axis more than {y_true}"), "make their shapes alike"
             )
@@ -274,7 +275,7 @@ class Batch:
         values = self.numbers(VALUES)
         if values.ndim > 1:
             raise InputError.about(
-                VALUES, f"has shape {values.shape}", "pass one column, or flatten it"
+                VALUES, f"has shape {values.shape}", "pass one column, or set elementwise=True"
             )
         return values
 

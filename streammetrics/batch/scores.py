@@ -6,7 +6,7 @@ import numpy as np
 
 from streammetrics.batch import matrix
 from streammetrics.batch.arrays import HALVES, frozen
-from streammetrics.batch.batch import SCALE, Batch, derived
+from streammetrics.batch.batch import CLASSES, SCALE, Batch, derived
 from streammetrics.batch.domains import (
     AS_LOGITS,
     FINITE,
@@ -23,7 +23,7 @@ from streammetrics.batch.matrix import Reduction
 from streammetrics.batch.reduced import Reduced
 from streammetrics.batch.settings import Settings
 from streammetrics.batch.tiles import NONE, Matrix
-from streammetrics.batch.truth import CLASSES, coded, is_positive, true_class
+from streammetrics.batch.truth import coded, is_positive, true_class
 from streammetrics.errors import InputError, Message, advised, keyword, role_name, worded
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.threads import chunks_for, threaded
@@ -55,11 +55,6 @@ def score_role(batch: Batch) -> str:
     return roles[0]
 
 
-def has_classes(batch: Batch, role: str) -> bool:
-    """Whether a column has a score for each class."""
-    return batch.column(role).data.ndim > batch.column(Y_TRUE).data.ndim == 1
-
-
 @derived
 def class_scores(batch: Batch, role: str) -> Matrix | Reduced:
     data = batch.column(role).data
@@ -71,7 +66,7 @@ def class_scores(batch: Batch, role: str) -> Matrix | Reduced:
 def columns(batch: Batch) -> int:
     """How many scores or logits a row has."""
     role = score_role(batch)
-    return class_scores(batch, role).classes if has_classes(batch, role) else 1
+    return class_scores(batch, role).classes if batch.has_classes(role) else 1
 
 
 def single_column(batch: Batch, role: str) -> Array:
@@ -221,7 +216,7 @@ def binary_scores(batch: Batch) -> tuple[Array, Array]:
     """Whether each row is positive, and its score or logit for that class."""
     role = score_role(batch)
     domain = RANKED[role]
-    if not has_classes(batch, role):
+    if not batch.has_classes(role):
         single_column(batch, role)
         return is_positive(batch), batch.checked(role, domain)
     scores, chosen = class_scores(batch, role), positive_column(batch.settings)
@@ -273,7 +268,7 @@ def predicted(batch: Batch, threshold: float | None) -> tuple[str, Coded]:
     """The predicted labels, and the role of the column that they came from."""
     role = prediction_role(batch, threshold)
     given, declared = role == Y_PRED, batch.settings.labels or ()
-    if has_classes(batch, role):
+    if batch.has_classes(role):
         classes = class_scores(batch, role).classes
         true_class(batch, classes)
         if threshold is None:
@@ -287,7 +282,7 @@ def predicted(batch: Batch, threshold: float | None) -> tuple[str, Coded]:
         return role, coded(batch, role)
 
     cut, domain = cut_for(role, threshold), domain_for(role, threshold)
-    if has_classes(batch, role):
+    if batch.has_classes(role):
         flags = frozen((binary_scores(batch)[1] >= cut).view(np.uint8))
     else:
         single_column(batch, role)

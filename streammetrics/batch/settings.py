@@ -39,6 +39,7 @@ class Settings:
     class_axis: int = -1
     nan_policy: Literal["raise", "omit"] = "raise"
     multilabel: bool = False
+    elementwise: bool = False
     class_names: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
@@ -51,8 +52,11 @@ class Settings:
             raise InputError(f'nan_policy must be "raise" or "omit", not {self.nan_policy!r}')
         if not isinstance(self.class_axis, int):
             raise InputError(f"class_axis must be an integer, not {self.class_axis!r}")
-        if self.multilabel not in (False, True):
-            raise InputError(f"multilabel must be True or False, not {self.multilabel!r}")
+        for name in ("multilabel", "elementwise"):
+            if (value := getattr(self, name)) not in (False, True):
+                raise InputError(f"{name} must be True or False, not {value!r}")
+        if self.multilabel and self.elementwise:
+            raise InputError("multilabel=True and elementwise=True exclude each other")
         plain = self.pos_label is self.ignore_index is None and self.class_axis in (-1, 1)
         if self.multilabel and not plain:
             raise InputError(

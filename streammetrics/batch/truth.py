@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from streammetrics.batch.arrays import frozen
-from streammetrics.batch.batch import Batch, Seen, derived
+from streammetrics.batch.batch import CLASSES, ONE_COLUMN, Batch, Seen, derived
 from streammetrics.batch.domains import FINITE, WHOLE
 from streammetrics.batch.labels import NEGATIVE, Coded, Label, Vocabulary, as_label, code_of
 from streammetrics.batch.settings import Settings
@@ -16,8 +16,6 @@ from streammetrics.kernels.tally import distinct, window
 from streammetrics.kernels.threads import CHUNK, chunks_for, threaded
 from streammetrics.roles import Y_TRUE
 
-CLASSES = "number of classes scored"
-ONE_COLUMN = "one score for both classes"
 _FRACTIONAL = advised(
     "labels are integers, booleans or text", worded("pass probabilities as {y_score=}")
 )
@@ -40,8 +38,9 @@ def coded(batch: Batch, role: str) -> Coded:
     if data.ndim > 1:
         raise InputError.about(
             role,
-            f"has shape {data.shape}, which is ambiguous for labels",
-            "set multilabel=True, or flatten the columns to one label a row",
+            f"has shape {batch.shapes[role]}, which is ambiguous for labels",
+            "set multilabel=True for a 0 or 1 for each label, or elementwise=True if each entry "
+            "is a label, as token ids are",
         )
     data = frozen(batch.take(data), strided=batch.size > CHUNK)
     if names is None:
@@ -170,17 +169,25 @@ def note_columns(batch: Batch) -> None:
         note(batch, Y_TRUE, coded(batch, Y_TRUE), np.arange(classes))
 
 
-@derived
-def true_class(batch: Batch, classes: int) -> Array:
-    """For a score of each class: the column of each row's true class."""
+def settle_classes(batch: Batch, classes: int) -> None:
+    """Record that a batch has a score for each of so many classes."""
     declared = batch.settings.labels
     if declared is not None and len(declared) != classes:
         option = keyword("class_names=" if batch.settings.class_names else "labels=")
         raise InputError(
             worded("the scores have {} classes, and {} names {}", classes, option, len(declared))
         )
-    batch.settle(CLASSES, classes)
-    column = coded(batch, Y_TRUE)
+    if batch.has_own_columns(classes):
+        batch.seen = batch.seen.with_columns(classes)
+    else:
+        batch.settle(CLASSES, classes)
+
+
+@derived
+def true_class(batch: Batch, classes: int) -> Array:
+    """For a score of each class: the column of each row's true class."""
+    settle_classes(batch, classes)
+    column, declared = coded(batch, Y_TRUE), batch.settings.labels
     positions = codes = column.decode(column.values)
     if declared and not batch.settings.is_positional:
         index = Index(1)

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from streammetrics.batch.batch import CLASSES, ONE_COLUMN
 from streammetrics.batch.labels import Label
-from streammetrics.batch.truth import CLASSES, ONE_COLUMN
 from streammetrics.cli import classes, tasks
 from streammetrics.cli.catalogue import (
     OWN_TASK,

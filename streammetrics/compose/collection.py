@@ -42,6 +42,7 @@ class Collection(Accumulator[dict[str, Any]]):
         class_axis: int = -1,
         nan_policy: Literal["raise", "omit"] = "raise",
         multilabel: bool = False,
+        elementwise: bool = False,
         class_names: Sequence[str] | Mapping[int, str] | None = None,
     ) -> None:
         given = locals()

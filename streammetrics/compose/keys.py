@@ -9,6 +9,7 @@ from streammetrics.batch.arrays import Column, frozen
 from streammetrics.batch.batch import Batch
 from streammetrics.batch.keys import Dates
 from streammetrics.batch.labels import NEGATIVE, Label, as_label, code_of
+from streammetrics.batch.shapes import over_rows
 from streammetrics.errors import InputError
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.index import Index
@@ -57,13 +58,13 @@ def counted(batch: Batch, role: str, data: Array) -> Array:
     """The keys of the rows that count. A single key stands for the whole batch."""
     if not data.ndim:
         return np.full(batch.size, data)
-    if data.shape not in (batch.shape, (*batch.shape, 1)):
+    if (keys := over_rows(data, batch.shape)) is None:
         raise InputError.about(
             role,
             f"has shape {data.shape}, which does not fit rows of shape {batch.shape}",
-            "give one key a row, or a single one for the batch",
+            "give one key a row, one for each sample, or a single one for the batch",
         )
-    return batch.take(data.reshape(-1))
+    return batch.take(keys)
 
 
 def split_matrix(batch: Batch, columns: Sequence[Column]) -> Sequence[Column]:

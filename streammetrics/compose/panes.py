@@ -112,7 +112,7 @@ class Panes:
             batch.refuse("time", missing, None, "values must be present", missing=True)
         for flags in (times.ambiguous, times.refused):  # The first must not be skipped as bad rows.
             if flags.any() and (refused := counted(batch, "time", flags)).any():
-                row = batch.take(np.arange(flags.size))[refused][0] if flags.ndim else 0
+                row = counted(batch, "time", np.arange(flags.size).reshape(flags.shape))[refused][0]
                 batch.refuse("time", refused, *times.problems(int(row)))
         ticks = counted(batch, "time", times.ticks)
         if self.zone and self.kind != "steps":

@@ -77,6 +77,8 @@ class _WithSettings(_WithOptions[Result]):
     class_axis: the axis of the classes, in scores that have one more axis than the truth.
     nan_policy: "raise" refuses missing and infinite values; "omit" drops their rows.
     multilabel: the truth has a column of 0 and 1 for each label, and so has the prediction.
+    elementwise: each entry of two-axis columns is a row, as for token ids of (batch, time). With
+        more axes that is so anyway.
     class_names: what results call the classes 0, 1, 2 and so on, or those in `labels`.
     """
 
@@ -86,6 +88,7 @@ class _WithSettings(_WithOptions[Result]):
     class_axis: int = -1
     nan_policy: Literal["raise", "omit"] = "raise"
     multilabel: bool = False
+    elementwise: bool = False
     class_names: Sequence[str] | Mapping[int, str] | None = None
 
 

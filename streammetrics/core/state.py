@@ -111,6 +111,8 @@ class Storage:
         self.distributions = any(need.distributions for need in needs)
         self.per_class = any(need.per_class for need in needs)
         self.stores: dict[Statistic, Any] = {x: None for need in needs for x in need.statistics}
+        fixed = self.binary or self.per_class or self.settings.labels
+        self.any_columns = not fixed and all(statistic.any_columns for statistic in self.stores)
         keys = [statistic.saved_key for statistic in self.stores]
         if len(set(keys)) < len(keys):
             raise ValueError(
@@ -160,6 +162,11 @@ class Storage:
     def reconcile(self, other: "Storage") -> Seen:
         """What the two have seen together, if they can merge."""
         seen, theirs = self.seen, other.seen
+        ours, others = seen.class_columns, theirs.class_columns
+        if self.any_columns and ours != others and ours and others:
+            narrow, wide = (self, other) if ours < others else (other, self)
+            if narrow.rows <= min(ours, others, wide.rows - 1):  # A short batch, and no more.
+                seen, theirs = seen.with_columns(others), theirs.with_columns(ours)
         for fact, value in theirs.form.items():
             seen = seen.with_form(fact, value)
         seen = Seen(seen.classes | theirs.classes, seen.clusters | theirs.clusters, seen.form)

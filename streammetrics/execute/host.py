@@ -34,7 +34,7 @@ def summarise(
 ) -> Entry:
     """Check and reduce a batch without the rows `skipped`. `place` gives slots to the others."""
     seen = seen or storage.seen
-    whole = Batch(columns, storage.settings, seen, storage.binary)
+    whole = Batch(columns, storage.settings, seen, storage.binary, storage.any_columns)
     counted = whole.unmasked() if whole.size else whole
     counted = counted.without(skipped) if len(skipped) else counted
     while True:

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from streammetrics.batch.batch import Batch, Seen
+from streammetrics.batch.batch import CLASSES, ONE_COLUMN, Batch, Seen
 from streammetrics.batch.domains import FINITE, FLAGS, PROBABILITIES, WEIGHTS, WHOLE, Domain
 from streammetrics.batch.scores import slack_for
-from streammetrics.batch.truth import CLASSES, ONE_COLUMN
 from streammetrics.core.state import Entry, Storage
 from streammetrics.execute.stage_columns import MOST_CELLS
 from streammetrics.roles import MASK, PREDICTIONS, SAMPLE_WEIGHT, Y_SCORE, Y_TRUE
@@ -63,6 +62,8 @@ def _is_binary(storage: Storage) -> bool:
 def _columns_of(storage: Storage, classes: int) -> Domain:
     """True labels that have a column among so many, if no column can predict a third class."""
     declared, known = storage.settings.labels, storage.seen.classes
+    if storage.seen.class_columns > classes:  # Gathered, short batches would be short no more.
+        return _NOTHING
     if _is_binary(storage) and not {*known.labels(), storage.settings.ignore_index}.issuperset(
         declared or range(classes)
     ):

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+from streammetrics.batch.batch import CLASSES
 from streammetrics.batch.labels import code_of
-from streammetrics.batch.truth import CLASSES
 from streammetrics.compose.access import facts_of, members_of, respell_keys
 from streammetrics.compose.collection import Collection
 from streammetrics.compose.keyed import MOST_COLUMNS

@@ -111,6 +111,10 @@ class ClassCounts(OfPredictions):
     reductions = ()
     memory = "classes"
 
+    @property
+    def any_columns(self) -> bool:  # type: ignore[override]
+        return self.threshold is None
+
     def store(self) -> Cells:
         return Cells()
 

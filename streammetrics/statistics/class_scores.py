@@ -5,14 +5,14 @@ import math
 import numpy as np
 
 from streammetrics.batch import matrix, multilabel, scores
-from streammetrics.batch.batch import Batch
+from streammetrics.batch.batch import CLASSES, Batch
 from streammetrics.batch.domains import (
     FINITE,
     LABELS,
     LOGITS,
     PROBABILITIES,
 )
-from streammetrics.batch.truth import CLASSES, is_positive, true_class
+from streammetrics.batch.truth import is_positive, true_class
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.tally import count
 from streammetrics.kernels.vectors import exp
@@ -52,7 +52,7 @@ class SquaredMisses(Statistic):
     reductions = (matrix.misses_of_probabilities, matrix.misses_of_logits)
 
     def summarise(self, batch: Batch) -> Array:
-        if scores.has_classes(batch, scores.score_role(batch)):
+        if batch.has_classes(scores.score_role(batch)):
             return sum_rows(batch, scores.squared_misses(batch))
         return sum_binary(batch, _squares_of_score, _squares_of_logit)
 
@@ -78,7 +78,7 @@ class Hinges(Statistic):
 
     def summarise(self, batch: Batch) -> Array:
         role = scores.score_role(batch)
-        if scores.has_classes(batch, role):
+        if batch.has_classes(role):
             return sum_rows(batch, scores.hinges(batch))
         column = scores.single_column(batch, role)
         tables = sum_terms(batch, _hinge, is_positive(batch), column)
@@ -92,10 +92,11 @@ class TopHits(Statistic):
     key = "TopHits(k={k!r})"
     inputs = scores.OF_RANKS | {Y_SCORE: scores.domain_for(Y_SCORE, None)}
     reductions = (matrix.true_rank,)
+    any_columns = True
 
     def summarise(self, batch: Batch) -> Array:
         role = scores.score_role(batch)
-        if scores.has_classes(batch, role):
+        if batch.has_classes(role):
             return sum_rows(batch, scores.true_rank(batch) < self.k)
         positive, column = scores.binary_scores(batch)
         if self.k > 1:
@@ -118,7 +119,7 @@ class Priors(Statistic):
 
     def summarise(self, batch: Batch) -> Array:
         role, slots = scores.score_role(batch), batch.all_slots.size
-        if scores.has_classes(batch, role):
+        if batch.has_classes(role):
             classes = scores.class_scores(batch, role).classes
             truth = true_class(batch, classes)
         else:

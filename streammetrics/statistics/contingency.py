@@ -154,7 +154,7 @@ class Contingency(Statistic):
         return Cells()
 
     def summarise(self, batch: Batch) -> Part:
-        if scores.has_classes(batch, Y_PRED):
+        if batch.has_classes(Y_PRED):
             return _pairs(batch, Y_PRED, Coded(scores.top_class(batch, Y_PRED)), clusters=True)
         return _pairs(batch, Y_PRED, coded(batch, Y_PRED), clusters=True)
 

@@ -117,10 +117,11 @@ class CrossEntropy(Statistic):
     key = "CrossEntropy()"
     inputs = scores.OF_PROBABILITIES
     reductions = (matrix.true_probability, matrix.cross_entropy)
+    any_columns = True
 
     def summarise(self, batch: Batch) -> Array:
         role = scores.score_role(batch)
-        if scores.has_classes(batch, role):
+        if batch.has_classes(role):
             if role == Y_LOGIT:
                 return sum_rows(batch, scores.cross_entropy(batch))
             rows = scores.true_probability(batch)

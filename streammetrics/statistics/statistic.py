@@ -61,6 +61,9 @@ class Statistic:
     reductions: ClassVar[tuple[Reduction, ...] | None] = None
     """What it takes from class scores beside the top class, or None if it needs them whole."""
 
+    any_columns: ClassVar[bool] = False
+    """Whether it means the same however many columns of class scores each batch has."""
+
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         own = vars(cls)

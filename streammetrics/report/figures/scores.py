@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from streammetrics.batch.truth import CLASSES
+from streammetrics.batch.batch import CLASSES
 from streammetrics.compose.access import members_of
 from streammetrics.kernels.compile import Array
 from streammetrics.metrics.areas import ROCAUC, AreaMetric, AveragePrecision

@@ -6,9 +6,9 @@ import numpy as np
 
 from streammetrics.batch import multilabel, scores
 from streammetrics.batch.arrays import frozen
-from streammetrics.batch.batch import OUTPUTS, Batch, Seen
+from streammetrics.batch.batch import CLASSES, OUTPUTS, Batch, Seen
 from streammetrics.batch.domains import FINITE
-from streammetrics.batch.truth import CLASSES, note_columns, true_class
+from streammetrics.batch.truth import note_columns, true_class
 from streammetrics.errors import InputError
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.threads import chunks_for, threaded
