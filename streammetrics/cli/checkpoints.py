@@ -3,23 +3,25 @@
 import operator
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from streammetrics.cli import states
 from streammetrics.cli.messages import UsageError
 from streammetrics.cli.planning import Plan
+from streammetrics.core.stores import is_url
 from streammetrics.errors import Message
 from streammetrics.report.companions import lacks_companions
 from streammetrics.roles import SCORES
 from streammetrics.sources import names
 from streammetrics.sources.chunk import Mark
+from streammetrics.sources.folders import Folders
 from streammetrics.sources.mixing import migrate_keys
 from streammetrics.sources.replay import Replay
 from streammetrics.sources.sample import width_of
 from streammetrics.statistics.base import require
 
 _LEAST_SECONDS = 0.25
+_STORE_SECONDS = 2.0  # Google's takes at most one write a second to an object.
 _BYTES = "latin-1"  # Any bytes, as text for JSON.
 
 
@@ -92,8 +94,9 @@ class Checkpoint:
         self._text: list[str] = []
         self._widths: dict[str, int] = {}
         self._examples: list[str] = []
-        self._due = time.monotonic() + _LEAST_SECONDS
-        if Path(path).exists() and Path(path).stat().st_size:
+        self._pause = _STORE_SECONDS if is_url(path) else _LEAST_SECONDS
+        self._due = time.monotonic() + self._pause
+        if (status := Folders().find(path)) and status.st_size:
             self.plan, self.record, tree = states.load(path)
             if "replay" not in tree:
                 raise UsageError(f"{path} is a saved state, and no checkpoint; give another path")
@@ -101,7 +104,7 @@ class Checkpoint:
                 kept = tree["replay"]
                 before = {str(flag): str(value) for flag, value in kept["options"].items()}
                 if "marks" in kept:
-                    self.marks = dict(_migrate_marks(kept["marks"], Path(path).stat().st_mtime_ns))
+                    self.marks = dict(_migrate_marks(kept["marks"], status.st_mtime_ns))
                     if "--text-labels" not in before:
                         migrate_keys(self.plan.metric)
                 else:
@@ -151,4 +154,4 @@ class Checkpoint:
             plan = plan._replace(metric=replay.metric)
             states.save(self.path, plan, self.record.of(replay), replay=kept)
             self._written, end = dict(replay.marks), time.monotonic()
-            self._due = end + max(_LEAST_SECONDS, 20 * (end - start))
+            self._due = end + max(self._pause, 20 * (end - start))

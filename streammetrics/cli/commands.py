@@ -11,6 +11,7 @@ import click
 
 from streammetrics import __version__
 from streammetrics.cli.messages import BAD_INPUT, INTERRUPTED, explain, say
+from streammetrics.core import stores
 from streammetrics.roles import PREDICTIONS, ROLE_FLAGS, ROLES
 
 
@@ -30,6 +31,15 @@ class _Command(click.Command):
                     remedy += ", or give a second model with --against"
                 raise click.UsageError(f"{flag} is given twice; {remedy}")
         return super().parse_args(ctx, args)
+
+
+def _output(flag: str, metavar: str, text: str) -> Any:
+    """An option for a path to write to. An address is checked before a message can repeat it."""
+
+    def check(context: click.Context, option: click.Parameter, path: str | None) -> str | None:
+        return stores.checked_target(path) if stores.is_url(path) else path
+
+    return click.option(flag, metavar=metavar, help=text, callback=check)
 
 
 def _together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -64,7 +74,7 @@ _output_options = _together(
     click.option(
         "--interval", type=_SHARE, metavar="LEVEL", help="Add confidence intervals, as in 0.95."
     ),
-    click.option("--report", metavar="PAGE", help="Write an HTML page with plots."),
+    _output("--report", "PAGE", "Write an HTML page with plots."),
 )
 _dialect_options = _together(
     click.option("--text-keys", is_flag=True, help="Keep the keys 1 and 1.0 apart."),
@@ -89,7 +99,7 @@ _import = click.option(
     metavar="MODULE",
     help="A Python module with metrics of your own. Repeatable.",
 )
-_save = click.option("--save", metavar="STATE", help="Write the state, for merge and show.")
+_save = _output("--save", "STATE", "Write the state, for merge and show.")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -149,7 +159,7 @@ cli.command_class = _Command
 @_dialect_options
 @click.option("--encoding", default="utf-8", metavar="NAME", help="Of text files, if not UTF-8.")
 @click.option("--follow", is_flag=True, help="Keep reading as the logs grow, until Ctrl-C.")
-@click.option("--checkpoint", metavar="PATH", help="Keep the state and position here, to resume.")
+@_output("--checkpoint", "PATH", "Keep the state and position here, to resume.")
 @click.option("--allow-gaps", is_flag=True, help="Go on where rotated or deleted rows may be gone.")
 @click.option("--scheduler", metavar="ADDRESS", help="Spread the files over this Dask cluster.")
 def replay(**options: Any) -> int:

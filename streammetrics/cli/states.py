@@ -3,6 +3,7 @@
 import hashlib
 import os
 import secrets
+import stat
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,12 +14,13 @@ from typing import Any, NamedTuple
 from streammetrics.cli.messages import UsageError
 from streammetrics.cli.planning import Plan
 from streammetrics.compose.access import members_of, narrowed
-from streammetrics.core import saving
-from streammetrics.core.access import empty_like
-from streammetrics.core.accumulator import from_bytes
+from streammetrics.core import saving, stores
+from streammetrics.core.access import empty_like, to_bytes_with
+from streammetrics.core.accumulator import decoded
 from streammetrics.errors import InputError
 from streammetrics.report.origin import Origin
 from streammetrics.sources.files import identity
+from streammetrics.sources.folders import Folders, real
 from streammetrics.sources.replay import Replay
 
 
@@ -67,10 +69,9 @@ def settled(plan: Plan) -> Any:
 
 
 def save(path: str, plan: Plan, record: Record, **more: Any) -> None:
-    tree = saving.decode(settled(plan).to_bytes())
-    tree |= {"open_averages": list(plan.open_averages), "label_form": plan.label_form}
+    tree = {"open_averages": list(plan.open_averages), "label_form": plan.label_form}
     tree |= {"origin": record.origin.tree(), "runs": record.runs}
-    saving.write(path, saving.encode(tree | more))
+    saving.write(path, to_bytes_with(settled(plan), tree | more))
 
 
 @contextmanager
@@ -86,9 +87,8 @@ def reading(path: str) -> Iterator[None]:
 def load(path: str) -> tuple[Plan, Record, Mapping[str, Any]]:
     """The plan, with its averages open again, its record, and all that the file holds."""
     with reading(path):
-        data = saving.read(path)
-        tree = saving.decode(data)
-        plan = Plan(from_bytes(data), list(tree.get("open_averages", ())), tree.get("label_form"))
+        metric, tree = decoded(data := saving.read(path))
+        plan = Plan(metric, list(tree.get("open_averages", ())), tree.get("label_form"))
         runs = [*map(str, tree.get("runs", ()))] or [_id_of(path, data)]
         record = Record(Origin.of(tree.get("origin", {})), runs)
         return plan._replace(metric=averaged(plan, "macro")), record, tree
@@ -96,25 +96,29 @@ def load(path: str) -> tuple[Plan, Record, Mapping[str, Any]]:
 
 def _id_of(path: str, data: bytes) -> str:
     """For a state from Python or from 0.3.0. Two shards may give the same bytes."""
-    status = Path(path).stat()
+    status = Folders().stat(path)
     file = repr((identity(path, status), status.st_mtime_ns)).encode(errors="replace")
     return hashlib.sha256(file + data[-32:]).hexdigest()[:16]
 
 
 def check_target(flag: str, path: str, others: Iterable[str] = (), *, state: bool = True) -> None:
     """Refuse at once a path that could not be written in the end, or whose file is needed."""
-    target = Path(os.path.realpath(path))
-    if any(target == Path(os.path.realpath(other)) for other in others):
+    target = real(path)
+    if any(os.path.normcase(target) == os.path.normcase(real(x)) for x in others):
         raise UsageError(f"{flag} {path} would overwrite a file that this command uses")
-    if not target.parent.is_dir() or not os.access(target.parent, os.W_OK):
+    if stores.is_url(path):
+        stores.check_writable(path)
+    elif not (folder := Path(target).parent).is_dir() or not os.access(folder, os.W_OK):
         raise UsageError(f"{flag} {path}: its folder does not exist, or cannot be written to")
-    if target.exists() and not target.is_file():
+    if not (status := Folders().find(target)):
+        return
+    if not stat.S_ISREG(status.st_mode):
         raise UsageError(f"{flag} {path} is not a regular file")
-    if not state and target.exists() and target.suffix.lower() not in (".html", ".htm"):
+    if not state and Path(target).suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"{flag} {path} exists and is no HTML page; delete it first")
-    if state and target.exists() and target.stat().st_size:
+    if state and status.st_size:
         try:
-            saving.read(target)
+            saving.check_file(target)
         except ValueError:
             raise UsageError(
                 f"{flag} {path} exists and is no saved state; delete it first"

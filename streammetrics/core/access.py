@@ -25,6 +25,11 @@ def from_bytes_like(accumulator: Accumulator, data: bytes | memoryview) -> Any:
     return accumulator._decode(data)
 
 
+def to_bytes_with(accumulator: Accumulator, more: Mapping[str, Any]) -> bytes:
+    """`to_bytes`, with more entries in the saved tree."""
+    return accumulator._encode(more)
+
+
 def signature_of(accumulator: Accumulator) -> Signature:
     return accumulator._executor.signature
 

@@ -10,7 +10,7 @@ from sys import modules
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, Unpack
 
 from streammetrics.batch.labels import Label
-from streammetrics.core import saving
+from streammetrics.core import saving, stores
 from streammetrics.core.eager import disabled, eager, is_compiling, uncompiled
 from streammetrics.core.help import shows_roles
 from streammetrics.core.mistakes import refuse_keras, refuse_logging
@@ -184,16 +184,19 @@ class Accumulator(ABC, Generic[Result]):
         """How many rows `nan_policy="omit"` has dropped."""
         return self._inspect(lambda storage: storage.skipped)
 
-    @eager
     def to_bytes(self) -> bytes:
         """The options and the state, for `from_bytes`."""
+        return self._encode({})
+
+    @eager
+    def _encode(self, more: Mapping[str, Any]) -> bytes:
         with (self.copy() if self._is_member else self)._flushed() as state:
             tree = {"accumulator": self._description, "state": state.dump()}
             origin = {"origin": {"columns": state.columns}} if state.columns else {}
-            return saving.encode(tree | origin)
+            return saving.encode({**tree, **origin, **more})
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the options and the state to a file, atomically, for `load`."""
+        """Write the options and the state to a file or an object store, atomically, for `load`."""
         saving.write(path, self.to_bytes())
 
     def state_dict(self) -> dict[str, bytes]:
@@ -299,6 +302,7 @@ def from_bytes(data: bytes) -> Any:
 
 def load(path: str | os.PathLike[str]) -> Any:
     """The accumulator that `save` wrote."""
+    path = stores.checked(path) if stores.is_url(path) else path  # The error below repeats it.
     try:
         return from_bytes(saving.read(path))
     except ValueError as error:
@@ -306,6 +310,13 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 
 def _from_bytes(data: bytes | memoryview, kinds: Mapping[str, type[Accumulator]]) -> Accumulator:
+    return decoded(data, kinds)[0]
+
+
+def decoded(
+    data: bytes | memoryview, kinds: Mapping[str, type[Accumulator]] = Accumulator._kinds
+) -> tuple[Accumulator, Any]:
+    """The accumulator, and the whole tree that was saved with it."""
     data = memoryview(data)
     try:
         tree = saving.decode(data)
@@ -314,7 +325,7 @@ def _from_bytes(data: bytes | memoryview, kinds: Mapping[str, type[Accumulator]]
         name_columns(accumulator, tree.get("origin", {}).get("columns", {}))
     except (LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise ValueError(f"the saved state is inconsistent: {error!r}") from error
-    return accumulator
+    return accumulator, tree
 
 
 def name_columns(accumulator: Accumulator, columns: Mapping[str, Sequence[Any]]) -> None:

@@ -11,9 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from streammetrics.core import stores
+
 VERSION = 1
 _MAGIC = b"\x89SMETRIC"
 _PREFIX = struct.Struct("<8sIQ")  # The magic, the version and the length of the JSON text.
+_MOST_UNSEEN = 4 << 20  # Bytes that are fetched before their start is checked.
 _CHECKSUM = hashlib.sha256().digest_size
 _DTYPES = {"i": np.dtype("<i8"), "f": np.dtype("<f8")}
 
@@ -68,8 +71,21 @@ def decode(data: bytes | memoryview) -> Any:
     return tree
 
 
+def check_file(path: str) -> None:
+    """Like `check_start`, reading no more than that needs."""
+    if stores.is_url(path):
+        check_start(stores.read_start(path, _PREFIX.size))
+    else:
+        with Path(path).open("rb") as file:
+            check_start(file.read(_PREFIX.size))
+
+
 def read(path: str | os.PathLike[str]) -> bytes:
     """A file's bytes, without reading far into one that holds something else."""
+    if stores.is_url(path):
+        start = stores.read_start(path, _MOST_UNSEEN)
+        check_start(start)
+        return start if len(start) < _MOST_UNSEEN else stores.read_start(path)
     with Path(path).open("rb") as file:
         start = file.read(_PREFIX.size)
         check_start(start)
@@ -78,6 +94,9 @@ def read(path: str | os.PathLike[str]) -> bytes:
 
 def write(path: str | os.PathLike[str], data: bytes) -> None:
     """Replace a file in one step, so that a crash or a full disk leaves the old one whole."""
+    if stores.is_url(path):
+        stores.write(path, data)
+        return
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
         raise ValueError(f"{path} is not a regular file; give the path of a file to save to")

@@ -10,7 +10,7 @@ import re
 import stat
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from importlib import import_module
 from typing import Any, NamedTuple, TypeGuard
 
@@ -25,7 +25,7 @@ _BUCKET = re.compile(r"[\w.-]+(@\w+\.(dfs|blob)\.[a-z.]+)?")
 _QUERY = re.compile(r"\?[\w-]+=")
 _TRIES, _PAUSE_SECONDS = 4, 0.1
 _DENIED = re.compile(r"^Forbidden|ClientAuthentication|Authorization|Credentials|\b40[13]$")
-_UNREACHABLE = re.compile(r"Connect|Timeout|Payload|Incomplete|ResponseStream|Service(Req|Resp)")
+_UNREACHABLE = re.compile(r"Connect|Timeout|HTTPClient|Payload|Incomplete|Stream|ServiceRe[qs]")
 
 
 class ObjectStatus(NamedTuple):
@@ -59,6 +59,12 @@ def checked(url: str) -> str:
             "credentials and endpoints come from the environment"
         )
     return f"{scheme}://{bucket}{key.rstrip('/')}"
+
+
+def checked_target(url: str) -> str:
+    if not _parts(checked(url))[2] or url.endswith("/"):
+        raise ValueError(f"{checked(url)} is a folder; give the address of an object to save to")
+    return checked(url)
 
 
 def _parts(url: str) -> tuple[str, str, str]:
@@ -128,13 +134,6 @@ def status_of(url: str) -> ObjectStatus:
         return _status(client.info(path))
 
 
-def find(url: str) -> ObjectStatus | None:
-    try:
-        return status_of(url)
-    except FileNotFoundError:
-        return None
-
-
 def list_folder(url: str) -> dict[str, ObjectStatus]:
     """What is directly in a folder, by name. Empty objects that only mark folders are left out."""
     client, kind, path = _client(url)
@@ -195,11 +194,41 @@ async def _body(reply: Mapping[str, Any]) -> Any:
         return await body.read()
 
 
+def read_start(url: str, size: int | None = None) -> bytes:
+    """The first bytes of an object as it is now, or all of them."""
+    url, attempt = checked(url), 1
+    while (status := status_of(url)) != FOLDER:
+        try:
+            return read(url, status, 0, min(status.st_size, size or status.st_size))
+        except OSError as error:  # A checkpoint may be replaced at any moment.
+            if error.errno != errno.ESTALE or (attempt := attempt + 1) > _TRIES:
+                raise
+    raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), url)
+
+
+def check_writable(url: str) -> None:
+    """Refuse what `write` would, as far as a store tells that before anything is written."""
+    client, kind, path = _client(url)
+    bucket, _, key = path.partition("/")
+    try:
+        with _explained(url):
+            if kind != "s3":
+                client.info(bucket)
+                return
+            place = {"Bucket": bucket, "Key": key}
+            upload = client.call_s3("create_multipart_upload", **place)["UploadId"]
+            with suppress(PermissionError):
+                client.call_s3("abort_multipart_upload", UploadId=upload, **place)
+    except FileNotFoundError:
+        raise OSError(errno.ENOENT, "no such bucket", url) from None
+    except PermissionError:
+        if kind == "s3":
+            raise
+
+
 def write(url: str, data: bytes) -> None:
     """A store shows an object only once it is whole."""
-    client, _, path = _client(checked(url))
-    if "/" not in path or url.endswith("/"):
-        raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), url)
+    client, _, path = _client(checked_target(url))
     try:
         with _explained(url):
             client.pipe_file(path, data)

@@ -3,14 +3,14 @@
 import os
 import stat
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 
 from streammetrics.core.stores import is_url
 from streammetrics.sources import names
-from streammetrics.sources.files import head_of, identity, is_object, stamp
+from streammetrics.sources.files import LogFile, head_of, identity, is_object, read_ahead, stamp
 from streammetrics.sources.finding import Listing
 from streammetrics.sources.folders import Folders, Status, join
 from streammetrics.sources.remote import ObjectFile
@@ -67,6 +67,15 @@ class Disk:
             if (status := self._folders.find(path)) and stat.S_ISREG(status.st_mode):
                 self._add(path, status)
         return self._paths[path]
+
+    def heads(self, files: Collection[File]) -> Iterator[tuple[File, bytes]]:
+        """Like `head` for each, without waiting for one object before asking for the next."""
+        ahead = read_ahead(LogFile(file.path, "", status=file.status) for file in files)
+        for file, log in zip(files, ahead, strict=True):
+            yield (
+                file,
+                head_of(log.path, self.encoding, log.remote) if log.remote else self.head(file),
+            )
 
     def names_of(self, log: str) -> list[str]:
         folder, own = os.path.split(log)

@@ -79,7 +79,7 @@ def find_files(
 class _Search:
     def __init__(self, suffixes: Collection[str], outputs: Iterable[str]) -> None:
         self.listing, self._suffixes = Listing(), {"", *suffixes}
-        self._outputs = {absolute(normal(x) if is_url(x) else x) for x in outputs}
+        self._outputs = set(map(absolute, outputs))
         self._folders = self.listing.folders
         self._counted: dict[Hashable, LogFile] = {}
         self._outside_tables: set[str] = set()

@@ -24,7 +24,7 @@ from streammetrics.sources.reading import (
 from streammetrics.sources.request import Request
 from streammetrics.sources.tracking import Survey
 
-_POLL_SECONDS, _STORE_POLL_SECONDS = 0.1, 5.0
+_POLL_SECONDS, _STORE_POLL_SECONDS = 0.1, 2.0
 _MOST_TRIES = 10
 # An open file can be finished wherever it is moved to, but Windows would not let it be moved.
 _MOST_HELD = 0 if os.name == "nt" else 64
@@ -149,7 +149,8 @@ class Follower:
         survey = Survey(self.listing, self.marks, self.request.encoding, self._checked, held, since)
         self._pause = max(_POLL_SECONDS, min(5 * (time.monotonic() - start), _HELD_SECONDS / 2))
         if self.listing.folders.has_asked_a_store:  # Each request is paid for.
-            self._pause, self._more_may_come = _STORE_POLL_SECONDS, True
+            self._pause = max(_STORE_POLL_SECONDS, 5 * (time.monotonic() - start))
+            self._more_may_come = True
         if survey.gaps:  # A rotation in progress leaves one for a moment.
             time.sleep(2 * _POLL_SECONDS)
         if not survey.is_current():

@@ -132,6 +132,8 @@ class Matching:
         for file in nearby():
             grown = file.stat[0] == number != 0 and file.stat[1] > size
             untouched = file.is_as(mark.stat) and (file.stat[0] == number or size)
+            if is_object(file.status) and self.log_of(file.path) != mark.log:
+                continue  # Equal bytes have equal ETags, and may be other rows.
             if untouched or (grown and self._may_have_become(mark, file)):
                 own = file.listed or self.log_of(file.path) == mark.log
                 if own or mark.first[0] or mark.offset:

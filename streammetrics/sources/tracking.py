@@ -102,21 +102,24 @@ class Survey(Matching):
         """A file that starts as a lost one did may be that one grown, or several joined, or new."""
         lost = {tuple(self.before[key].first): key for key in self.lost if key not in self._held}
         sizes = sorted({size for size, _ in lost})
-        for log, files in new.items() if lost else ():
-            for file in files:
-                head, checksum = self.disk.head(file), 0
-                for start, end in zip([0, *sizes], sizes, strict=False):
-                    checksum = zlib.crc32(head[start:end], checksum)
-                    if not (key := lost.get((end, checksum))):
-                        continue
-                    mark = self.before[key]
-                    longer = len(head) > end or (end == HEAD and file.stat[1] != mark.stat[1])
-                    has_text = mark.lines and has_rows(mark)
-                    if longer and has_text and mark.log != log and self._holds(file, key, mark):
-                        yield (
-                            f"{file.path} starts with all the rows of {mark.path}, which is gone, "
-                            "so they may count twice"
-                        )
+        logs = {file: log for log, files in new.items() for file in files} if lost else {}
+        for file, head in self.disk.heads(logs):
+            log, checksum = logs[file], 0
+            for start, end in zip([0, *sizes], sizes, strict=False):
+                checksum = zlib.crc32(head[start:end], checksum)
+                if not (key := lost.get((end, checksum))):
+                    continue
+                mark = self.before[key]
+                longer = len(head) > end or (end == HEAD and file.stat[1] != mark.stat[1])
+                has_text = mark.lines and has_rows(mark)
+                moved = is_object(file.status) and file.is_as(mark.stat) and has_rows(mark)
+                if moved or (
+                    longer and has_text and mark.log != log and self._holds(file, key, mark)
+                ):
+                    yield (
+                        f"{file.path} starts with all the rows of {mark.path}, which is gone, "
+                        "so they may count twice"
+                    )
 
     def _give_up(self, key: str, new: list[File]) -> None:
         """A mark's file is nowhere. Its rows stay, and so does the mark, in case it comes back."""
