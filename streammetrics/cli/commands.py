@@ -121,6 +121,12 @@ cli.command_class = _Command
     "--column", multiple=True, metavar="ROLE=COL", help="For a metric's own role. Repeatable."
 )
 @click.option(
+    "--where",
+    multiple=True,
+    metavar="FILTER",
+    help="Count only such rows, as in 'dt>=2026-12-08' or 'country in US,DE'. Repeatable.",
+)
+@click.option(
     "--metrics",
     multiple=True,
     metavar="NAME,...",

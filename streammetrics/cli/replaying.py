@@ -28,6 +28,8 @@ from streammetrics.cli.ranking import Fallback, NoProbabilityError
 from streammetrics.cli.results import check_report, conclude
 from streammetrics.cli.wrapping import check_wrapping, wrapped
 from streammetrics.compose.access import members_of
+from streammetrics.compose.times import TimeFormat
+from streammetrics.compose.zones import zone_named
 from streammetrics.core.access import count_skipped, empty_like
 from streammetrics.core.results import LEVEL
 from streammetrics.errors import Message, count_of
@@ -47,6 +49,7 @@ from streammetrics.roles import (
 )
 from streammetrics.sources.cells import literal_of
 from streammetrics.sources.dialect import Dialect
+from streammetrics.sources.filters import filtered
 from streammetrics.sources.following import GapError
 from streammetrics.sources.replay import BadRowError, Replay
 from streammetrics.sources.request import Request, refuse_lacking
@@ -81,6 +84,9 @@ def run(
     request = Request.of(roles, options["encoding"], dialect=dialect)
     declared = [shared.get("pos_label"), shared.get("ignore_index"), *shared.get("labels", ())]
     request = replace(request, missing=request.missing - set(map(str, declared)))
+    zone = None if options["tz"] is None else zone_named(options["tz"])
+    times = TimeFormat(options["day_first"], options["time_format"], zone)
+    request = filtered(request, options["where"], times)
     keeper = Checkpoint(checkpoint, _described(options)) if checkpoint else None
     replay = Replay(
         options["files"],
@@ -142,7 +148,10 @@ def run(
         raise UsageError(f"every row is bad; the first is {first}")
     if complete and not replay.metric.rows:
         first, *others = replay.names_read or options["files"]
-        raise UsageError(f"there are no rows in {first}" + " or the other files" * bool(others))
+        which = f" where {' and '.join(options['where'])}" * bool(request.where)
+        raise UsageError(
+            f"there are no rows in {first}{' or the other files' * bool(others)}{which}"
+        )
     if save and (complete or follow):
         states.save(save, chosen, record)
     _report_skipped(replay)

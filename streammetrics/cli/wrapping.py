@@ -17,7 +17,8 @@ from streammetrics.statistics.losses import SelfPairs
 _SPELLING = ("tz", "day_first", "time_format")
 _NEEDS = {
     "time": ("window",),
-    **dict.fromkeys(("window", "step", "keep", *_SPELLING), ("time",)),
+    **dict.fromkeys(("window", "step", "keep"), ("time",)),
+    **dict.fromkeys(_SPELLING, ("time", "where")),
     **dict.fromkeys(("unit", "resamples", "seed"), ("interval", AGAINST)),
 }
 _COUNTS = (ClassCounts, Confusions, Contingency, SelfPairs)
@@ -25,7 +26,7 @@ _COUNTS = (ClassCounts, Confusions, Contingency, SelfPairs)
 
 def check_wrapping(options: Mapping[str, Any]) -> None:
     for name, others in _NEEDS.items():
-        if options[name] is not None and all(options[other] is None for other in others):
+        if options[name] is not None and all(options[other] in (None, ()) for other in others):
             flags = " or ".join(f"--{other}" for other in others)
             raise UsageError(f"--{name.replace('_', '-')} needs {flags}")
 

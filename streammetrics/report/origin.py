@@ -11,6 +11,8 @@ from streammetrics.roles import AGAINST, SCORES, Y_PRED
 from streammetrics.sources.names import markers_last, some_of
 
 _MOST_KEPT = 100
+_MOST_SHOWN = 3
+_UNFILTERED = "no filter"
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class Origin:
     `positive` is the class that a single score is about, and `columns` has those of each role.
     `passed_over` counts what was left out, by a singular noun such as "repeated header" or "file".
     `files_passed_over` has the first such files, with reasons. `gaps` say where rows may be gone.
+    `where` has the filters that chose the rows: one entry, or one for each unlike state of a merge.
     """
 
     task: str | None = None
@@ -29,6 +32,7 @@ class Origin:
     passed_over: Mapping[str, int] = field(default_factory=dict)
     files_passed_over: Mapping[str, str] = field(default_factory=dict)
     gaps: Sequence[str] = ()
+    where: Sequence[str] = ()
 
     @classmethod
     def of(cls, tree: Mapping[str, Any]) -> "Origin":
@@ -41,16 +45,19 @@ class Origin:
                 str(k): str(x) for k, x in tree.get("files_passed_over", {}).items()
             },
             gaps=[*map(str, tree.get("gaps", ()))],
+            where=[*map(str, tree.get("where", ()))],
         )
 
     def tree(self) -> dict[str, Any]:
         return dict(vars(self))
 
     def passing_over(self, files: Mapping[str, str]) -> "Origin":
-        return self + Origin(files=0, passed_over={"file": len(files)}, files_passed_over=files)
+        passed = {"file": len(files)}
+        return self + Origin(files=0, passed_over=passed, files_passed_over=files, where=self.where)
 
     def __add__(self, other: "Origin") -> "Origin":
         named = markers_last({**self.files_passed_over, **other.files_passed_over})
+        where = [*(self.where or [_UNFILTERED]), *(other.where or [_UNFILTERED])]
         return replace(
             self,
             columns=self.columns or other.columns,
@@ -58,6 +65,7 @@ class Origin:
             passed_over=Counter(self.passed_over) + Counter(other.passed_over),
             files_passed_over=dict(named[:_MOST_KEPT]),
             gaps=[*self.gaps, *other.gaps][-_MOST_KEPT:],
+            where=list(dict.fromkeys(where)) if self.where or other.where else [],
         )
 
     @property
@@ -74,6 +82,9 @@ class Origin:
         parts = [self.task] if self.task else []
         if self.positive is not None:
             parts.append(f"positive class {self.positive!r}")
+        if self.where:
+            more = f" | {len(self.where) - _MOST_SHOWN:,} more" * (len(self.where) > _MOST_SHOWN)
+            parts.append(f"where {' | '.join(self.where[:_MOST_SHOWN])}{more}")
         if self.files is not None:
             parts.append(f"{count_of(self.files, 'file')} read")
         return "; ".join(filter(None, [*parts, self.left_out()]))

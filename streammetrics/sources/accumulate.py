@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, Literal
 
+from streammetrics.compose.access import plan_of
 from streammetrics.core.access import A, signature_of, storages_of
 from streammetrics.core.accumulator import Accumulator, name_columns
 from streammetrics.roles import own_roles
@@ -12,11 +13,14 @@ from streammetrics.sources.dialect import Dialect
 from streammetrics.sources.names import is_marker, some_of
 from streammetrics.sources.request import Request
 
+_NO_COLUMNS = 'name the columns to read, as in y_true="label", y_score="p"'
+
 
 def accumulate(
     metric: A,
     source: Any,
     *,
+    where: str | Sequence[str] = (),
     skip_bad_rows: bool = False,
     encoding: str = "utf-8",
     text_labels: bool = False,
@@ -40,6 +44,7 @@ def accumulate(
         workers read.
     roles: the column, or the list of columns, for each role of `update`. Batches in memory whose
         columns are named after their roles need none, and nor does a statistic's own role.
+    where: a filter that rows must pass, such as "country==US", or a list of such filters.
     skip_bad_rows: count the rows that cannot be used in `skipped`, and go on.
     encoding: that of text files.
     text_labels: keep the labels and keys in files as written, even those that look like numbers.
@@ -69,6 +74,15 @@ def accumulate(
     if any(names is not None for names in roles.values()):
         roles |= {x: x for x in own_roles(signature_of(metric).roles) if roles.get(x) is None}
     request = Request.of(roles, encoding, [x.settings for x in storages_of(metric)], dialect)
+    if where and not request.roles:
+        raise ValueError(_NO_COLUMNS)
+    if where:
+        from streammetrics.sources.filters import filtered
+
+        panes = plan_of(metric).panes
+        request = filtered(
+            request, [where] if isinstance(where, str) else where, panes and panes.spelling
+        )
     metric = metric.copy()
     name_columns(metric, request.roles)
     if (paths := _paths(source)) is None:
@@ -80,7 +94,7 @@ def accumulate(
     from streammetrics.sources.replay import Replay
 
     if not request.roles:
-        raise ValueError('name the columns to read, as in y_true="label", y_score="p"')
+        raise ValueError(_NO_COLUMNS)
     replay = Replay(paths, request, skip_bad_rows=skip_bad_rows, text_labels=text_labels)
     # Markers such as _SUCCESS are in most folders that a job has written.
     if passed := {x: why for x, why in replay.files_passed_over.items() if not is_marker(x, why)}:

@@ -1,19 +1,33 @@
 """Some parsed rows of a file, and where they came from."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
+from streammetrics.batch.decoding import plain
 from streammetrics.errors import InputError, worded
 from streammetrics.kernels.compile import Array
 from streammetrics.sources.cells import Spelling
-from streammetrics.sources.columns import DoubtfulNumberError, ParsedColumn, matches, read_column
+from streammetrics.sources.columns import (
+    DoubtfulNumberError,
+    ParsedColumn,
+    kept,
+    matches,
+    read_column,
+    repeated,
+)
+from streammetrics.sources.filters import together
 from streammetrics.sources.request import Request
 
 MOST_EXAMPLES = 5
+
+Locate = Callable[[int], tuple[int, Mapping[str, Any]]]
 
 
 class Mark(NamedTuple):
@@ -55,9 +69,10 @@ class Chunk:
 
     size: int = 0
     cells: Mapping[str, ParsedColumn] = field(default_factory=dict)
-    locate: Callable[[int], tuple[int, Mapping[str, Any]]] = lambda row: (row + 1, {})
+    locate: Locate = lambda row: (row + 1, {})
     broken: Sequence[tuple[int, str]] = ()
     lost: int = 0
+    left_out: int = 0  # The rows that a filter has taken away.
     passed_over: Mapping[str, int] = field(default_factory=dict)
     lacking: Mapping[str, str] = field(default_factory=dict)
     unit: str = "line"
@@ -80,28 +95,93 @@ class Chunk:
             locate=lambda row: self.locate(int(rows[row])),
         )
 
-    def read(self, columns: Mapping[str, Any], request: Request, spelling: Spelling) -> "Chunk":
-        """Take the cells from Arrow arrays. This is the one way in, for every format."""
+    def read(
+        self,
+        columns: Mapping[str, Any],
+        request: Request,
+        spelling: Spelling,
+        partition: Mapping[str, Any] | None = None,
+    ) -> "Chunk":
+        """Take the cells from Arrow arrays. This is the one way in, for every format.
+
+        `partition` has arrays in place of the request's values, for the rows of several files.
+        """
+        if partition is None:
+            partition = {
+                x: repeated([value], [self.size]) for x, value in request.partition.items()
+            }
+        if partition:
+            self.lacking = {x: error for x, error in self.lacking.items() if x not in partition}
+            self.locate = partial(_with_partition, self.locate, partition)
+        arrays = {name: (array, Spelling(request.missing)) for name, array in partition.items()}
+        arrays |= {name: (array, spelling) for name, array in columns.items()}
+        arrays |= {x: (pa.nulls(self.size), spelling) for x in request.names if x not in arrays}
+        passes = self._filter(request, arrays, partition) if request.where and self.size else None
         self.cells = cells = {}
-        for name, holds in request.holds.items():
-            column = columns[name] if name in columns else pa.nulls(self.size)
-            try:
-                cells[name] = read_column(column, spelling, holds, name)
-            except DoubtfulNumberError as error:
-                cell = error.args[0]
-                found = matches(column.cast(pa.string()), rf"^\W*{re.escape(cell)}\W*$")
-                row = self.locate(int(found.argmax()))[0]
-                raise InputError(
-                    f"{self.unit} {row}, column {name!r} has {cell!r}: "
-                    "it may be a fraction or thousands",
-                    worded(
-                        'set {decimal="."} if fractions have a point, or {decimal=","} if a comma'
-                    )
-                    + worded("; for codes, set {text_labels=True}") * (holds == "labels"),
-                    name,
-                    row,
-                ) from None
+        for name in request.with_roles:
+            (column, written), holds = arrays[name], request.holds[name]
+            column = column if passes is None else kept(plain(column), passes)
+            with self._placing_doubts(name, column, holds):
+                cells[name] = read_column(column, written, holds, name)
         return self
+
+    def _filter(
+        self,
+        request: Request,
+        arrays: Mapping[str, tuple[Any, Spelling]],
+        partition: Mapping[str, Any],
+    ) -> Array | None:
+        """Leave out the rows that fail a filter. Returns flags for the rest, unless all pass."""
+        verdicts, locate = [], self.locate
+        for test in request.where:
+            array, spelling = arrays[test.name]
+            named = test.name in partition
+            with self._placing_doubts(test.name, array, "numbers"):
+                verdicts.append(test.judge(array, spelling, keys=named))
+            if named and array is not partition[test.name] and not verdicts[-1].passes.all():
+                line, cells = locate(int(verdicts[-1].passes.argmin()))
+                raise InputError(
+                    f"{self.unit} {line} has {cells.get(test.name)!r} in column {test.name!r} and "
+                    f"fails {test.text!r}, which a folder with that column's name passes",
+                    "rename the folder or the column",
+                )
+        passes, unknown = together(verdicts)
+        if passes.all():
+            return None
+        broken = list(self.broken)
+        for row in np.flatnonzero(unknown)[:MOST_EXAMPLES].tolist():
+            (line, cells), i = locate(row), [x.unknown[row] for x in verdicts].index(True)
+            test = request.where[i]
+            broken.append((line, test.refusal(cells.get(test.name), verdicts[i])))
+        rows = np.flatnonzero(passes)
+        self.broken, self.lost = broken, self.lost + int(unknown.sum())
+        self.size, self.left_out = len(rows), self.size - len(rows)
+        self.locate = (lambda row: locate(int(rows[row]))) if len(rows) else Chunk.locate
+        return passes
+
+    @contextmanager
+    def _placing_doubts(self, name: str, column: Any, holds: str) -> Iterator[None]:
+        try:
+            yield
+        except DoubtfulNumberError as error:
+            cell = error.args[0]
+            found = matches(column.cast(pa.string()), rf"^\W*{re.escape(cell)}\W*$")
+            row = self.locate(int(found.argmax()))[0]
+            raise InputError(
+                f"{self.unit} {row}, column {name!r} has {cell!r}: "
+                "it may be a fraction or thousands",
+                worded('set {decimal="."} if fractions have a point, or {decimal=","} if a comma')
+                + worded("; for codes, set {text_labels=True}") * (holds == "labels"),
+                name,
+                row,
+            ) from None
+
+
+def _with_partition(
+    locate: Locate, partition: Mapping[str, Any], row: int
+) -> tuple[int, Mapping[str, Any]]:
+    line, cells = locate(row)
+    return line, {name: array[row].as_py() for name, array in partition.items()} | dict(cells)
 
 
 def note_marks(marks: dict[str, Mark], chunk: Chunk) -> None:

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from streammetrics.errors import InputError
@@ -16,6 +17,7 @@ from streammetrics.sources.cells import Spelling
 from streammetrics.sources.chunk import Chunk, Mark, Task
 from streammetrics.sources.columns import nested_column
 from streammetrics.sources.files import SMALL, Stream
+from streammetrics.sources.filters import Filter
 from streammetrics.sources.remote import PIECE, ObjectFile
 from streammetrics.sources.request import FieldPath, Request, find_fields, refuse_lacking
 
@@ -49,12 +51,13 @@ def read_columnar(stream: Stream, path: str, request: Request, mark: Mark) -> It
         file = pa.PythonFile(remote, "r") if remote else stack.enter_context(pa.OSFile(path))
         read = partial(_parquet, remote=remote) if is_parquet else _arrow
         try:
-            for start, share, columns, lacking in read(file, path, request, mark.offset):
-                size = len(next(iter(columns.values())))
-                if (done := max(0, mark.offset - start)) < size:
+            for start, size, share, columns, lacking in read(file, path, request, mark.offset):
+                if columns is None:
+                    yield partial(Chunk, left_out=size, lacking=lacking)
+                elif (done := max(0, mark.offset - start)) < size:
                     rest = {name: column.slice(done) for name, column in columns.items()}
                     end, progress = mark._replace(offset=start + size), int(share * stream.stat[1])
-                    yield partial(_chunk, rest, lacking, request, end, progress)
+                    yield partial(_chunk, size - done, rest, lacking, request, end, progress)
         except MemoryError:
             raise
         except (pa.ArrowException, UnicodeError) as error:
@@ -74,7 +77,8 @@ def _spool(stream: Stream, path: Path) -> str:
 
 def _find(request: Request, schema: Any) -> tuple[dict[str, FieldPath], dict[str, str]]:
     paths, lacking = find_fields(request.names, _fields(schema))
-    if not (paths and request.several):
+    lacking = request.unmet(lacking)
+    if not request.several:
         refuse_lacking(lacking)
     return paths, lacking
 
@@ -84,10 +88,13 @@ def _columns(batch: Any, paths: dict[str, FieldPath]) -> dict[str, Any]:
 
 
 def _chunk(
-    columns: dict[str, Any], lacking: dict[str, str], request: Request, end: Mark, progress: int
+    size: int,
+    columns: dict[str, Any],
+    lacking: dict[str, str],
+    request: Request,
+    end: Mark,
+    progress: int,
 ) -> Chunk:
-    size = len(next(iter(columns.values())))
-
     def locate(row: int) -> tuple[int, dict[str, Any]]:
         return end.offset - size + row + 1, {x: _shown(columns[x][row]) for x in columns}
 
@@ -127,8 +134,40 @@ def _offsets(groups: Iterable[Any], leaves: list[int]) -> Iterator[int]:
         yield from (offset for _, offset in sorted(found))
 
 
-Batches = Iterator[tuple[int, float, dict[str, Any], dict[str, str]]]
-"""For each batch: the rows before it, the share of the file read, its columns, those lacking."""
+def _may_pass(test: Filter, group: Any, leaf: int | None) -> bool:
+    """Whether any row of a row group may pass, by the statistics of a column, if it has that."""
+    if leaf is None:
+        return test.may_pass(None, True)
+    column = group.column(leaf)
+    if not (known := column.statistics) or column.physical_type == "INT96":
+        return True
+    if known.has_null_count and known.null_count == group.num_rows:
+        return test.may_pass(None, True)
+    try:
+        low, high = known.min, known.max
+    except (ValueError, OverflowError):  # Python's types cannot hold them.
+        return True
+    kind = np.float32 if column.physical_type == "FLOAT" else None
+    bounds = np.array([low, high], kind if isinstance(low, int | float) else object)
+    return low is None or test.may_pass(bounds, known.null_count != 0)
+
+
+def _unpruned(
+    request: Request, paths: dict[str, FieldPath], leaves: list[Any], groups: list[Any]
+) -> set[int]:
+    """The row groups that the filters do not rule out. `leaves` are the paths of all columns."""
+    places = {None: None} | {tuple(leaf): i for i, leaf in enumerate(leaves)}
+    tests = [
+        (test, places[paths.get(test.name)])
+        for test in request.where
+        if test.name not in request.partition and paths.get(test.name) in places
+    ]
+    return {i for i, x in enumerate(groups) if all(_may_pass(t, x, leaf) for t, leaf in tests)}
+
+
+Batches = Iterator[tuple[int, int, float, dict[str, Any] | None, dict[str, str]]]
+"""For each batch: the rows before it and in it, the share of the file read, its columns, and those
+lacking. Rows that a filter has ruled out unread have no columns."""
 
 
 def _parquet(
@@ -175,17 +214,25 @@ def _parquet(
             _refuse_joined(mapped.read_buffer(spare + len(_PARQUET)))
     threads = file.size() >= SMALL
     left = [i for i, group in enumerate(groups) if group.num_rows and starts[i + 1] > skipped]
+    unpruned = _unpruned(request, paths, plain.reader.column_paths, groups)
+    if left_out := sum(groups[i].num_rows for i in left if i not in unpruned):
+        yield 0, left_out, 0, None, lacking
+    left = [i for i in left if i in unpruned]
     if remote:
         remote.expect(_offsets((groups[i] for i in left), leaves))
-    for (rows, coded), run in itertools.groupby(left, lambda i: _batching(groups[i], leaves)):
-        run_groups = list(run)
+    # A run is of neighbours, so that its rows can be numbered.
+    runs = itertools.groupby(
+        enumerate(left), lambda x: (x[1] - x[0], *_batching(groups[x[1]], leaves))
+    )
+    for (_, rows, coded), run in runs:
+        run_groups = [i for _, i in run]
         start = starts[run_groups[0]]
         reader = open_file(metadata=metadata, read_dictionary=coded) if coded else plain
         for batch in reader.reader.iter_batches(rows, run_groups, leaves, use_threads=threads):
             batch.validate(full=True)
             columns = _columns(batch, paths)
             columns |= {name: columns[name].cast(pa.timestamp("us", "UTC")) for name in moments}
-            yield start, (start + len(batch)) / metadata.num_rows, columns, lacking
+            yield start, len(batch), (start + len(batch)) / metadata.num_rows, columns, lacking
             start += len(batch)
         if start != starts[run_groups[-1] + 1]:
             raise OSError("it holds other rows than its index counts")
@@ -231,7 +278,8 @@ def _arrow(file: Any, path: str, request: Request, skipped: int) -> Batches:
         rows = max(1, min(_CELLS, _BYTES * len(batch) // size))
         for first in range(0, len(batch), rows):
             share = (i + 1) / count if indexed else file.tell() / file.size()
-            yield start + first, share, _columns(batch.slice(first, rows), paths), lacking
+            part = batch.slice(first, rows)
+            yield start + first, len(part), share, _columns(part, paths), lacking
         start += len(batch)
     if not indexed and file.tell() < file.size():
         raise InputError(_JOINED)

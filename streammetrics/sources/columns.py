@@ -1,6 +1,7 @@
 """Read the cells of Arrow columns, which is what every format is parsed into."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -274,6 +275,30 @@ def _only_numbers(words: Any, lists: Array) -> bool:
 
 
 def kept(array: Any, flags: Array) -> Any:
-    """The flagged cells of an Arrow array."""
-    bits = pa.py_buffer(np.packbits(flags, bitorder="little"))
-    return array.filter(pa.Array.from_buffers(pa.bool_(), len(flags), [None, bits]))
+    """The flagged cells of an Arrow array. A dictionary keeps only the values of those."""
+    array = array.filter(pa.Array.from_buffers(pa.bool_(), len(flags), [None, _bits(flags)]))
+    if not pa.types.is_dictionary(array.type):
+        return array
+    used = array.indices.dictionary_encode()
+    return pa.DictionaryArray.from_arrays(used.indices, array.dictionary.take(used.dictionary))
+
+
+def _bits(flags: Any) -> Any:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+
+def texts(values: Sequence[str | None]) -> Any:
+    """An Arrow array of text. `pa.array` would import pandas, which outlasts a short replay."""
+    cells = [(value or "").encode(errors="replace") for value in values]
+    ends = np.cumsum([0, *map(len, cells)], dtype=np.int32)
+    present = _bits(np.array([value is not None for value in values], np.bool_))
+    buffers = [present, pa.py_buffer(ends), pa.py_buffer(b"".join(cells))]
+    return pa.Array.from_buffers(pa.string(), len(cells), buffers)
+
+
+def repeated(values: Sequence[str | None], counts: Sequence[int]) -> Any:
+    """An Arrow array with each text so many times."""
+    distinct = {value: code for code, value in enumerate(dict.fromkeys(values))}
+    codes = np.array([distinct[value] for value in values], np.int32).repeat(counts)
+    indices = pa.Array.from_buffers(pa.int32(), len(codes), [None, pa.py_buffer(codes)])
+    return pa.DictionaryArray.from_arrays(indices, texts(list(distinct)), safe=False)

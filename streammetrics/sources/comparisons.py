@@ -17,7 +17,9 @@ _SYNONYMS = {"=": "==", "<>": "!=", "in": "==", "not in": "!=", "is": "==", "is 
 # Signs in quotes or brackets belong to the name, as in ndcg(k=10) or roc_auc[<18].
 _NAME = r'"[^"]+"\s*|[^<>=!(\[]+(?:[(\[].*?[)\]][^<>=!(\[]*)?'
 _SIGNS = re.compile(rf"({_NAME})(<>|[<>=!]=|[<>=])(.*)", re.DOTALL)
-_WORDS = re.compile(r"(.+?)\s(not in|is not|in|is)(?=[\s(\[])(.*)", re.DOTALL | re.IGNORECASE)
+_WORDS = re.compile(
+    r'("[^"]+"|[^"]+?)\s+(not in|is not|in|is)(?=[\s(\[])(.*)', re.DOTALL | re.IGNORECASE
+)
 
 
 class Comparison(NamedTuple):
@@ -34,7 +36,10 @@ class Comparison(NamedTuple):
         >>> Comparison.parse("ndcg(k=10) >= 0.5")
         Comparison(name='ndcg(k=10)', operator='>=', value='0.5')
         """
-        if not (found := _SIGNS.fullmatch(text.strip()) or _WORDS.fullmatch(text.strip())):
+        text = text.strip()
+        signs, words = _SIGNS.fullmatch(text), _WORDS.fullmatch(text)
+        quoted = signs and words and re.search("['\"]", text[words.end(2) : signs.start(2)])
+        if not (found := words if quoted else signs or words):
             return None
         name, sign, value = found[1].strip(), found[2].lower(), found[3].strip()
         return cls(name, _SYNONYMS.get(sign, sign), value) if value else None

@@ -220,14 +220,15 @@ class Delimited:
             if len(table) != good.sum():
                 raise InputError(f"its kind of line ending changes after line {block.lines:,}")
             chunk = self._chunk(self._by_name(table), block, np.flatnonzero(good))
-        chunk.lost = len(lost)
+        chunk.lost += len(lost)
         chunk.passed_over = {
             kind: int(flags.sum()) for kind, flags in passed.items() if flags.any()
         }
-        chunk.broken = [
+        broken = [
             (int(lines[i]), self._why_broken(fields[i], texts[i].as_py()))
             for i in lost[:MOST_EXAMPLES]
         ]
+        chunk.broken = [*chunk.broken, *broken]
         return chunk
 
     def _why_broken(self, fields: int, record: bytes) -> str:

@@ -68,9 +68,14 @@ def _update(metric: Accumulator, columns: Mapping[str, Any], keep: Array | None)
     if keep is None:
         metric.update(**columns)
     elif keep.any():
-        if MASK in columns:
-            keep = np.where(keep, np.reshape(columns[MASK], keep.shape), False)
-        metric.update(**{**columns, MASK: keep})
+        metric.update(**masked(columns, keep))
+
+
+def masked(columns: Mapping[str, Any], keep: Array) -> dict[str, Any]:
+    """The columns, with a mask that leaves out all rows but those flagged."""
+    if MASK in columns:
+        keep = np.where(keep, np.reshape(columns[MASK], keep.shape), False)
+    return {**columns, MASK: keep}
 
 
 def _slice(columns: Mapping[str, Any], start: int, stop: int) -> dict[str, Any]:

@@ -22,6 +22,7 @@ import pyarrow as pa
 
 from streammetrics.core.stores import MOST_REQUESTS, ObjectStatus, is_url
 from streammetrics.sources.folders import Status
+from streammetrics.sources.partitions import Partition, partition_of
 from streammetrics.sources.remote import MOST_AHEAD, PIECE, ObjectFile
 
 BLOCK = 4 << 20
@@ -50,7 +51,7 @@ class LogFile(NamedTuple):
     """`key` tells it from all others of a replay. One that a pattern `matched` may be empty.
 
     `status` is from when it was found. What can be read only once, such as a pipe, has none.
-    `remote` is set by `read_ahead`.
+    `remote` is set by `read_ahead`. `logged` is the partition that a table's log gives it.
     """
 
     path: str
@@ -59,6 +60,11 @@ class LogFile(NamedTuple):
     alias: str = ""
     status: Status | None = None
     remote: ObjectFile | None = None
+    logged: Partition | None = None
+
+    @property
+    def partition(self) -> Partition:
+        return partition_of(os.path.split(self.name)[0]) if self.logged is None else self.logged
 
     @property
     def name(self) -> str:
@@ -85,6 +91,14 @@ def read_ahead(files: Iterable[LogFile]) -> Iterator[LogFile]:
             yield waiting.popleft()[0]
     while waiting:
         yield waiting.popleft()[0]
+
+
+def contents(file: LogFile) -> bytes:
+    """All the bytes of a small file that `read_ahead` gave, as they are stored."""
+    if file.remote:
+        return file.remote.twin().read()
+    with io.FileIO(file.path) as opened:
+        return opened.readall()
 
 
 def is_object(status: Status | None) -> TypeGuard[ObjectStatus]:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from streammetrics.core.stores import is_url
 from streammetrics.sources import names, tables
 from streammetrics.sources.files import STDIN, LogFile, head_of, identity
+from streammetrics.sources.filters import Filter
 from streammetrics.sources.folders import (
     Folders,
     Status,
@@ -24,6 +25,7 @@ from streammetrics.sources.folders import (
     real,
 )
 from streammetrics.sources.names import HIDDEN, some_of
+from streammetrics.sources.partitions import Partition, partition_of, rules_out
 
 _BACKUP = "a backup or temporary file"
 _WILD = re.compile(r"[*?[]")
@@ -59,9 +61,13 @@ def find_files(
     *,
     suffixes: Collection[str] = names.LOG_SUFFIXES,
     outputs: Iterable[str] = (),
+    where: Sequence[Filter] = (),
 ) -> Listing:
-    """The files that paths, folders and globs stand for. The caller's `outputs` match none."""
-    search, given = _Search(suffixes, outputs), list(sources)
+    """The files that paths, folders and globs stand for. The caller's `outputs` match none.
+
+    A partition that the filters in `where` rule out is not listed, and is not passed over either.
+    """
+    search, given = _Search(suffixes, outputs, where), list(sources)
     folders = search.listing.folders
     try:
         folders.stat_ahead(normal(x) for x in given if is_url(x) and not _WILD.search(x))
@@ -77,10 +83,13 @@ def find_files(
 
 
 class _Search:
-    def __init__(self, suffixes: Collection[str], outputs: Iterable[str]) -> None:
+    def __init__(
+        self, suffixes: Collection[str], outputs: Iterable[str], where: Sequence[Filter]
+    ) -> None:
         self.listing, self._suffixes = Listing(), {"", *suffixes}
         self._outputs = set(map(absolute, outputs))
-        self._folders = self.listing.folders
+        self._folders, self._where = self.listing.folders, where
+        self._commits = tables.Commits(self._folders)
         self._counted: dict[Hashable, LogFile] = {}
         self._outside_tables: set[str] = set()
         # These are about the source at hand.
@@ -100,9 +109,10 @@ class _Search:
         elif is_folder:
             self._enter(path, _EVERYTHING)
         elif status:
-            if not alone:
-                self._refuse_table_file(path)
-            self._count(path, status, matched=False)
+            if alone:
+                self._count(path, status, matched=False)
+            else:
+                self._count_if_current(path, status, matched=False)
         elif _WILD.search(path):
             parts = parts_of(path)
             fixed = next(i for i, part in enumerate(parts) if _WILD.search(part))
@@ -132,8 +142,7 @@ class _Search:
             if reason := self._objection(os.path.basename(path), pattern, status):
                 self.listing.passed_over[path] = reason
             else:
-                self._refuse_table_file(path)
-                self._count(path, status, matched=True)
+                self._count_if_current(path, status, matched=True)
 
     def _objection(self, name: str, pattern: str, status: Status) -> str | None:
         """Why a file does not count. A glob that spells out an ending asks for such files."""
@@ -152,6 +161,9 @@ class _Search:
                 self.listing.passed_over[folder] = "a link to a folder that was read"
             return
         self._entered.add(place)
+        if self._is_pruned(folder):
+            self._matches += 1
+            return
         first, rest = parts[0], parts[1:]
         self._folders.list_ahead([folder] if _WILD.search(first) else [])
         if parts == _EVERYTHING and (kind := tables.table_kind(folder, self._folders)):
@@ -165,10 +177,14 @@ class _Search:
                 self._enter(folder, rest)
             matches = names.oldest_first(fnmatch.filter(entries, first))
             if is_url(folder):
-                inside = (join(folder, name) for name in matches if name[0] not in "._")
-                self._folders.list_ahead(filter(self._folders.isdir, inside))
+                inside = (join(folder, name) for name in matches if not names.is_hidden(name))
+                below = filter(self._folders.isdir, inside)
+                self._folders.list_ahead(x for x in below if not self._is_pruned(x))
             for name in matches:
                 self._consider(folder, name, entries[name], first, rest)
+
+    def _is_pruned(self, folder: str) -> bool:
+        return bool(self._where) and rules_out(self._where, partition_of(folder))
 
     def _consider(
         self, folder: str, name: str, is_link: bool, pattern: str, rest: Sequence[str]
@@ -177,7 +193,7 @@ class _Search:
         if rest and not self._folders.isdir(path):
             return
         below = (pattern, *rest) if pattern == "**" and rest else rest
-        if (name[0] in "._" and name[0] != pattern[0]) or name == "lost+found":
+        if (names.is_hidden(name) and name[0] != pattern[0]) or name == "lost+found":
             self.listing.passed_over[path] = HIDDEN
         elif is_link:
             self._links.append((path, below, pattern))
@@ -185,13 +201,23 @@ class _Search:
             self._visit(path, below, pattern)
 
     def _add_table(self, folder: str, kind: str) -> None:
-        root, current = real(folder), tables.current_files(folder, kind)
+        root, files = real(folder), tables.current_files(folder, kind)
+        current = {path: x for path, x in files.items() if not rules_out(self._where, x)}
+        self._matches += len(files) - len(current)
         self._folders.list_ahead(map(os.path.dirname, current))
-        for path in current:
+        for path, partition in current.items():
             if is_within(path, root):
                 path = join(folder, path[len(root) + 1 :])
-            self._count(path, self._folders.stat(path), matched=True)
+            logged = (*partition_of(folder), *partition)
+            self._count(path, self._folders.stat(path), matched=True, logged=logged)
         self.listing.tables.append(root)
+
+    def _count_if_current(self, path: str, status: Status, *, matched: bool) -> None:
+        self._refuse_table_file(path)
+        if self._commits.lack(path):
+            self.listing.passed_over[path] = "not committed by Spark's stream"
+        else:
+            self._count(path, status, matched=matched)
 
     def _refuse_table_file(self, path: str) -> None:
         if names.suffix(os.path.basename(path)) not in ("parquet", ""):
@@ -206,10 +232,14 @@ class _Search:
                 self._outside_tables.add(above)
             self._outside_tables.add(folder)
 
-    def _count(self, path: str, status: Status | None, *, matched: bool) -> None:
+    def _count(
+        self, path: str, status: Status | None, *, matched: bool, logged: Partition | None = None
+    ) -> None:
         self._matches += 1
         status = status if status and stat.S_ISREG(status.st_mode) else None
-        file = LogFile(path, absolute(path), matched, status=status)
+        file = LogFile(path, absolute(path), matched, status=status, logged=logged)
+        if self._where and rules_out(self._where, file.partition):
+            return
         first = self._counted.setdefault(identity(path, status) if status else path, file)
         if first is file:
             self.listing.files.append(file)

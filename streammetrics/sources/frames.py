@@ -11,11 +11,12 @@ from streammetrics.batch.arrays import column_names, side_by_side, to_column
 from streammetrics.batch.protocols import imported, is_stream, offers_arrow, to_arrow
 from streammetrics.batch.records import Records, fields_of
 from streammetrics.batch.tensors import from_tensor, is_tensor
-from streammetrics.core.access import A, flush, signature_of
+from streammetrics.core.access import A, count_skipped, flush, signature_of
 from streammetrics.errors import InputError
 from streammetrics.execute.arguments import Signature
+from streammetrics.kernels.compile import Array
 from streammetrics.roles import KEY_ROLES, KEYS, PREDICTIONS, VALUES, Y_PRED, Y_TRUE, X
-from streammetrics.sources.feeding import first_bad_row, skipping_bad_rows
+from streammetrics.sources.feeding import first_bad_row, masked, skipping_bad_rows
 from streammetrics.sources.request import Request, field_of, find_present, refuse_lacking
 
 _SCALARS = (int, float, str, bytes, Decimal, np.generic, type(None))
@@ -32,6 +33,10 @@ def fill(metric: A, source: Any, request: Request, skip_bad_rows: bool) -> A:
             continue
         columns = _columns(batch, request) or signature.bind((batch,), {})
         shape = _row_shape(columns)
+        if request.where:
+            passes, unknown = _filtered(batch, request, before, skip_bad_rows)
+            count_skipped(metric, unknown)
+            columns = masked(columns, np.repeat(passes, math.prod(shape[1:])).reshape(shape))
         if skip_bad_rows:
             skipping_bad_rows(metric, {r: _on_host(r, x) for r, x in columns.items()}, shape)
         elif bad := first_bad_row(metric, columns, shape):
@@ -43,6 +48,25 @@ def fill(metric: A, source: Any, request: Request, skip_bad_rows: bool) -> A:
         before += math.prod(shape)
     flush(metric)  # Batches that wait on a device may yet be refused.
     return metric
+
+
+def _filtered(batch: Any, request: Request, before: int, skip: bool) -> tuple[Array, int]:
+    """Flags for the rows that pass the filters, and how many cannot be compared."""
+    from streammetrics.sources.cells import Spelling
+    from streammetrics.sources.filters import together
+
+    available = column_names(batch := imported("a batch", batch)) or []
+    arrays, verdicts = [], []
+    for test in request.where:
+        column = _column(batch, test.name, path_to(test.name, available))
+        arrays.append(to_arrow(test.name, _on_host(test.name, column)))
+        verdicts.append(test.judge(arrays[-1], Spelling.of(request)))
+    passes, unknown = together(verdicts)
+    for row in () if skip else np.flatnonzero(unknown)[:1].tolist():
+        i = [x.unknown[row] for x in verdicts].index(True)
+        why = request.where[i].refusal(arrays[i][row].as_py(), verdicts[i])
+        raise InputError(f"row {before + row}: " + why, "", request.where[i].name, before + row)
+    return passes, int(unknown.sum())
 
 
 def _row_shape(columns: dict[str, Any]) -> tuple[int, ...]:

@@ -68,17 +68,19 @@ def find_header(lines: Sequence[bytes], request: Request) -> Header:
     skipped = (dialect.header_line or 1) - 1
     wanted, candidates = set(map(folded, request.names)), []
     last = 1 if dialect.header_line else _TITLE_LINES
+    needed = wanted - set(map(folded, request.partition))
     for separator in separators:
         start = skipped
         for end, row in itertools.islice(_numbered_rows(lines[skipped:], separator), last):
             if separator != " ":
                 check_width(len(row))
-            found = len(wanted.intersection(map(folded, row[:MOST_COLUMNS])))
+            met = wanted.intersection(map(folded, row[:MOST_COLUMNS]))
+            found = len(met)
             # A title may be the name of a column, or have it among its words.
             rank = (found, separator != " ", len(row) > 1, -end if found else 0, len(row))
             candidates.append((rank, separator, row, start, skipped + end))
             start = skipped + end
-            if found == len(wanted) and len(row) > 1:
+            if found and needed <= met and len(row) > 1:
                 last = min(last, end - 1)  # Only an earlier line can be better.
                 break
     if not candidates:
@@ -122,9 +124,10 @@ def find_places(
     names, dialect = header.names, request.dialect
     columns, lacking = find_present(request.names, names)
     unstated = not (dialect.no_header or dialect.header_line)
-    numbers = [int(x) for x in map(str, request.names) if x.isdecimal() and len(x) < 9]
-    by_number = len(numbers) == len(request.names) and min(numbers) >= 1
-    if lacking:
+    own = [str(name) for name in request.names if name not in request.partition]
+    numbers = [int(x) for x in own if x.isdecimal() and len(x) < 9]
+    by_number = len(numbers) == len(own) and min(numbers, default=0) >= 1
+    if lacking := request.unmet(lacking) if columns else lacking:
         b"".join(above).decode()  # The likelier cause is the encoding, if this fails.
         hint = unstated and (by_number or any(map(is_number, names)))
         if hint or not (columns and request.several):

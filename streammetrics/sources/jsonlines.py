@@ -90,7 +90,7 @@ class JsonLines:
 
     def parse(self, block: Block) -> Chunk:
         paths = dict(self.paths)
-        for name in self.lacking:
+        for name in self.request.unmet(self.lacking):
             paths |= find_paths([name], _records_naming(bytes(block.data), name))[0]
         chunk = Chunk(lacking={x: error for x, error in self.lacking.items() if x not in paths})
         pieces = list(self._read(block.data, block.lines, block.length, paths, chunk))

@@ -29,6 +29,11 @@ _COPY = re.compile(
 )
 
 
+def is_hidden(name: str) -> bool:
+    """As for Spark and Hive, a name such as _date=2026-12-08 is that of a partition."""
+    return name[0] == "." or (name[0] == "_" and "=" not in name)
+
+
 def is_compressed(name: str) -> bool:
     return name.lower().endswith(_COMPRESSED)
 

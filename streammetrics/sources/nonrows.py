@@ -56,15 +56,15 @@ class NonRows:
         spelling: Spelling,
     ) -> None:
         self._text, self._spelling, self._start = bytes(text[:_SHEET]), spelling, header.lines
+        # A filter has no say in which lines are rows.
+        columns = {name: i for name, i in places.columns.items() if name in request.with_roles}
         self._numeric = {
-            name: i
-            for name, i in places.columns.items()
-            if request.holds[name] in ("numbers", "labels")
+            name: i for name, i in columns.items() if request.holds[name] in ("numbers", "labels")
         }
         self._first_sums: dict[str, float] = {}
         self.sample, self._dialect, self._width = sample, request.dialect, places.width
         self._separator, self._mark = header.separator, _literal(header.separator)
-        self._holds = {i: request.holds[name] for name, i in places.columns.items()}
+        self._holds = {i: request.holds[name] for name, i in columns.items()}
         self.names = [] if self._dialect.no_header else list(map(folded, header.names))
         self._wanted = [self.names[i - places.row_names] for i in self._holds if self.names]
         numeric = self._wanted and all(map(is_number, self._wanted))
@@ -90,8 +90,8 @@ class NonRows:
         """Whether these rows end a small table with its sums. One column rules out most tables."""
         if len(self._text) == _SHEET or self._dialect.totals == "keep" or not chunk.size:
             return False
-        first, likely = block.lines == self._start, False
-        for name in self._numeric:
+        first, likely = block.lines == self._start, bool(chunk.left_out and block.last)
+        for name in () if chunk.left_out else self._numeric:
             if (numbers := as_numbers(chunk.cells[name])) is None:
                 continue
             with np.errstate(all="ignore"):

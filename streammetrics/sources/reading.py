@@ -25,6 +25,7 @@ from streammetrics.sources.files import (
     read_ahead,
 )
 from streammetrics.sources.folders import Folders, join
+from streammetrics.sources.partitions import within
 from streammetrics.sources.request import Request
 from streammetrics.sources.text import Parse, TextReader, header_of, kept_last_line
 
@@ -138,7 +139,8 @@ class FileReader:
         *,
         growing: bool = False,
     ) -> None:
-        self.file, self.request, self.mark, self.growing = file, request, mark, growing
+        self.file, self.mark, self.growing = file, mark, growing
+        self.request = within(request, file.partition)
         self.stream: Stream | None = None
         self._headers = headers
         self._text: TextReader | None = None

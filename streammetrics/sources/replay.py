@@ -76,7 +76,7 @@ class Replay:
         allow_gaps: bool = False,
         outputs: Sequence[str] = (),
     ) -> None:
-        self._search = partial(find_files, paths, outputs=outputs)
+        self._search = partial(find_files, paths, outputs=outputs, where=request.where)
         known = {path for mark in (marks or {}).values() for path in (mark.log, mark.path)}
         self.listing = self._search().check(known, follow=follow)
         self.files, self.request = self.listing.files, request
@@ -112,7 +112,7 @@ class Replay:
             self.lacking = {}  # Earlier rows may have had it.
         with closing(self._open()) as chunks:
             for chunk in chunks:
-                if chunk and chunk.size and self.lacking != {}:
+                if chunk and (chunk.size or chunk.left_out) and self.lacking != {}:
                     errors = {x: f"{chunk.file}: " + error for x, error in chunk.lacking.items()}
                     self.lacking = lacking_in_both(self.lacking, errors)
                 elif chunk is None and self.follow:
@@ -228,7 +228,7 @@ class Replay:
 
     def _take(self, chunk: Chunk, *, may_restart: bool) -> None:
         found = [
-            BadRowError(f"{chunk.file}, line {line}: " + why, row=line)
+            BadRowError(f"{chunk.file}, {chunk.unit} {line}: " + why, row=line)
             for line, why in chunk.broken
         ]
         whole, rows = chunk, None if may_restart else self.metric.rows

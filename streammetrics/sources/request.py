@@ -6,12 +6,15 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from streammetrics.batch.settings import Settings
 from streammetrics.errors import InputError
 from streammetrics.roles import folded, holds
 from streammetrics.sources.dialect import Dialect
+
+if TYPE_CHECKING:
+    from streammetrics.sources.filters import Filter
 
 MISSING = frozenset(
     {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "null", "NULL", "\\N"}
@@ -29,7 +32,8 @@ class Request:
     """The columns of each role, the encoding of text, and the words for a missing value.
 
     The labels or keys of the roles in `text` are read as they are written. With `several` files,
-    one may lack a column that another has.
+    one may lack a column that another has. Only rows that pass each filter in `where` count.
+    `partition` has the wanted values that the file at hand has for all its rows.
     """
 
     roles: Mapping[str, tuple[str, ...]]
@@ -38,6 +42,8 @@ class Request:
     dialect: Dialect = field(default_factory=Dialect)
     text: frozenset[str] = frozenset()
     several: bool = False
+    where: tuple["Filter", ...] = ()
+    partition: Mapping[str, str | None] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -61,9 +67,18 @@ class Request:
         return cls(named, codecs.lookup(encoding).name, missing, dialect or Dialect())
 
     @cached_property
-    def names(self) -> list[str]:
-        """Each column once."""
+    def with_roles(self) -> list[str]:
+        """Each column of a role, once."""
         return list(dict.fromkeys(name for names in self.roles.values() for name in names))
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Each column to read, once."""
+        return list(dict.fromkeys([*self.with_roles, *(test.name for test in self.where)]))
+
+    def unmet(self, lacking: Mapping[str, str]) -> dict[str, str]:
+        """Of the errors for columns that a file lacks, those that its partition leaves."""
+        return {name: error for name, error in lacking.items() if name not in self.partition}
 
     @cached_property
     def holds(self) -> dict[str, Holds]:
@@ -77,6 +92,10 @@ class Request:
                 both = {kind, found.get(name, kind)}
                 textual = "text" in both and both <= {"text", "keys", "text keys"}
                 found[name] = kind if len(both) == 1 else "text" if textual else "labels"
+        for test in self.where:
+            if test.name not in self.with_roles:
+                agreed = found.get(test.name, test.holds) == test.holds
+                found[test.name] = test.holds if agreed else "text keys"
         return found
 
 

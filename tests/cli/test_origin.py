@@ -36,6 +36,7 @@ def test_what_was_settled(cli):
         "passed_over": {"file": 1},
         "files_passed_over": {backup: "a backup or temporary file"},
         "gaps": [],
+        "where": [],
     }
     assert cli("merge a.sm b.sm --format json").json["settled"]["files"] == 4
     assert backup in cli(f"{REPLAY} --format csv").err

@@ -15,6 +15,8 @@ from streammetrics.sources.comparisons import Comparison
         ('"a>b" == "c=d"', ('"a>b"', "==", '"c=d"')),
         ('age==">65"', ("age", "==", '">65"')),
         ("country NOT IN (US, DE)", ("country", "!=", "(US, DE)")),
+        ("city in 'a=b',c", ("city", "==", "'a=b',c")),
+        ('"logged in at">1', ('"logged in at"', ">", "1")),
         ("label is not null", ("label", "!=", "null")),
     ],
 )
