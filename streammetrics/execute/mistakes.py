@@ -17,7 +17,7 @@ _IGNORE = Message(
     f"if {PADDING} is padding, set ignore_index={PADDING}",
     f"if {PADDING} is padding, use --set ignore_index={PADDING}",
 )
-_SWAP = Message(
+SWAP = Message(
     "the truth comes first, as in scikit-learn: update(target, preds)",
     "give the labels to --true, and the scores to --score",
 )
@@ -43,13 +43,13 @@ def with_cause(error: InputError, given: Mapping[str, Any], state: State) -> Inp
             remedy = Message(_OF_SCORES, error.message.flags.partition("; ")[2])
         else:
             swapped = error.role == Y_TRUE and _is_fraction(error.value)
-            remedy = _SWAP if swapped and _are_swapped(given[Y_TRUE], given[role]) else None
+            remedy = SWAP if swapped and _are_swapped(given[Y_TRUE], given[role]) else None
         if remedy is None:
             return error
         return BadRows(error.role, error.rows, error.value, advised(problem, remedy))
     truth, scores = (to_column(x, given[x]).data.shape for x in (Y_TRUE, role))
     if len(truth) > len(scores) and _are_swapped(given[Y_TRUE], given[role]):
-        return InputError.about(Y_TRUE, f"has shape {truth}, and holds scores", _SWAP)
+        return InputError.about(Y_TRUE, f"has shape {truth}, and holds scores", SWAP)
     axes = [axis for axis in range(len(scores)) if (*scores[:axis], *scores[axis + 1 :]) == truth]
     if len(scores) > 2 and axes and storage.settings.class_axis % len(scores) not in axes:
         problem = worded("has shape {} and {y_true} {}", scores, truth)

@@ -5,9 +5,10 @@ from typing import Any
 
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.extras import needs_extra
-from streammetrics.core.results import scalars
 
 with needs_extra("lightning"):
+    import torch
+    import torchmetrics
     from lightning.pytorch import Callback, LightningModule, Trainer
     from lightning.pytorch.utilities import CombinedLoader
     from torch.utils.data import DistributedSampler
@@ -23,6 +24,9 @@ class EpochMetrics(Callback):
     Update the accumulators in your steps. The sanity check is left out, and a checkpoint holds the
     training rows of an unfinished epoch; where one has none that fit, they start anew with a
     warning. `latest` has each stage's last reduced accumulator.
+
+    prefix: what the logged names begin with. "{stage}" in it stands for "train", "val" or "test".
+    log_options: for `LightningModule.log`, such as `prog_bar=True`.
     """
 
     def __init__(
@@ -30,13 +34,20 @@ class EpochMetrics(Callback):
         train: Accumulator | None = None,
         val: Accumulator | None = None,
         test: Accumulator | None = None,
+        *,
+        prefix: str = "{stage}_",
         **log_options: Any,
     ) -> None:
         stages = {"train": train, "val": val, "test": test}
         self.metrics = {stage: metric for stage, metric in stages.items() if metric is not None}
         if train is not None and (train is val or train is test):
             raise ValueError("training needs an accumulator of its own; pass a copy()")
-        self.log_options = log_options
+        if len(self.metrics) > 1 and "{stage}" not in prefix:
+            raise ValueError(
+                f"prefix={prefix!r} would log several stages under the same names; "
+                f"pass prefix={prefix + '{stage}_'!r} or the like"
+            )
+        self.prefix, self.log_options = prefix, log_options
         self.latest: dict[str, Accumulator] = {}
         self._epoch: int | None = None  # The one that the training rows belong to.
 
@@ -61,8 +72,9 @@ class EpochMetrics(Callback):
         if stage in self.metrics and not trainer.sanity_checking:
             self.latest[stage] = merged = _reduced(self.metrics[stage], trainer)
             if merged.rows:
-                values = {f"{stage}_{name}": x for name, x in scalars(merged.tidy()).items()}
-                module.log_dict(values, **self.log_options)
+                for name, value in merged.scalars(self.prefix.replace("{stage}", stage)).items():
+                    final = _Final(value, module.device)
+                    module.log(name, final, metric_attribute=name, **self.log_options)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         require_group(trainer.world_size)
@@ -140,6 +152,21 @@ class EpochMetrics(Callback):
         callbacks: list[Any] = trainer.callbacks  # type: ignore[attr-defined]
         place = [x for x in callbacks if type(x) is type(self) and "train" in x.metrics].index(self)
         return entries[place] if place < len(entries) else {}
+
+
+class _Final(torchmetrics.Metric):
+    """A value of all ranks. Given a number, Lightning would reduce it again or else warn."""
+
+    def __init__(self, value: float, device: torch.device | str) -> None:
+        super().__init__(sync_on_compute=False)
+        self.to(device).update(value)
+
+    def update(self, value: float) -> None:
+        dtype = torch.promote_types(torch.get_default_dtype(), torch.float32)
+        self.value = torch.tensor(value, dtype=dtype, device=self.device)
+
+    def compute(self) -> torch.Tensor:
+        return self.value
 
 
 def _group(trainer: Trainer) -> Any:

@@ -2,10 +2,12 @@
 
 import os
 import sys
-from collections.abc import Iterator, Sized
+from collections.abc import Callable, Iterator, Sized
+from functools import partial
 from typing import Any
 
-from streammetrics.core.access import A, empty_like, from_bytes_like
+from streammetrics.core.access import A, from_bytes_like
+from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.eager import eager
 from streammetrics.core.extras import needs_extra
 
@@ -15,6 +17,8 @@ with needs_extra("torch"):
     from torch.utils.data import DistributedSampler
 
 __all__ = ["EvaluationSampler", "all_reduce"]
+
+_STATE, _FAILED = b"+", b"!"  # How a message between ranks begins.
 
 
 def _is_distributed() -> bool:
@@ -37,43 +41,74 @@ def require_group(ranks: int) -> None:
         )
 
 
+def has_ranks() -> bool:
+    """Whether there is a process group, or there should be one."""
+    return _is_distributed() or _launched_ranks() > 1
+
+
 @eager
 def all_reduce(metric: A, group: Any = None) -> A:
     """A copy with the rows of all ranks, the same on each. Every rank of `group` must call this.
 
-    The metric keeps only its own rows, so a later call counts nothing twice.
+    The metric keeps only its own rows, so a later call counts nothing twice. States merge in pairs
+    on their way to the first rank, so of n ranks none merges more than log2(n), rounded up.
     """
     if not _is_distributed():
         require_group(_launched_ranks())
         return metric.copy()
-    try:
-        message = b"+" + metric.to_bytes()
-    except ValueError as error:  # A bad staged batch. Raising here would leave the others waiting.
-        message = b"!" + f"on rank {dist.get_rank()}: {error}".encode()
-    messages = _all_gather(message, group)
-    if failures := [bytes(message[1:]).decode() for message in messages if message[0] == ord("!")]:
-        raise ValueError("; ".join(failures))
-    merged = empty_like(metric)
-    for received in messages:
-        merged.merge(from_bytes_like(metric, received[1:]))
+    rank, ranks = dist.get_rank(group), dist.get_world_size(group)
+    if rank < 0:
+        raise ValueError(f"rank {dist.get_rank()} is not in the group; call this only on its ranks")
+    # A rank receives from those that differ from it in one bit, below its lowest set bit.
+    lowest = rank & -rank
+    senders = [rank + 2**bit for bit in range(ranks.bit_length()) if 2**bit < (lowest or ranks)]
+    message = _merged(metric, [_receive(group, x) for x in senders if x < ranks])
+    if rank:
+        _pass(message, group, partial(dist.send, group_dst=rank - lowest))
+    message = _pass(b"" if rank else message, group, partial(dist.broadcast, group_src=0))
+    if message.startswith(_FAILED):
+        raise ValueError(message[1:].decode())
+    merged: A = from_bytes_like(metric, memoryview(message)[1:])
     return merged
 
 
-def _all_gather(message: bytes, group: Any) -> list[memoryview]:
+def _merged(metric: Accumulator, messages: list[bytes]) -> bytes:
+    """A message with these states and our own, or else with why there is none."""
+    failures = [message[1:] for message in messages if message.startswith(_FAILED)]
+    try:
+        merged = metric.copy() if messages else metric
+        if not failures:
+            for message in messages:
+                merged.merge(from_bytes_like(metric, memoryview(message)[1:]))
+            return _STATE + merged.to_bytes()
+    except Exception as error:  # Raising here would leave the other ranks waiting.
+        failures.insert(0, f"on rank {dist.get_rank()}: {error}".encode(errors="replace"))
+    return _FAILED + b"; ".join(failures)
+
+
+def _receive(group: Any, sender: int) -> bytes:
+    return _pass(b"", group, partial(dist.recv, group_src=sender))
+
+
+def _pass(message: bytes, group: Any, operation: Callable[..., Any]) -> bytes:
+    """Send a message by an operation or, if it is empty, receive one. Its size goes first."""
     backend, accelerator = str(dist.get_backend(group)), torch.accelerator.current_accelerator()
     on_host = any(name in backend for name in ("gloo", "mpi", "cpu")) or accelerator is None
     device = torch.device("cpu") if on_host else accelerator
+    operation(size := torch.tensor([len(message)], device=device), group=group)
+    data = (
+        as_tensor(message) if message else torch.empty(int(size), dtype=torch.uint8, device=device)
+    )
+    operation(data := data.to(device), group=group)
+    return message or as_bytes(data)
 
-    def gather(tensor: torch.Tensor) -> torch.Tensor:
-        out = torch.empty(
-            (dist.get_world_size(group), len(tensor)), dtype=tensor.dtype, device=device
-        )
-        dist.all_gather(list(out), tensor.to(device), group)
-        return out.cpu()
 
-    sizes = gather(torch.tensor([len(message)]))[:, 0].tolist()
-    padded = torch.frombuffer(bytearray(message.ljust(max(sizes))), dtype=torch.uint8)
-    return [row.data[:size] for row, size in zip(gather(padded).numpy(), sizes, strict=True)]
+def as_tensor(data: bytes) -> torch.Tensor:
+    return torch.frombuffer(bytearray(data), dtype=torch.uint8)
+
+
+def as_bytes(tensor: torch.Tensor) -> bytes:
+    return tensor.numpy(force=True).tobytes()
 
 
 class EvaluationSampler(DistributedSampler[int]):

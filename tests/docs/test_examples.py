@@ -110,6 +110,17 @@ def labelled_inputs():
     return torch.utils.data.DataLoader, torch.utils.data.TensorDataset(x, y), model, loss
 
 
+def a_loop(names, block):
+    loader, dataset, model, loss = labelled_inputs()
+    printed = []
+    names.update(loader=loader(dataset, 64), model=model, print=printed.append)
+    if "accelerator" in block.text:  # tests/integrations/ranks.py runs this on several ranks.
+        names["accelerator"] = pytest.importorskip("accelerate").Accelerator(cpu=True)
+        names.update(torch=pytest.importorskip("torch"), report=sm.Collection([sm.LogLoss()]))
+    yield
+    assert [*printed[0].values()][-1] == pytest.approx(loss, 1e-6)
+
+
 def several_ranks(names, block):
     loader, dataset, model, loss = labelled_inputs()
     printed = []
@@ -127,8 +138,12 @@ def lightning(names, block):
     model.forward = network.forward
     trainer = library.Trainer(accelerator="cpu", logger=False, enable_progress_bar=False)
     (logged,) = trainer.validate(model, loader(dataset, 64), verbose=False)
-    assert logged.keys() == {"val_accuracy", "val_log_loss"}
-    assert logged["val_log_loss"] == pytest.approx(loss, 1e-6)
+    x, y = dataset.tensors
+    guesses = network(x).argmax(dim=1)
+    expected = {"val_accuracy": sk.accuracy_score(y, guesses), "val_log_loss": loss}
+    if "TorchMetric" in block.text:
+        expected = {"val_f1": sk.f1_score(y, guesses, average="macro")}
+    assert logged == pytest.approx(expected, 1e-6)
 
 
 def transformers(names, block):
@@ -143,12 +158,55 @@ def transformers(names, block):
     assert result["eval_perplexity"] == pytest.approx(math.exp(loss), 1e-5)
 
 
+def two_samples(names):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(2, ROWS, 3)).astype(np.float32)
+    y = (x[..., 0] + random.normal(size=(2, ROWS)) > 0).astype(np.float32)
+    names.update(x_train=x[0], y_train=y[0], x_val=x[1], y_val=y[1])
+    return x[1], y[1]
+
+
+def xgboost(names, block):
+    names["xgboost"], (x, y) = pytest.importorskip("xgboost"), two_samples(names)
+    yield
+    model = names["model"]
+    assert model.best_score == max(model.evals_result()["validation_0"]["f1"])
+    assert model.best_score == pytest.approx(sk.f1_score(y, model.predict(x)), abs=1e-6)
+
+
+def keras(names, block):
+    pytest.importorskip("torch")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KERAS_BACKEND", "torch")
+        patch.setenv("KERAS_HOME", str(names["folder"]))
+        names["keras"] = library = pytest.importorskip("keras")
+    x, y = two_samples(names)
+
+    def compiled(**options):
+        model = library.Sequential([library.Input((3,)), library.layers.Dense(1, "sigmoid")])
+        model.compile("sgd", "binary_crossentropy", **options)
+        return model
+
+    for metric in (sm.ROCAUC(), sm.Collection([sm.MSE()])):
+        with pytest.raises((TypeError, RuntimeError), match="Keras would average.*callback"):
+            compiled(metrics=[metric]).evaluate(x, y, verbose=0)
+    model = compiled()
+    names.update(model=model, validation_batches=[(x[:64], y[:64]), (x[64:], y[64:])])
+    yield
+    expected = sk.roc_auc_score(y, model.predict(x, verbose=0))
+    assert names["history"].history["val_roc_auc"][-1] == pytest.approx(expected, 1e-10)
+
+
 SCENES = {  # By a word in the block.
     "write_report(metric": a_report,
     "test_shortage": the_laws,
     "all_reduce": several_ranks,
     "EpochMetrics": lightning,
+    "TorchMetric": lightning,
     "compute_metrics": transformers,
+    "in loader": a_loop,
+    "xgboost": xgboost,
+    "keras": keras,
 }
 
 

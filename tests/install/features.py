@@ -31,7 +31,7 @@ def without_extras():
     area = sm.ROCAUC().update(Y, P)
     assert "[plot]" in error(sm.plot, area)
     assert "[plot]" in error(sm.write_report, area, "report.html")
-    for extra in ("torch", "lightning"):
+    for extra in ("torch", "torchmetrics", "lightning"):
         assert f"[{extra}]" in error(importlib.import_module, f"streammetrics.integrations.{extra}")
     for extra, option in (("plot", "--report=report.html"), ("dask", "--scheduler=scheduler.json")):
         done = command(*REPLAY, option)
@@ -56,6 +56,14 @@ def with_delta():
 def with_torch():
     for example in ("training_loop", "distributed_evaluation"):
         subprocess.run([sys.executable, f"examples/{example}.py"], check=True)
+
+
+def with_torchmetrics():
+    import torch
+
+    from streammetrics.integrations.torchmetrics import TorchMetric
+
+    assert TorchMetric(sm.ROCAUC())(torch.tensor(P), torch.tensor(Y)) == AREA
 
 
 def with_lightning():

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import time
+import warnings
 from pathlib import Path
 
 import lightning
@@ -16,6 +17,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import streammetrics as sm
 from streammetrics.integrations.lightning import EpochMetrics
 from streammetrics.integrations.torch import EvaluationSampler
+from tests.integrations import port
 
 SCORES = torch.rand(61, generator=torch.Generator().manual_seed(0))
 LABELS = (SCORES * 1000).long() % 2
@@ -145,9 +147,11 @@ def wait_for(path):
 
 if __name__ == "__main__":
     folder, ranks = Path(sys.argv[1]), int(sys.argv[2])
+    warnings.filterwarnings("error", ".*sync_dist")
     for resume in (None, *CHECKPOINTS):
         run(folder, ranks, resume)
     if ranks == 2:
+        port.check(folder / "port", ranks)
         padded()
         sharing_one_model()
         if torch.distributed.get_rank() == 0:

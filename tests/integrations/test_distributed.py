@@ -1,6 +1,5 @@
 import socket
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,17 +18,12 @@ EXAMPLES = HERE.parent.parent / "examples"
 
 
 @pytest.mark.parametrize(
-    ("backend", "ranks"), [("gloo", 2), ("gloo", 3), ("nccl", min(torch.cuda.device_count(), 3))]
+    ("backend", "ranks"), [("gloo", 8), ("nccl", min(torch.cuda.device_count(), 3))]
 )
 def test_process_groups(python, tmp_path, backend, ranks):
     if not ranks:
         pytest.skip("there is no CUDA device")
-
-    def run(rank):
-        return python(*map(str, (HERE / "ranks.py", rank, ranks, tmp_path / "meeting", backend)))
-
-    with ThreadPoolExecutor(ranks) as pool:
-        assert all("agreed" in output for output in pool.map(run, range(ranks)))
+    assert "agreed" in python(*map(str, (HERE / "ranks.py", ranks, tmp_path / "meeting", backend)))
 
 
 def test_the_sampler_does_not_pad():

@@ -139,3 +139,20 @@ def test_a_compiled_module(trainer):
     loss = sk.log_loss(run.LABELS[:48], run.SCORES[:48].double(), normalize=False)
     assert metrics.latest["train"].compute() == pytest.approx(loss, 1e-10)
     assert metrics.latest["val"]["f1"].compute() == sk.f1_score(run.LABELS, run.SCORES >= 0.5)
+
+
+def test_a_prefix(trainer):
+    model = run.Model()
+    for prefix, start in (("ema/{stage}/", "ema/val/"), ("best_", "best_")):
+        metrics = EpochMetrics(val=model.report, prefix=prefix)
+        (logged,) = trainer(metrics).validate(model, verbose=False)
+        assert logged.keys() == {start + "roc_auc", start + "f1"}
+    with pytest.raises(ValueError, match="same names; pass prefix='ema_{stage}_'"):
+        EpochMetrics(train=model.seen, val=model.report, prefix="ema_")
+
+
+@pytest.mark.parametrize("metric", [sm.F1(), sm.Collection([sm.F1()]), sm.Grouped(sm.F1())])
+def test_a_bare_metric_in_log(metric):
+    with pytest.raises(ValueError, match="wrap this one in .*TorchMetric.*EpochMetrics"):
+        run.Model().log("f1", metric)
+    assert f"{metric}" == repr(metric)
