@@ -10,7 +10,6 @@ from streammetrics.batch.tensors import is_tensor
 from streammetrics.compose.access import members_of
 from streammetrics.core.access import empty_like, settings_of, signature_of
 from streammetrics.core.accumulator import Accumulator
-from streammetrics.core.results import scalars
 from streammetrics.execute.mistakes import PADDING
 from streammetrics.metrics import Perplexity
 from streammetrics.roles import PREDICTIONS, Y_LOGIT, Y_PRED
@@ -136,7 +135,7 @@ class _Evaluation:
                 'all outputs lie in [0, 1], which is unlike logits; pass role="y_score" if they '
                 'are probabilities, role="y_pred" if they are labels, or else role="y_logit"'
             )
-        return scalars(self.metric.tidy())
+        return self.metric.scalars()
 
     def _shifted(self, outputs: Any, labels: Any) -> tuple[Any, Any]:
         if labels.ndim < 2 or outputs.shape[:2] != labels.shape[:2]:

@@ -1,5 +1,8 @@
 import math
 import os
+import runpy
+import sys
+from pathlib import Path
 
 import pytest
 from sklearn import metrics as sk
@@ -196,3 +199,25 @@ def test_an_interrupted_evaluation_leaves_nothing(evaluate, tmp_path, error):
         with pytest.raises(error):
             run(rows)
         assert run(rows[20:])["eval_mae"] == 29.5
+
+
+def test_the_example_of_a_real_language_model(monkeypatch):
+    hub = pytest.importorskip("huggingface_hub")
+    monkeypatch.setattr(hub.constants, "HF_HUB_DISABLE_TELEMETRY", True)
+    try:
+        wanted = ["*.safetensors", "config.json", "tokenizer*.json", "vocab.json", "merges.txt"]
+        folder = hub.snapshot_download(
+            "distilbert/distilgpt2", allow_patterns=wanted, etag_timeout=5
+        )
+    except Exception as error:  # Its client raises those of several libraries.
+        pytest.skip(f"distilgpt2 cannot be had: {error!r:.200}")
+    monkeypatch.setattr(sys, "argv", ["", folder])
+    names = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "language_model.py"))
+    model, texts = names["model"].cpu(), names["tokenizer"](names["TEXTS"])["input_ids"]
+    with torch.no_grad():  # Each text alone, so with no padding.
+        logits = torch.cat([model(torch.tensor([x])).logits[0, :-1] for x in texts]).double()
+    truth = torch.tensor([token for text in texts for token in text[1:]])
+    hits = (logits.topk(5).indices == truth[:, None]).double().mean(dim=0)
+    loss = torch.nn.functional.cross_entropy(logits, truth)
+    results = [names["results"][f"eval_{name}"] for name in ("perplexity", "top_1", "top_5")]
+    assert results == pytest.approx([loss.exp().item(), hits[0].item(), hits.sum().item()], 1e-4)
