@@ -11,6 +11,7 @@ import torchmetrics as tm
 import torchmetrics.classification as tc
 from fast_histogram import histogram1d, histogram2d
 from rapidstats import metrics as rapid
+from scipy import stats
 from sklearn import metrics as sk
 from sklearn.calibration import calibration_curve
 from torch.nn import functional
@@ -100,6 +101,8 @@ ENTRANTS = [
     enter(VALUES, sm.AdjustedR2, options={"n_features": 3}, **torches(tm.R2Score, adjusted=3)),
     enter(VALUES, sm.ExplainedVariance, **torches(tm.ExplainedVariance)),
     enter(VALUES, sm.Pearson, **torches(tm.PearsonCorrCoef)),
+    enter(VALUES, sm.Spearman, **torches(tm.SpearmanCorrCoef)),
+    enter(VALUES, sm.Kendall, SciPy=whole(lambda y, p: stats.kendalltau(y, p).statistic)),
     enter(VALUES, sm.Concordance, **torches(tm.ConcordanceCorrCoef)),
     enter(VALUES, sm.Covariance, **numpy(lambda y, p: np.cov(y, p)[0, 1])),
     enter(VALUES, sm.Bias, torch=mean_of(lambda p, y: (p - y).mean())),

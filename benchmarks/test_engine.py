@@ -6,12 +6,14 @@ import tempfile
 from functools import partial
 
 import numpy as np
+import polars as pl
 import river.metrics
 import scors
 import torch
 import torcheval.metrics as te
 import torchmetrics as tm
 import torchmetrics.classification as tc
+from scipy import stats
 from sklearn import metrics as sk
 
 import streammetrics as sm
@@ -46,6 +48,10 @@ def cross_entropy(data):
     return float(np.mean([loss(z, y).item() for y, z in data.tensors]))
 
 
+def polars_spearman(y, p):
+    return pl.DataFrame({"y": y, "p": p}).select(pl.corr("y", "p", method="spearman")).item()
+
+
 MSE_PEERS = peers(te.MeanSquaredError, tm.MeanSquaredError)
 F1_PEERS = peers(
     partial(te.MulticlassF1Score, num_classes=10, average="macro"),
@@ -58,6 +64,20 @@ test_large_batches = contests(
     large("MSE against a dot product", 0.8, values(*LARGE), ours(sm.MSE), {"numpy.dot": dot}),
     large("R2", 4, values(*LARGE), ours(sm.R2), peers(te.R2Score, tm.R2Score)),
     large("Pearson", 15, values(*LARGE), ours(sm.Pearson), peers(None, tm.PearsonCorrCoef)),
+    large(
+        "Spearman",
+        10,
+        values(*LARGE),
+        ours(sm.Spearman),
+        {"Polars": whole(polars_spearman), "SciPy": whole(lambda *x: stats.spearmanr(*x)[0])},
+    ),
+    large(
+        "Kendall",
+        10,
+        values(*LARGE),
+        ours(sm.Kendall),
+        {"SciPy": whole(lambda *x: stats.kendalltau(*x)[0])},
+    ),
     large("MAE", 2, values(*LARGE), ours(sm.MAE), peers(None, tm.MeanAbsoluteError)),
     large("Macro F1, 10 classes", 4, labels(*LARGE, 10), ours(macro_f1), F1_PEERS),
     large(

@@ -16,6 +16,7 @@ from streammetrics.statistics.cells import Cells
 from streammetrics.statistics.class_counts import FALSE_ALARM, ClassCounts
 from streammetrics.statistics.histogram.store import Histograms
 from streammetrics.statistics.label_counts import LabelCounts
+from streammetrics.statistics.ranks.store import RankTables
 from streammetrics.statistics.statistic import Statistic
 from streammetrics.statistics.table import Table
 
@@ -31,7 +32,10 @@ def _weights(statistic: Statistic, store: Any, rows: Array) -> tuple[Array, Arra
         keys, weights = store.listed()
         true = (keys[:, 2] != FALSE_ALARM) | (not isinstance(statistic, ClassCounts))
         return keys[true, 0], keys[true, 1], weights[true]
-    if isinstance(statistic, LabelCounts):
+    if isinstance(store, RankTables):
+        truth = store.settled().truth
+        rows = np.bincount(truth.slots // store.width, truth.weights) / store.width
+    elif isinstance(statistic, LabelCounts):
         rows = store.data[:, 0].sum(axis=1)
     elif isinstance(statistic, CalibrationBins):
         rows = store.data[:, :, ::2].sum(axis=(1, 2))

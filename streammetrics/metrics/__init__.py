@@ -3,6 +3,7 @@
 from streammetrics.metrics.agreement import *
 from streammetrics.metrics.areas import *
 from streammetrics.metrics.calibration import *
+from streammetrics.metrics.correlations import *
 from streammetrics.metrics.costs import *
 from streammetrics.metrics.curves import *
 from streammetrics.metrics.density import *

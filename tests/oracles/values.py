@@ -147,3 +147,30 @@ SUBJECTS += [
         (0.25, "inverted_cdf", True),
     ]
 ]
+
+
+def by_all_pairs(y_true, y_pred, sample_weight):
+    """Spearman's and Kendall's correlations, from the signs of all pairs of rows."""
+    w, (a, b) = sample_weight, (np.sign(np.subtract.outer(x, x)) for x in (y_true, y_pred))
+    tau = w @ (a * b) @ w / np.sqrt((w @ a**2 @ w) * (w @ b**2 @ w))
+    return {stats.spearmanr: pearson(a @ w, b @ w, w), stats.kendalltau: tau}
+
+
+def of_ranks(function, y_true, y_pred, sample_weight=None):
+    if sample_weight is not None:
+        return by_all_pairs(y_true, y_pred, sample_weight)[function]
+    if y_true.ndim > 1:
+        return np.array([function(*x).statistic for x in zip(y_true.T, y_pred.T, strict=True)])
+    return function(y_true, y_pred).statistic
+
+
+TIED = {role: np.round(column) for role, column in VALUES.items()}
+
+SUBJECTS += [
+    Subject(metric(**options), columns, partial(of_ranks, function), not options, True)
+    for metric, function, columns, options in [
+        (sm.Spearman, stats.spearmanr, VALUES, {}),
+        (sm.Spearman, stats.spearmanr, OUTPUTS, RAW),
+        (sm.Kendall, stats.kendalltau, TIED, {}),
+    ]
+]
