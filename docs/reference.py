@@ -16,7 +16,7 @@ REQUIRED["costs"] = [[0, 1], [1, 0]]
 
 
 def metric_row(kind: type[sm.Metric]) -> tuple[str, ...]:
-    names = {field.name for field in dataclasses.fields(kind)}
+    names = {x.name for x in dataclasses.fields(kind) if x.default is dataclasses.MISSING}
     metric = kind(**{name: value for name, value in REQUIRED.items() if name in names})
     memory = {statistic.memory for statistic in metric.statistics()} - {"constant"}
     result = "approximate" if "histogram" in memory else "exact"

@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any, Literal, NamedTuple, TypedDict
 
 Y_TRUE, Y_PRED, Y_SCORE, Y_LOGIT = "y_true", "y_pred", "y_score", "y_logit"
+Y_LOWER, Y_UPPER, Y_NAIVE = "y_lower", "y_upper", "y_naive"
 VALUES, X = "values", "X"
 SAMPLE_WEIGHT, MASK, AGAINST = "sample_weight", "mask", "against"
 GROUP, TIME, UNIT = "group", "time", "unit"
@@ -20,13 +21,14 @@ class Role(NamedTuple):
     """How the column of a role is read.
 
     holds: "labels" may be text or numbers. `against` holds what the first model's column does.
-    spread: "lead" sets the shape of the rows; "classes" may have one more axis; "row" has one
-        number a row; of a "key", one value may stand for the whole batch.
+    spread: "lead" sets the shape of the rows; "classes" may have one more axis; "truth" is
+        shaped as `y_true` is; "row" has one number a row;
+        of a "key", one value may stand for the whole batch.
     several: whether more than one column of a file may fill it.
     """
 
     holds: Holds
-    spread: Literal["lead", "classes", "row", "key"]
+    spread: Literal["lead", "classes", "truth", "row", "key"]
     flag: str | None
     help: str
     several: bool = True
@@ -42,6 +44,9 @@ ROLES = {
         "Probabilities or scores: one column, one per class, or a list.",
     ),
     Y_LOGIT: Role("numbers", "classes", "--logit", "Logits, in the same forms."),
+    Y_LOWER: Role("numbers", "truth", "--lower", "The lower ends of predicted intervals."),
+    Y_UPPER: Role("numbers", "truth", "--upper", "Their upper ends."),
+    Y_NAIVE: Role("numbers", "truth", "--naive", "Naive forecasts, which scale MASE."),
     VALUES: Role("numbers", "lead", "--values", "The column of means and quantiles.", False),
     X: Role("numbers", "lead", "--features", "Points, for cluster geometry with --pred."),
     SAMPLE_WEIGHT: Role("numbers", "row", "--weight", "Weights of the rows.", False),
@@ -64,6 +69,9 @@ class Columns(TypedDict, total=False):
     y_pred: Any
     y_score: Any
     y_logit: Any
+    y_lower: Any
+    y_upper: Any
+    y_naive: Any
     values: Any
     X: Any
     sample_weight: Any
@@ -85,6 +93,7 @@ def _holding(kind: Holds) -> frozenset[str]:
 ROLE_FLAGS = {name: role.flag for name, role in ROLES.items() if role.flag}
 LABEL_ROLES, KEY_ROLES = _holding("labels"), _holding("keys")
 LEADS, WITH_CLASSES, OF_ROWS, KEYS = map(_spread_as, ("lead", "classes", "row", "key"))
+FORECASTS = _spread_as("truth")
 PREDICTIONS = tuple(name for name in WITH_CLASSES if name != AGAINST)
 SCORES = tuple(name for name in PREDICTIONS if ROLES[name].holds == "numbers")
 

@@ -16,12 +16,14 @@ from streammetrics.core.metric import BoundedMetric, Metric
 from streammetrics.metrics import (
     density,
     descriptive,
+    forecasts,
     geometry,
     labels,
     partitions,
     quantiles,
     queries,
     regression,
+    vectors,
 )
 from streammetrics.roles import ROLE_FLAGS, ROLES, Y_PRED
 from streammetrics.sources.cells import literal_of
@@ -29,10 +31,20 @@ from streammetrics.sources.cells import literal_of
 _SPEC = re.compile(r"(?:([\w-]+)\s*=\s*)?([\w-]+)\s*(?:\((.*)\))?", re.DOTALL)
 _WORDS = {"none": None, "null": None, "nan": float("nan")}
 _TASKS: dict[str, tuple[type[Metric], ...]] = {
-    "regression": (regression.RegressionMetric, density.DensityMetric),
+    "regression": (
+        regression.OutputsMetric,
+        density.DensityMetric,
+        forecasts.CRPS,
+        vectors.VectorMetric,
+    ),
     "clustering": (geometry.GeometryMetric, partitions.PairMetric, partitions.TableMetric),
     "ranking": (queries.GainMetric,),
-    "description": (descriptive.Mean, descriptive.Variance, quantiles.Quantile),
+    "description": (
+        descriptive.Mean,
+        descriptive.Extreme,
+        descriptive.Variance,
+        quantiles.Quantile,
+    ),
 }
 OWN_TASK = "custom metric"
 _own: dict[str, type[Metric]] = {}

@@ -22,7 +22,7 @@ from streammetrics.compose.access import members_of
 from streammetrics.core.access import settings_of, storages_of
 from streammetrics.core.metric import Metric
 from streammetrics.metrics.queries import LabelOrderMetric
-from streammetrics.roles import SCORES, Y_PRED, Y_TRUE
+from streammetrics.roles import SCORES, Y_LOWER, Y_NAIVE, Y_PRED, Y_TRUE, Y_UPPER
 from streammetrics.sources.indicators import ONE_HOT, TAGS
 from streammetrics.sources.sample import Sample
 
@@ -35,6 +35,7 @@ _DEFAULTS = {
     "calinski_harabasz,davies_bouldin,silhouette",
     "description": "mean,std",
 }
+_OF_ROLES = {Y_NAIVE: "mase", Y_LOWER: "interval_coverage", Y_UPPER: "interval_coverage"}
 
 
 class Plan(NamedTuple):
@@ -225,7 +226,9 @@ def _of_one_score(sample: Sample, given: Mapping[str, Any], asked: list[Spec]) -
 
 
 def _default_specs(sample: Sample, task: str) -> list[Spec]:
-    specs = parse_specs([_DEFAULTS[task]])
+    specs = parse_specs(
+        [_DEFAULTS[task], *(x for role, x in _OF_ROLES.items() if role in sample.roles)]
+    )
     possible = [spec for spec in specs if not lacking(build(spec), sample.roles)]
     if not possible:
         raise UsageError(f"--task {task} needs {lacking(build(specs[0]), sample.roles)}")

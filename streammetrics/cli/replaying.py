@@ -36,6 +36,7 @@ from streammetrics.errors import Message, count_of
 from streammetrics.report.page import write_report
 from streammetrics.report.slices import Sliced, summarise_slices
 from streammetrics.roles import (
+    FORECASTS,
     LEADS,
     PREDICTIONS,
     ROLE_FLAGS,
@@ -256,7 +257,7 @@ def _roles(options: Mapping[str, Any], own: Mapping[str, str]) -> dict[str, list
 def _check_roles(roles: Set[str]) -> None:
     if roles.isdisjoint(LEADS):
         raise UsageError(_NO_TRUTH)
-    if roles & {Y_TRUE, X} and roles.isdisjoint(PREDICTIONS):
+    if roles & {Y_TRUE, X} and roles.isdisjoint((*PREDICTIONS, *FORECASTS)):
         raise UsageError("name the predictions with --pred, --score or --logit")
 
 

@@ -9,7 +9,17 @@ from streammetrics.batch.labels import Label, as_label
 from streammetrics.cli.classes import sums_to_one
 from streammetrics.cli.messages import UsageError
 from streammetrics.cli.names import in_another_order, stems
-from streammetrics.roles import AGAINST, PREDICTIONS, SCORES, Y_LOGIT, Y_PRED, Y_SCORE, Y_TRUE, X
+from streammetrics.roles import (
+    AGAINST,
+    FORECASTS,
+    PREDICTIONS,
+    SCORES,
+    Y_LOGIT,
+    Y_PRED,
+    Y_SCORE,
+    Y_TRUE,
+    X,
+)
 from streammetrics.sources.cells import tag_of
 from streammetrics.sources.indicators import is_one_hot, label_roles
 from streammetrics.sources.sample import Sample
@@ -32,6 +42,8 @@ def task_from(sample: Sample, shared: Mapping[str, Any]) -> str:
         return "clustering"
     if Y_TRUE not in roles:
         return "description"
+    if roles & FORECASTS:
+        return "regression"
     if roles & SCORES or shared.keys() & _OF_CLASSES:
         return "classification"
     truths, predictions = (

@@ -4,6 +4,7 @@ from datetime import timedelta
 from numbers import Integral
 from typing import Any, overload
 
+from streammetrics.compose.gaps import gap_of
 from streammetrics.compose.panes import Panes, as_text
 from streammetrics.compose.view import Comparison
 from streammetrics.compose.wrapper import DEFAULT_RESAMPLES, Wrapper
@@ -32,6 +33,20 @@ class Grouped(Wrapper[dict[Any, Result]]):
 
     def __init__(self, metric: Accumulator[Result]) -> None:
         super().__init__(metric, {}, grouped=True)
+
+    def gap(self) -> Any:
+        """The `difference` and the `ratio` between the groups with the greatest and least result.
+
+        Groups whose result is NaN are left out. Members of a collection, and windows, each get
+        their own.
+
+        >>> from streammetrics import Mean
+        >>> Grouped(Mean()).update([2, 8, 5], group=["a", "b", "c"]).gap()
+        Gap(difference=6.0, ratio=0.25)
+        """
+        if self._state.plan.compared:
+            raise ValueError("a gap is between the groups of one model; leave out Compare")
+        return self._read(lambda state, slot: gap_of([*self._evaluate(state, slot).values()]))
 
 
 class Windowed(Wrapper[dict[Any, Result]]):

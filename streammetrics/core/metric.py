@@ -318,6 +318,14 @@ class Metric(_WithSettings[Result]):
         value = getattr(self, option)
         self.require(option, isinstance(value, Real) and 0 <= float(value) <= 1, "from 0 to 1")
 
+    def require_shares(self, option: str) -> None:
+        """One share, which becomes a float, or a list of them, which becomes a tuple."""
+        given = np.asarray(getattr(self, option))
+        numbers = given.dtype.kind in "biuf" and given.ndim < 2 and given.size
+        self.require(option, numbers and ((given >= 0) & (given <= 1)).all(), "from 0 to 1")
+        shares = given.astype(np.float64).tolist()
+        setattr(self, option, tuple(shares) if given.ndim else shares)
+
     def require_one_of(self, option: str, *allowed: object) -> None:
         value = getattr(self, option)
         holds = isinstance(value, str | float | int | None) and value in allowed

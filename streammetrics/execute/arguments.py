@@ -12,6 +12,7 @@ from streammetrics.batch.records import Records, fields_of
 from streammetrics.errors import InputError
 from streammetrics.roles import (
     AGAINST,
+    FORECASTS,
     KEYS,
     LEADS,
     OF_ROWS,
@@ -22,7 +23,7 @@ from streammetrics.roles import (
 )
 from streammetrics.statistics.statistic import Statistic
 
-_DATA = (*LEADS, *PREDICTIONS)
+_DATA = (*LEADS, *PREDICTIONS, *FORECASTS)
 _BESIDE_DATA = frozenset((*OF_ROWS, *KEYS, AGAINST))
 
 

@@ -10,7 +10,7 @@ from streammetrics.batch.domains import FINITE, FLAGS, PROBABILITIES, WEIGHTS, W
 from streammetrics.batch.scores import slack_for
 from streammetrics.core.state import Entry, Storage
 from streammetrics.execute.stage_columns import MOST_CELLS
-from streammetrics.roles import MASK, PREDICTIONS, SAMPLE_WEIGHT, Y_SCORE, Y_TRUE
+from streammetrics.roles import MASK, PREDICTIONS, SAMPLE_WEIGHT, Y_PRED, Y_SCORE, Y_TRUE
 
 _NOTHING = Domain(1.0, 0.0)
 
@@ -39,7 +39,7 @@ def _declared(storage: Storage, batch: Batch) -> Iterator[tuple[str, Domain]]:
             yield role, FINITE if domain.any_matrix else FINITE & domain
             if classes <= domain.summed or (role == Y_SCORE and storage.distributions):
                 yield role, PROBABILITIES._replace(slack=0.99 * slack_for(classes))
-            if domain.labels != "clusters":
+            if domain.labels != "clusters" and (role != Y_PRED or domain.labels):
                 yield Y_TRUE, _columns_of(storage, classes)
         elif not domain.labels:
             yield role, domain

@@ -2,12 +2,14 @@
 
 from streammetrics.metrics.agreement import *
 from streammetrics.metrics.areas import *
+from streammetrics.metrics.association import *
 from streammetrics.metrics.calibration import *
 from streammetrics.metrics.correlations import *
 from streammetrics.metrics.costs import *
 from streammetrics.metrics.curves import *
 from streammetrics.metrics.density import *
 from streammetrics.metrics.descriptive import *
+from streammetrics.metrics.forecasts import *
 from streammetrics.metrics.geometry import *
 from streammetrics.metrics.labels import *
 from streammetrics.metrics.losses import *
@@ -20,3 +22,4 @@ from streammetrics.metrics.queries import *
 from streammetrics.metrics.rates import *
 from streammetrics.metrics.regression import *
 from streammetrics.metrics.thresholds import *
+from streammetrics.metrics.vectors import *

@@ -19,6 +19,7 @@ from streammetrics.statistics.clusters import LEAST_DISTANCE, ClusterMoments, Cl
 from streammetrics.statistics.points import MAX_POINTS, Cloud, Drawn, Points
 from streammetrics.statistics.points.distances import (
     cluster_means,
+    mean_cosine_distances,
     mean_distances,
     rivals,
     to_centroids,
@@ -270,24 +271,35 @@ class Silhouette(SampledMetric):
     """Mean of (b - a) / max(a, b) over points, where a is a point's mean distance to the rest of
     its cluster, and b is that to the nearest other cluster.
 
+    metric: the distance: "euclidean", or "cosine", which is 1 less the cosine of the angle.
+
     >>> round(Silhouette().update([0, 2, 7, 11], [0, 0, 1, 1]).compute(), 6)
     0.606349
     """
 
+    metric: Literal["euclidean", "cosine"] = "euclidean"
     higher_is_better = True
     value_range = SIGNED
     sklearn = ("silhouette_score",)
 
+    def check_options(self) -> None:
+        super().check_options()
+        self.require_one_of("metric", "euclidean", "cosine")
+
     def estimate(self, clusters: Clusters, drawn: Drawn) -> Estimate:
         points, parents, weights, variances = drawn = drawn.distinct()
         shares, starts = _shares(drawn), np.append(0, np.cumsum(np.bincount(parents)))
-        own, b, neighbours = mean_distances(points, parents, points, shares * _BOOST, starts)
+        cosine = self.metric == "cosine"
+        distances = mean_cosine_distances if cosine else mean_distances
+        own, b, neighbours = distances(points, parents, points, shares * _BOOST, starts)
         # A point's mean leaves out one row of its own, and the rows that it stands in for.
         lesser = np.bincount(parents, np.where(shares > 0.75, 0, shares))[parents]
         others = np.where(shares > 0.75, lesser, 1 - shares)
         others += shares * np.maximum(0, 1 - (1 + variances / weights) / weights)
+        if cosine:  # The origin is at a distance of 1 from all rows, but for its own.
+            own -= (1 - others) * _BOOST * ~points.any(axis=1)
         a, b = own / (others * _BOOST), b / _BOOST
-        near = np.flatnonzero(np.maximum(a, b) < LEAST_DISTANCE)
+        near = np.flatnonzero((np.maximum(a, b) < LEAST_DISTANCE) & (not cosine))
         pairs = np.stack([parents[near], neighbours[near]])
         if clusters.squares[pairs].any() or np.diff(clusters.origins[pairs], axis=0).any():
             return self.undefined(_TOO_NEAR), lambda: math.nan
@@ -305,7 +317,7 @@ class Silhouette(SampledMetric):
                 rows = np.flatnonzero((parents == cluster) | (neighbours == cluster))
                 pulls = np.where(parents[rows] == cluster, through_a[rows], through_b[rows])
                 zeros, whole = np.zeros_like(parents[inside]), np.array([0, len(rows)])
-                sums = mean_distances(points[inside], zeros, points[rows], pulls, whole)
+                sums = distances(points[inside], zeros, points[rows], pulls, whole)
                 effects[inside] += sums[0]
             return _error_of_means(drawn, effects)
 

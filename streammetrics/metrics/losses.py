@@ -1,6 +1,7 @@
 """Relative, robust and asymmetric errors of predicted values, and deviances."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import field
 from numbers import Real
 from typing import Any
@@ -15,6 +16,7 @@ from streammetrics.metrics.regression import MeanOfRows, RegressionMetric
 from streammetrics.statistics import losses
 from streammetrics.statistics.deviances import Deviance, NullDeviance
 from streammetrics.statistics.extremes import LargestError
+from streammetrics.statistics.forecasts import Pinballs
 from streammetrics.statistics.moments import Moments, Spread
 from streammetrics.statistics.statistic import Statistic
 from streammetrics.statistics.sums import Sums
@@ -29,7 +31,9 @@ __all__ = [
     "D2Tweedie",
     "GammaDeviance",
     "HuberLoss",
+    "LogCoshError",
     "MaxError",
+    "MinkowskiDistance",
     "PinballLoss",
     "PoissonDeviance",
     "TweedieDeviance",
@@ -149,32 +153,79 @@ class Bias(MeanOfRows):
         return (losses.SignedError(),)
 
 
-class QuantileLoss(RegressionMetric):
-    """A metric of predicted quantiles.
-
-    alpha: the quantile that the predictions aim at.
-    """
-
-    alpha: float = field(default=0.5, kw_only=False)
-
-    def check_options(self) -> None:
-        super().check_options()
-        self.require_share("alpha")
-
-
-class PinballLoss(QuantileLoss, MeanOfRows):
+class PinballLoss(MeanOfRows):
     """Mean of the shortfalls times `alpha` and the excesses times `1 - alpha`.
+
+    alpha: the quantile that the predictions aim at, or a list with one for each column of `y_pred`.
+        The truth then has one column, and `multioutput` is about the quantiles.
 
     >>> PinballLoss(alpha=0.75).update([4, 0], [0, 4]).compute()
     2.0
+    >>> PinballLoss([0.25, 0.75], multioutput="raw_values").update([4], [[2, 8]]).compute()
+    array([0.5, 1. ])
     """
 
+    alpha: float | Sequence[float] = field(default=0.5, kw_only=False)
     higher_is_better = False
     value_range = POSITIVE
     sklearn = ("mean_pinball_loss",)
 
+    def check_options(self) -> None:
+        super().check_options()
+        self.require_shares("alpha")
+        if isinstance(self.alpha, tuple):
+            fits = super().outputs() in (None, len(self.alpha))
+            self.require("multioutput", fits, "a weight for each alpha")
+
+    def outputs(self) -> int | None:
+        return None if isinstance(self.alpha, tuple) else super().outputs()
+
     def statistics(self) -> tuple[Statistic, ...]:
-        return (losses.Pinball(float(self.alpha)),)
+        alpha = self.alpha
+        return (Pinballs(tuple(alpha)) if isinstance(alpha, Sequence) else losses.Pinball(alpha),)
+
+
+class LogCoshError(MeanOfRows):
+    """Mean of log(cosh(error)): like half the square for small errors, and the size for large ones.
+
+    >>> round(LogCoshError().update([0], [1]).compute(), 6)
+    0.433781
+    """
+
+    higher_is_better = False
+    value_range = POSITIVE
+    torchmetrics = "LogCoshError"
+
+    def statistics(self) -> tuple[Statistic, ...]:
+        return (losses.LogCosh(),)
+
+
+class MinkowskiDistance(RegressionMetric):
+    """The `p`-th root of the sum of |error|^p.
+
+    p: the power, at least 1.
+
+    >>> round(MinkowskiDistance(p=2).update([0, 0], [3, 4]).compute(), 6)
+    5.0
+    """
+
+    p: float = field(default=2.0, kw_only=False)
+    higher_is_better = False
+    value_range = POSITIVE
+    torchmetrics = "MinkowskiDistance"
+
+    def check_options(self) -> None:
+        super().check_options()
+        self.require("p", isinstance(self.p, Real) and 1 <= self.p < math.inf, "at least 1")
+
+    def statistics(self) -> tuple[Statistic, ...]:
+        return (losses.PoweredError(float(self.p)),)
+
+    @slotwise
+    def formula(self, sums: Sums) -> Any:
+        lost = np.isinf(sums.total) | ((sums.total > 0) & (sums.mean < 1e-290))
+        total = self.unless(lost, "the powers leave the range of float64; lower p", sums.total)
+        return self.combine(total ** (1 / self.p))
 
 
 class HuberLoss(MeanOfRows):

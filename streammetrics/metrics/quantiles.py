@@ -11,7 +11,6 @@ from streammetrics.core.metric import BoundedMetric
 from streammetrics.core.results import POSITIVE, UP_TO_ONE
 from streammetrics.kernels.compile import Array
 from streammetrics.metrics.binned import BinnedMetric
-from streammetrics.metrics.losses import QuantileLoss
 from streammetrics.metrics.regression import RegressionMetric
 from streammetrics.statistics.histogram import Ranking, Rankings
 from streammetrics.statistics.histogram.columns import (
@@ -93,9 +92,7 @@ class Quantile(Estimated):
 
     def check_options(self) -> None:
         self.require_one_of("method", "linear", "inverted_cdf", "averaged_inverted_cdf")
-        q = np.asarray(self.q, np.float64)
-        self.require("q", q.ndim < 2 and q.size and ((q >= 0) & (q <= 1)).all(), "from 0 to 1")
-        self.q = tuple(q.tolist()) if q.ndim else float(q)
+        self.require_shares("q")
 
     def statistics(self) -> tuple[Statistic, ...]:
         return (self._histogram(ValueHistogram),)
@@ -131,18 +128,25 @@ class MedianAbsoluteError(RegressionMetric, Estimated[float]):
         return [self.combine(values) for values in medians.T]
 
 
-class D2Pinball(QuantileLoss, Estimated[float]):
+class D2Pinball(RegressionMetric, Estimated[float]):
     """Share of the pinball loss of the best constant, the truth's own quantile, that is avoided.
 
     With a constant truth it is 1 for perfect predictions, and otherwise 0.
+
+    alpha: the quantile that the predictions aim at.
 
     >>> D2Pinball().update([0, 1, 2, 3], [0, 1, 2, 4]).compute()
     0.75
     """
 
+    alpha: float = field(default=0.5, kw_only=False)
     higher_is_better = True
     value_range = UP_TO_ONE
     sklearn = ("d2_pinball_score",)
+
+    def check_options(self) -> None:
+        super().check_options()
+        self.require_share("alpha")
 
     def statistics(self) -> tuple[Statistic, ...]:
         return Pinball(float(self.alpha)), self._histogram(TruthHistogram)

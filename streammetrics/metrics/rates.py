@@ -28,6 +28,7 @@ __all__ = [
     "Jaccard",
     "Precision",
     "Recall",
+    "SelectionRate",
     "Sensitivity",
     "Specificity",
 ]
@@ -202,6 +203,17 @@ class FalsePositiveRate(Proportion):
 
     def ratio(self, counts: Counts) -> tuple[Array, Array]:
         return counts.fp, counts.negatives
+
+
+class SelectionRate(Proportion):
+    """Share of all rows that were predicted positive. Its gap between groups is demographic parity.
+
+    >>> SelectionRate().update([0, 1, 1, 1], [0, 0, 0, 1]).compute()
+    0.25
+    """
+
+    def ratio(self, counts: Counts) -> tuple[Array, Array]:
+        return counts.tp + counts.fp, counts.support + counts.negatives
 
 
 class F1(AveragedMetric):

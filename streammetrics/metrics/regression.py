@@ -1,17 +1,21 @@
 """Errors and agreement of predicted values, for one output or several."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import field
 from numbers import Integral, Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from streammetrics.core.accumulator import Result
 from streammetrics.core.metric import Metric, slotwise
 from streammetrics.core.results import POSITIVE, SIGNED, UP_TO_ONE
 from streammetrics.errors import worded
 from streammetrics.kernels.compile import Array
+from streammetrics.roles import Y_TRUE
 from streammetrics.statistics.base import plain
+from streammetrics.statistics.extremes import Extremes
 from streammetrics.statistics.losses import AbsoluteError, SquaredError
 from streammetrics.statistics.moments import Moments, Spread
 from streammetrics.statistics.statistic import Statistic
@@ -20,6 +24,7 @@ from streammetrics.statistics.sums import Sums
 __all__ = [
     "MAE",
     "MSE",
+    "NRMSE",
     "R2",
     "RMSE",
     "SSE",
@@ -28,10 +33,11 @@ __all__ = [
     "Covariance",
     "ExplainedVariance",
     "Pearson",
+    "RelativeSquaredError",
 ]
 
 
-class RegressionMetric(Metric[float]):
+class OutputsMetric(Metric[Result]):
     """A metric with a value for each output.
 
     multioutput: for several outputs, "uniform_average" gives the mean of their values, a list of
@@ -65,6 +71,10 @@ class RegressionMetric(Metric[float]):
         """A ratio for each output, undefined for this reason where `below` is not positive."""
         ratio: Array = self.unless(below <= 0, reason, above / below)
         return ratio
+
+
+class RegressionMetric(OutputsMetric[float]):
+    """A number for each output, from one prediction of each true value."""
 
 
 class MeanOfRows(RegressionMetric):
@@ -220,6 +230,64 @@ class AdjustedR2(R2):
         reason = "it needs more rows, or total weight, than n_features + 1"
         scale = (spread.weight - 1) / self.unless(freedom <= 0, reason, freedom)
         return 1 - (1 - super().formula(spread)) * scale
+
+
+class RelativeSquaredError(MomentsMetric):
+    """Squared error over that of always predicting the mean of the truth, which is 1 - R2.
+
+    >>> RelativeSquaredError().update([0, 1, 2, 3], [0, 1, 2, 4]).compute()
+    0.2
+    """
+
+    higher_is_better = False
+    value_range = POSITIVE
+    torchmetrics = "RelativeSquaredError"
+
+    @slotwise
+    def formula(self, spread: Spread) -> Any:
+        reason = worded("{y_true} is constant")
+        return self.combine(self.divide(spread.squared_error, spread.truth.squares, reason))
+
+
+class NRMSE(MomentsMetric):
+    """Root mean squared error over the size of the truth.
+
+    normalization: that size: the absolute "mean" of the truth, its "range", its "std", or its "l2"
+        norm.
+
+    >>> NRMSE().update([2, 6], [3, 5]).compute()
+    0.25
+    """
+
+    normalization: Literal["mean", "range", "std", "l2"] = "mean"
+    higher_is_better = False
+    value_range = POSITIVE
+    torchmetrics = "NormalizedRootMeanSquaredError"
+
+    def check_options(self) -> None:
+        super().check_options()
+        self.require_one_of("normalization", "mean", "range", "std", "l2")
+
+    def statistics(self) -> tuple[Statistic, ...]:
+        return (Moments(), Extremes(Y_TRUE)) if self.normalization == "range" else (Moments(),)
+
+    def weight_behind(self, *summaries: Any) -> Any:
+        # A range and a norm grow with the sample, and estimate nothing of its population.
+        return math.inf if self.normalization in ("mean", "std") else 0.0
+
+    @slotwise
+    def formula(self, spread: Spread, extremes: Any = (0, 0)) -> Any:
+        mean, squares = spread.truth
+        size = {
+            "mean": abs(mean),
+            "range": extremes[1] - extremes[0],
+            "std": np.sqrt(squares / spread.weight),
+            "l2": np.sqrt(squares + spread.weight * mean**2),
+        }[self.normalization]
+        reason = worded("the {} of {y_true} is 0", self.normalization)
+        return self.combine(
+            self.divide(np.sqrt(spread.squared_error / spread.weight), size, reason)
+        )
 
 
 class Pearson(MomentsMetric):

@@ -15,6 +15,7 @@ from streammetrics.metrics.regression import RegressionMetric
 from streammetrics.report.readings import COMPANION
 from streammetrics.roles import SCORES, Y_PRED
 from streammetrics.statistics.class_counts import ClassCounts
+from streammetrics.statistics.forecasts import Pinballs
 from streammetrics.statistics.moments import Moments, ValueMoments
 
 _MOST_RANKED = 1000
@@ -74,7 +75,9 @@ def _wanted(
     member: Metric, roles: Collection[str], score_columns: int
 ) -> Iterator[tuple[type[Metric], dict[str, Any]]]:
     statistics = {type(statistic): statistic for statistic in member.statistics()}
-    if isinstance(member, RegressionMetric) or Moments in statistics:
+    if (
+        isinstance(member, RegressionMetric) and Pinballs not in statistics
+    ) or Moments in statistics:
         yield from ((PredictionDensity, {}), (ResidualDensity, {}))
     if ValueMoments in statistics:
         yield metrics.Quantile, {}

@@ -1,17 +1,19 @@
-"""The largest absolute error."""
+"""The largest absolute error, and the extremes of a column."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from streammetrics.batch.batch import OUTPUTS, Batch
-from streammetrics.batch.domains import FINITE
-from streammetrics.kernels.compile import Array, helper
+from streammetrics.batch.domains import FINITE, Domain
+from streammetrics.kernels.compile import Array, helper, scalar
 from streammetrics.kernels.intrinsics import reinterpret
+from streammetrics.kernels.maths import flipped, ordered
 from streammetrics.kernels.rows import block_rows, blockwise
 from streammetrics.kernels.threads import chunks_for
-from streammetrics.roles import Y_PRED, Y_TRUE
-from streammetrics.statistics.base import Context
+from streammetrics.roles import VALUES, Y_PRED, Y_TRUE
+from streammetrics.statistics.base import Context, require
 from streammetrics.statistics.statistic import Statistic
 from streammetrics.statistics.sums import verified
 from streammetrics.statistics.table import Table
@@ -60,3 +62,68 @@ class LargestError(Statistic):
 
     def read(self, store: Table, slot: int, context: Context) -> Array:
         return store.data[slot, :, 0].T
+
+
+@scalar
+def _widen(cell: Array, least: float, most: float) -> None:
+    """A NaN stays, at either end."""
+    cell[0] = least if (least < cell[0]) | (least != least) else cell[0]
+    cell[1] = most if (most > cell[1]) | (most != most) else cell[1]
+
+
+@blockwise
+@helper
+def _ends(
+    x: Array, absent: None, unused: float, weights: None, slots: Any, table: Array, which: int
+) -> None:
+    """Extremes of the values' keys, which vectorise, and in which NaN is beyond all numbers."""
+    least = most = ordered(x[0])
+    for i in range(len(x)):
+        if slots is None:
+            least, most = min(least, ordered(x[i])), max(most, ordered(x[i]))
+        else:
+            _widen(table[slots[i], which], np.float64(x[i]), np.float64(x[i]))
+    if slots is None:
+        _widen(table[0, which], reinterpret(flipped(least)), reinterpret(flipped(most)))
+
+
+def _keep_ends(table: Array, parts: Array, targets: Array) -> None:
+    """The fields are 1 if there is a row, and then the least and the greatest value."""
+    for part in parts[:, : len(targets)]:
+        kept = np.flatnonzero((targets[: len(part)] >= 0) & (part[:, 0, 0] > 0))
+        new = kept[table[targets[kept], 0, 0] == 0]
+        table[targets[new]] = part[new]
+        np.minimum.at(table[..., 1], targets[kept], part[kept, :, 1])
+        np.maximum.at(table[..., 2], targets[kept], part[kept, :, 2])
+
+
+class Extremes(Statistic):
+    """The least and the greatest of `values`, or of each output of `y_true`."""
+
+    role: str = VALUES
+    key = "Extremes(role={role!r})"
+
+    @property
+    def inputs(self) -> Mapping[str, Domain]:
+        return {VALUES: FINITE} if self.role == VALUES else {Y_TRUE: FINITE, Y_PRED: FINITE}
+
+    def store(self) -> Table:
+        return Table(3, _keep_ends)
+
+    def summarise(self, batch: Batch) -> Array:
+        x = batch.values() if self.role == VALUES else batch.pair()[0]
+        slots, outputs = batch.all_slots.size, x.size // len(x)
+        ends = np.full((chunks_for(x.size, slots * outputs), slots, outputs, 2), [np.inf, -np.inf])
+        _ends(len(x), len(ends), block_rows(outputs), x, None, 0.0, None, batch.slots, ends)
+        filled, table = batch.slot_rows() > 0, np.ones((1, slots, outputs, 3))
+        table[0, ..., 1], table[0, ..., 2] = ends[..., 0].min(axis=0), ends[..., 1].max(axis=0)
+        table[0, ~filled] = 0
+        return verified(batch, table, **{self.role: FINITE})
+
+    def check_saved(self, store: Table, context: Context) -> None:
+        outputs = 1 if self.role == VALUES else context.seen.form.get(OUTPUTS)
+        store.check(context, outputs, signed=True)
+        require((store.data[..., 1] <= store.data[..., 2]).all(), "the order of its extremes")
+
+    def read(self, store: Table, slot: int, context: Context) -> Array:
+        return store.data[slot].T[1:]

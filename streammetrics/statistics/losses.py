@@ -6,13 +6,14 @@ import sys
 from streammetrics.batch.batch import OUTPUTS, Batch
 from streammetrics.batch.domains import CLUSTERS, FINITE, LABELS, Domain
 from streammetrics.kernels.compile import Array
-from streammetrics.kernels.maths import atanh_tail, split_ratio
+from streammetrics.kernels.maths import atanh_tail, log, split_ratio
+from streammetrics.kernels.vectors import exp
 from streammetrics.roles import VALUES, Y_PRED, Y_TRUE
 from streammetrics.statistics.base import Context
 from streammetrics.statistics.statistic import Statistic
 from streammetrics.statistics.sums import sum_rows, sum_terms, verified
 
-_EPSILON = sys.float_info.epsilon
+_EPSILON, _TINY = sys.float_info.epsilon, sys.float_info.min
 _ABOVE_MINUS_ONE = Domain(math.nextafter(-1, 0), FINITE.high, "log(1 + x) needs values above -1")
 
 
@@ -110,6 +111,30 @@ class Huber(ValueLoss):
     def term(y: float, p: float, parameter: float) -> float:
         inner = min(abs(y - p), parameter)
         return inner * (abs(y - p) - inner / 2)
+
+
+class LogCosh(ValueLoss):
+    key = "LogCosh(parameter={parameter!r})"
+
+    @staticmethod
+    def term(y: float, p: float, parameter: float) -> float:
+        size, square = abs(y - p), (y - p) * (y - p)
+        # For small errors the closed form cancels, and Taylor's series takes over.
+        series = square * (1 / 2 - square * (1 / 12 - square * (1 / 45 - square * 17 / 2520)))
+        return series if size < 0.04 else size + log((1 + exp(-2 * size)) / 2)
+
+
+class PoweredError(ValueLoss):
+    key = "PoweredError(parameter={parameter!r})"
+
+    @staticmethod
+    def term(y: float, p: float, parameter: float) -> float:
+        size = abs(y - p)
+        power = exp(-abs((parameter - 1) * log(max(size, _TINY))))  # This vectorises, unlike `**`.
+        # A power that underflows leaves a trace, which the formula looks for.
+        return (
+            max(size * power, _TINY) if (size > 0) & (size < 1) else size / power if size else 0.0
+        )
 
 
 class Total(Statistic):

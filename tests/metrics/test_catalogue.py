@@ -27,7 +27,15 @@ def test_every_function_of_scikit_learn_has_a_counterpart():
 
 
 def test_the_named_classes_of_torchmetrics_exist():
-    parts = ("", ".classification", ".clustering", ".retrieval", ".segmentation", ".text")
+    parts = (
+        "",
+        ".classification",
+        ".clustering",
+        ".regression",
+        ".retrieval",
+        ".segmentation",
+        ".text",
+    )
     names = {name for part in parts for name in dir(pytest.importorskip(f"torchmetrics{part}"))}
     assert {kind.torchmetrics for kind in KINDS} - names == {None}
 

@@ -35,14 +35,19 @@ def dunn(X, y_pred, separation="nearest", spread="diameter"):
     return gap / max(2 * np.sqrt(group.var(axis=0).sum()) for group in groups)
 
 
-def silhouette(X, y_pred):
+def silhouette(X, y_pred, metric="euclidean"):
     """scikit-learn's, or the textbook's where repeated rows would take it minutes."""
     if len(X) < 2000:
-        return sk.silhouette_score(cdist(X, X), y_pred, metric="precomputed")
+        return sk.silhouette_score(
+            cdist(X, X, metric) * (1 - np.eye(len(X))), y_pred, metric="precomputed"
+        )
     parents = np.unique(y_pred, return_inverse=True)[1]
     rows, counts = np.unique(np.column_stack([parents, X]), axis=0, return_counts=True)
     inside = rows[:, :1] == np.unique(parents)
-    sums, sizes = cdist(rows[:, 1:], rows[:, 1:]) @ (inside * counts[:, None]), counts @ inside
+    sums, sizes = (
+        cdist(rows[:, 1:], rows[:, 1:], metric) @ (inside * counts[:, None]),
+        counts @ inside,
+    )
     a, b = (sums / (sizes - 1))[inside], np.where(inside, np.inf, sums / sizes).min(axis=1)
     return np.average((b - a) / np.maximum(a, b), weights=counts)
 
@@ -62,6 +67,7 @@ SUBJECTS = [
     Subject(sm.DaviesBouldin(), POINTS, davies_bouldin),
     Subject(sm.Silhouette(), POINTS, silhouette),
     Subject(sm.Silhouette(), NAMED, silhouette),
+    Subject(sm.Silhouette(metric="cosine"), POINTS, partial(silhouette, metric="cosine")),
     Subject(sm.DunnIndex(), POINTS, dunn, from_counts=True),
 ] + [
     Subject(sm.DunnIndex(**options), POINTS, partial(dunn, **options))

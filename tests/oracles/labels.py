@@ -1,6 +1,7 @@
 from functools import partial
 
 import numpy as np
+from scipy.stats import contingency
 from sklearn import metrics as sk
 from sklearn.metrics.cluster import contingency_matrix
 
@@ -97,6 +98,14 @@ def like(metric, oracle, columns, settings=None, exact=True, **options):
     return Subject(ours, columns, partial(oracle, **options), weighted=True, from_counts=exact)
 
 
+def selection_rate(y_true, y_pred, sample_weight=None):
+    return np.average(y_pred, weights=sample_weight)
+
+
+def association(y_true, y_pred, method):
+    return contingency.association(contingency_matrix(y_true, y_pred), method)
+
+
 def npv(y_true, y_pred, sample_weight=None):
     return sk.precision_score(y_true, y_pred, pos_label=0, sample_weight=sample_weight)
 
@@ -116,6 +125,7 @@ SUBJECTS += [
     like(sm.FBeta, sk.fbeta_score, CLASSES, beta=0.5, average="macro"),
     like(sm.Jaccard, sk.jaccard_score, CLASSES, average="weighted"),
     like(sm.NPV, npv, BINARY),
+    like(sm.SelectionRate, selection_rate, BINARY),
     counted(sm.Dice(classes=[4, 1]), CLASSES, partial(sk.f1_score, labels=[4, 1], average="macro")),
     counted(
         sm.Recall(average=None, classes=[4, 1]),
@@ -169,4 +179,13 @@ SUBJECTS += [
             (sm.ContingencyMatrix, contingency_matrix, {}),
         ]
     ),
+]
+
+SUBJECTS += [
+    Subject(metric(), CLUSTERS, partial(association, method=method), from_counts=True)
+    for metric, method in [
+        (sm.CramersV, "cramer"),
+        (sm.TschuprowsT, "tschuprow"),
+        (sm.ContingencyCoefficient, "pearson"),
+    ]
 ]

@@ -2,6 +2,7 @@ from functools import partial
 
 import numpy as np
 from scipy import special, stats
+from scipy.spatial import distance
 from sklearn import metrics as sk
 
 import streammetrics as sm
@@ -173,4 +174,46 @@ SUBJECTS += [
         (sm.Spearman, stats.spearmanr, OUTPUTS, RAW),
         (sm.Kendall, stats.kendalltau, TIED, {}),
     ]
+]
+
+
+def nrmse(y_true, y_pred, normalization):
+    size = {"mean": np.mean, "range": np.ptp, "std": np.std, "l2": np.linalg.norm}[normalization]
+    return np.mean(np.sqrt(np.mean((y_true - y_pred) ** 2, axis=0)) / size(y_true, axis=0))
+
+
+def minkowski(y_true, y_pred, p, sample_weight=None):
+    return distance.minkowski(y_true, y_pred, p, sample_weight)
+
+
+def rse(y_true, y_pred, sample_weight=None):
+    return 1 - sk.r2_score(y_true, y_pred, sample_weight=sample_weight)
+
+
+def cosines(y, p):
+    return 1 - sk.pairwise.paired_cosine_distances(y, p)
+
+
+MASSES = {"y_true": OUTPUTS["y_true"].clip([0, 0, 1]), "y_pred": np.exp(OUTPUTS["y_pred"] / 4)}
+
+SUBJECTS += [
+    Subject(sm.Sum(), COLUMN, lambda values, sample_weight=1: sum(values * sample_weight), True),
+    Subject(sm.Min(), COLUMN, lambda values: values.min(), from_counts=True),
+    Subject(sm.Max(), COLUMN, lambda values: values.max(), from_counts=True),
+    Subject(sm.NRMSE(), VALUES, partial(nrmse, normalization="mean")),
+    *(
+        Subject(sm.NRMSE(normalization=by), OUTPUTS, partial(nrmse, normalization=by))
+        for by in ("range", "std", "l2")
+    ),
+    Subject(sm.RelativeSquaredError(), VALUES, rse, True),
+    Subject(sm.LogCoshError(), VALUES, mean_of(lambda y, p: np.log(np.cosh(y - p))), True),
+    Subject(sm.MinkowskiDistance(2.5), VALUES, partial(minkowski, p=2.5), True),
+    Subject(sm.CosineSimilarity(), OUTPUTS, mean_of(cosines), True),
+    Subject(sm.KLDivergence(), MASSES, mean_of(partial(stats.entropy, axis=1)), True),
+    Subject(
+        sm.JensenShannonDivergence(),
+        MASSES,
+        mean_of(lambda y, p: distance.jensenshannon(y, p, axis=1) ** 2),
+        True,
+    ),
 ]

@@ -28,9 +28,9 @@ def kinds_of(accumulators):
     return {type(s) for x in accumulators for need in x._needs() for s in need.statistics}
 
 
-def examples():
-    """A filled accumulator for each kind of statistic and wrapper, and its oracle's numbers."""
-    covered = set()
+def examples(held=()):
+    """An accumulator for each statistic and wrapper not `held`, with its oracle's numbers."""
+    covered = {kind.__name__ for kind in held}
     for subject in SUBJECTS:
         kinds = {type(statistic).__name__ for statistic in subject.metric.statistics()}
         exported = getattr(sm, type(subject.metric).__name__, None) is type(subject.metric)
@@ -65,10 +65,8 @@ if __name__ == "__main__":
     listed = folder / "values.json"
     values = json.loads(listed.read_text()) if listed.exists() else {}
     held = kinds_of(map(sm.load, folder.glob("*.sm")))
-    for name, accumulator, expected in examples():
-        if name not in values and (
-            name in ("wrappers", "Compare") or kinds_of([accumulator]) - held
-        ):
+    for name, accumulator, expected in examples(held):
+        if name not in values:
             accumulator.save(folder / f"{name}.sm")
             values[name] = expected
     listed.write_text(json.dumps(values, indent=0) + "\n")

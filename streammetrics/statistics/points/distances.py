@@ -1,5 +1,6 @@
 """Euclidean distances, always from differences: dot products lose digits far from the origin."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -118,6 +119,34 @@ def mean_distances(
     source = columns if queries is points else by_feature(queries)
     _mean_distances(size, chunks, source, parents, columns, shares, starts, *found)
     return found
+
+
+def _directions(points: Array) -> tuple[Array, Array]:
+    """Each point at length 1, and a flag for those at the origin, which stay there."""
+    sizes = np.abs(points).max(axis=1, keepdims=True).astype(np.float64)
+    scaled = points / np.where(sizes, sizes, 1)  # So that no square underflows.
+    return scaled / np.linalg.norm(scaled, axis=1, keepdims=True).clip(1), sizes[:, 0] == 0
+
+
+def mean_cosine_distances(
+    queries: Array, parents: Array, points: Array, shares: Array, starts: Array
+) -> tuple[Array, Array, Array]:
+    """`mean_distances` by the cosine, which is half the squared distance between directions.
+
+    A cluster's sum follows from its moments, taken about its first point so that nothing cancels.
+    """
+    (queries, blank), (points, blanks) = _directions(queries), _directions(points)
+    own, least = np.zeros(len(queries)), np.full(len(queries), np.inf)
+    nearest = np.zeros(len(queries), np.int64)
+    for cluster, (start, stop) in enumerate(pairwise(starts.tolist())):
+        weights, inner = shares[start:stop], points[start:stop] - points[start]
+        spread = weights @ (np.einsum("ij,ij->i", inner, inner) + blanks[start:stop])
+        outer = queries - points[start]
+        squares = weights.sum() * (np.einsum("ij,ij->i", outer, outer) + blank)
+        sums, home = (squares + spread) / 2 - outer @ (weights @ inner), parents == cluster
+        closer = (sums < least) & ~home
+        own[home], least[closer], nearest[closer] = sums[home], sums[closer], cluster
+    return own, least, nearest
 
 
 @scalar
