@@ -13,11 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streammetrics.batch.protocols import from_dlpack, is_arrow, offers_arrow, to_arrow
+from streammetrics.batch.sparse import Sparse, is_sparse
 from streammetrics.batch.tensors import from_tensor, is_tensor, plain_tensor, to_numpy
 from streammetrics.errors import InputError
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.text import number_cells
-from streammetrics.roles import WITH_CLASSES
+from streammetrics.roles import WITH_CLASSES, Y_TRUE
 
 _NATIVE = frozenset(map(np.dtype, "bBhHiIlLqQfd"))
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
@@ -31,7 +32,8 @@ _POLARS_ONLY = re.compile(r"(List\(|Array\()*(U?Int128|Object)\b")
 class Column(NamedTuple):
     """Numbers, or with `names` the positions in that list of values that no dtype can hold.
 
-    Class scores from a device have a `Reduced` for `data`, which only reductions can read.
+    Class scores from a device have a `Reduced` for `data`, which only reductions can read. A
+    sparse matrix of labels or predictions has a `Sparse`.
     """
 
     data: Array
@@ -114,6 +116,8 @@ def to_column(role: str, value: Any) -> Column:
     """Read what a user passed for a role."""
     if type(value) is Column:
         return value
+    if type(value) is not np.ndarray and is_sparse(value):
+        return _from_sparse(role, value)
     is_matrix = role in WITH_CLASSES and getattr(value, "ndim", 0) > 1
     if is_matrix and (halves := _halves(role, value)) is not None:
         return Column(halves)
@@ -140,6 +144,14 @@ def to_column(role: str, value: Any) -> Column:
             raise
         data = from_dlpack(role, value)
     return from_numpy(role, data)
+
+
+def _from_sparse(role: str, value: Any) -> Column:
+    matrix = Sparse.of(value if value.ndim == 2 else value.reshape(-1, 1))
+    matrix = matrix.holding(from_numpy(role, matrix.values).data)
+    if matrix.shape[1] > 1 and role in (Y_TRUE, *WITH_CLASSES):
+        return Column(matrix)  # type: ignore[arg-type]
+    return Column(matrix.dense().reshape(value.shape))
 
 
 def side_by_side(role: str, columns: Sequence[Any]) -> Array:

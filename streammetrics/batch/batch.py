@@ -14,6 +14,7 @@ from streammetrics.batch.labels import Vocabulary
 from streammetrics.batch.reduced import Reduced
 from streammetrics.batch.settings import Settings
 from streammetrics.batch.shapes import arranged, lead_of, row_shape
+from streammetrics.batch.sparse import Sparse
 from streammetrics.errors import InputError, Message, role_name, worded
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.tally import count
@@ -107,8 +108,9 @@ class Batch:
         (data, names, missing), shape = column, self.shape
         if data.ndim == 1 and data.shape == shape:
             return column
-        if isinstance(data, Reduced) and data.shape[:-1] == shape:
+        if isinstance(data, Reduced | Sparse) and data.shape[:-1] == shape:
             return column
+        data = data.dense() if isinstance(data, Sparse) else data
         if not self.size and not data.size:
             return Column(np.zeros(0))
         if data.shape == (1, 1) and self._has_one_candidate(role, column):
@@ -160,7 +162,9 @@ class Batch:
             if not ((mask == 1) | (mask == 0)).all():
                 self.verify(MASK, FLAGS)
             batch = self.keeping(mask != 0)
-        if ignored is not None and self.lead != X:
+        if ignored is not None and self.settings.multilabel:
+            batch = batch.keeping(batch.take(self._has_known_label(ignored)))
+        elif ignored is not None and self.lead != X:
             data, names, missing = self.columns[self.lead]
             if data.ndim > 1:
                 raise InputError(
@@ -172,6 +176,16 @@ class Batch:
             )
             batch = batch.keeping(batch.take(keep if missing is None else keep | missing))
         return batch
+
+    def _has_known_label(self, ignored: Any) -> Array:
+        """Flags for the multilabel rows that are not ignored in every cell."""
+        data, _, missing = column = self.columns[self.lead]
+        if isinstance(data, Sparse):
+            return data.count(data.values == ignored) < data.shape[1]
+        cells = column.cells().reshape(len(data), -1)
+        known: Array = cells[:, 0] != ignored
+        known[~known] = (cells[~known] != ignored).any(axis=1)
+        return known if missing is None else known | missing
 
     def weighted(self) -> "Batch":
         """This batch without rows of weight 0, which must leave no trace in any statistic."""
@@ -223,7 +237,7 @@ class Batch:
         """A column of numbers at its original length."""
         data, names, _ = column = self.column(role)
         if names is None:
-            return widened(data)
+            return data.dense() if isinstance(data, Sparse) else widened(data)
         cells = column.cells()
         text: Any = np.array([isinstance(name, str) for name in names])[data]
         if (found := self.take(text.reshape(math.prod(self.shape), -1).any(axis=1))).any():
@@ -282,7 +296,7 @@ class Batch:
     def verify(self, role: str, domain: Domain, among: Array | None = None) -> None:
         """Refuse the rows with a value outside the domain, looking only `among` flagged ones."""
         data, names, _ = self.column(role)
-        data = data if names is None else self.numeric(role)
+        data = data if names is None and not isinstance(data, Sparse) else self.numeric(role)
         data = data.extremes() if isinstance(data, Reduced) else data
         rows = np.arange(self.size) if among is None else np.flatnonzero(among)
         where = rows if self.index is None else self.index[rows]

@@ -88,13 +88,14 @@ def _reduce(
     chosen: Array,
     dtype: type = float,
 ) -> Array:
-    """Reduce class scores, and refuse the rows that leave the domain or have no finite logit."""
+    """Reduce class scores, and refuse the bad rows."""
     values, bad = reduction(class_scores(batch, role), chosen, domain.high, dtype)
-    _refuse(batch, role, domain, bad)
+    refuse_rows(batch, role, domain, bad)
     return values
 
 
-def _refuse(batch: Batch, role: str, domain: Domain, bad: Array) -> None:
+def refuse_rows(batch: Batch, role: str, domain: Domain, bad: Array) -> None:
+    """Refuse any flagged rows, which leave the domain or have no finite logit."""
     if bad.any():
         batch.verify(role, domain, bad)
         batch.refuse(role, bad, -math.inf, "some logit must be finite", missing=True)
@@ -200,7 +201,7 @@ def ranking_scores(batch: Batch) -> Array:
     # One layout gives one order of summation, so equal rows tie however they arrive.
     top, logs = frozen(top_class(batch, role).astype(np.int64)), np.empty(data.shape)
     odds, bad = matrix.odds_against(Matrix(data, None), top)
-    _refuse(batch, role, LOGITS, bad)
+    refuse_rows(batch, role, LOGITS, bad)
     _log_softmax(len(data), min(len(data), chunks_for(data.size)), data, top, odds, logs)
     return logs
 

@@ -57,13 +57,8 @@ class Settings:
                 raise InputError(f"{name} must be True or False, not {value!r}")
         if self.multilabel and self.elementwise:
             raise InputError("multilabel=True and elementwise=True exclude each other")
-        plain = self.pos_label is self.ignore_index is None and self.class_axis in (-1, 1)
-        if self.multilabel and not plain:
-            raise InputError(
-                "multilabel=True takes rows of 0 and 1, with no pos_label, ignore_index or "
-                "class_axis",
-                "leave rows out with mask=",
-            )
+        if self.multilabel:
+            self._check_multilabel()
         if self.class_names is not None:
             self._name_classes(self.class_names)
         if self.labels is None:
@@ -78,6 +73,17 @@ class Settings:
                 )
             )
         object.__setattr__(self, "labels", labels)
+
+    def _check_multilabel(self) -> None:
+        if self.pos_label is not None or self.class_axis == 0:
+            raise InputError(
+                "multilabel=True takes rows of 0 and 1, with no pos_label and no class_axis=0"
+            )
+        if isinstance(self.ignore_index, str) or self.ignore_index in (0, 1):
+            raise InputError(
+                "with multilabel=True, ignore_index marks cells that are neither 0 nor 1",
+                "use a number such as -1, and choose labels with classes=",
+            )
 
     def _name_classes(self, given: Any) -> None:
         """Names declare the classes too: 0, 1, 2 and so on, unless `labels` are others."""

@@ -130,8 +130,13 @@ def _flag(
     counts[chunk, 0], counts[chunk, 1] = some, strays
 
 
-def _two_values(data: Array, positive: int) -> tuple[Array, Array] | None:
-    """Flags for one value and the values found, if the rest share one small whole value."""
+@derived
+def two_labels(batch: Batch) -> tuple[Array, Array] | None:
+    """Flags for the positive rows and the labels found, if the rest share one small whole label."""
+    positive, (data, names, _) = batch.settings.positive, batch.column(Y_TRUE)
+    if names is not None or data.ndim > 1 or isinstance(positive, str) or abs(positive) >= 2**15:
+        return None
+    data = batch.numbers(Y_TRUE)
     yes = np.array(positive).astype(data.dtype)[()]
     no = data[_first_other(data, yes)]
     if yes.item() != positive or not WHOLE.holds(float(no)):
@@ -146,13 +151,10 @@ def _two_values(data: Array, positive: int) -> tuple[Array, Array] | None:
 def is_positive(batch: Batch) -> Array:
     """For a single score column: 1 where the truth is the positive class, else 0."""
     batch.settle(ONE_COLUMN, 1)
-    code, (data, names, _) = code_of(batch.settings.positive), batch.column(Y_TRUE)
-    if names is None and data.ndim == 1 and code == batch.settings.positive and abs(code) < 2**15:
-        data = batch.numbers(Y_TRUE)
-        if found := _two_values(data, code):
-            note(batch, Y_TRUE, Coded(data), found[1])
-            return found[0]
-    column = coded(batch, Y_TRUE)
+    if found := two_labels(batch):
+        note(batch, Y_TRUE, Coded(batch.numbers(Y_TRUE)), found[1])
+        return found[0]
+    code, column = code_of(batch.settings.positive), coded(batch, Y_TRUE)
     note(batch, Y_TRUE, column, column.decode(distinct(column.values)))
     if column.codes is None:
         return frozen((column.values == code).view(np.uint8))

@@ -73,7 +73,7 @@ class _WithSettings(_WithOptions[Result]):
 
     labels: the classes, in the order of score columns and of per-class results.
     pos_label: the positive class of a binary problem.
-    ignore_index: rows with this truth do not count.
+    ignore_index: rows with this truth do not count; with `multilabel`, single cells.
     class_axis: the axis of the classes, in scores that have one more axis than the truth.
     nan_policy: "raise" refuses missing and infinite values; "omit" drops their rows.
     multilabel: the truth has a column of 0 and 1 for each label, and so has the prediction.
@@ -150,6 +150,11 @@ class Metric(_WithSettings[Result]):
             raise TypeError(f"{type(self).__name__}.statistics must give a tuple of instances")
         for statistic in statistics:
             statistic.check_declaration()
+            if self.multilabel and self.ignore_index is not None and not statistic.ignores_cells:
+                raise ValueError(
+                    f"{type(self).__name__} needs every label of a row, so it takes no "
+                    "ignore_index with multilabel=True; leave rows out with mask="
+                )
         # A result that has no direction, or is not averaged, may have an entry for each class.
         per_class = self.higher_is_better is None or getattr(self, "average", "") is None
         self._need = Need(

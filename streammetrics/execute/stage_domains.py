@@ -44,7 +44,9 @@ def _declared(storage: Storage, batch: Batch) -> Iterator[tuple[str, Domain]]:
         elif not domain.labels:
             yield role, domain
         elif storage.settings.multilabel:
-            yield role, FLAGS
+            yield role, FLAGS._replace(also=_ignored(storage)) if role == Y_TRUE else FLAGS
+        elif batch.columns[role].data.ndim > 1:  # Soft targets.
+            yield role, _NOTHING
         else:
             yield role, _known_labels(storage, domain.labels == "clusters")
 

@@ -34,7 +34,8 @@ class LogLoss(Metric[float]):
     """Mean of minus the log probability of the true class.
 
     Probabilities are clipped at float64's epsilon. Logits are never clipped. With `multilabel` it
-    is the mean over the labels.
+    is the mean over the labels. The truth may be soft: the probability of class 1, of each label,
+    or of each class.
 
     normalize: if false, give the sum over the rows in place of the mean.
 

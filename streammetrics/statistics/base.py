@@ -59,7 +59,8 @@ class Context:
     def labels(self) -> list[Label]:
         """The classes, in the order of per-class results."""
         if self.settings.labels is not None:
-            return [label for label in self.settings.labels if label != self.settings.ignore_index]
+            ignored = None if self.settings.multilabel else self.settings.ignore_index
+            return [label for label in self.settings.labels if label != ignored]
         if self.settings.multilabel:
             return list(range(int(self.seen.form.get(LABEL_COLUMNS, 0))))
         classes = self.seen.classes

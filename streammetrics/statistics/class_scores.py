@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from streammetrics.batch import matrix, multilabel, scores
+from streammetrics.batch.arrays import frozen
 from streammetrics.batch.batch import CLASSES, Batch
 from streammetrics.batch.domains import (
     FINITE,
@@ -23,15 +24,26 @@ from streammetrics.statistics.sums import Sums, Term, sum_rows, sum_terms, verif
 from streammetrics.statistics.table import Table
 
 
-def sum_binary(batch: Batch, of_score: Term, of_logit: Term) -> Array:
-    """Sum a term of (is positive, probability or logit), for one column or for each label."""
+def sum_binary(batch: Batch, of_score: Term, of_logit: Term, truth: Array | None = None) -> Array:
+    """Sum a term of (is positive, probability or logit), for one column or for each label.
+
+    A `truth` stands in for the batch's labels. A sure and right "no" must have no loss.
+    """
     role = scores.score_role(batch)
     term, domain = (of_logit, LOGITS) if role == Y_LOGIT else (of_score, PROBABILITIES)
-    if batch.settings.multilabel:
-        truth, column = multilabel.true_flags(batch), multilabel.entries(batch, role)
+    if not batch.settings.multilabel:
+        column = scores.single_column(batch, role) if truth is None else batch.numbers(role)
+        truth, ignored = is_positive(batch) if truth is None else truth, None
     else:
-        truth, column = is_positive(batch), scores.single_column(batch, role)
-    return verified(batch, sum_terms(batch, term, truth, column), **{role: domain})
+        truth = multilabel.true_flags(batch) if truth is None else truth
+        column, ignored = multilabel.entries(batch, role), multilabel.ignored_cells(batch)
+    if ignored is None:
+        return verified(batch, sum_terms(batch, term, truth, column), **{role: domain})
+    column = frozen(np.where(ignored, domain.low, batch.checked(role, domain)))
+    tables = sum_terms(batch, term, truth, column).sum(axis=0, keepdims=True)
+    # Each label gets an even share of the known cells, so the mean of labels is that of cells.
+    tables[..., 0] = sum_rows(batch, (~ignored).mean(axis=1))[..., 1].sum(axis=0)
+    return tables
 
 
 def _squares_of_score(positive: float, score: float, parameter: float) -> float:
@@ -50,6 +62,7 @@ class SquaredMisses(Statistic):
     key = "SquaredMisses()"
     inputs = scores.OF_PROBABILITIES
     reductions = (matrix.misses_of_probabilities, matrix.misses_of_logits)
+    ignores_cells = True
 
     def summarise(self, batch: Batch) -> Array:
         if batch.has_classes(scores.score_role(batch)):

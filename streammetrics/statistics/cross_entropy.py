@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 
-from streammetrics.batch import matrix, scores
+from streammetrics.batch import matrix, scores, soft
 from streammetrics.batch.batch import Batch
 from streammetrics.batch.truth import is_positive
 from streammetrics.kernels import vectors
@@ -13,7 +13,7 @@ from streammetrics.kernels.compile import Array, scalar, summing
 from streammetrics.kernels.maths import log
 from streammetrics.kernels.threads import CHUNK, chunks_for, threaded
 from streammetrics.kernels.vectors import LANES, cast, exp, larger, load, log1p, store, where
-from streammetrics.roles import Y_LOGIT, Y_SCORE
+from streammetrics.roles import Y_LOGIT, Y_SCORE, Y_TRUE
 from streammetrics.statistics.base import Context
 from streammetrics.statistics.class_scores import sum_binary
 from streammetrics.statistics.statistic import Statistic
@@ -45,6 +45,17 @@ def _of_binary_score(positive: float, score: float, parameter: float) -> float:
 def _of_binary_logit(positive: float, logit: float, parameter: float) -> float:
     against = -logit if positive else logit
     loss = (against if against > 0 else 0.0) + log1p(exp(-abs(logit)))
+    return loss if logit < math.inf else math.nan
+
+
+def _of_soft_score(chance: float, score: float, parameter: float) -> float:
+    loss = -chance * log(_clipped(score)) - (1 - chance) * log(_clipped(1 - score))
+    return loss if (score >= 0) & (score <= 1) else math.nan
+
+
+def _of_soft_logit(chance: float, logit: float, parameter: float) -> float:
+    wrong = 1 - chance if logit > 0 else chance
+    loss = (wrong * abs(logit) if wrong > 0 else 0.0) + log1p(exp(-abs(logit)))
     return loss if logit < math.inf else math.nan
 
 
@@ -117,10 +128,14 @@ class CrossEntropy(Statistic):
     key = "CrossEntropy()"
     inputs = scores.OF_PROBABILITIES
     reductions = (matrix.true_probability, matrix.cross_entropy)
-    any_columns = True
+    any_columns = ignores_cells = True
 
     def summarise(self, batch: Batch) -> Array:
         role = scores.score_role(batch)
+        if soft.is_soft(batch):
+            if batch.settings.multilabel or batch.column(Y_TRUE).data.ndim == 1:
+                return sum_binary(batch, _of_soft_score, _of_soft_logit, soft.chances(batch))
+            return sum_rows(batch, soft.cross_entropy(batch, _EPSILON))
         if batch.has_classes(role):
             if role == Y_LOGIT:
                 return sum_rows(batch, scores.cross_entropy(batch))

@@ -6,11 +6,12 @@ import numpy as np
 
 from streammetrics.batch.arrays import frozen
 from streammetrics.batch.batch import Batch, derived
-from streammetrics.batch.multilabel import predicted_flags, true_flags
+from streammetrics.batch.multilabel import ignored_cells, predicted_flags, stored_cells, true_flags
 from streammetrics.errors import InputError, worded
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.rows import at
 from streammetrics.kernels.threads import chunks_for, threaded
+from streammetrics.roles import Y_TRUE
 from streammetrics.statistics.base import Context
 from streammetrics.statistics.class_counts import Counts
 from streammetrics.statistics.contingency import OfPredictions
@@ -81,9 +82,40 @@ def _row_outcomes(batch: Batch, threshold: float | None) -> Array:
     """TP, FP, FN and TN, with a column for each row."""
     if not batch.settings.multilabel:
         raise InputError(worded('{average="samples"} needs multilabel=True'))
+    if cells := stored_cells(batch, threshold):
+        counts = np.bincount(5 * cells[0] + cells[2], minlength=5 * batch.size).reshape(-1, 5)
+        _, fp, fn, tp, skipped = counts.T
+        return np.array([tp, fp, fn, batch.shapes[Y_TRUE][1] - tp - fp - fn - skipped])
     truth, out = true_flags(batch), np.empty((4, batch.size), np.int32)
     _by_row(batch.size, chunks_for(truth.size), truth, predicted_flags(batch, threshold), out)
+    if (ignored := ignored_cells(batch)) is not None:
+        out[3] -= np.count_nonzero(ignored, axis=1)
     return out
+
+
+def _of_flags(batch: Batch, truth: Array, guess: Array) -> Array:
+    """The weights of TN, FP, FN and TP, by chunk, slot and label."""
+    slots, labels = batch.all_slots.size, truth.shape[1]
+    tables = np.zeros((chunks_for(truth.size, 4 * slots * labels), slots, labels, 4))
+    if batch.weights is None and batch.slots is None and batch.size < 2**31:
+        _count_by_label(batch.size, len(tables), truth.ravel(), guess.ravel(), tables)
+    else:
+        _by_label(batch.size, len(tables), truth, guess, batch.weights, batch.slots, tables)
+    return tables
+
+
+def _of_cells(batch: Batch, rows: Array, labels: Array, outcomes: Array) -> Array:
+    """The same from `stored_cells`, in time that follows their number."""
+    slots, width = batch.all_slots.size, batch.shapes[Y_TRUE][1]
+    places = labels if batch.slots is None else labels + batch.slots[rows] * np.int64(width)
+    weights = None if batch.weights is None else batch.weights[rows]
+    stored = np.bincount(5 * places + outcomes, weights, 5 * slots * width)
+    tables = stored.reshape(1, slots, width, 5).astype(np.float64)
+    totals = np.bincount(
+        np.zeros(batch.size, int) if batch.slots is None else batch.slots, batch.weights, slots
+    )
+    tables[..., 0] = np.maximum(totals[:, None] - tables[..., 1:].sum(axis=-1), 0)
+    return np.ascontiguousarray(tables[..., :4])
 
 
 class LabelCounts(OfPredictions):
@@ -91,18 +123,18 @@ class LabelCounts(OfPredictions):
 
     key = "LabelCounts(threshold={threshold!r})"
     memory = "classes"
+    ignores_cells = True
 
     def store(self) -> Table:
         return Table(4)
 
     def summarise(self, batch: Batch) -> Array:
-        truth, guess = true_flags(batch), predicted_flags(batch, self.threshold)
-        slots, labels = batch.all_slots.size, truth.shape[1]
-        tables = np.zeros((chunks_for(truth.size, 4 * slots * labels), slots, labels, 4))
-        if batch.weights is None and batch.slots is None and batch.size < 2**31:
-            _count_by_label(batch.size, len(tables), truth.ravel(), guess.ravel(), tables)
-        else:
-            _by_label(batch.size, len(tables), truth, guess, batch.weights, batch.slots, tables)
+        if cells := stored_cells(batch, self.threshold):
+            return _of_cells(batch, *cells)
+        tables = _of_flags(batch, true_flags(batch), predicted_flags(batch, self.threshold))
+        if (ignored := ignored_cells(batch)) is not None:  # They have been counted as TN.
+            flags = frozen(ignored.view(np.uint8))
+            tables[..., 0] = np.maximum(tables[..., 0] - _of_flags(batch, flags, flags)[..., 3], 0)
         return tables
 
     def check_saved(self, store: Table, context: Context) -> None:
@@ -117,6 +149,7 @@ class RowMatches(OfPredictions):
     """The weight of the rows with every label right, and that of the others."""
 
     key = "RowMatches(threshold={threshold!r})"
+    ignores_cells = True
 
     def summarise(self, batch: Batch) -> Array:
         _, fp, fn, _ = _row_outcomes(batch, self.threshold)
@@ -136,6 +169,7 @@ class RowRatios(OfPredictions):
     above: tuple[float, ...] = field(kw_only=True)
     below: tuple[float, ...] = field(kw_only=True)
     key = "RowRatios(threshold={threshold!r}, above={above!r}, below={below!r})"
+    ignores_cells = True
 
     def summarise(self, batch: Batch) -> Array:
         above, below = np.array([self.above, self.below]) @ _row_outcomes(batch, self.threshold)

@@ -64,6 +64,9 @@ class Statistic:
     any_columns: ClassVar[bool] = False
     """Whether it means the same however many columns of class scores each batch has."""
 
+    ignores_cells: ClassVar[bool] = False
+    """Whether it leaves out the cells of a multilabel truth that hold `ignore_index`."""
+
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         own = vars(cls)

@@ -16,7 +16,7 @@ from streammetrics.roles import VALUES, Y_PRED, Y_TRUE
 from streammetrics.statistics.base import Context, require
 from streammetrics.statistics.histogram.budget import Budget
 from streammetrics.statistics.histogram.ranking import Ranking, Rankings
-from streammetrics.statistics.histogram.rows import Rows
+from streammetrics.statistics.histogram.rows import Rows, SomeCells
 from streammetrics.statistics.histogram.store import Histograms
 from streammetrics.statistics.statistic import Statistic
 
@@ -31,7 +31,8 @@ def require_filled(store: Histograms, context: Context, columns: int, lanes: int
     if len(filled):
         used = np.diff(bins.starts[::lanes]).reshape(-1, columns) > 0
         same = np.array_equal(np.flatnonzero(used.any(axis=1)), filled)
-        require(same and used[filled].all(), "its bins and its counts of rows")
+        gaps = context.settings.multilabel and context.settings.ignore_index is not None
+        require(same and (gaps or used[filled].all()), "its bins and its counts of rows")
 
 
 class Histogram(Statistic):
@@ -65,11 +66,13 @@ class ScoreHistogram(Histogram):
     pairs: bool = False
     key = "ScoreHistogram(pairs={pairs!r})"
     inputs = scores.OF_RANKS
+    ignores_cells = True
 
-    def summarise(self, batch: Batch) -> Rows:
+    def summarise(self, batch: Batch) -> Rows | SomeCells:
         if batch.settings.multilabel:
-            flags = multilabel.true_flags(batch)
-            return Rows(multilabel.ranking_scores(batch), flags, batch.weights, batch.slots)
+            flags, ignored = multilabel.true_flags(batch), multilabel.ignored_cells(batch)
+            rows = Rows(multilabel.ranking_scores(batch), flags, batch.weights, batch.slots)
+            return rows if ignored is None else SomeCells(rows, np.flatnonzero(~ignored))
         if (classes := scores.columns(batch)) <= 2:
             positive, column = scores.binary_scores(batch)
             return Rows(column[:, None], positive[:, None], batch.weights, batch.slots)

@@ -129,6 +129,13 @@ class Rows(NamedTuple):
         return narrow, wide, frozen(self.positive), frozen(weights), order, spans.reshape(-1, 3)
 
 
+class SomeCells(NamedTuple):
+    """Rows of which only the cells at the flat positions `chosen` count."""
+
+    rows: Rows
+    chosen: Array
+
+
 @helper
 def gather(rows: tuple[Array, ...], start: int, column: int, keys: Array, signed: Array) -> None:
     """Read a column's keys from a place in the order. Negatives get negative weights."""

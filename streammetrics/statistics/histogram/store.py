@@ -12,7 +12,7 @@ from streammetrics.statistics.histogram.budget import Budget
 from streammetrics.statistics.histogram.fixed_bins import CELLS, ExactBins, FixedBins, PagedBins
 from streammetrics.statistics.histogram.ranking import Rankings
 from streammetrics.statistics.histogram.resampling import Thinned
-from streammetrics.statistics.histogram.rows import Rows
+from streammetrics.statistics.histogram.rows import Rows, SomeCells
 from streammetrics.statistics.histogram.settling import settled
 
 _SHARED_CELLS = 3 << 18  # Of all fixed bins together, unless that leaves each too few.
@@ -67,10 +67,15 @@ class Histograms:
         self._coarse: Array | None = None
         self.changes = Changes()  # Those that a read makes.
 
-    def add(self, part: Rows, routes: Routes) -> None:
-        self.width, self._coarse = part.width, None
+    def add(self, part: Rows | SomeCells, routes: Routes) -> None:
+        self.width, self._coarse = (part if isinstance(part, Rows) else part.rows).width, None
         self._size = max(self._size, routes.size * self.width)
-        part = part.routed(routes.targets)
+        if isinstance(part, SomeCells):
+            part = part.rows.cells(part.chosen).routed(self._inner(routes.targets))
+        else:
+            part = part.routed(routes.targets)
+        if self._waiting.parts and self._waiting.parts[0].width != part.width:
+            self._take_in(self._waiting.drain())
         step = max(1, max(self._patience, _PIECE) // part.scores.shape[1])
         for start in range(0, len(part.scores), step):
             rows = part.take(slice(start, start + step))

@@ -1,0 +1,73 @@
+"""Log loss against soft targets."""
+
+import numpy as np
+import pytest
+from scipy.special import expit, log_softmax, softmax
+from sklearn import metrics as sk
+
+import streammetrics as sm
+from streammetrics.testing import assert_close, check_metric
+
+random = np.random.default_rng(0)
+TARGETS, LOGITS = softmax(random.normal(size=(80, 5)), axis=1), 3 * random.normal(size=(80, 5))
+
+
+def as_weighted_labels(y_true, y_score=None, y_logit=None, sample_weight=1):
+    """A soft target is a row for each class, weighted by its probability."""
+    if y_true.ndim == 1:
+        positive = expit(y_logit) if y_score is None else y_score
+        y_true, y_score = np.c_[1 - y_true, y_true], np.c_[1 - positive, positive]
+    y_score = softmax(y_logit, axis=1) if y_score is None else y_score
+    rows, classes = y_true.shape
+    labels, weights = np.tile(np.arange(classes), rows), (y_true.T * sample_weight).T.ravel()
+    return sk.log_loss(labels, y_score.repeat(classes, axis=0), sample_weight=weights)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"y_true": TARGETS, "y_logit": LOGITS},
+        {"y_true": TARGETS, "y_score": softmax(LOGITS, axis=1)},
+        {"y_true": np.eye(5, dtype=int)[np.arange(80) % 5], "y_logit": LOGITS},
+        {"y_true": TARGETS[:, 0], "y_logit": LOGITS[:, 0]},
+        {"y_true": TARGETS[:, 0].round(1), "y_score": expit(LOGITS[:, 0])},
+    ],
+)
+def test_the_laws(columns):
+    slow = ("ignores_the_number_of_threads",)
+    check_metric(sm.LogLoss(), columns, as_weighted_labels, weighted=True, exempt=slow)
+
+
+def test_torch_agrees():
+    torch = pytest.importorskip("torch")
+    losses = torch.nn.functional
+    y, z = (torch.tensor(x.reshape(4, 20, 5)) for x in (TARGETS, LOGITS))
+    each = losses.binary_cross_entropy_with_logits(z, y).item()
+    assert_close(sm.LogLoss()(y, y_logit=z), each)
+    assert_close(sm.LogLoss(multilabel=True)(y, y_logit=z), each)
+    y, z = y.movedim(2, 1), z.movedim(2, 1)
+    assert_close(sm.LogLoss(class_axis=1)(y, y_logit=z), losses.cross_entropy(z, y).item())
+
+
+def test_classes_that_are_ruled_out():
+    found = sm.LogLoss()([[0.25, 0.75, 0]], y_logit=[[1, 2, -np.inf]])
+    assert_close(found, -log_softmax([1, 2]) @ [0.25, 0.75])
+    assert_close(sm.LogLoss()([0, 0.5], y_logit=[-np.inf, 0]), np.log(2) / 2)
+
+
+@pytest.mark.parametrize(
+    ("metric", "truth", "scores", "words"),
+    [
+        (sm.LogLoss(), [0.2, 0.9], [0, 1], "swapped"),
+        (sm.LogLoss(), [[0.2, 0.8]], [[0, 1]], "swapped"),
+        (sm.LogLoss(), [[0.2, 0.8]], [1], "truth comes first"),
+        (sm.LogLoss(), [0.2, 2], [0.5, 0.5], r"in \[0, 1\]"),
+        (sm.LogLoss(), [[1, 1]], [[0.5, 0.5]], "multilabel=True"),
+        (sm.LogLoss(pos_label=0), [0.2], [0.5], "labels are"),
+        (sm.LogLoss().update([-1, 1], [0.5, 0.5]), [0.2], [0.5], "after the label -1"),
+        (sm.D2LogLoss(), [0.2], [0.5], "labels are"),
+    ],
+)
+def test_refusals(metric, truth, scores, words):
+    with pytest.raises(sm.InputError, match=words):
+        metric.update(truth, scores)
