@@ -1,7 +1,7 @@
 """Some parsed rows of a file, and where they came from."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -72,7 +72,7 @@ class Chunk:
     locate: Locate = lambda row: (row + 1, {})
     broken: Sequence[tuple[int, str]] = ()
     lost: int = 0
-    left_out: int = 0  # The rows that a filter has taken away.
+    filtered: bool = False  # Whether a filter has taken rows away.
     passed_over: Mapping[str, int] = field(default_factory=dict)
     lacking: Mapping[str, str] = field(default_factory=dict)
     unit: str = "line"
@@ -85,6 +85,8 @@ class Chunk:
     unfinished: bool = False
     progress: int = 0  # How many bytes of the file on disk have been read.
     weight: int = 0  # About how many bytes it keeps in memory.
+    # The rows of several files cannot be located. This reads those files again, one by one.
+    apart: Callable[[], Generator["Chunk | None", None, None]] | None = None
 
     def take(self, rows: Array) -> "Chunk":
         """With only these of its rows."""
@@ -155,7 +157,7 @@ class Chunk:
             broken.append((line, test.refusal(cells.get(test.name), verdicts[i])))
         rows = np.flatnonzero(passes)
         self.broken, self.lost = broken, self.lost + int(unknown.sum())
-        self.size, self.left_out = len(rows), self.size - len(rows)
+        self.size, self.filtered = len(rows), True
         self.locate = (lambda row: locate(int(rows[row]))) if len(rows) else Chunk.locate
         return passes
 

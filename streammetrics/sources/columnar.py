@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +26,12 @@ MAGIC = (_PARQUET, _ARROW_FILE, _ARROW_STREAM)
 MOST_VALUES = 1 << 24  # In a row.
 MOST_UNPACKED, MOST_RATIO = 1 << 30, 200  # Compressed files are refused past both.
 _CELLS, _BYTES = 1 << 20, 1 << 25  # Of a batch.
+_FEW_CELLS = 1 << 14
+_OPTIONS = {
+    "pre_buffer": False,
+    "page_checksum_verification": True,
+    "coerce_int96_timestamp_unit": "us",  # Nanoseconds reach only to the year 2262.
+}
 _FRAME = 12  # Parquet's two marks, and the length of its index.
 _SEAM = re.compile(rb"PAR1(?=PAR1)")
 _JOINED = "it is several files joined into one; pass them one by one"
@@ -53,7 +59,7 @@ def read_columnar(stream: Stream, path: str, request: Request, mark: Mark) -> It
         try:
             for start, size, share, columns, lacking in read(file, path, request, mark.offset):
                 if columns is None:
-                    yield partial(Chunk, left_out=size, lacking=lacking)
+                    yield partial(Chunk, filtered=True, lacking=lacking)
                 elif (done := max(0, mark.offset - start)) < size:
                     rest = {name: column.slice(done) for name, column in columns.items()}
                     end, progress = mark._replace(offset=start + size), int(share * stream.stat[1])
@@ -152,17 +158,87 @@ def _may_pass(test: Filter, group: Any, leaf: int | None) -> bool:
     return low is None or test.may_pass(bounds, known.null_count != 0)
 
 
-def _unpruned(
-    request: Request, paths: dict[str, FieldPath], leaves: list[Any], groups: list[Any]
-) -> set[int]:
-    """The row groups that the filters do not rule out. `leaves` are the paths of all columns."""
-    places = {None: None} | {tuple(leaf): i for i, leaf in enumerate(leaves)}
-    tests = [
-        (test, places[paths.get(test.name)])
-        for test in request.where
-        if test.name not in request.partition and paths.get(test.name) in places
-    ]
-    return {i for i, x in enumerate(groups) if all(_may_pass(t, x, leaf) for t, leaf in tests)}
+class _Wanted(NamedTuple):
+    """Where the wanted columns are in a Parquet file. `tests` has each filter with its leaf."""
+
+    paths: dict[str, FieldPath]
+    lacking: dict[str, str]
+    leaves: list[int]
+    moments: list[str]  # Those of type INT96, which Spark writes in UTC.
+    tests: list[tuple[Filter, int | None]]
+
+    @classmethod
+    def of(cls, reader: Any, request: Request) -> "_Wanted":
+        paths, lacking = _find(request, reader.schema_arrow)
+        fields, wanted = list(map(tuple, reader.column_paths)), set(paths.values())
+        leaves = [
+            i
+            for i, leaf in enumerate(fields)
+            if any(leaf[:depth] in wanted for depth in range(1, len(leaf) + 1))
+        ]
+        schema = reader.metadata.schema
+        int96 = {fields[i] for i in leaves if schema.column(i).physical_type == "INT96"}
+        places = {None: None, **{fields[i]: i for i in leaves}}
+        tests = [
+            (test, places[paths.get(test.name)])
+            for test in request.where
+            if test.name not in request.partition and paths.get(test.name) in places
+        ]
+        return cls(paths, lacking, leaves, [x for x in paths if paths[x] in int96], tests)
+
+    def may_pass(self, group: Any) -> bool:
+        return all(_may_pass(test, group, leaf) for test, leaf in self.tests)
+
+    def columns(self, rows: Any) -> dict[str, Any]:
+        rows.validate(full=True)
+        columns = _columns(rows, self.paths)
+        return columns | {x: columns[x].cast(pa.timestamp("us", "UTC")) for x in self.moments}
+
+
+class ParquetFiles:
+    """Small files with the schema of a `first` one."""
+
+    def __init__(self, first: bytes, request: Request) -> None:
+        import pyarrow.parquet as pq
+
+        self._reader, self._coded = pq.ParquetReader, list[int]()
+        reader = self._open(first)
+        self._wanted, self._schema = _Wanted.of(reader, request), reader.metadata.schema
+        kinds = {i: self._schema.column(i).physical_type for i in self._wanted.leaves}
+        self._coded = [i for i, kind in kinds.items() if kind == "BYTE_ARRAY"]
+        self.spelling, self.lacking = Spelling.of(request), self._wanted.lacking
+        self.counts: list[int] = []
+        self._tables: list[Any] = []
+
+    def _open(self, data: bytes) -> Any:
+        reader = self._reader()
+        reader.open(pa.BufferReader(data), read_dictionary=self._coded or None, **_OPTIONS)
+        return reader
+
+    def add(self, data: bytes) -> bool:
+        if not (data.startswith(_PARQUET) and self._wanted.leaves) or 2 * _PARQUET in data:
+            return False
+        reader, leaves = self._open(data), self._wanted.leaves
+        if not (metadata := reader.metadata).schema.equals(self._schema):
+            return False
+        groups = list(map(metadata.row_group, range(metadata.num_row_groups)))
+        cells = sum(group.column(i).num_values for group in groups for i in leaves)
+        # A few bytes can stand for very many rows.
+        most = max(2 * len(data), _FEW_CELLS)
+        if cells > most or sum(group.total_byte_size for group in groups) > 16 * most:
+            return False
+        if self._wanted.tests and not any(map(self._wanted.may_pass, groups)):
+            self.counts.append(0)
+            return True
+        table = reader.read_all(leaves, use_threads=False)
+        if len(table) != metadata.num_rows or len(table) != sum(x.num_rows for x in groups):
+            return False
+        self._tables.append(table)
+        self.counts.append(len(table))
+        return True
+
+    def columns(self) -> dict[str, Any] | None:
+        return self._wanted.columns(pa.concat_tables(self._tables)) if self._tables else {}
 
 
 Batches = Iterator[tuple[int, int, float, dict[str, Any] | None, dict[str, str]]]
@@ -177,28 +253,10 @@ def _parquet(
 
     if remote:
         remote.expect(())
-    open_file = partial(
-        pq.ParquetFile,
-        file,
-        buffer_size=1 << 20,
-        pre_buffer=False,
-        page_checksum_verification=True,
-        coerce_int96_timestamp_unit="us",  # Nanoseconds reach only to the year 2262.
-    )
+    open_file = partial(pq.ParquetFile, file, buffer_size=1 << 20, **_OPTIONS)
     plain = open_file()
-    (paths, lacking), metadata = _find(request, plain.schema_arrow), plain.metadata
-    wanted = set(paths.values())
-    leaves = [
-        i
-        for i, leaf in enumerate(plain.reader.column_paths)
-        if any(tuple(leaf[:depth]) in wanted for depth in range(1, len(leaf) + 1))
-    ]
-    int96 = {
-        tuple(plain.reader.column_paths[i])
-        for i in leaves
-        if metadata.schema.column(i).physical_type == "INT96"
-    }
-    moments = [name for name, field in paths.items() if field in int96]  # Spark's are in UTC.
+    metadata, wanted = plain.metadata, _Wanted.of(plain.reader, request)
+    leaves, lacking = wanted.leaves, wanted.lacking
     groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
     starts = [0, *itertools.accumulate(group.num_rows for group in groups)]
     if starts[-1] != metadata.num_rows or starts != sorted(starts):
@@ -214,10 +272,10 @@ def _parquet(
             _refuse_joined(mapped.read_buffer(spare + len(_PARQUET)))
     threads = file.size() >= SMALL
     left = [i for i, group in enumerate(groups) if group.num_rows and starts[i + 1] > skipped]
-    unpruned = _unpruned(request, paths, plain.reader.column_paths, groups)
-    if left_out := sum(groups[i].num_rows for i in left if i not in unpruned):
-        yield 0, left_out, 0, None, lacking
-    left = [i for i in left if i in unpruned]
+    unpruned = [i for i in left if wanted.may_pass(groups[i])]
+    if len(unpruned) < len(left):
+        yield 0, 0, 0, None, lacking
+    left = unpruned
     if remote:
         remote.expect(_offsets((groups[i] for i in left), leaves))
     # A run is of neighbours, so that its rows can be numbered.
@@ -229,9 +287,7 @@ def _parquet(
         start = starts[run_groups[0]]
         reader = open_file(metadata=metadata, read_dictionary=coded) if coded else plain
         for batch in reader.reader.iter_batches(rows, run_groups, leaves, use_threads=threads):
-            batch.validate(full=True)
-            columns = _columns(batch, paths)
-            columns |= {name: columns[name].cast(pa.timestamp("us", "UTC")) for name in moments}
+            columns = wanted.columns(batch)
             yield start, len(batch), (start + len(batch)) / metadata.num_rows, columns, lacking
             start += len(batch)
         if start != starts[run_groups[-1] + 1]:

@@ -3,8 +3,7 @@
 import io
 import itertools
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -68,7 +67,6 @@ class Delimited:
             for name, i in self.columns.items()
         }
         self._has_cut = False
-        self.read_ahead: dict[tuple[int, int], Any] = {}  # By first line and number of bytes.
 
     def _standard(self, data: bytes | memoryview, newline: int) -> bytes | memoryview:
         stated = self.request.dialect.backslash_escapes
@@ -127,35 +125,56 @@ class Delimited:
         return int(ends[-1]) if len(ends) else 0, bool((fields == STRAY_QUOTE).any())
 
     def parse(self, block: Block) -> Chunk:
-        ahead = self.read_ahead.pop((block.lines, len(block.data)), None)
-        if ahead is None:
-            block = block._replace(data=memoryview(self._standard(block.data, self.newline)))
-        chunk = self._parse_plainly(block, ahead) or self._parse_with_care(block)
+        block = block._replace(data=memoryview(self._standard(block.data, self.newline)))
+        chunk = self._parse_plainly(block) or self._parse_with_care(block)
         if self._non_rows.ends_in_sums(block, chunk):
             chunk = self._parse_with_care(block, sums=True)
         if self.header.titles and block.lines == self.header.lines:
             chunk.passed_over = {"title line": self.header.titles, **chunk.passed_over}
         return chunk
 
-    def _parse_plainly(self, block: Block, ahead: Any) -> Chunk | None:
+    def _parse_plainly(self, block: Block) -> Chunk | None:
         """The rows, if each record is one or is an empty line, and Arrow can convert them."""
-        if block.ragged or self._non_rows.may_be_among(block, self.newline):
+        if block.ragged or self._non_rows.may_be_among(block.data, self.newline):
             return None
+        if not (columns := self._plain_columns(block.data)):
+            return None
+        size = len(next(iter(columns.values())))
+        fields = self._records(block)[2] if size != block.length else None
+        if fields is not None and STRAY_QUOTE in fields:
+            return None
+        chunk = self._chunk(columns, block, None)
+        if fields is not None and len(fields) > size:
+            chunk.passed_over = {"blank row": len(fields) - size}
+        return chunk
+
+    def _plain_columns(self, data: bytes | memoryview) -> dict[str, Any] | None:
         floats = {i: self._floats if x == pa.int64() else x for i, x in self.types.items()}
         for types in (self.types, floats):
-            try:
-                table = ahead or self.to_table(block.data, types)
-            except pa.ArrowInvalid:
-                continue
-            columns = self._by_name(table)
-            fields = self._records(block)[2] if len(table) != block.length else None
-            if not self._is_plain(columns) or (fields is not None and STRAY_QUOTE in fields):
-                break
-            chunk = self._chunk(columns, block, None)
-            if fields is not None and len(fields) > len(table):
-                chunk.passed_over = {"blank row": len(fields) - len(table)}
-            return chunk
+            with suppress(pa.ArrowInvalid):
+                columns = self._by_name(self.to_table(data, types))
+                return columns if self._is_plain(columns) else None
         return None
+
+    def is_layout_of(self, body: bytes) -> bool:
+        """Whether another file with this header is read as this one is, and has only rows."""
+        if b"\\" in body or self._non_rows.may_be_among(body, self.newline):
+            return False
+        if self.separator == "," and b'"' not in body:
+            return self.spelling == Spelling.of(self.request)
+        lines = _first_lines(body, self.newline)
+        return self.spelling == self._spelling(
+            body, lines, rows_of(lines, self.separator, FIRST_ROWS)
+        )
+
+    def parse_files(self, data: bytes, counts: Sequence[int]) -> dict[str, Any] | None:
+        """The columns of files with so many lines each, if each line is sure to be a row."""
+        if has_lone_return(data) or self.cut(data, final=True) != (len(data), False):
+            return None
+        columns = self._plain_columns(data)
+        if not columns or len(next(iter(columns.values()))) != sum(counts):
+            return None
+        return None if self._non_rows.may_end_in_sums(columns, counts) else columns
 
     def to_table(self, data: Any, types: Mapping[str, Any]) -> Any:
         return arrow_csv.read_csv(
@@ -285,24 +304,27 @@ class Delimited:
         return chunk.read(columns, self.request, self.spelling)
 
 
-def read_together(blocks: Iterable[tuple[Delimited, Block]]) -> None:
-    """Read small blocks ahead in one call of Arrow's, which takes longer to start than to read one.
+class DelimitedFiles:
+    """Small files with the header of a `first` one."""
 
-    Unless each of their lines is a row, each block is left to read itself.
-    """
-    alike = defaultdict(list)
-    for layout, block in blocks:
-        if not block.ragged and block.data[-1] == ord("\n"):
-            key = (layout.separator, layout.width, layout.spelling, *layout.types.items())
-            alike[key].append((layout, block))
-    for group in (group for group in alike.values() if len(group) > 1):
-        first, data = group[0][0], b"".join(block.data for _, block in group)
-        # One dictionary for all would give each block the others' labels.
-        types = {i: _TEXT if kind == _LABELS else kind for i, kind in first.types.items()}
-        starts = [0, *itertools.accumulate(block.length for _, block in group)]
-        with suppress(pa.ArrowInvalid):
-            table = first.to_table(data, types)
-            if len(table) == starts[-1] and not has_lone_return(data) and b"\\" not in data:
-                for (layout, block), start in zip(group, starts, strict=False):
-                    rows = table.slice(start, block.length)
-                    layout.read_ahead[block.lines, len(block.data)] = rows
+    def __init__(self, layout: Delimited, first: bytes) -> None:
+        self._layout, self._header = layout, first[: layout.header_size]
+        self.spelling, self.lacking = layout.spelling, layout.lacking
+        self.counts: list[int] = []
+        self._bodies: list[bytes] = []
+        header = layout.header
+        usual = header.lines == 1 and layout.width == len(header.names) and not layout.lacking
+        self._usual = usual and self._header.endswith(b"\n")
+
+    def add(self, data: bytes) -> bool:
+        if not (self._usual and data.startswith(self._header)):
+            return False
+        body = data[len(self._header) :] + b"\n" * (not data.endswith(b"\n"))
+        if not self._layout.is_layout_of(body):
+            return False
+        self._bodies.append(body)
+        self.counts.append(count_lines(body, ord("\n")))
+        return True
+
+    def columns(self) -> dict[str, Any] | None:
+        return self._layout.parse_files(b"".join(self._bodies), self.counts)

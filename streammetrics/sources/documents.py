@@ -12,6 +12,7 @@ from streammetrics.sources.cells import Spelling
 from streammetrics.sources.chunk import Block, Chunk
 from streammetrics.sources.jsonlines import FILLED_LINE, JsonLines
 from streammetrics.sources.objects import BOM, column_of, find_paths, load, load_object
+from streammetrics.sources.records import count_lines
 from streammetrics.sources.request import FieldPath, Request, field_of, find_present
 
 LARGEST = 64 << 20
@@ -191,3 +192,27 @@ class Document:
         columns = {name: column_of(x, name, self.request) for name, x in values.items()}
         chunk = Chunk(len(table.records), locate=locate, lacking=lacking, unit="row")
         return chunk.read(columns, self.request, Spelling.of(self.request))
+
+
+class JsonLinesFiles:
+    """Small files with the fields of a first one, none of which is a document."""
+
+    def __init__(self, layout: JsonLines) -> None:
+        self._layout, self.spelling = layout, Spelling.of(layout.request)
+        self.lacking = layout.request.unmet(layout.lacking)
+        self.counts: list[int] = []
+        self._texts: list[bytes] = []
+
+    def add(self, data: bytes) -> bool:
+        if self.lacking or not data.startswith(b'{"'):
+            return False
+        data += b"\n" * (not data.endswith(b"\n"))
+        count = count_lines(data, ord("\n"))
+        if count == 1 and _is_document(data, self._layout.request, ""):
+            return False
+        self._texts.append(data)
+        self.counts.append(count)
+        return True
+
+    def columns(self) -> dict[str, Any] | None:
+        return self._layout.parse_files(b"".join(self._texts), self.counts)

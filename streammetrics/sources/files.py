@@ -98,6 +98,9 @@ def contents(file: LogFile) -> bytes:
     if file.remote:
         return file.remote.twin().read()
     with io.FileIO(file.path) as opened:
+        status = os.fstat(opened.fileno())
+        if file.status and stamp(status) != stamp(file.status):
+            raise ChangedError
         return opened.readall()
 
 

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.json as arrow_json
 
-from streammetrics.batch.decoding import is_exact, whole
+from streammetrics.batch.decoding import is_exact, nulls, whole
 from streammetrics.roles import folded
 from streammetrics.sources.cells import Spelling
 from streammetrics.sources.chunk import MOST_EXAMPLES, Block, Chunk
@@ -108,6 +109,15 @@ class JsonLines:
 
         chunk.size, chunk.locate = sum(len(piece.lines) for piece in pieces), locate
         return chunk.read(columns, self.request, Spelling.of(self.request))
+
+    def parse_files(self, data: bytes, counts: Sequence[int]) -> dict[str, Any] | None:
+        """The columns of files with so many lines each, if each file has all the fields."""
+        columns = self._by_arrow(memoryview(data), sum(counts), self.paths)
+        starts = np.cumsum([0, *counts[:-1]])
+        for absent in map(nulls, (columns or {}).values()):
+            if absent is not None and np.logical_and.reduceat(absent, starts).any():
+                return None  # It may spell the name in another way.
+        return columns
 
     def _of_one_type(self, arrays: list[Any], name: str) -> list[Any]:
         kinds = {array.type for array in arrays}

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +14,7 @@ from streammetrics.kernels.compile import Array
 from streammetrics.roles import folded
 from streammetrics.sources.cells import Spelling, is_number, value_of
 from streammetrics.sources.chunk import Block, Chunk
-from streammetrics.sources.columns import kept, matches
+from streammetrics.sources.columns import kept, matches, read_column
 from streammetrics.sources.header import Header, Places, rows_of
 from streammetrics.sources.request import MOST_COLUMNS, Request
 from streammetrics.sources.totals import ROUNDING, as_numbers, can_be_added, ends_in_sums, sum_up
@@ -72,14 +73,14 @@ class NonRows:
         cell = f"[^{self._mark}]*{self._mark}"
         self._summary = _in_bytes(f'(?i)({cell})? *"?({_SUMMARY}):?"? *{self._mark}').encode()
 
-    def may_be_among(self, block: Block, newline: int) -> bool:
+    def may_be_among(self, data: bytes | memoryview, newline: int) -> bool:
         """Whether a block that parses as rows may hold records that are none."""
-        if self._numeric_header and self._numeric_header in bytes(block.data).replace(b'"', b""):
+        if self._numeric_header and self._numeric_header in bytes(data).replace(b'"', b""):
             return True
         if self._dialect.totals:
             return self._dialect.totals == "skip"
-        first = bytes(block.data[:_EDGE])
-        last = bytes(block.data[-_EDGE:]) if len(block.data) > _EDGE else b""
+        first = bytes(data[:_EDGE])
+        last = bytes(data[-_EDGE:]) if len(data) > _EDGE else b""
         lines = (last or first).rstrip().rsplit(bytes([newline]), 3)[-3:]
         for text in (first, last):  # To search all of a large block would slow every replay.
             if any(word[-1] in text and word in text for word in (b"otal", b"OTAL")):
@@ -90,8 +91,8 @@ class NonRows:
         """Whether these rows end a small table with its sums. One column rules out most tables."""
         if len(self._text) == _SHEET or self._dialect.totals == "keep" or not chunk.size:
             return False
-        first, likely = block.lines == self._start, bool(chunk.left_out and block.last)
-        for name in () if chunk.left_out else self._numeric:
+        first, likely = block.lines == self._start, chunk.filtered and block.last
+        for name in () if chunk.filtered else self._numeric:
             if (numbers := as_numbers(chunk.cells[name])) is None:
                 continue
             with np.errstate(all="ignore"):
@@ -106,6 +107,22 @@ class NonRows:
         if not (likely and self._text.rstrip(_BLANK).endswith(bytes(block.data).rstrip(_BLANK))):
             return False
         return self._has_sums
+
+    def may_end_in_sums(self, columns: Mapping[str, Any], counts: Sequence[int]) -> bool:
+        """Whether any of some tables may, which have so many of these rows each."""
+        ends = np.cumsum(sizes := np.array([count for count in counts if count], np.int64))
+        likely, possible = np.zeros(len(ends), np.bool_), sizes > 2
+        for name in self._numeric if self._dialect.totals != "keep" else ():
+            cells = read_column(
+                columns[name], self._spelling, self._holds[self._numeric[name]], name
+            )
+            if (numbers := as_numbers(cells)) is not None:
+                with np.errstate(all="ignore"):
+                    last = np.abs(numbers[ends - 1])
+                    total = np.add.reduceat(numbers, ends - sizes, dtype=np.float64)
+                    possible &= np.abs(total - 2.0 * numbers[ends - 1]) <= ROUNDING * last
+                likely |= (last != 0) & (last != 1)
+        return bool((likely & possible).any())
 
     @cached_property
     def _table(self) -> tuple[list[list[str]], Array]:

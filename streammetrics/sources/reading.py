@@ -3,18 +3,19 @@
 import itertools
 import os
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import Any
 
 from streammetrics.errors import InputError, advised, worded
 from streammetrics.kernels.threads import get_num_threads
 from streammetrics.sources import names
-from streammetrics.sources.chunk import Block, Chunk, Mark, Task
+from streammetrics.sources.chunk import Chunk, Mark, Task
 from streammetrics.sources.columnar import MAGIC, read_columnar
-from streammetrics.sources.delimited import Delimited, read_together
+from streammetrics.sources.delimited import Delimited
 from streammetrics.sources.files import (
     SMALL,
     ChangedError,
@@ -25,76 +26,86 @@ from streammetrics.sources.files import (
     read_ahead,
 )
 from streammetrics.sources.folders import Folders, join
+from streammetrics.sources.joining import joined, runs
 from streammetrics.sources.partitions import within
 from streammetrics.sources.request import Request
 from streammetrics.sources.text import Parse, TextReader, header_of, kept_last_line
 
 NO_MEMORY = "a row or batch of it needs more memory than there is"
 _MOST_THREADS = 8  # Each holds a block and its columns, so this bounds the memory.
-_MOST_TOGETHER = 64
 
-
-class _Small(NamedTuple):
-    """A small block of a table, and the task that parses it."""
-
-    layout: Delimited
-    block: Block
-    run: Task
-
-
-Step = Chunk | Task | _Small | None
-S = TypeVar("S")
+Step = Chunk | Task | None
+Run = Callable[[], list[Iterable[Chunk | None]]]
+"""The task of reading some small files. What it gives may still have to read them."""
 
 
 class PlacedError(InputError):
     """Its message already says where the trouble is."""
 
 
-def read_chunks(steps: Generator[Step, None, None]) -> Generator[Chunk | None, None, None]:
+def read_chunks(steps: Generator[Step | Run, None, None]) -> Generator[Chunk | None, None, None]:
     """What the steps give. None means waiting for more, and comes after all that went before."""
     threads = min(get_num_threads(), _MOST_THREADS)
-    pool, ahead = ThreadPoolExecutor(threads), deque[Future[Chunk]]()
+    pool, ahead = ThreadPoolExecutor(threads), deque[Future[Any]]()
     try:
-        for task in _with_errors_in_turn(_small_ones_together(_with_errors_in_turn(steps))):
+        for task in _with_errors_in_turn(steps):
             if isinstance(task, Chunk):
                 ahead.append(Future())
                 ahead[-1].set_result(task)
             elif task:
                 ahead.append(pool.submit(task))
             while ahead and (not task or len(ahead) > threads + 1 or ahead[0].done()):
-                yield ahead.popleft().result()
+                yield from _chunks_of(ahead.popleft().result())
             if not task:
                 yield None
         while ahead:
-            yield ahead.popleft().result()
+            yield from _chunks_of(ahead.popleft().result())
     finally:
         pool.shutdown(cancel_futures=True)
         steps.close()
 
 
-def read_once(files: Sequence[LogFile], request: Request) -> Generator[Step, None, None]:
+def _chunks_of(result: Chunk | list[Iterable[Chunk | None]]) -> Iterator[Chunk | None]:
+    for part in [[result]] if isinstance(result, Chunk) else result:
+        yield from part
+
+
+def read_once(files: Sequence[LogFile], request: Request) -> Generator[Step | Run, None, None]:
     """The steps that read each file whole."""
-    headers = Headers(request)
     found = {identity(file.path, file.status): file for file in files if file.status}
-    for file in read_ahead(files):
-        with closing(FileReader(file, request, headers)) as reader:
+    headers = Headers(request)
+    for run in runs(read_ahead(files)):
+        if len(run) == 1:
+            yield from _read_each(run, found, headers)
+        else:
+            headers.known.clear()
+            yield partial(_read_run, run, found, request)
+
+
+def _read_run(
+    files: Sequence[LogFile], found: Mapping[Hashable, LogFile], request: Request
+) -> list[Iterable[Chunk | None]]:
+    def apart(some: Sequence[LogFile]) -> Generator[Chunk | None, None, None]:
+        return read_chunks(_read_each(some, found, Headers(request)))
+
+    return [
+        [replace(chunk, apart=partial(apart, some))] if chunk else apart(some)
+        for some, chunk in joined(files, request)
+    ]
+
+
+def _read_each(
+    files: Sequence[LogFile], found: Mapping[Hashable, LogFile], headers: "Headers"
+) -> Generator[Step, None, None]:
+    for file in files:
+        with closing(FileReader(file, headers.request, headers)) as reader:
             with reader.naming_errors():
                 if found.get(reader.open().identity, file).key != file.key and file.status:
                     raise ChangedError  # It would count twice.
             yield from reader.steps()
 
 
-def _small_ones_together(steps: Iterator[Step]) -> Iterator[Chunk | Task | None]:
-    def can_wait(step: Step) -> bool:
-        return isinstance(step, _Small) or (isinstance(step, Chunk) and not step.size)
-
-    for waits, run in itertools.groupby(steps, can_wait):
-        while some := list(itertools.islice(run, _MOST_TOGETHER if waits else 1)):
-            read_together((x.layout, x.block) for x in some if isinstance(x, _Small))
-            yield from (x.run() if isinstance(x, _Small) else x for x in some)
-
-
-def _with_errors_in_turn(tasks: Iterator[S]) -> Iterator[S | Task]:
+def _with_errors_in_turn(tasks: Iterator[Step | Run]) -> Iterator[Step | Run]:
     """Hold back an error of reading until the rows before it have been taken in."""
     try:
         yield from tasks
@@ -201,11 +212,7 @@ class FileReader:
         if not isinstance(task, Parse):
             return run() if stream.plain and stream.stat[1] < SMALL else run
         slowness = 1 if isinstance(task.layout, Delimited) else 8  # Of a byte of JSON.
-        if len(task.block.data) * slowness >= SMALL:
-            return run
-        if stream.regular and isinstance(task.layout, Delimited):  # A pipe could keep it waiting.
-            return _Small(task.layout, task.block, run)
-        return run()
+        return run if len(task.block.data) * slowness >= SMALL else run()
 
     def _run(self, task: Task) -> Chunk:
         with self.naming_errors():

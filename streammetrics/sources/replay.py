@@ -4,7 +4,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -112,7 +112,7 @@ class Replay:
             self.lacking = {}  # Earlier rows may have had it.
         with closing(self._open()) as chunks:
             for chunk in chunks:
-                if chunk and (chunk.size or chunk.left_out) and self.lacking != {}:
+                if chunk and (chunk.size or chunk.filtered) and self.lacking != {}:
                     errors = {x: f"{chunk.file}: " + error for x, error in chunk.lacking.items()}
                     self.lacking = lacking_in_both(self.lacking, errors)
                 elif chunk is None and self.follow:
@@ -193,7 +193,9 @@ class Replay:
             try:
                 with closing(self._chunks):
                     for chunk in itertools.chain(_emptying(peeked), self._chunks):
-                        if chunk:
+                        if chunk and chunk.apart:
+                            self._step_through(chunk, chunk.apart)
+                        elif chunk:
                             self._step(chunk)
                         yield
                 return
@@ -210,6 +212,29 @@ class Replay:
             self._take(self._unfinished.pop(key), may_restart=False)
         if AS_WRITTEN in self.text and not self.text >= KEY_ROLES:  # No option asked for that.
             check_spellings(self.metric)
+
+    def _step_through(
+        self, chunk: Chunk, apart: Callable[[], Generator[Chunk | None, None, None]]
+    ) -> None:
+        """Take the rows of several files at once, unless a bad one among them has to be located."""
+        if not chunk.size or (self.skip_bad_rows and len(self.examples) >= MOST_EXAMPLES):
+            self._step(chunk)
+            return
+        with suppress(ValueError), Uninterrupted():  # An update is all or nothing.
+            fit = all(self._arguments.misfits(name, x) is None for name, x in chunk.cells.items())
+            if fit and chunk.size <= (self._arguments.most_rows or chunk.size):
+                columns = self._arguments.of(chunk)
+                self._adapted(columns).update(**columns)
+                self.progress[chunk.key] = chunk.progress
+                return
+        with closing(apart()) as chunks:
+            for part in filter(None, chunks):
+                self._step(part)
+
+    def _adapted(self, columns: Mapping[str, Any]) -> Accumulator:
+        if self.adapt:
+            self.metric = self.adapt(self.metric, columns)
+        return self.metric
 
     def _step(self, chunk: Chunk) -> None:
         with Uninterrupted():
@@ -283,8 +308,7 @@ class Replay:
             if len(rest := np.delete(np.arange(chunk.size), refused.rows)):
                 self._update(chunk.take(rest), found, may_restart)
             return
-        if self.adapt:
-            self.metric = self.adapt(self.metric, columns)
+        self._adapted(columns)
         if self.skip_bad_rows:
             skipping_bad_rows(self.metric, columns, (chunk.size,), report)
         elif bad := first_bad_row(self.metric, columns, (chunk.size,)):

@@ -41,7 +41,7 @@ class Parse:
         return chunk
 
 
-def _layout(head: bytes, request: Request, path: str = "") -> Layout:
+def layout_of(head: bytes, request: Request, path: str = "") -> Layout:
     start = head[:256].partition(b"\n")[0].replace((request.dialect.separator or ",").encode(), b"")
     if _BINARY.search(start) or b"\0" in head[:16]:
         raise InputError(
@@ -60,7 +60,7 @@ def _check_length(data: bytes, lines: int) -> None:
 def header_of(head: bytes, request: Request) -> bytes | None:
     """What comes before the rows of a text that starts so; None if it has no header."""
     try:
-        return head[: _layout(head, request).header_size]
+        return head[: layout_of(head, request).header_size]
     except ValueError:
         return None
 
@@ -129,7 +129,7 @@ def _last_line(layout: Layout, mark: Mark, progress: int, *, counts: bool) -> Pa
 def kept_last_line(mark: Mark, request: Request) -> Parse:
     """The task for the `tail` of a file that is gone."""
     request = replace(request, dialect=replace(request.dialect, json_layout="lines"))
-    layout = _layout((mark.header or b"") + mark.tail + b"\n", request)
+    layout = layout_of((mark.header or b"") + mark.tail + b"\n", request)
     return _last_line(layout, mark, 0, counts=True)
 
 
@@ -200,13 +200,13 @@ class TextReader:
     def _find_layout(self, head: bytes) -> tuple[Layout, int]:
         """With the size of the header in this file."""
         try:
-            layout = _layout(head, self.request, str(self.stream.file.name))
+            layout = layout_of(head, self.request, str(self.stream.file.name))
             header, size = head[: layout.header_size], layout.header_size
         except ValueError:
             header, size = self.mark.header or self._earlier_header() or b"", 0
             if not header or _is_other_header(head, header):
                 raise
-            layout = _layout(header + head, self.request)
+            layout = layout_of(header + head, self.request)
         self.mark = self.mark._replace(header=header)
         return layout, size
 
