@@ -72,6 +72,11 @@ def shared_shape(shape: Shape, rows: Shape) -> Shape | None:
     return shape if all(ours in (1, n) for ours, n in zip(shape, rows, strict=True)) else None
 
 
+def is_of_samples(shape: Shape) -> bool:
+    """Whether a column has a single entry for each sample."""
+    return math.prod(shape[1:]) == 1
+
+
 def over_rows(data: Any, rows: Shape) -> Any:
     """Weights, a mask or keys with an entry for each row, on one axis; None if they do not fit."""
     if not is_plain(data.shape, rows):
@@ -105,14 +110,17 @@ def arranged(role: str, data: Any, rows: Shape, settings: Settings) -> Any:
 def misfit(role: str, shape: Shape, rows: Shape) -> InputError:
     """The refusal of a column that does not fit the rows."""
     axes = [axis for axis in range(len(shape)) if _without(shape, axis) == rows]
+    problem = f"has shape {shape}, which does not fit rows of shape {rows}"
     if role in PREDICTIONS and axes:
-        remedy = f"if its classes are on axis {axes[-1]}, set class_axis={axes[-1]}"
+        axis = _CHANNEL if _CHANNEL in axes else axes[-1]
+        problem, remedy = (
+            f"{problem} unless its classes are on axis {axis}",
+            f"set class_axis={axis}",
+        )
     elif role not in (*LEADS, *PREDICTIONS) and len(rows) > 1:
         remedy = f"give it one entry a row, or one for each of the {rows[0]} samples"
     elif len(shape) == 2 and shape[:1] == rows:
         remedy = "give it one entry a row, or set elementwise=True to make each entry a row"
     else:
         remedy = "give each column one entry a row (nothing broadcasts)"
-    return InputError.about(
-        role, f"has shape {shape}, which does not fit rows of shape {rows}", remedy
-    )
+    return InputError.about(role, problem, remedy)

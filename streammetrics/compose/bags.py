@@ -37,9 +37,10 @@ def _bags(seed: int, columns: list[Array]) -> Array:
     return (hashes & (BAGS - 1)).astype(np.uint16)
 
 
-def bags_of_rows(batch: Batch, seed: int, earlier: int) -> Array:
-    """A bag for each row, from its number in the stream."""
-    return _bags(seed, [earlier + (np.arange(batch.size) if batch.index is None else batch.index)])
+def bags_of_rows(batch: Batch, seed: int, earlier: int, together: int) -> Array:
+    """A bag for each row, from its number in the stream. Runs of rows may go `together`."""
+    rows = np.arange(batch.size) if batch.index is None else batch.index
+    return _bags(seed, [earlier + (rows // together if together > 1 else rows)])
 
 
 def bags_of_units(batch: Batch, seed: int, units: list[Keys]) -> Array:

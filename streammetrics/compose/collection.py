@@ -7,6 +7,7 @@ import numpy as np
 
 from streammetrics.batch.labels import Label
 from streammetrics.batch.settings import Settings
+from streammetrics.core.access import with_settings
 from streammetrics.core.accumulator import Accumulator, kinds_of
 from streammetrics.core.help import SETTINGS, explain_options
 from streammetrics.core.metric import Metric
@@ -60,7 +61,7 @@ class Collection(Accumulator[dict[str, Any]]):
                 )
             if metric.rows and not metric._is_member:
                 raise ValueError(f"{name} already holds rows; a collection takes empty metrics")
-            self._members[name] = _with_settings(name, metric, shared)
+            self._members[name] = with_settings(name, metric, shared)
         if not self._members:
             raise ValueError("a collection needs at least one metric")
         kinds_of(self)  # Saved state tells classes apart by their names.
@@ -111,17 +112,3 @@ class Collection(Accumulator[dict[str, Any]]):
 
 
 explain_options(Collection, Metric)
-
-
-def _with_settings(name: str, member: Metric | Collection, shared: Settings) -> Accumulator:
-    """An empty twin of a member, with the settings that its collection gives."""
-    options, unset = member._options(), Settings()
-    for setting in SETTINGS:
-        value, default = getattr(shared, setting), getattr(unset, setting)
-        if value != default:
-            if options.get(setting, default) not in (default, value):
-                raise ValueError(
-                    f"{setting} differs between {name} and its collection; set it once"
-                )
-            options[setting] = value
-    return type(member)(**options)

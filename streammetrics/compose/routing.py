@@ -42,6 +42,7 @@ class Slicing:
     resamples: int = 0
     seed: int = 0
     compared: bool = False
+    running: bool = False  # Whether the panes are updates, which are read together.
 
     @property
     def roles(self) -> list[str]:
@@ -130,7 +131,9 @@ class Router:
 
         def slots_of(batch: Batch) -> Slots:
             nonlocal codes
-            positions, codes = self._keys(batch, bagged)
+            positions, codes = self._keys(
+                batch, bagged, any(x.whole_samples for x in storage.stores)
+            )
             if len(codes) == 1:
                 return Slots()
             if batch.index is not None:
@@ -148,7 +151,7 @@ class Router:
         keys = codes if len(filled) == len(codes) else codes.take(filled, axis=0)
         return Placed(entry, filled, keys, self.encoded)
 
-    def _keys(self, batch: Batch, bagged: bool) -> Keys:
+    def _keys(self, batch: Batch, bagged: bool, whole_samples: bool) -> Keys:
         panes = bags = _UNUSED
         if self.plan.panes and self.times:
             of_rows = self.plan.panes.of_rows(batch, self.times, self.clock)
@@ -159,7 +162,8 @@ class Router:
             units = [encode(batch, UNIT, unit).keys for unit in split_matrix(batch, self.units)]
             bags = Keys.of(bags_of_units(batch, self.plan.seed, units))
         elif bagged:
-            bags = Keys.of(bags_of_rows(batch, self.plan.seed, self.facts.offered))
+            together = math.prod(batch.shape[1:]) if whole_samples else 1
+            bags = Keys.of(bags_of_rows(batch, self.plan.seed, self.facts.offered, together))
         columns = split_matrix(batch, self.groups) if self.groups else ()
         if len(columns) > MOST_COLUMNS:
             raise InputError(f"group has {len(columns)} columns; the limit is {MOST_COLUMNS}")

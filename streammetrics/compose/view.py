@@ -67,7 +67,7 @@ class View:
         self._inferences: dict[Metric, Inference] = {}
         self._intervals: dict[tuple[Metric, float, bytes], tuple[Any, Any]] = {}
         self.plan, self.facts, self.base = state.plan, state.facts, base
-        overlap = windows and self.plan.panes and self.plan.panes.size > 1
+        overlap = self.plan.running or (windows and self.plan.panes and self.plan.panes.size > 1)
         self.keyed_states = {
             variant: keyed.rekeyed(self._windows(keyed), pooled=pooled) if overlap else keyed
             for variant, keyed in state.keyed_states.items()
@@ -76,6 +76,11 @@ class View:
     def _windows(self, keyed: KeyedState) -> Iterator[tuple[Array, Array]]:
         """Moves of each pane into the newest window that holds it, the one before, and so on."""
         assert self.plan.panes is not None
+        if self.plan.running:
+            keys = keyed.keys.copy()
+            keys[:, PANE] = 0
+            yield keys, np.ones(len(keys), np.bool_)
+            return
         size, step = self.plan.panes.size, self.plan.panes.step
         panes = keyed.keys[:, PANE]
         horizon = self.facts.kept.first_shown(self.plan.panes, self.plan.keep)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,12 @@ DEFAULT_RESAMPLES = 200
 _TIDY_FIELDS = "metric", "value", "rows", "low", "high", "p_value", "model", "against"
 
 
+def whole_number(name: str, value: int, least: int, most: int) -> int:
+    if not (isinstance(value, Integral) and least <= value <= most):
+        raise ValueError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}")
+    return int(value)
+
+
 class Wrapper(Accumulator[Result]):
     """An accumulator around another.
 
@@ -35,6 +42,7 @@ class Wrapper(Accumulator[Result]):
     """
 
     _executor: RoutingExecutor
+    _slices = Slices
     _axis: str | None = None  # The name of the keys that it adds to results.
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -53,10 +61,12 @@ class Wrapper(Accumulator[Result]):
         self._layers: list[Wrapper] = [self, *(inner._layers if inner else ())]
         if len(set(map(type, self._layers))) < len(self._layers):
             raise ValueError(f"{type(self).__name__} cannot wrap another {type(self).__name__}")
+        if inner and inner._state.plan.running:
+            raise ValueError(f"Running goes outermost, as in Running({type(self).__name__}(...))")
         self._plan: dict[str, Any] = (inner._plan if inner else {}) | plan
         defaults = {"resamples": DEFAULT_RESAMPLES} if self._plan.get("compared") else {}
         whole = Slicing(**defaults | self._plan)  # type: ignore[arg-type]
-        self._executor = RoutingExecutor(Slices(self._needs(), whole))
+        self._executor = RoutingExecutor(self._slices(self._needs(), whole))
 
     @property
     def _state(self) -> Slices:
@@ -199,7 +209,9 @@ class Wrapper(Accumulator[Result]):
             columns = slice(GROUP, None) if axis == "group" else slice(PANE, PANE + 1)
             wanted = view.keyed_states[0, False].keys[slot, columns]
             return self._extract(
-                [axis], view, lambda keys: (keys[:, columns] == wanted).all(axis=1)
+                [axis],
+                view if axis == "window" else self._state,
+                lambda keys: (keys[:, columns] == wanted).all(axis=1),
             )
 
     __iter__ = None

@@ -1,23 +1,16 @@
 """Slices, windows, intervals and comparisons, for any metric or collection."""
 
 from datetime import timedelta
-from numbers import Integral
 from typing import Any, overload
 
 from streammetrics.compose.gaps import gap_of
 from streammetrics.compose.panes import Panes, as_text
 from streammetrics.compose.view import Comparison
-from streammetrics.compose.wrapper import DEFAULT_RESAMPLES, Wrapper
+from streammetrics.compose.wrapper import DEFAULT_RESAMPLES, Wrapper, whole_number
 from streammetrics.core.accumulator import Accumulator, Result
 from streammetrics.core.metric import Metric
 
 __all__ = ["Bootstrap", "Compare", "Grouped", "Windowed"]
-
-
-def _whole(name: str, value: int, least: int, most: int) -> int:
-    if not (isinstance(value, Integral) and least <= value <= most):
-        raise ValueError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}")
-    return int(value)
 
 
 class Grouped(Wrapper[dict[Any, Result]]):
@@ -78,7 +71,7 @@ class Windowed(Wrapper[dict[Any, Result]]):
         day_first: bool | None = None,
         time_format: str | None = None,
     ) -> None:
-        keep = None if keep is None else _whole("keep", keep, 1, 2**20)
+        keep = None if keep is None else whole_number("keep", keep, 1, 2**20)
         layout = {
             "size": as_text(size),
             "step": as_text(step),
@@ -109,8 +102,8 @@ class Bootstrap(Wrapper[Result]):
         self, metric: Accumulator[Result], resamples: int = DEFAULT_RESAMPLES, seed: int = 0
     ) -> None:
         options = {
-            "resamples": _whole("resamples", resamples, 2, 100_000),
-            "seed": _whole("seed", seed, 0, 2**64 - 1),
+            "resamples": whole_number("resamples", resamples, 2, 100_000),
+            "seed": whole_number("seed", seed, 0, 2**64 - 1),
         }
         super().__init__(metric, options, **options)
 

@@ -9,8 +9,11 @@ from typing import Any, TypeVar
 from streammetrics.batch.labels import Label
 from streammetrics.batch.settings import Settings
 from streammetrics.core.accumulator import Accumulator
-from streammetrics.core.state import Storage
+from streammetrics.core.help import SETTINGS
+from streammetrics.core.state import Need, State, Storage
 from streammetrics.execute.arguments import Signature
+from streammetrics.kernels.compile import Array
+from streammetrics.statistics.base import Context
 
 A = TypeVar("A", bound=Accumulator)
 
@@ -18,6 +21,34 @@ A = TypeVar("A", bound=Accumulator)
 def empty_like(accumulator: A, **changed: Any) -> A:
     """One with no rows and the same options, but for any that are `changed`."""
     return type(accumulator)(**accumulator._options() | changed)
+
+
+def with_settings(name: str, member: A, shared: Settings) -> A:
+    """An empty twin of a member, with the settings that its collection gives."""
+    options, unset = member._options(), Settings()
+    for setting in SETTINGS:
+        value, default = getattr(shared, setting), getattr(unset, setting)
+        if value != default:
+            if options.get(setting, default) not in (default, value):
+                raise ValueError(
+                    f"{setting} differs between {name} and its collection; set it once"
+                )
+            options[setting] = value
+    return type(member)(**options)
+
+
+def own_options(metric: Accumulator) -> dict[str, Any]:
+    """A metric's options, without the settings that all metrics have."""
+    return {name: x for name, x in metric._options().items() if name not in SETTINGS}
+
+
+def need_of(metric: Accumulator) -> Need:
+    return metric._needs()[0]
+
+
+def values_of(metric: Any, state: State, slots: Array) -> list[Any]:
+    """A metric's result in each of these slots, which all have rows."""
+    return list(metric._evaluate_each(state, slots))
 
 
 def from_bytes_like(accumulator: Accumulator, data: bytes | memoryview) -> Any:
@@ -41,13 +72,13 @@ def storages_of(accumulator: Accumulator) -> list[Storage]:
 
 def settings_of(accumulator: Accumulator) -> Settings:
     """Those of a metric, or of the first member."""
-    return accumulator._needs()[0].settings
+    return need_of(accumulator).settings
 
 
-def entry_names_of(metric: Any, storage: Storage | None = None) -> list[Label]:
-    """What the entries of a metric's per-class results are called, in its own storage or this."""
-    storage = storage or metric._inspect(lambda own: own)
-    return list(metric._entry_names(storage.context))
+def entry_names_of(metric: Accumulator, context: Context | None = None) -> list[Label]:
+    """What the entries of a metric's per-class results are called, with its own rows or others."""
+    context = context or metric._inspect(lambda storage: storage.context)
+    return list(metric._entry_names(context))  # type: ignore[attr-defined]
 
 
 def columns_of(accumulator: Accumulator) -> Mapping[str, Sequence[str]]:

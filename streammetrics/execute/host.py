@@ -44,20 +44,26 @@ def summarise(
                 return Entry(batch, [], np.zeros(1, np.int64), counted.size, skipped)
             if place:
                 batch.all_slots = place(batch)
-            for statistic in storage.stores:
-                if statistic.check:
-                    statistic.enforce(batch)
-            parts = [statistic.summarise(batch) for statistic in storage.stores]
-            if storage.distributions:
-                require_distributions(batch)
-            if storage.per_class:
-                note_columns(batch)
+            parts = parts_of(storage, batch)
             return Entry(batch, parts, batch.slot_rows(), counted.size - batch.size, skipped)
         except BadRows as error:
             if not error.missing or storage.settings.nan_policy != "omit":
                 raise
             counted, skipped = counted.without(error.rows), np.append(skipped, error.rows)
             counted.seen = seen
+
+
+def parts_of(storage: Storage, batch: Batch) -> list[Any]:
+    """What each statistic makes of a batch whose rows all count."""
+    for statistic in storage.stores:
+        if statistic.check:
+            statistic.enforce(batch)
+    parts = [statistic.summarise(batch) for statistic in storage.stores]
+    if storage.distributions:
+        require_distributions(batch)
+    if storage.per_class:
+        note_columns(batch)
+    return parts
 
 
 def omitted_unevenly(entries: list[Entry]) -> Array | None:

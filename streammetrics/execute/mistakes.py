@@ -9,7 +9,7 @@ from streammetrics.batch.arrays import to_column
 from streammetrics.batch.domains import BadRows
 from streammetrics.core.state import State, Storage
 from streammetrics.core.undefined import undefined
-from streammetrics.errors import InputError, Message, advised, worded
+from streammetrics.errors import InputError, Message, advised
 from streammetrics.roles import PREDICTIONS, Y_PRED, Y_TRUE
 
 PADDING = -100  # The target that torch's losses pass over.
@@ -50,13 +50,6 @@ def with_cause(error: InputError, given: Mapping[str, Any], state: State) -> Inp
     truth, scores = (to_column(x, given[x]).data.shape for x in (Y_TRUE, role))
     if len(truth) > len(scores) and _are_swapped(given[Y_TRUE], given[role]):
         return InputError.about(Y_TRUE, f"has shape {truth}, and holds scores", SWAP)
-    axes = [axis for axis in range(len(scores)) if (*scores[:axis], *scores[axis + 1 :]) == truth]
-    if len(scores) > 2 and axes and storage.settings.class_axis % len(scores) not in axes:
-        problem = worded("has shape {} and {y_true} {}", scores, truth)
-        axis = 1 if 1 in axes else axes[-1]
-        return InputError.about(
-            role, problem + f", so its classes are on axis {axis}", f"set class_axis={axis}"
-        )
     return error
 
 

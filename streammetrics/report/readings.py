@@ -73,7 +73,7 @@ class Reader:
         level = self._level if intervals and storage.slot_rows[slot : slot + 1].any() else None
         with quietly():
             (whole,) = self._view.rows(name, metric, [slot], level)
-        rows = split_row(whole, entry_names_of(metric, storage))
+        rows = split_row(whole, entry_names_of(metric, storage.context))
         return [Reading(row.pop("metric"), self.keys[slot], **row) for row in rows]
 
 

@@ -67,6 +67,9 @@ class Statistic:
     ignores_cells: ClassVar[bool] = False
     """Whether it leaves out the cells of a multilabel truth that hold `ignore_index`."""
 
+    whole_samples: ClassVar[bool] = False
+    """Whether all rows of an image or a sequence must be in one slot."""
+
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         own = vars(cls)

@@ -26,7 +26,7 @@ def written(value):
     if not isinstance(value, sm.Metric):
         return json.dumps(value)
     options = ",".join(f"{name}={written(x)}" for name, x in value._options().items())
-    return f"{value.name}({options})"
+    return f"{type(value).name}({options})"
 
 
 def subjects():
@@ -49,15 +49,15 @@ def test_metric(cli, subject):
     pd.DataFrame(table).to_parquet("log")
     found = cli(f"replay log {flags} --metrics '{written(metric)}' --format json --save s")
     expected = numbers(subject.oracle(**subject.columns))
-    values = numbers(found.json["metrics"][metric.name])
+    values = numbers(found.json["metrics"][type(metric).name])
     np.testing.assert_allclose(values, expected, rtol=subject.rtol, atol=1e-12)
     assert len(list(csv.reader(io.StringIO(cli("show s --format csv").out)))) == 3 + len(expected)
     shown = cli("show s").out
-    assert metric.name in shown or "true \\ predicted" in shown
+    assert type(metric).name in shown or "true \\ predicted" in shown
 
 
 def test_all_are_tried_and_listed(cli):
-    assert {x.values[0].metric.name for x in subjects()} == set(kinds())
+    assert {type(x.values[0].metric).name for x in subjects()} == set(kinds())
     listed = cli("metrics").out
     for name, kind in kinds().items():
         assert f"\n{name} " in listed

@@ -150,6 +150,12 @@ SUBJECTS += [
     like(sm.ClassificationReport, report, TEXT),
     like(sm.ClassificationReport, report, TAGS, TAGGED, exact=False, zero_division=0),
     like(sm.Accuracy, sk.accuracy_score, TAGS, TAGGED),
+    Subject(
+        sm.PerSample(sm.F1(average="micro", zero_division=0, **TAGGED)),
+        TAGS,
+        partial(sk.f1_score, average="samples", zero_division=0),
+        weighted=True,
+    ),
     like(sm.ErrorRate, sk.zero_one_loss, TAGS, TAGGED, normalize=False),
     like(sm.HammingLoss, sk.hamming_loss, TAGS, TAGGED),
     like(sm.ConfusionMatrix, sk.multilabel_confusion_matrix, TAGS, TAGGED),

@@ -56,6 +56,9 @@ def examples(held=()):
     cells = [(group == key) & (hour == h) for key in ("de", "fr") for h in (0, 1)]
     yield "wrappers", nest, [np.abs(y - p)[cell].mean() for cell in cells]
     a, b = np.abs(y - p).mean(), np.abs(y - other).mean()
+    running = sm.Running(sm.MAE(), batches=2).update(p, other)
+    running.update(y[:20], p[:20]).update(y[20:], p[20:])
+    yield "Running", running, [a]
     yield "Compare", sm.Compare(sm.MAE()).update(y, p, other), [a - b]
 
 
