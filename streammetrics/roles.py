@@ -12,7 +12,7 @@ Y_TRUE, Y_PRED, Y_SCORE, Y_LOGIT = "y_true", "y_pred", "y_score", "y_logit"
 Y_LOWER, Y_UPPER, Y_NAIVE = "y_lower", "y_upper", "y_naive"
 VALUES, X = "values", "X"
 SAMPLE_WEIGHT, MASK, AGAINST = "sample_weight", "mask", "against"
-GROUP, TIME, UNIT = "group", "time", "unit"
+GROUP, TIME, UNIT, QUERY = "group", "time", "unit", "query"
 
 Holds = Literal["labels", "numbers", "keys", "times"]
 
@@ -51,6 +51,7 @@ ROLES = {
     X: Role("numbers", "lead", "--features", "Points, for cluster geometry with --pred."),
     SAMPLE_WEIGHT: Role("numbers", "row", "--weight", "Weights of the rows.", False),
     MASK: Role("numbers", "row", None, "Which rows count.", False),
+    QUERY: Role("keys", "key", "--query", "Ids of queries, if each row is an item to rank."),
     GROUP: Role("keys", "key", "--by", "Also give results for each value of these columns."),
     TIME: Role("times", "key", "--time", "Timestamps or step numbers, for --window.", False),
     UNIT: Role(
@@ -76,6 +77,7 @@ class Columns(TypedDict, total=False):
     X: Any
     sample_weight: Any
     mask: Any
+    query: Any
     group: Any
     time: Any
     unit: Any

@@ -17,7 +17,7 @@ from streammetrics.core.results import NoInterval, flat, is_curve
 from streammetrics.core.undefined import UndefinedMetricWarning
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.threads import get_num_threads, set_num_threads
-from streammetrics.roles import SAMPLE_WEIGHT, SCORES, Y_LOGIT, Y_SCORE
+from streammetrics.roles import QUERY, SAMPLE_WEIGHT, SCORES, Y_LOGIT, Y_SCORE
 
 __all__ = ["LAWS", "Subject", "assert_close", "assert_within", "check_metric"]
 
@@ -79,6 +79,18 @@ class Subject:
 
     def filled(self, chosen: Any = slice(None), **more: Any) -> Metric:
         return self.metric.copy().update(**self.rows(chosen) | more)
+
+    def numbers(self) -> Array:
+        """For each row, the number of what is weighed and resampled: its query, or itself."""
+        return np.unique(self.columns.get(QUERY, np.arange(self.size)), return_inverse=True)[1]
+
+    def repeated(self, repeats: Array) -> "Subject":
+        """With each row so many times. The copies of a query are queries of their own."""
+        copies, chosen = np.nonzero(np.arange(repeats.max())[:, None] < repeats)
+        columns = self.rows(chosen)
+        if QUERY in columns:
+            columns[QUERY] = self.numbers()[chosen] + self.size * copies
+        return replace(self, columns=columns)
 
     def omitting(self) -> Metric:
         return empty_like(self.metric, nan_policy="omit")
@@ -174,26 +186,25 @@ def ignores_batching_order_and_merge_tree(subject: Subject) -> None:
 @_law
 def ignores_the_number_of_threads(subject: Subject) -> None:
     cells = max(column.size for column in subject.columns.values())
-    chosen = np.arange(subject.size * (1 + 140_000 // cells)) % subject.size
+    subject = subject.repeated(np.full(subject.size, 1 + 140_000 // cells))
     before, results = get_num_threads(), []
     try:
         for threads in (1, 3):
             set_num_threads(threads)
-            results.append(subject.filled(chosen))
+            results.append(subject.filled())
     finally:
         set_num_threads(before)
-    subject.agrees(results[0], chosen)
+    subject.agrees(results[0])
     assert_close(results[0].compute(), results[1].compute(), rtol=0)
 
 
 @_law
 def weighs_rows_as_repeats(subject: Subject) -> None:
     random = np.random.default_rng(1)
-    repeats = random.integers(0, 4, subject.size).astype(np.float64)
-    chosen = np.repeat(np.arange(subject.size), repeats.astype(int))
-    subject.agrees(subject.filled(sample_weight=repeats), chosen)
+    repeats = random.integers(0, 4, subject.size).astype(np.float64)[subject.numbers()]
+    subject.repeated(repeats).agrees(subject.filled(sample_weight=repeats))
     if subject.weighted:
-        weights = random.lognormal(0, 1, subject.size)
+        weights = random.lognormal(0, 1, subject.size)[subject.numbers()]
         subject.agrees(subject.filled(sample_weight=weights), sample_weight=weights)
 
 
@@ -244,6 +255,9 @@ def warns_without_rows(subject: Subject) -> None:
 def keeps_its_size_as_rows_double(subject: Subject) -> None:
     metric = subject.filled()
     size = len(metric.to_bytes())
+    if QUERY in subject.columns:
+        _keeps_its_size_as_queries_grow(subject)
+        return
     for _ in range(32):
         metric.merge(metric)
     assert metric.rows == subject.size << 32
@@ -253,6 +267,16 @@ def keeps_its_size_as_rows_double(subject: Subject) -> None:
         assert_within(weighted.compute(), *bounds)
     else:
         assert_close(metric.compute(), weighted.compute())
+
+
+def _keeps_its_size_as_queries_grow(subject: Subject) -> None:
+    """Each row again is one more item of its query. Only a cut-off bounds what is kept of those."""
+    metric = subject.filled()
+    subject.agrees(metric.merge(metric), np.arange(2 * subject.size) % subject.size)
+    if k := getattr(metric, "k", None):
+        for _ in range(31):
+            metric.merge(metric)
+        assert len(metric.to_bytes()) <= 2000 + (subject.numbers().max() + 1) * 48 * (k + 3)
 
 
 @_law
@@ -346,7 +370,7 @@ def _interval(accumulator: Accumulator) -> tuple[Array, Array]:
 
 @_law
 def has_an_interval_around_its_value(subject: Subject) -> None:
-    units, weights = np.arange(subject.size) // 3, 1.0 + np.arange(subject.size) % 2
+    units, weights = subject.numbers() // 3, 1.0 + subject.numbers() % 2
     for columns in (
         subject.rows(slice(3)),
         {**subject.columns, "unit": units, SAMPLE_WEIGHT: weights},

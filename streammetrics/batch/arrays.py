@@ -114,7 +114,7 @@ def text_lister(value: object) -> Callable[[Any], Any] | None:
 
 def to_column(role: str, value: Any) -> Column:
     """Read what a user passed for a role."""
-    if type(value) is Column:
+    if isinstance(value, Column):
         return value
     if type(value) is not np.ndarray and is_sparse(value):
         return _from_sparse(role, value)

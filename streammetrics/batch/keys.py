@@ -18,7 +18,7 @@ _NAIVE = re.compile(r"([\d-]+)[T ]([\d:]+)(?:\.(\d+))?")
 
 def key_columns(role: str, value: Any) -> list[Column]:
     """One column of keys, or several: a list of columns, a frame, a matrix, or tuples for rows."""
-    if type(value) is Column:
+    if isinstance(value, Column):
         return [value]
     if (names := column_names(value)) is not None:
         value = [value[name] for name in names]

@@ -38,7 +38,7 @@ def _width(batch: Batch, role: str) -> int:
             if batch.settings.multilabel
             else advised(
                 worded("{y_true} has one column"),
-                "pass a row for each query, with two or more items in it",
+                worded("name the query of each row with {query=}, or pass a row for each query"),
             )
         )
     data = batch.column(role).data

@@ -21,8 +21,8 @@ from streammetrics.metrics import (
     labels,
     partitions,
     quantiles,
-    queries,
     regression,
+    retrieval,
     vectors,
 )
 from streammetrics.roles import ROLE_FLAGS, ROLES, Y_PRED
@@ -38,7 +38,7 @@ _TASKS: dict[str, tuple[type[Metric], ...]] = {
         vectors.VectorMetric,
     ),
     "clustering": (geometry.GeometryMetric, partitions.PairMetric, partitions.TableMetric),
-    "ranking": (queries.GainMetric,),
+    "ranking": (retrieval.QueryMetric,),
     "description": (
         descriptive.Mean,
         descriptive.Extreme,

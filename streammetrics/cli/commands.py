@@ -134,7 +134,9 @@ cli.command_class = _Command
 )
 @click.option(
     "--task",
-    type=click.Choice(["regression", "classification", "multiclass", "multilabel", "clustering"]),
+    type=click.Choice(
+        ["regression", "classification", "multiclass", "multilabel", "clustering", "ranking"]
+    ),
     help="Needed only where the columns leave it open.",
 )
 @click.option("--pos-label", metavar="L", help="The positive class, which a single score is about.")

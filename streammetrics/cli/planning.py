@@ -22,7 +22,7 @@ from streammetrics.compose.access import members_of
 from streammetrics.core.access import settings_of, storages_of
 from streammetrics.core.metric import Metric
 from streammetrics.metrics.queries import LabelOrderMetric
-from streammetrics.roles import SCORES, Y_LOWER, Y_NAIVE, Y_PRED, Y_TRUE, Y_UPPER
+from streammetrics.roles import QUERY, SCORES, Y_LOWER, Y_NAIVE, Y_PRED, Y_TRUE, Y_UPPER
 from streammetrics.sources.indicators import ONE_HOT, TAGS
 from streammetrics.sources.sample import Sample
 
@@ -33,8 +33,10 @@ _DEFAULTS = {
     "multilabel": "accuracy,hamming_loss,precision,recall,f1,roc_auc,average_precision",
     "clustering": "adjusted_rand_index,normalized_mutual_info,v_measure,rand_index,"
     "calinski_harabasz,davies_bouldin,silhouette",
+    "ranking": "ndcg,mrr,map,precision_at_k,recall_at_k,hit_rate",
     "description": "mean,std",
 }
+_CUTOFF = 10  # Of the default metrics of ranking.
 _OF_ROLES = {Y_NAIVE: "mase", Y_LOWER: "interval_coverage", Y_UPPER: "interval_coverage"}
 
 
@@ -93,8 +95,11 @@ def plan(
     elif Y_TRUE in sample.roles and (scores or kinds - {OWN_TASK} == {"classification"}):
         inferred, form = _classification(sample, task, given, specs + extra if specs else [])
     if not specs:
-        specs = _default_specs(sample, "multilabel" if "multilabel" in inferred else kinds.pop())
+        tagged = "multilabel" in inferred and "ranking" not in kinds
+        specs = _default_specs(sample, "multilabel" if tagged else kinds.pop(), shared)
     specs = specs + [spec for spec in extra if spec.key not in {x.key for x in specs}]
+    if QUERY in sample.roles and all(task_of(spec.kind) != "ranking" for spec in specs):
+        raise UsageError("--query needs a metric of ranking, such as ndcg; --by gives slices")
     for name in shared:
         if not any(name in options_of(spec.kind) for spec in specs):
             raise UsageError(f"none of {', '.join(x.key for x in specs)} has the option {name}")
@@ -225,10 +230,12 @@ def _of_one_score(sample: Sample, given: Mapping[str, Any], asked: list[Spec]) -
         raise
 
 
-def _default_specs(sample: Sample, task: str) -> list[Spec]:
+def _default_specs(sample: Sample, task: str, shared: Mapping[str, Any]) -> list[Spec]:
     specs = parse_specs(
         [_DEFAULTS[task], *(x for role, x in _OF_ROLES.items() if role in sample.roles)]
     )
+    if task == "ranking" and (k := shared.get("k", _CUTOFF)) is not None:
+        specs = [Spec(f"{x.key.removesuffix('_at_k')}_at_{k}", x.kind, {"k": k}) for x in specs]
     possible = [spec for spec in specs if not lacking(build(spec), sample.roles)]
     if not possible:
         raise UsageError(f"--task {task} needs {lacking(build(specs[0]), sample.roles)}")

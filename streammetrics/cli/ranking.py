@@ -15,6 +15,7 @@ from streammetrics.core.metric import Metric
 from streammetrics.metrics.areas import AreaMetric
 from streammetrics.metrics.curves import RankingMetric
 from streammetrics.metrics.labels import LabelMetric
+from streammetrics.metrics.retrieval import QueryMetric
 from streammetrics.report.readings import COMPANION
 from streammetrics.roles import AGAINST, MASK, SAMPLE_WEIGHT, Y_SCORE
 from streammetrics.sources.feeding import skipping_bad_rows
@@ -89,7 +90,7 @@ class Fallback:
     def _takes_any_score(self, member: Metric) -> bool:
         if isinstance(member, LabelMetric):
             return member.threshold is not None or not reads_scores(type(member), None, self.roles)
-        return isinstance(member, AreaMetric | RankingMetric)
+        return isinstance(member, AreaMetric | QueryMetric | RankingMetric)
 
 
 def _may_leave_range(scores: Any) -> bool:

@@ -13,6 +13,7 @@ from streammetrics.roles import (
     AGAINST,
     FORECASTS,
     PREDICTIONS,
+    QUERY,
     SCORES,
     Y_LOGIT,
     Y_PRED,
@@ -38,6 +39,8 @@ _OF_CLASSES = {
 
 def task_from(sample: Sample, shared: Mapping[str, Any]) -> str:
     roles = sample.roles.keys()
+    if QUERY in roles:
+        return "ranking"
     if X in roles:
         return "clustering"
     if Y_TRUE not in roles:
@@ -103,7 +106,7 @@ def has_tags(sample: Sample, *, multilabel: bool) -> bool:
     if repeats or not (text or len(lengths) > 1):
         raise UsageError(
             "the lists of --true may be sets of tags, or sequences with a label for each place; "
-            "set --task multilabel for tags, or --metrics ndcg for grades of relevance, "
+            "set --task multilabel for tags, or --task ranking for grades of relevance, "
             "and give a sequence one row for each place"
         )
     return True

@@ -5,10 +5,12 @@ from typing import Any
 
 from streammetrics.compose.collection import Collection
 from streammetrics.compose.routing import Facts, Slicing
+from streammetrics.compose.slices import Slices
 from streammetrics.compose.wrapper import Wrapper
 from streammetrics.core.access import empty_like
 from streammetrics.core.accumulator import Accumulator, leaves
 from streammetrics.core.metric import Metric
+from streammetrics.statistics.retrieval.store import Ranker
 
 
 def axes_of(accumulator: Accumulator) -> list[str]:
@@ -41,6 +43,16 @@ def narrowed(accumulator: Accumulator, members: Mapping[str, Metric]) -> Any:
     part = accumulator._around(part) if isinstance(accumulator, Wrapper) else part
     part._executor.merge(accumulator._executor)
     return part
+
+
+def rankers_of(accumulator: Accumulator) -> list[Ranker]:
+    """What ranks its queries, if it has any. Nothing else may use the accumulator meanwhile."""
+    if not any(storage.ranked for storage in accumulator._state.storages.values()):
+        return []
+    with accumulator._flushed() as state:
+        states = state.keyed_states.values() if isinstance(state, Slices) else [state]
+        storages = [storage for one in states for storage in one.storages.values()]
+        return [storage.stores[x].ranker for storage in storages for x in storage.ranked]
 
 
 def respell_keys(wrapper: Any, position: int, spell: Callable[[Any], str] = str) -> None:

@@ -18,6 +18,7 @@ from streammetrics.kernels.index import Index, scramble
 from streammetrics.roles import UNIT
 from streammetrics.statistics.base import Routes
 from streammetrics.statistics.cells import Cells
+from streammetrics.statistics.retrieval.store import QuerySums
 from streammetrics.statistics.table import Table, add_up
 
 BAGS = 1 << 10
@@ -76,6 +77,8 @@ def _summed(values: Array, sources: Array, targets: Array, size: int, repeats: A
 
 def _resampler(store: Any, parents: Array, rows: Array) -> Callable[[Array], Any] | None:
     """If it needs no merging, a way from rows of repeats to a store with all parents for each."""
+    if isinstance(store, QuerySums):
+        store = store.table()
     if hasattr(store, "resampler"):
         return store.resampler(parents, rows)  # type: ignore[no-any-return]
 

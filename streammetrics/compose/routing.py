@@ -22,7 +22,7 @@ from streammetrics.core.state import Entry, Storage
 from streammetrics.errors import InputError, worded
 from streammetrics.execute.host import summarise
 from streammetrics.kernels.compile import Array
-from streammetrics.roles import AGAINST, PREDICTIONS, TIME, UNIT, VALUES
+from streammetrics.roles import AGAINST, PREDICTIONS, QUERY, TIME, UNIT, VALUES
 
 RESAMPLED, COLUMNS = "what is resampled", "the number of group columns"
 CLOCK = "what the windows follow"
@@ -106,7 +106,8 @@ class Router:
         self.plan, self.known = plan, facts.names
         self.facts = Facts({}, dict(facts.kinds), facts.kept, facts.offered, facts.late)
         self.groups = key_columns("group", given["group"]) if plan.grouped else []
-        self.units = key_columns(UNIT, given[UNIT]) if UNIT in given else []
+        units = given.get(UNIT, given.get(QUERY))  # Whole queries are resampled.
+        self.units = [] if units is None else key_columns(UNIT, units)
         self.clock = facts.kinds.get(CLOCK, plan.panes.clock) if plan.panes else None
         self.times = plan.panes and plan.panes.read(given[TIME])
         self.encoded: list[Encoded] = []
@@ -159,6 +160,8 @@ class Router:
                 of_rows = self.facts.kept.without_late(of_rows, self.plan.panes, self.plan.keep)
             panes = Keys.of(of_rows)
         if bagged and self.units:
+            if QUERY in batch.columns:
+                batch.column(QUERY)  # Refuses missing ids under their own name.
             units = [encode(batch, UNIT, unit).keys for unit in split_matrix(batch, self.units)]
             bags = Keys.of(bags_of_units(batch, self.plan.seed, units))
         elif bagged:

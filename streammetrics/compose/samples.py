@@ -9,20 +9,26 @@ from streammetrics.compose.bags import BAGS
 from streammetrics.compose.keyed import KeyedState
 from streammetrics.core.intervals import LEAST_EFFECTIVE, LEAST_ROWS, SampleSize
 from streammetrics.core.state import Need
+from streammetrics.errors import InputError
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.index import Index
+from streammetrics.roles import UNIT
 from streammetrics.statistics.calibration import CalibrationBins
 from streammetrics.statistics.cells import Cells
 from streammetrics.statistics.class_counts import FALSE_ALARM, ClassCounts
 from streammetrics.statistics.histogram.store import Histograms
 from streammetrics.statistics.label_counts import LabelCounts
 from streammetrics.statistics.ranks.store import RankTables
+from streammetrics.statistics.retrieval.statistics import QueryStatistic
+from streammetrics.statistics.retrieval.store import QuerySums
 from streammetrics.statistics.statistic import Statistic
 from streammetrics.statistics.table import Table
 
 
 def _weights(statistic: Statistic, store: Any, rows: Array) -> tuple[Array, Array, Array]:
     """Slots, true classes and their weights. A store without classes has the one class 0."""
+    if isinstance(store, QuerySums):
+        store = store.table()
     if isinstance(store, Histograms):
         bins = store.settled()
         places, sides = np.nonzero(bins.mass)
@@ -63,13 +69,19 @@ def samples_of(
 ) -> Iterator[tuple[int, SampleSize]]:
     """The slots of the slices that may have enough data for an interval, and their samples."""
     storage, rows = bagged.storages[need.settings], slices.storages[need.settings].slot_rows
-    if not (units or storage.weighted):
+    statistic = need.statistics[0]
+    skips = isinstance(statistic, QueryStatistic) and statistic.skip  # As weights of 0 would.
+    if not (units or storage.weighted or skips):
         yield from ((int(x), SampleSize(rows[x])) for x in np.flatnonzero(rows >= LEAST_ROWS))
         return
     if not rows.any():
         return
-    parents, statistic = slices.parents(bagged), need.statistics[0]
+    parents = slices.parents(bagged)
+    if statistic.by_query and storage.stores[statistic].ranker.splits_a_query(parents):
+        raise InputError.about(UNIT, "differs within a query", "give all its rows the same")
     bags, classes, weights = _weights(statistic, storage.stores[statistic], storage.slot_rows)
+    if not len(bags):
+        return
     totals, sizes, evenness = _kish(parents[bags], bags, weights)
     index = Index(2)
     parts, counts, _ = _kish(index.ids(np.column_stack([parents[bags], classes])), bags, weights)

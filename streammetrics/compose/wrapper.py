@@ -23,6 +23,7 @@ from streammetrics.core.results import LEVEL, key_fields, key_headings, split_ro
 from streammetrics.core.state import Need, State
 from streammetrics.core.undefined import undefined
 from streammetrics.errors import keyword
+from streammetrics.roles import QUERY
 from streammetrics.statistics.base import Routes
 
 DEFAULT_RESAMPLES = 200
@@ -137,7 +138,8 @@ class Wrapper(Accumulator[Result]):
         if clock := self._state.facts.kinds.get(CLOCK):  # Saved windows may have their own.
             alone._state.facts.settle(CLOCK, clock)
         alone.update(*batch, **columns)
-        if self._state.plan.keep:  # Only an update, which sees the order of rows, finds late ones.
+        # Only an update sees the order of rows, and so finds late ones and queries that come back.
+        if self._state.plan.keep or QUERY in self._executor.signature.roles:
             alone._executor.flush()
             self.update(*batch, **columns)
         else:

@@ -81,6 +81,11 @@ def entry_names_of(metric: Accumulator, context: Context | None = None) -> list[
     return list(metric._entry_names(context))  # type: ignore[attr-defined]
 
 
+def takes_lists(accumulator: Accumulator) -> bool:
+    """Whether its rows may be lists of any length."""
+    return accumulator._state.takes_lists
+
+
 def columns_of(accumulator: Accumulator) -> Mapping[str, Sequence[str]]:
     """The names of each role's columns; none unless its rows were read by name."""
     return accumulator._state.columns

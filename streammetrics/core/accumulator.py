@@ -71,6 +71,7 @@ class Accumulator(ABC, Generic[Result]):
         values: the column of `Mean`, `Variance`, `Std` and `Quantile`.
         X: the coordinates of points, whose clusters are `y_pred`.
         sample_weight, mask: how much each row counts, and whether it does.
+        query: for `NDCG` and the like, the id of the query whose item each row is.
         group, time, unit, against: for `Grouped`, `Windowed`, `Bootstrap` and `Compare`.
         columns: any that a statistic of your own reads.
         """

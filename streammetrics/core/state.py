@@ -14,6 +14,7 @@ from streammetrics.kernels.compile import Array
 from streammetrics.roles import SCORES
 from streammetrics.statistics.base import Context, Routes, require
 from streammetrics.statistics.guards import Changes
+from streammetrics.statistics.retrieval.store import share_rankers
 from streammetrics.statistics.statistic import Statistic
 
 _UNGROUPED = Routes()
@@ -60,6 +61,12 @@ class State:
         }
         self.changes = Changes()
         self.columns: Mapping[str, Sequence[str]] = {}  # Of each role, if rows were read by name.
+
+    @property
+    def takes_lists(self) -> bool:
+        """Whether rows may be lists of any length."""
+        plain = all(x.ignore_index is None and not x.elementwise for x in self.storages)
+        return plain and all(x.by_query for need in self.needs for x in need.statistics)
 
     def require_whole(self) -> None:
         """Refuse to go on if a store failed while it tidied itself, as some do in a read."""
@@ -129,6 +136,7 @@ class Storage:
     def clear(self) -> None:
         """Forget the rows, but not what they have settled."""
         self.stores = {statistic: statistic.store() for statistic in self.stores}
+        self.ranked = share_rankers(self.stores)  # A statistic for each ranker of queries.
         self.pools: dict[Statistic, Pools] = {}  # Of the statistics whose slots are crowded.
         self.slot_rows[:] = 0
         self.unplaced = 0  # Rows in no slot: those of weight 0, and those of expired windows.
@@ -172,6 +180,8 @@ class Storage:
         seen = Seen(seen.classes | theirs.classes, seen.clusters | theirs.clusters, seen.form)
         if seen != self.seen:
             self._check_labels(seen)
+        for statistic in self.ranked:
+            self.stores[statistic].ranker.check_merge(other.stores[statistic].ranker)
         return seen
 
     def _check_labels(self, seen: Seen) -> None:

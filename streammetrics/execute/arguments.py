@@ -17,6 +17,7 @@ from streammetrics.roles import (
     LEADS,
     OF_ROWS,
     PREDICTIONS,
+    QUERY,
     SAMPLE_WEIGHT,
     Y_SCORE,
     Y_TRUE,
@@ -43,11 +44,13 @@ class Signature(NamedTuple):
 
     @classmethod
     def of(cls, statistics: Iterable[Statistic]) -> "Signature":
+        statistics = list(statistics)
         declared = [_roles_of(statistic) for statistic in statistics]
+        ids = [QUERY for statistic in statistics if statistic.by_query]
         pairs = [roles[:2] for roles in declared if len(roles) > 1] or declared
         pairs.sort(key=lambda pair: pair[-1] not in PREDICTIONS)
         positional = (Y_TRUE, Y_SCORE) if (Y_TRUE, Y_SCORE) in pairs else pairs[0]
-        return cls(positional, frozenset(OF_ROWS).union(*declared))
+        return cls(positional, frozenset(OF_ROWS).union(*declared, ids))
 
     def bind(self, values: tuple[Any, ...], named: Mapping[str, Any]) -> dict[str, Any]:
         """The columns by role, from arguments or from one tuple, mapping, table or run of records.

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from streammetrics.batch.domains import BadRows, Domain
+from streammetrics.batch.queries import read_columns
 from streammetrics.core.state import State
 from streammetrics.errors import InputError, count_of
 from streammetrics.execute import host
@@ -17,7 +18,7 @@ from streammetrics.execute.stage import Stage
 from streammetrics.execute.stage_columns import MOST_CELLS
 from streammetrics.execute.stage_domains import safe_domains
 from streammetrics.execute.transfers import Run
-from streammetrics.roles import MASK
+from streammetrics.roles import MASK, QUERY
 from streammetrics.statistics.guards import Uninterrupted, new_lock
 
 _CLOSED = Stage()
@@ -63,6 +64,8 @@ class Executor:
         self._updated = True
 
     def _add(self, given: Mapping[str, Any], *, staged: bool = False) -> Any:
+        if QUERY in self.signature.roles:
+            given = read_columns(given, lists=self.state.takes_lists)
         try:
             summary = self._summarise(given)
         except InputError as error:

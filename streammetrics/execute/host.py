@@ -59,6 +59,8 @@ def parts_of(storage: Storage, batch: Batch) -> list[Any]:
         if statistic.check:
             statistic.enforce(batch)
     parts = [statistic.summarise(batch) for statistic in storage.stores]
+    for statistic in storage.ranked:
+        storage.stores[statistic].ranker.check(batch, statistic.summarise(batch))
     if storage.distributions:
         require_distributions(batch)
     if storage.per_class:

@@ -10,7 +10,7 @@ from streammetrics.batch.domains import FINITE, FLAGS, PROBABILITIES, WEIGHTS, W
 from streammetrics.batch.scores import slack_for
 from streammetrics.core.state import Entry, Storage
 from streammetrics.execute.stage_columns import MOST_CELLS
-from streammetrics.roles import MASK, PREDICTIONS, SAMPLE_WEIGHT, Y_PRED, Y_SCORE, Y_TRUE
+from streammetrics.roles import MASK, PREDICTIONS, QUERY, SAMPLE_WEIGHT, Y_PRED, Y_SCORE, Y_TRUE
 
 _NOTHING = Domain(1.0, 0.0)
 
@@ -24,6 +24,8 @@ def safe_domains(storages: Iterable[Storage], entries: Iterable[Entry]) -> dict[
             return {}
         if not all(statistic.is_stageable(storage.settings) for statistic in storage.stores):
             return {}
+        if not all(storage.stores[x].ranker.may_stage(batch) for x in storage.ranked):
+            return {}
         for role, domain in _declared(storage, batch):
             domains[role] = domains[role] & domain if role in domains else domain
     return domains
@@ -31,7 +33,7 @@ def safe_domains(storages: Iterable[Storage], entries: Iterable[Entry]) -> dict[
 
 def _declared(storage: Storage, batch: Batch) -> Iterator[tuple[str, Domain]]:
     """Each declared domain, as it applies to this batch's layout and to the labels seen so far."""
-    declared = [(SAMPLE_WEIGHT, WEIGHTS), (MASK, FLAGS)]
+    declared = [(SAMPLE_WEIGHT, WEIGHTS), (MASK, FLAGS), (QUERY, WHOLE)]
     declared += [pair for statistic in storage.stores for pair in statistic.inputs.items()]
     for role, domain in (pair for pair in declared if pair[0] in batch.columns):
         if role in PREDICTIONS and batch.has_classes(role):

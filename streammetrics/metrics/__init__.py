@@ -22,5 +22,6 @@ from streammetrics.metrics.quantiles import *
 from streammetrics.metrics.queries import *
 from streammetrics.metrics.rates import *
 from streammetrics.metrics.regression import *
+from streammetrics.metrics.retrieval import *
 from streammetrics.metrics.thresholds import *
 from streammetrics.metrics.vectors import *

@@ -1,8 +1,4 @@
-"""Quality of the ranking within each row: a row is a query, and its columns are the items."""
-
-import math
-from dataclasses import field
-from numbers import Real
+"""Quality of the ranking within each row: its columns are labels."""
 
 from streammetrics.core.metric import Metric
 from streammetrics.core.results import POSITIVE, SHARE
@@ -10,63 +6,7 @@ from streammetrics.statistics import queries
 from streammetrics.statistics.statistic import Statistic
 from streammetrics.statistics.sums import Sums
 
-__all__ = ["DCG", "NDCG", "CoverageError", "LabelRankingAveragePrecision", "LabelRankingLoss"]
-
-
-class GainMetric(Metric[float]):
-    """A mean of discounted gains.
-
-    k: count only this many ranks; by default all. Tied items share their ranks' discounts.
-    """
-
-    k: int | None = field(default=None, kw_only=False)
-    higher_is_better = True
-    takes_multilabel = True
-
-    def check_options(self) -> None:
-        if self.k is not None:
-            self.require_count("k")
-
-
-class DCG(GainMetric):
-    """Mean discounted cumulative gain: each item's relevance over the logarithm of its rank + 1.
-
-    log_base: the base of the logarithm that discounts the ranks.
-
-    >>> round(DCG().update([[0, 0, 4]], [[0.9, 0.5, 0.1]]).compute(), 6)
-    2.0
-    """
-
-    log_base: float = 2
-    sklearn = ("dcg_score",)
-
-    def check_options(self) -> None:
-        super().check_options()
-        self.require("log_base", isinstance(self.log_base, Real) and self.log_base > 1, "above 1")
-
-    def statistics(self) -> tuple[Statistic, ...]:
-        return (queries.Gains(self.k, normalized=False),)
-
-    def formula(self, gains: Sums) -> float:
-        return float(gains.mean[0] * math.log2(self.log_base))
-
-
-class NDCG(GainMetric):
-    """Mean of each row's discounted gain over that of its ideal order; 0 if nothing is relevant.
-
-    >>> round(NDCG().update([[0, 0, 4]], [[0.9, 0.5, 0.1]]).compute(), 6)
-    0.5
-    """
-
-    sklearn = ("ndcg_score",)
-    torchmetrics = "RetrievalNormalizedDCG"
-    value_range = SHARE
-
-    def statistics(self) -> tuple[Statistic, ...]:
-        return (queries.Gains(self.k, normalized=True),)
-
-    def formula(self, gains: Sums) -> float:
-        return float(gains.mean[0])
+__all__ = ["CoverageError", "LabelRankingAveragePrecision", "LabelRankingLoss"]
 
 
 class LabelOrderMetric(Metric[float]):

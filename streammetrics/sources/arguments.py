@@ -9,13 +9,13 @@ import pyarrow as pa
 from streammetrics.batch.labels import Label
 from streammetrics.errors import InputError, worded
 from streammetrics.kernels.compile import Array
-from streammetrics.roles import KEY_ROLES, holds
+from streammetrics.roles import KEY_ROLES, WITH_CLASSES, Y_TRUE, holds
 from streammetrics.sources.cells import Value, literal_of
 from streammetrics.sources.chunk import Chunk
 from streammetrics.sources.columns import ParsedColumn
 from streammetrics.sources.indicators import ONE_HOT, TAGS, hot_labels, label_roles, tag_flags
 from streammetrics.sources.mixing import AS_WRITTEN
-from streammetrics.sources.sample import as_float, filled_lists, width_of
+from streammetrics.sources.sample import as_float, filled_lists, numbers_of, width_of
 
 _MOST_FLAGS = 1 << 24  # That lists of tags become at once.
 
@@ -25,6 +25,7 @@ class Arguments:
 
     It may also list one column of a role, as "group 0". Such labels are spelt as in `declared`.
     `widths` holds the length of each column's lists. A `label_form` is turned into `labels`.
+    With `lists`, those of a role's only column may have any lengths.
     """
 
     def __init__(
@@ -35,6 +36,8 @@ class Arguments:
         widths: dict[str, int],
         label_form: str | None = None,
         labels: Sequence[Label] = (),
+        *,
+        lists: bool = False,
     ) -> None:
         self._spelt = {literal_of(label): label for label in declared}
         if len(self._spelt) < len(set(declared)) and AS_WRITTEN not in text:
@@ -44,12 +47,16 @@ class Arguments:
         self.roles, self.text, self.widths = roles, text, widths
         self._form, self._labels = label_form, labels
         self._tagged = label_roles(roles) if label_form == TAGS else []
+        itemised = (x for role, x in roles.items() if role in (Y_TRUE, *WITH_CLASSES))
+        self._ragged = {x[0] for x in itemised if len(x) == 1} if lists else set()
         self.most_rows = 1 + _MOST_FLAGS // len(labels) if self._tagged else None
 
     def misfits(self, name: str, cells: ParsedColumn) -> Array | None:
         """Flags for the rows whose lists have another length than their column's, if any do."""
         lengths = cells.lengths
         if any(name in self.roles[role] for role in self._tagged):
+            return None
+        if lengths is not None and name in self._ragged:
             return None
         if name not in self.widths:
             if lengths is None and any(isinstance(x, int | float) for x in cells.values(9)):
@@ -71,6 +78,10 @@ class Arguments:
                 continue
             if self._is_one_hot(role):
                 columns[role] = hot_labels(self.roles, role, chunk, self._labels)
+                continue
+            if names[0] in self._ragged and (lengths := cells[names[0]].lengths) is not None:
+                ends = np.append(0, np.cumsum(lengths))
+                columns[role] = pa.LargeListArray.from_arrays(ends, numbers_of(cells[names[0]]))
                 continue
             arrays = []
             for position, name in enumerate(names):

@@ -74,7 +74,11 @@ def _update(metric: Accumulator, columns: Mapping[str, Any], keep: Array | None)
 def masked(columns: Mapping[str, Any], keep: Array) -> dict[str, Any]:
     """The columns, with a mask that leaves out all rows but those flagged."""
     if MASK in columns:
-        keep = np.where(keep, np.reshape(columns[MASK], keep.shape), False)
+        mask = np.asarray(columns[MASK])
+        if mask.size > keep.size and mask.shape[:1] == keep.shape:  # A flag for each item.
+            keep = np.where(keep[:, None], mask, False)
+        else:
+            keep = np.where(keep, np.reshape(mask, keep.shape), False)
     return {**columns, MASK: keep}
 
 

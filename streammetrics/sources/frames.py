@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
@@ -31,7 +32,7 @@ def fill(metric: A, source: Any, request: Request, skip_bad_rows: bool) -> A:
         if as_given and type(batch) is not Records:
             metric.update(batch)
             continue
-        columns = _columns(batch, request) or signature.bind((batch,), {})
+        columns = columns_in(batch, request) or signature.bind((batch,), {})
         shape = _row_shape(columns)
         if request.where:
             passes, unknown = _filtered(batch, request, before, skip_bad_rows)
@@ -86,8 +87,10 @@ def _shape(role: str, column: Any) -> tuple[int, ...]:
     if not len(column) or isinstance(_python(column[0]), int | float | str):
         return (len(column),)
     first = to_column(role, column[:1])
-    known = first if first.missing is None else to_column(role, column)
-    return (len(column), *known.data.shape[1:])
+    with suppress(InputError):  # Lists of several lengths have one axis.
+        known = first if first.missing is None else to_column(role, column)
+        return (len(column), *known.data.shape[1:])
+    return len(column), 0
 
 
 def _python(cell: Any) -> Any:
@@ -196,7 +199,7 @@ def _top_level(available: list[str], request: Request, signature: Signature) -> 
     return list(dict.fromkeys(names)) or [x for x in available if x in signature.roles] or available
 
 
-def _columns(batch: Any, request: Request) -> dict[str, Any]:
+def columns_in(batch: Any, request: Request) -> dict[str, Any]:
     if not request.roles:
         return {}
     available = column_names(batch := imported("a batch", batch))

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from streammetrics.batch.domains import BadRows
-from streammetrics.core.access import A, count_skipped, settings_of, storages_of
+from streammetrics.compose.access import rankers_of
+from streammetrics.core.access import A, count_skipped, settings_of, storages_of, takes_lists
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.errors import InputError, Message, advised, worded
 from streammetrics.roles import GROUP, KEY_ROLES, LABEL_ROLES
@@ -97,6 +98,7 @@ class Replay:
         self._unfinished: dict[str, Chunk] = {}
         self._follower: Follower | None = None
         self._peeked: list[Chunk] = []
+        self._last_key: str | None = None
         self._any_labels: bool | None = None
         self._chunks = self._read()
 
@@ -187,7 +189,13 @@ class Replay:
         labels = settings.labels or ()
         while True:
             self._arguments = Arguments(
-                self.request.roles, declared, self.text, self.widths, self.label_form, labels
+                self.request.roles,
+                declared,
+                self.text,
+                self.widths,
+                self.label_form,
+                labels,
+                lists=takes_lists(template),
             )
             peeked, self._peeked = self._peeked, []
             try:
@@ -256,6 +264,10 @@ class Replay:
             BadRowError(f"{chunk.file}, {chunk.unit} {line}: " + why, row=line)
             for line, why in chunk.broken
         ]
+        if chunk.key != self._last_key:  # A query may go on in any other file.
+            self._last_key = chunk.key
+            for order in filter(None, (ranker.order for ranker in rankers_of(self.metric))):
+                order.end_stretch()
         whole, rows = chunk, None if may_restart else self.metric.rows
         try:
             chunk = self._without_misfits(chunk, found)

@@ -1,13 +1,11 @@
 """How well the scores within each row rank its relevant entries."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from streammetrics.batch import multilabel
 from streammetrics.batch.arrays import frozen
 from streammetrics.batch.batch import Batch
-from streammetrics.batch.domains import FINITE, FLAGS, Domain
+from streammetrics.batch.domains import FLAGS
 from streammetrics.batch.scores import OF_RANKS
 from streammetrics.kernels.compile import Array, helper, scalar
 from streammetrics.kernels.threads import chunks_for, threaded
@@ -20,7 +18,6 @@ from streammetrics.statistics.table import Table
 
 COVERAGE, PRECISION, MISORDERED, AREA, NO_POSITIVE, ONE_CLASS = range(6)
 _MANY = 100  # From so many relevant entries a row, sorting beats comparing each with all.
-_GAINS = Domain(0.0, FINITE.high, "relevance must not be negative")
 
 
 def _floats(values: Array) -> Array:
@@ -80,48 +77,6 @@ def _standing(pool: Array, size: int, ordered: bool, score: float) -> tuple[int,
     return above, level
 
 
-@scalar
-def _discounted(
-    gains: Array, scores: Array, places: Array, pool: Array, size: int, ordered: bool, sums: Array
-) -> float:
-    """`sums[r]` adds the discounts of the first r ranks. Tied entries share those they span."""
-    total = 0.0
-    for j in places:
-        above, level = _standing(pool, size, ordered, scores[j])
-        total += gains[j] * ((sums[np.uint64(level)] - sums[np.uint64(above)]) / (level - above))
-    return total
-
-
-@threaded
-def _gains(
-    chunk: int,
-    start: int,
-    stop: int,
-    gains: Array,
-    scores: Array,
-    pools: Array,
-    ideals: Array | None,
-    ordered: tuple[bool, bool],
-    sums: Array,
-    out: Array,
-) -> None:
-    """Discounted gains, or with `ideals`, which are the pools of the gains, shares of the ideal."""
-    items = gains.shape[1]
-    pool, best, places = _new_pool(scores), np.empty(items + LANES), np.empty(items, np.uint32)
-    for i in range(start, stop):
-        own, size = gains[i], _relevant(gains[i], places)
-        _fill(pool, pools[i])
-        total = _discounted(own, scores[i], places[:size], pool, items, ordered[0], sums)
-        if ideals is not None and size:
-            # The entries that are not relevant come last, and change no other's standing.
-            for j in range(size):
-                best[j] = ideals[i, items - size + j] if ordered[1] else own[places[j]]
-            store(best, size, cast(np.nan, best))
-            ideal = _discounted(own, own, places[:size], best, size, ordered[1], sums)
-            total = min(total / ideal, 1)
-        out[i] = total
-
-
 @threaded
 def _orders(
     chunk: int,
@@ -161,33 +116,6 @@ def _orders(
         row[MISORDERED] = wrong / max(pairs, 1)
         row[AREA] = (pairs - (wrong + beaten) / 2) / max(pairs, 1)
         row[NO_POSITIVE], row[ONE_CLASS] = relevant == 0, pairs == 0
-
-
-class Gains(Statistic):
-    """The sum of the rows' discounted gains down to rank `k`, or of their shares of the ideal."""
-
-    k: int | None
-    normalized: bool
-    key = "Gains(k={k!r}, normalized={normalized!r})"
-
-    @property
-    def inputs(self) -> Mapping[str, Domain]:
-        return OF_RANKS | {Y_TRUE: _GAINS if self.normalized else FINITE}
-
-    def summarise(self, batch: Batch) -> Array:
-        ranks = _floats(multilabel.ranking_scores(batch))
-        gains = batch.checked(Y_TRUE, self.inputs[Y_TRUE])
-        discounts = 1 / np.log2(np.arange(gains.shape[1]) + 2)
-        discounts[self.k or len(discounts) :] = 0
-        sums, relevant = np.append(0, np.cumsum(discounts)), _crowding(gains)
-        ordered = bool(relevant > _MANY), bool(relevant**2 > _MANY * gains.shape[1])
-        pools = _sorted(ranks, ordered[0]), _sorted(gains, ordered[1]) if self.normalized else None
-        found, chunks = np.empty(batch.size), min(batch.size, chunks_for(8 * gains.size))
-        _gains(batch.size, chunks, gains, ranks, *pools, ordered, sums, found)
-        return sum_rows(batch, found)
-
-    def check_saved(self, store: Table, context: Context) -> None:
-        store.check(context, 1, signed=not self.normalized)
 
 
 class LabelOrders(Statistic):

@@ -61,6 +61,9 @@ class Statistic:
     reductions: ClassVar[tuple[Reduction, ...] | None] = None
     """What it takes from class scores beside the top class, or None if it needs them whole."""
 
+    by_query: ClassVar[bool] = False
+    """Whether it ranks the items of queries, and so takes `query` and lists of any length."""
+
     any_columns: ClassVar[bool] = False
     """Whether it means the same however many columns of class scores each batch has."""
 

@@ -98,14 +98,14 @@ def sum_by_slot(
     return tables
 
 
-def _first(value: float, unused: float, parameter: float) -> float:
+def first(value: float, unused: float, parameter: float) -> float:
     return value
 
 
 def sum_rows(batch: Batch, *columns: Array) -> Array:
     """Sum values that are known for each row. Further columns make further outputs."""
     views = (frozen(x.view(np.uint8) if x.dtype == np.bool_ else x) for x in columns)
-    parts = [sum_terms(batch, _first, x, x) for x in views]
+    parts = [sum_terms(batch, first, x, x) for x in views]
     return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
 
 

@@ -173,3 +173,18 @@ def test_wrong_columns_are_refused(engine):
         sm.accumulate(report(), frame, y_true="lable", y_score="p")
     with pytest.raises(ValueError, match="^update needs y_true and y_score"):
         sm.accumulate(report(), frame)
+
+
+@pytest.mark.parametrize("contiguous", [False, True])
+def test_a_querys_rows_are_brought_together(engine, contiguous):
+    random = np.random.default_rng(9)
+    turns = np.arange(ROWS) if contiguous else random.permutation(ROWS)
+    table = TABLE.append_column("q", [[f"q{x}" for x in np.arange(ROWS) // 6]]).take(turns)
+    metrics = sm.Collection([sm.NDCG(3, contiguous=contiguous), sm.LogLoss()])
+    roles = ROLES | {"query": "q"}
+    start = sm.accumulate(metrics, table[:3], **roles)
+    filled = sm.accumulate(start, engine.frame(split(table[3:], 5)), **roles)
+    ndcg = sk.ndcg_score(LABEL.reshape(-1, 6), P.reshape(-1, 6), k=3)
+    assert_close(filled.compute(), {"ndcg": ndcg, "log_loss": sk.log_loss(LABEL, P)})
+    assert filled.rows == ROWS
+    assert len(filled.to_bytes()) < (12_000 if contiguous else 2500)

@@ -89,9 +89,9 @@ def test_one_column_is_neither_multilabel_nor_a_query(truth, scores):
     with pytest.raises(ValueError, match="y_true has one column.*no multilabel=True"):
         sm.F1(multilabel=True, average="macro").update(truth, y_score=scores)
     with pytest.raises(ValueError, match="y_true has one column.*row for each query"):
-        sm.NDCG().update(truth, scores)
+        sm.NDCG().update(np.array(truth), np.array(scores))
 
 
 def test_unlike_numbers_of_columns_are_named():
     with pytest.raises(ValueError, match="y_true has 2 columns and y_score has 1"):
-        sm.NDCG().update([[0, 1]], [[0.5]])
+        sm.NDCG().update([[0, 1]], np.array([[0.5]]))

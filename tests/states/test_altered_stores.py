@@ -28,6 +28,7 @@ EACH = pytest.mark.parametrize(
         (sm.F1(multilabel=True, average="samples"), LABELS),
         (sm.Accuracy(multilabel=True), LABELS),
         (sm.NDCG(), LABELS),
+        (sm.NDCG(2), LABELS | {"query": np.arange(300)}),
         (sm.LabelRankingAveragePrecision(), LABELS),
         (sm.CalinskiHarabasz(), POINTS),
         (sm.Silhouette(), POINTS),

@@ -14,10 +14,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+import numpy as np
+
+from streammetrics.batch.ids import shares_of
+from streammetrics.compose.access import rankers_of
 from streammetrics.core.access import empty_like, from_bytes_like, signature_of
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.errors import InputError, Message
+from streammetrics.kernels.compile import Array
+from streammetrics.kernels.sort import partition
 from streammetrics.kernels.threads import get_num_threads, set_num_threads
+from streammetrics.roles import QUERY
 from streammetrics.sources import frames
 from streammetrics.sources.request import Request
 
@@ -29,11 +36,17 @@ _TAG = "streammetrics refusal"
 
 @dataclass(frozen=True)
 class Job:
-    """`template` is empty."""
+    """`template` is empty.
+
+    With `gathered`, a partition has all the rows of its queries, and so sends only their sums. It
+    keeps those with `open_ids`, of which the driver has rows too.
+    """
 
     template: Accumulator
     request: Request
     skip_bad_rows: bool
+    gathered: bool = False
+    open_ids: Any = ()
 
     def named(self, available: list[Any]) -> "Job":
         """This job with its columns spelt out, where they are just named after their roles."""
@@ -52,15 +65,38 @@ class Job:
         """The columns to read, without their fields."""
         return list(dict.fromkeys(path[0] for path in self.paths(available).values()))
 
+    def orders(self, available: Iterable[Any]) -> set[bool]:
+        """The values of `contiguous` among the metrics that rank rows by their `query`."""
+        ranks = QUERY in (self.request.roles or available)
+        return {ranker.order is not None for ranker in rankers_of(self.template) if ranks}
+
+    def shares(self, batch: Any, count: int) -> Array:
+        """For each row, a number below `count` that depends on its query alone."""
+        ids = (
+            frames.columns_in(batch, self.request).get(QUERY)
+            if self.request.roles
+            else batch[QUERY]
+        )
+        return shares_of(ids, count)
+
+    def split(self, batch: Any, count: int) -> list[Array]:
+        """The rows of each share, in their order."""
+        order, starts = partition(self.shares(batch, count), count)
+        return np.split(order, starts[1:-1])
+
     def fill(self, batches: Iterable[Any], place: str) -> bytes:
         """The state of one partition. An error names its `place`."""
-        with _refusing(place), one_thread:
+        with refusing(place + " of the rows regrouped by query" * self.gathered), one_thread:
             metric = empty_like(self.template)
-            return frames.fill(metric, batches, self.request, self.skip_bad_rows).to_bytes()
+            frames.fill(metric, batches, self.request, self.skip_bad_rows)
+            for ranker in rankers_of(metric) if self.gathered else ():
+                if not ranker.order:
+                    ranker.close(self.open_ids)
+            return metric.to_bytes()
 
     def merge(self, states: Iterable[bytes]) -> bytes:
         """One state for one or more, which are read in turn."""
-        with _refusing("the partitions do not fit together"), one_thread:
+        with refusing("the partitions do not fit together"), one_thread:
             parts = (from_bytes_like(self.template, x) for x in states)
             whole: Accumulator = functools.reduce(Accumulator.merge, parts)
             return whole.to_bytes()
@@ -114,7 +150,7 @@ if hasattr(os, "register_at_fork"):
 
 
 @contextmanager
-def _refusing(place: str) -> Iterator[None]:
+def refusing(place: str) -> Iterator[None]:
     """Tag a refusal, since Spark and Ray bury a task's error in the text of one of their own."""
     try:
         yield

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -11,6 +13,9 @@ from streammetrics.batch.arrays import library
 from streammetrics.core.access import signature_of
 from streammetrics.errors import InputError
 from streammetrics.sources.engines.job import Job, tree
+
+_SHARE = "streammetrics share"
+_MOST_SHARES = 64  # Each chunk of an array is cut into as many tasks.
 
 
 def reduce(job: Job, source: Any) -> Any:
@@ -27,6 +32,8 @@ def _is_frame(source: Any) -> bool:
 def _of_frame(job: Job, frame: Any) -> Iterable[Any]:
     if not hasattr(type(frame), "to_frame"):
         frame = frame[job.columns(list(frame.columns))]
+        if False in job.orders(frame.columns):
+            job, frame = replace(job, gathered=True), _gathered(job, frame)
     elif job.request.roles:
         return _of_frame(job, frame.to_frame())
     elif not hasattr(frame, "dtype"):
@@ -37,6 +44,22 @@ def _of_frame(job: Job, frame: Any) -> Iterable[Any]:
     # Tuning joins partitions, and then an error could not name the one that the caller sees.
     with import_module("dask").config.set({"optimization.tune.active": False}):
         return list(states.to_delayed())
+
+
+def _gathered(job: Job, frame: Any) -> Any:
+    """The frame with all rows of a query in one partition, and adjacent if a metric needs that."""
+    if frame.npartitions == 1:
+        return frame
+    meta = {**frame.dtypes, _SHARE: np.int64}
+    marked = frame.map_partitions(_marked, job, meta=meta, enforce_metadata=False)
+    shuffled = marked.shuffle(on=_SHARE, ignore_index=True)
+    if True in job.orders(frame.columns):
+        shuffled = shuffled.map_partitions(lambda part: part.sort_values(_SHARE))
+    return shuffled.drop(columns=_SHARE)
+
+
+def _marked(partition: Any, job: Job) -> Any:
+    return partition.assign(**{_SHARE: job.shares(partition, 2**63 - 1)})
 
 
 def _fill_partition(partition: Any, job: Job, partition_info: Any = None) -> bytes:
@@ -51,8 +74,9 @@ def _of_arrays(job: Job, source: Any) -> Iterable[Any]:
     # The first axis is shared. Each other axis has an index of its own, and is joined up.
     indexed = [(x, (0, *(100 * i + j for j in range(1, x.ndim)))) for i, x in enumerate(arrays)]
     numbers = da.arange(arrays[0].numblocks[0], chunks=1)
+    gathered = False in job.orders(columns)
     states = da.blockwise(
-        _fill_chunk,
+        _chunk if gathered else _fill_chunk,
         (0,),
         *(item for pair in [(numbers, (0,)), *indexed] for item in pair),
         job=job,
@@ -62,7 +86,24 @@ def _of_arrays(job: Job, source: Any) -> Iterable[Any]:
         meta=np.empty(0, object),
         token="fill-state",
     )
-    return list(states.to_delayed())
+    chunks = list(states.to_delayed())
+    return _of_shares(replace(job, gathered=True), chunks) if gathered else chunks
+
+
+def _of_shares(job: Job, chunks: list[Any]) -> list[Any]:
+    """States that each have all the rows of some queries."""
+    delayed, count = import_module("dask").delayed, min(len(chunks), _MOST_SHARES)
+    pieces = [delayed(partial(_split, job, count), nout=count)(chunk) for chunk in chunks]
+    shares = enumerate(zip(*pieces, strict=True))
+    return [delayed(job.fill)(list(share), f"part {number}") for number, share in shares]
+
+
+def _split(job: Job, count: int, chunk: dict[Any, Any]) -> list[dict[Any, Any]]:
+    return [{name: x[rows] for name, x in chunk.items()} for rows in job.split(chunk, count)]
+
+
+def _chunk(number: Any, *chunks: Any, job: Job, names: list[Any]) -> dict[Any, Any]:
+    return dict(zip(names, chunks, strict=True))
 
 
 def _fill_chunk(number: Any, *chunks: Any, job: Job, names: list[Any]) -> bytes:

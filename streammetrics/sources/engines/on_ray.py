@@ -1,13 +1,17 @@
 """Ray Data."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from typing import Any
 
 import pyarrow as pa
 
-from streammetrics.sources.engines.job import Job, tree
+from streammetrics.roles import QUERY
+from streammetrics.sources.engines.job import Job, refusing, tree
+
+_MOST_SHARES = 128  # Each block is cut into as many objects.
 
 
 def reduce(job: Job, dataset: Any) -> Any:
@@ -18,15 +22,44 @@ def reduce(job: Job, dataset: Any) -> Any:
     # Columns that are not known yet come out of a function, and to ask would run it twice.
     if available := dataset.columns(fetch_if_missing=False):
         dataset = dataset.select_columns(job.columns(available))
-    states = dataset.map_batches(partial(_fill, job), batch_size=None, batch_format="pyarrow")
-    # The order of merges decides the last bits. Setting it on a copy spares the caller's context.
-    states = data.Dataset.copy(states, _deep_copy=True)
-    states.context.execution_options.preserve_order = True
-    bundles = states.iter_internal_ref_bundles()
-    blocks = (block for bundle in bundles if bundle.num_rows() for block in bundle.block_refs)
+    if False in job.orders(available or [QUERY]):
+        blocks = _of_shares(job, list(_blocks(dataset)))
+    else:
+        fill = partial(_fill, job)
+        blocks = _blocks(dataset.map_batches(fill, batch_size=None, batch_format="pyarrow"))
     merge = partial(ray.remote(_merge).remote, job)
     root = tree(blocks, lambda children: merge(*children))
     return None if root is None else job.merge(_states(ray.get(root)))
+
+
+def _blocks(dataset: Any) -> Iterator[Any]:
+    # The order of merges decides the last bits. Setting it on a copy spares the caller's context.
+    dataset = import_module("ray.data").Dataset.copy(dataset, _deep_copy=True)
+    dataset.context.execution_options.preserve_order = True
+    bundles = dataset.iter_internal_ref_bundles()
+    return (block for bundle in bundles if bundle.num_rows() for block in bundle.block_refs)
+
+
+def _of_shares(job: Job, blocks: list[Any]) -> Iterator[Any]:
+    """States that each have all the rows of some queries. Ray's shuffles may cut a key's rows."""
+    ray, count = import_module("ray"), max(2, min(len(blocks), _MOST_SHARES))
+    split, fill = ray.remote(num_returns=count)(_split), ray.remote(_fill_share)
+    pieces = [split.remote(job, count, block) for block in blocks]
+    return (fill.remote(replace(job, gathered=True), x) for x in zip(*pieces, strict=True))
+
+
+def _split(job: Job, count: int, block: Any) -> list[Any]:
+    table = import_module("ray.data.block").BlockAccessor.for_block(block).to_arrow()
+    if not (len(table) and job.orders(table.column_names)):  # Each row is a whole query.
+        return [table, *[table[:0]] * (count - 1)]
+    with refusing("in one block"):
+        table = table.select(job.columns(table.column_names))
+        return [table.take(rows) for rows in job.split(table, count)]
+
+
+def _fill_share(job: Job, pieces: Iterable[Any]) -> Any:
+    tables = filter(len, map(import_module("ray").get, pieces))
+    return _block(job.fill((x for table in tables for x in _batches(job, table)), "in one block"))
 
 
 def _fill(job: Job, block: Any) -> Any:

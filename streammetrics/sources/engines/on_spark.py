@@ -3,6 +3,7 @@
 import gc
 import itertools
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cache, partial
 from importlib import import_module
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from streammetrics.errors import InputError
+from streammetrics.roles import QUERY
 from streammetrics.sources.engines.job import Job
 
 _STATES = "number long, state binary"
@@ -27,7 +29,13 @@ def reduce(job: Job, frame: Any) -> Any:
     job = job.named(frame.columns)
     paths = job.paths(frame.columns)
     columns = [_column(frame, path).alias(f"c{i}") for i, path in enumerate(paths.values())]
-    states = frame.select(columns).mapInArrow(partial(_fill, job, list(paths)), _STATES)
+    rows = frame.select(columns)
+    if orders := job.orders(frame.columns):
+        # Spark packs files into partitions by size, so even contiguous queries need the shuffle.
+        ids = [f"c{list(paths).index(name)}" for name in job.request.roles[QUERY]]
+        job, rows = replace(job, gathered=True), rows.repartition(*ids)
+        rows = rows.sortWithinPartitions(*ids) if True in orders else rows
+    states = rows.mapInArrow(partial(_fill, job, list(paths)), _STATES)
     # Asking for the number of partitions would run the frame's shuffles twice, so the tree has a
     # fixed depth, and Spark sizes its middle level.
     groups = states.repartition((states["number"] / _FAN_IN).cast("long"))

@@ -1,0 +1,1 @@
+"""How well the scores of each query rank its relevant items."""

@@ -1,0 +1,110 @@
+"""Means over queries of a measure of their ranking."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from streammetrics.batch.arrays import frozen
+from streammetrics.batch.batch import Batch, derived
+from streammetrics.batch.domains import FINITE, Domain
+from streammetrics.batch.queries import Queries, items
+from streammetrics.batch.scores import OF_RANKS
+from streammetrics.kernels.compile import Array
+from streammetrics.roles import QUERY, Y_TRUE
+from streammetrics.statistics.base import Context, require
+from streammetrics.statistics.retrieval.measures import ITEMS, RELEVANT
+from streammetrics.statistics.retrieval.store import QuerySums, Runs
+from streammetrics.statistics.statistic import Statistic
+from streammetrics.statistics.sums import first, sum_by_slot
+
+_GAINS = Domain(0.0, FINITE.high, "relevance must not be negative")
+
+
+@derived
+def _spans(batch: Batch) -> tuple[Array, list[Array | None]]:
+    """Where each run begins, and the last ends; and the runs' ids, slots and weights."""
+    if QUERY not in batch.columns:
+        return np.arange(batch.size + 1), [None, batch.slots, batch.weights]
+    ids, changes = batch.numbers(QUERY), np.ones(batch.size + 1, np.bool_)
+    np.not_equal(ids[1:], ids[:-1], out=changes[1:-1])
+    for column in (batch.slots, batch.weights):
+        if column is not None:
+            changes[1:-1] |= column[1:] != column[:-1]
+    edges, columns = np.flatnonzero(changes), (ids, batch.slots, batch.weights)
+    return edges, [None if x is None else x.take(edges[:-1]) for x in columns]
+
+
+@derived
+def _runs(batch: Batch, relevance: Domain) -> Runs:
+    gains, scores, bounds = items(batch, relevance)
+    edges, columns = _spans(batch)
+    if bounds is None:
+        bounds = edges
+    elif len(edges) < len(bounds):
+        bounds = bounds[edges]
+    return Runs(Queries(bounds[:-1], bounds[1:], gains, scores), edges[:-1], *columns)
+
+
+class QueryStatistic(Statistic):
+    """The weight of the queries that count, and their weighted sum of one of `MEASURES`.
+
+    With `skip`, a query that has no relevant item does not count.
+    """
+
+    measure: str
+    k: int | None = None
+    skip: bool = False
+    contiguous: bool = False
+    key = "ranking({measure}, k={k!r}, skip={skip}, contiguous={contiguous})"
+    memory = "queries x k, or constant if contiguous"
+    by_query = True
+
+    @property
+    def saved_key(self) -> str:
+        if self.measure in ("dcg", "ndcg") and not (self.skip or self.contiguous):
+            return f"Gains(k={self.k!r}, normalized={self.measure == 'ndcg'})"
+        return super().saved_key
+
+    @property
+    def inputs(self) -> Mapping[str, Domain]:
+        return OF_RANKS | {Y_TRUE: _GAINS if self.measure == "ndcg" else FINITE}
+
+    def store(self) -> QuerySums:
+        return QuerySums(self)
+
+    def summarise(self, batch: Batch) -> Runs:
+        return _runs(batch, self.inputs[Y_TRUE])
+
+    def counted(self, measured: Array) -> Array | None:
+        """What to multiply the weight of each query by."""
+        return measured[RELEVANT] > 0 if self.skip else None
+
+    def sums(
+        self, values: Array, measured: Array, weights: Array | None, slots: Array | None, size: int
+    ) -> Array:
+        if (factors := self.counted(measured)) is not None:
+            weights = factors.astype(np.float64) * (1 if weights is None else weights)
+        weights, slots = (None if x is None else frozen(x) for x in (weights, slots))
+        return sum_by_slot(first, frozen(values), frozen(values), 0.0, weights, slots, size)
+
+    def read(self, store: Any, slot: int, context: Context) -> Any:
+        table = store.table() if isinstance(store, QuerySums) else store
+        return super().read(table, slot, context)
+
+    def check_saved(self, store: QuerySums, context: Context) -> None:
+        store.closed.check(context, 1, signed=self.measure == "dcg", weighed=False)
+        require(store.closed.size == store.ranker.members[0].closed.size, "a table's slots")
+        if not (self.skip or store.ranker.waiting.parts):
+            store.closed.check(context, 1, signed=True)
+
+
+class PairOrders(QueryStatistic):
+    """The same for the ROC AUC, which only queries with items of both kinds have."""
+
+    by_rows: bool = False
+    key = "pair_orders(by_rows={by_rows}, contiguous={contiguous})"
+
+    def counted(self, measured: Array) -> Array:
+        mixed: Array = (measured[RELEVANT] > 0) & (measured[RELEVANT] < measured[ITEMS])
+        return mixed * measured[ITEMS] if self.by_rows else mixed
