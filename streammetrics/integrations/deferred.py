@@ -9,6 +9,14 @@ from typing import Any, Self
 
 import torch
 
+# Lightning moves each step's value to the device that it is on already. That needs no value.
+_UNREAD = {
+    torch.Tensor.to,
+    torch.Tensor.is_floating_point,
+    torch.Tensor.is_complex,
+    torch.Tensor.dim,
+}
+
 
 class Deferred(torch.Tensor):
     """Stands for what `compute` gives. Operations work on that, and give plain tensors."""
@@ -37,11 +45,14 @@ class Deferred(torch.Tensor):
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return func(*_plain(args), **{name: _plain(x) for name, x in (kwargs or {}).items()})
+        if func in _UNREAD:
+            with torch._C.DisableTorchFunctionSubclass():  # noqa: SLF001
+                return func(*args, **kwargs or {})
+        return cls.__torch_dispatch__(func, types, args, kwargs)
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        return cls.__torch_function__(func, types, args, kwargs)
+        return func(*_plain(args), **{name: _plain(x) for name, x in (kwargs or {}).items()})
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.wait().__reduce_ex__(protocol)

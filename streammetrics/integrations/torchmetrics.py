@@ -50,10 +50,8 @@ class TorchMetric(torchmetrics.Metric):
     is_differentiable = False
     full_state_update = True  # Wrappers that reach into a metric's tensors then refuse this one.
 
-    def __new__(
-        cls, metric: Accumulator | None = None, *_: Any, name: str | None = None, **__: Any
-    ) -> Self:
-        name = name or (cls.__name__ if metric is None else type(metric).__name__)
+    def __new__(cls, metric: Any = None, *_: Any, name: str | None = None, **__: Any) -> Self:
+        name = name or (type(metric) if cls is TorchMetric else cls).__name__
         instance: Self = _instance(cls, name)
         return instance
 
@@ -112,16 +110,22 @@ class TorchMetric(torchmetrics.Metric):
             result = take(*call[0], **call[1])
         except InputError as error:
             raise self._calls.explained(error) from None
-        # Setting an attribute of a module takes half as long as a small update.
         vars(self).update(_computed=None, _update_count=self._update_count + 1, _has_rows=True)
         return result
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # A module's own method takes half as long as an update, and a collection sets this at each.
+        if name == "_computed":
+            vars(self)[name] = value
+        else:
+            super().__setattr__(name, value)
 
     def _wrap_update(self, update: Callable[..., Any]) -> Callable[..., Any]:
         return update  # `_add` keeps the count, and no gradient is ever recorded.
 
     def _filter_kwargs(self, **columns: Any) -> dict[str, Any]:
         """Of the columns that a collection was given, those that this member reads."""
-        return {name: x for name, x in columns.items() if name in self._calls.roles}
+        return columns and {name: x for name, x in columns.items() if name in self._calls.roles}
 
     @torch.compiler.disable
     def compute(self) -> Any:
@@ -219,6 +223,10 @@ class _Calls:
         self.knows_axis = settings_of(metric).class_axis != -1
 
     def translate(self, batch: tuple[Any, ...], columns: Mapping[str, Any]) -> Call:
+        if self.knows_axis and len(batch) == 2 and not columns and self.theirs[1] == Y_TRUE:
+            preds, target = batch  # The usual call, spelled out for speed.
+            in_order = self.preds == self.ours[1]
+            return ((target, preds), {}) if in_order else ((target,), {self.preds: preds})
         given = dict(zip(self.theirs, batch, strict=False))
         if columns:
             given |= {self.roles.get(name, name): x for name, x in columns.items()}
@@ -232,8 +240,6 @@ class _Calls:
                 weights = _tensor(given[SAMPLE_WEIGHT])
                 given[SAMPLE_WEIGHT] = weights.broadcast_to(values.shape).reshape(-1)
             given[VALUES] = values.reshape(-1)
-        if len(given) == len(self.ours) and all(role in given for role in self.ours):
-            return tuple([given[role] for role in self.ours]), {}  # The quickest call.
         return (), given
 
     def _check_axis(self, preds: tuple[int, ...], target: tuple[int, ...]) -> None:

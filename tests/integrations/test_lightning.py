@@ -1,4 +1,5 @@
 import json
+from unittest import mock
 
 import pytest
 from sklearn import metrics as sk
@@ -11,10 +12,13 @@ import lightning
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint, OnExceptionCheckpoint
 from lightning.pytorch.strategies import SingleDeviceStrategy
+from torch.utils.data import DataLoader, TensorDataset
+from torchmetrics import MetricCollection
 
 from streammetrics.execute import devices
 from streammetrics.integrations.lightning import EpochMetrics
 from tests.integrations import lightning_run as run
+from tests.integrations import port
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::lightning.fabric.utilities.warnings.PossibleUserWarning",
@@ -156,3 +160,13 @@ def test_a_bare_metric_in_log(metric):
     with pytest.raises(ValueError, match="wrap this one in .*TorchMetric.*EpochMetrics"):
         run.Model().log("f1", metric)
     assert f"{metric}" == repr(metric)
+
+
+def test_only_the_steps_that_are_logged_are_computed(trainer):
+    model = port.Model(port.ours)
+    model.train_metrics, model.validation_step = MetricCollection([]), None
+    fitting = trainer(logger=port.Lines(), log_every_n_steps=10)
+    formula = sm.Accuracy.formula
+    with mock.patch.object(sm.Accuracy, "formula", autospec=True, side_effect=formula) as calls:
+        fitting.fit(model, DataLoader(TensorDataset(port.X, port.Y), 12))
+    assert calls.call_count <= 6  # Of 32 steps: the first, the last, three between, and the epoch.

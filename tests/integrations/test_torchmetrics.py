@@ -141,6 +141,8 @@ def saved_and_loaded(value):
         copy.deepcopy,
         saved_and_loaded,
         torch.as_tensor,
+        lambda x: x.to(torch.float64),
+        lambda x: torch.zeros(()).to(x) + x,
         lambda x: f"{x:.2f}",
         lambda x: x.tolist(),
         lambda x: np.array([x, x]).mean(),
@@ -156,6 +158,7 @@ def test_a_steps_value_is_computed_when_it_is_used(use):
     metric(zeros, zeros)
     with mock.patch.object(sm.MSE, "formula", autospec=True, side_effect=sm.MSE.formula) as formula:
         value = metric(zeros + 1.5, zeros)
+        metric.to("cpu")
         assert isinstance(value.detach(), torch.Tensor) and not formula.called
         assert float(use(value)) == value == 2.25 and formula.call_count == 1
 
