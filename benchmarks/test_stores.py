@@ -17,7 +17,7 @@ from benchmarks.test_replay import frame
 from tests.stores.servers import Store, minio_program
 
 OBJECTS, DELAY, TARGET = 1000, 0.03, 5
-OPTIONS = "--true label --score score --metrics roc_auc --format json".split()
+OPTIONS = ["--true", "label", "--score", "score", "--metrics", "roc_auc", "--format", "json"]
 
 
 @pytest.fixture(scope="module")

@@ -115,7 +115,10 @@ cli.command_class = _Command
 
 
 @cli.command()
-@click.argument("files", nargs=-1, required=True, metavar="FILE...")
+@click.argument("files", nargs=-1, metavar="[FILE]...")
+@click.option(
+    "--sql", metavar="QUERY", help="Read the result of a DuckDB query, in place of files."
+)
 @_columns
 @click.option(
     "--column", multiple=True, metavar="ROLE=COL", help="For a metric's own role. Repeatable."
@@ -174,7 +177,8 @@ def replay(**options: Any) -> int:
     """Compute metrics from prediction logs.
 
     FILE is a CSV, TSV, JSON, JSON Lines, Parquet or Arrow file, perhaps under gzip or zstd; a
-    folder; a glob; or - for standard input. Name nested fields with dots.
+    folder; a glob; or - for standard input. It may be in s3://, gs:// or abfs://, as may states and
+    reports. Name nested fields with dots.
 
     \b
       streammetrics replay log.csv --true label --score p

@@ -70,9 +70,11 @@ def run(
     report: str | None,
     allow_gaps: bool,
     modules: Sequence[str],
+    sql: str | None,
     **options: Any,
 ) -> int:
     """`options` are those that decide the result, and so cannot change under a checkpoint."""
+    _check_source(options["files"], sql, follow=follow, checkpoint=checkpoint, scheduler=scheduler)
     local, shared = import_metrics(modules), _shared(options)
     specs, tests = parse_specs(options["metrics"]), [Check.parse(text) for text in checks]
     checked = _checked(tests)
@@ -98,6 +100,7 @@ def run(
         marks=keeper.marks if keeper else None,
         allow_gaps=allow_gaps,
         outputs=list(filter(None, [save, checkpoint, report])),
+        query=sql,
     )
     for error in replay.listing.missing:
         say(explain(error) + "; waiting" * follow)
@@ -168,6 +171,13 @@ def run(
         return status
     say("interrupted" + f"; {save} was not written" * bool(save))
     return INTERRUPTED
+
+
+def _check_source(files: Sequence[str], sql: str | None, **for_files: object) -> None:
+    if bool(files) == (sql is not None):
+        raise UsageError("give either files to replay, or a query with --sql")
+    if sql is not None and (flag := next((x for x in for_files if for_files[x]), None)):
+        raise UsageError(f"--{flag} needs files, and cannot be used with --sql")
 
 
 def _spread(

@@ -42,7 +42,7 @@ class Record(NamedTuple):
         origin = Origin(
             columns=replay.request.roles,
             where=[" and ".join(x.text for x in replay.request.where)] * bool(replay.request.where),
-            files=len(replay.names_read),
+            files=len(replay.names_read) if replay.query is None else None,
             passed_over=passed_over,
             gaps=replay.gaps,
         )

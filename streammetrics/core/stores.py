@@ -9,7 +9,7 @@ import os
 import re
 import stat
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from importlib import import_module
 from typing import Any, NamedTuple, TypeGuard
@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, TypeGuard
 from streammetrics.core.extras import needs_extra
 
 MOST_REQUESTS = 48  # At once.
-_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
+_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs"}
 _EXTRAS |= dict.fromkeys(("abfs", "abfss", "az"), "azure")
 _PACKAGES = {"s3": "s3fs", "gcs": "gcsfs", "azure": "adlfs"}
 _URL = re.compile(r"([a-zA-Z][a-zA-Z\d+]+)://([^/]*)(.*)", re.S)
@@ -86,6 +86,11 @@ def _client(url: str) -> tuple[Any, str, str]:
         options["config_kwargs"] = {"max_pool_connections": MOST_REQUESTS} | configured
     with _explained(url, "its client cannot be set up; check the account and the credentials"):
         return fsspec.filesystem(protocol, use_listings_cache=False, **options), kind, bucket + key
+
+
+def clients_of(urls: Iterable[str]) -> list[Any]:
+    """The file systems of those addresses that are in a store."""
+    return [_client(checked(url))[0] for url in urls if _parts(url)[0] in _EXTRAS]
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from streammetrics.errors import InputError
 from streammetrics.sources.cells import Spelling
 from streammetrics.sources.chunk import Chunk, Mark, Task
 from streammetrics.sources.columns import nested_column
-from streammetrics.sources.files import SMALL, Stream
+from streammetrics.sources.files import SMALL, WHOLE, Stream
 from streammetrics.sources.filters import Filter
 from streammetrics.sources.remote import PIECE, ObjectFile
 from streammetrics.sources.request import FieldPath, Request, find_fields, refuse_lacking
@@ -46,16 +46,27 @@ def _fields(fields: Iterable[Any], parents: FieldPath = ()) -> Iterator[FieldPat
             yield (*parents, field.name)
 
 
-def read_columnar(stream: Stream, path: str, request: Request, mark: Mark) -> Iterator[Task]:
-    """The rows after `mark`."""
+def is_divisible(stream: Stream) -> bool:
+    """Whether it has row groups that can be read alone."""
+    return stream.start.startswith(_PARQUET) and not stream.compressed
+
+
+def read_columnar(
+    stream: Stream, path: str, request: Request, mark: Mark, part: tuple[int, int] = WHOLE
+) -> Iterator[Task]:
+    """The rows after `mark`. See `LogFile` for `part`."""
     with ExitStack() as stack:
         is_parquet = stream.start.startswith(_PARQUET)
-        remote = stream.remote if is_parquet and not stream.compressed else None
+        remote = stream.remote if is_divisible(stream) else None
         if stream.compressed or not stream.regular or path == "-" or (stream.remote and not remote):
             folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
             path = _spool(stream, Path(folder, "unpacked"))
         file = pa.PythonFile(remote, "r") if remote else stack.enter_context(pa.OSFile(path))
-        read = partial(_parquet, remote=remote) if is_parquet else _arrow
+        read = (
+            partial(_parquet, remote=remote, part=part if is_divisible(stream) else WHOLE)
+            if is_parquet
+            else _arrow
+        )
         try:
             for start, size, share, columns, lacking in read(file, path, request, mark.offset):
                 if columns is None:
@@ -68,6 +79,14 @@ def read_columnar(stream: Stream, path: str, request: Request, mark: Mark) -> It
             raise
         except (pa.ArrowException, UnicodeError) as error:
             raise OSError(error) from error
+
+
+def read_batches(reader: Any, request: Request) -> Iterator[Task]:
+    """The rows of a reader of Arrow's batches."""
+    (paths, lacking), end = _find(request, reader.schema), Mark(())
+    for batch in reader:
+        end = end._replace(offset=end.offset + len(batch))
+        yield partial(_chunk, len(batch), _columns(batch, paths), lacking, request, end, 0)
 
 
 def _spool(stream: Stream, path: Path) -> str:
@@ -247,7 +266,12 @@ lacking. Rows that a filter has ruled out unread have no columns."""
 
 
 def _parquet(
-    file: Any, path: str, request: Request, skipped: int, remote: ObjectFile | None
+    file: Any,
+    path: str,
+    request: Request,
+    skipped: int,
+    remote: ObjectFile | None,
+    part: tuple[int, int],
 ) -> Batches:
     import pyarrow.parquet as pq
 
@@ -272,6 +296,7 @@ def _parquet(
             _refuse_joined(mapped.read_buffer(spare + len(_PARQUET)))
     threads = file.size() >= SMALL
     left = [i for i, group in enumerate(groups) if group.num_rows and starts[i + 1] > skipped]
+    left = [i for i in left if starts[i] * part[1] // starts[-1] == part[0]]
     unpruned = [i for i in left if wanted.may_pass(groups[i])]
     if len(unpruned) < len(left):
         yield 0, 0, 0, None, lacking

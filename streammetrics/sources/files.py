@@ -29,6 +29,7 @@ BLOCK = 4 << 20
 SMALL = 1 << 17  # So few bytes are parsed sooner than another thread would take them over.
 HEAD = 1 << 16  # So many bytes tell one log from another.
 STDIN = "-"
+WHOLE = (0, 1)
 _CODECS: dict[bytes, Callable[[Any], Any]] = {
     rb"\x1f\x8b": lambda file: gzip.GzipFile(fileobj=file),
     rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": lambda file: pa.input_stream(file, "zstd"),
@@ -52,6 +53,8 @@ class LogFile(NamedTuple):
 
     `status` is from when it was found. What can be read only once, such as a pipe, has none.
     `remote` is set by `read_ahead`. `logged` is the partition that a table's log gives it.
+    A `part` (i, n) is the row groups that start in the i-th of n equal shares of the rows. A file
+    without row groups is all in part 0.
     """
 
     path: str
@@ -61,6 +64,7 @@ class LogFile(NamedTuple):
     status: Status | None = None
     remote: ObjectFile | None = None
     logged: Partition | None = None
+    part: tuple[int, int] = WHOLE
 
     @property
     def partition(self) -> Partition:
@@ -126,9 +130,7 @@ def head_of(path: str, encoding: str = "utf-8", remote: ObjectFile | None = None
     """The first `HEAD` bytes of a file's text, or as many as it gives without an error."""
     head = b""
     try:
-        with closing(
-            Stream(path, encoding, growing=True, remote=remote and remote.twin())
-        ) as stream:
+        with closing(Stream(path, encoding, growing=True, remote=remote)) as stream:
             stream.block = HEAD // 4 if stream.compressed else HEAD
             while len(head) < HEAD and (piece := stream.read()) != b"":
                 head += piece or b""
@@ -194,7 +196,7 @@ class Stream:
         remote: ObjectFile | None = None,
     ) -> None:
         self.block, self._growing = BLOCK if columns < _MANY_COLUMNS else 2 * BLOCK, growing
-        self.remote = remote or (ObjectFile(path) if is_url(path) else None)
+        self.remote = remote.twin() if remote else ObjectFile(path) if is_url(path) else None
         self.file = self.remote or io.FileIO(
             sys.stdin.fileno() if path == STDIN else path, closefd=path != STDIN
         )

@@ -14,16 +14,18 @@ from streammetrics.errors import InputError, advised, worded
 from streammetrics.kernels.threads import get_num_threads
 from streammetrics.sources import names
 from streammetrics.sources.chunk import Chunk, Mark, Task
-from streammetrics.sources.columnar import MAGIC, read_columnar
+from streammetrics.sources.columnar import MAGIC, is_divisible, read_columnar
 from streammetrics.sources.delimited import Delimited
 from streammetrics.sources.files import (
     SMALL,
+    WHOLE,
     ChangedError,
     LogFile,
     Stream,
     head_of,
     identity,
     read_ahead,
+    stamp,
 )
 from streammetrics.sources.folders import Folders, join
 from streammetrics.sources.joining import joined, runs
@@ -190,9 +192,14 @@ class FileReader:
             return partial(self._run, kept_last_line(self.mark, self.request))
 
     def _tasks(self, stream: Stream, closed: bool) -> Iterator[Task | None]:
+        if self.file.part != WHOLE:
+            if self.file.status and stream.stat[1:] != stamp(self.file.status)[1:]:
+                raise ChangedError  # Its other parts may be of another file.
+            if self.file.part[0] and not is_divisible(stream):
+                return
         if stream.start.startswith(MAGIC):
             mark = (self.mark or Mark(stream.stat))._replace(stat=stream.stat)
-            yield from read_columnar(stream, self.file.path, self.request, mark)
+            yield from read_columnar(stream, self.file.path, self.request, mark, self.file.part)
             if self.mark:
                 yield partial(Chunk, finishes=True, progress=stream.stat[1])
             return

@@ -39,6 +39,7 @@ from streammetrics.sources.request import (
     text_labels_of,
 )
 from streammetrics.sources.sample import TooFarError
+from streammetrics.sources.sql import RESULT, read_query
 from streammetrics.statistics.guards import Uninterrupted
 
 _MOST_PEEKED = 64 << 20  # Bytes.
@@ -61,6 +62,7 @@ class Replay:
 
     `gaps` says where rows may be gone; see `Follower`. The caller's `outputs` are not read.
     `label_form` is that of `Arguments`. `adapt` sees each batch first, and may replace `metric`.
+    The result of an SQL `query` takes the place of the files.
     """
 
     metric: Accumulator
@@ -76,7 +78,9 @@ class Replay:
         marks: dict[str, Mark] | None = None,
         allow_gaps: bool = False,
         outputs: Sequence[str] = (),
+        query: str | None = None,
     ) -> None:
+        self.query, paths = query, paths if query is None else [RESULT]
         self._search = partial(find_files, paths, outputs=outputs, where=request.where)
         known = {path for mark in (marks or {}).values() for path in (mark.log, mark.path)}
         self.listing = self._search().check(known, follow=follow)
@@ -124,6 +128,8 @@ class Replay:
             refuse_lacking(self.lacking or {})
 
     def _open(self) -> Any:
+        if self.query is not None:
+            return read_chunks(read_query(self.query, self._reading()))
         if self.marks is None:
             return read_chunks(read_once(self.files, self._reading()))
         self._follower = Follower(

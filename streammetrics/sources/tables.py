@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib import import_module
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import pyarrow as pa
@@ -54,13 +55,7 @@ def current_files(folder: str, kind: str) -> dict[str, Partition]:
     """The real paths of the files that hold a table's rows now, each with its partition."""
     if kind != DELTA:
         raise InputError(f"{folder}: it is {kind}, whose files may hold deleted rows; {_EXPORT}")
-    with needs_extra("delta"):
-        deltalake = import_module("deltalake")
-    try:
-        table = deltalake.DeltaTable(os.path.realpath(folder))
-        actions = pa.table(table.get_add_actions())
-    except deltalake.exceptions.DeltaError as error:
-        raise InputError(f"{folder}: its Delta log cannot be read ({error})") from error
+    table, actions = _open(folder)
     used = sorted(set(table.protocol().reader_features or ()) - _FEATURES)
     if table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none":
         used.append("column mapping")
@@ -78,6 +73,23 @@ def current_files(folder: str, kind: str) -> dict[str, Partition]:
         for path, *partition in zip(actions["path"].to_pylist(), *values, strict=True)
     }
     return dict(sorted(files.items()))
+
+
+def _open(folder: str) -> tuple[Any, Any]:
+    """A Delta table, and its files. deltalake reaches a store with a client of its own."""
+    with needs_extra("delta"):
+        deltalake = import_module("deltalake")
+    plain = os.environ.get("AWS_ENDPOINT_URL", "").startswith("http:") and folder.startswith("s3")
+    options = {"allow_http": "true"} if plain and is_url(folder) else None
+    try:
+        table = deltalake.DeltaTable(real(folder), storage_options=options)
+        return table, pa.table(table.get_add_actions())
+    except (deltalake.exceptions.DeltaError, OSError) as error:
+        why = str(error)
+        if is_url(folder):  # Its message may hold keys and signed addresses.
+            status = re.search(r"\b[45]\d\d [A-Z][A-Za-z ]+", why)
+            why = f"{status[0] if status else type(error).__name__}, from deltalake"
+        raise InputError(f"{folder}: its Delta log cannot be read ({why})") from None
 
 
 def _located(uri: str, root: str) -> str:

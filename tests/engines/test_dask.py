@@ -1,10 +1,14 @@
 import json
+import os
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from sklearn import metrics as sk
 
@@ -15,6 +19,7 @@ from tests.engines.common import *  # noqa: F403
 from tests.engines.common import LABEL, ROLES, ROWS, TABLE, WEIGHT, P, expected, report, split
 from tests.engines.host import hosted
 from tests.oracles import SUBJECTS
+from tests.stores.servers import Store, minio_program
 
 ENGINE = "dask"
 
@@ -232,3 +237,57 @@ def test_the_command_line_prints_the_same_with_a_scheduler(engine, tmp_path):
     status, _, message = replay(*spread)
     assert status == 2 and ".csv, line 4, column 'p' has 'oops'" in message, message
     assert "cannot follow" in replay("--checkpoint", str(tmp_path / "state"), *spread)[2]
+
+
+def spread_as_local(engine, arguments):
+    """What a replay prints, which must be the same on the cluster; and how many tasks that took."""
+    from distributed import get_task_stream
+
+    command = [sys.executable, "-m", "streammetrics", "replay", "--true=y", "--pred=p"]
+    command += [*arguments.split(), "--metrics=accuracy", "--format=json"]
+    local = subprocess.run(command, capture_output=True, text=True)
+    with get_task_stream(engine.client) as tasks:
+        there = subprocess.run(
+            [*command, "--scheduler", engine.address], capture_output=True, text=True
+        )
+    assert (there.stdout, there.stderr) == (local.stdout, local.stderr), there.stderr
+    return json.loads(there.stdout) if there.stdout else there.stderr, len(tasks.data)
+
+
+def test_one_parquet_file_is_spread_by_its_row_groups(engine, tmp_path):
+    random, rows = np.random.default_rng(0), np.arange(400_000)
+    y, p = random.integers(0, 2, (2, len(rows)))
+    table = pa.table(
+        {"y": y, "p": pa.array(p, mask=rows == 390_000), "i": rows, "x": random.random(len(y))}
+    )
+    pq.write_table(table, path := tmp_path / "log.parquet", row_group_size=30_001)
+    kept = (rows >= 100_000) & (rows != 390_000)
+    found, tasks = spread_as_local(engine, f"{path} --where i>=100000 --skip-bad-rows")
+    assert (found["rows"], found["skipped"]) == (kept.sum(), 1) and tasks > 4
+    assert_close(found["metrics"]["accuracy"], sk.accuracy_score(y[kept], p[kept]))
+    assert "log.parquet, row 390001, column 'p'" in spread_as_local(engine, str(path))[0]
+
+
+def test_a_large_file_without_row_groups_counts_once(engine, tmp_path):
+    (tmp_path / "log").write_text("y,p\n" + "1,1\n0,1\n" * 400_000)
+    assert both_ways(engine, tmp_path, [], sm.Accuracy(), LABELS)[:2] == (0.5, 800_000)
+
+
+def set_environment(values):
+    os.environ.update(values)
+
+
+@pytest.mark.skipif(not (minio_program() and find_spec("s3fs")), reason="it needs minio and s3fs")
+def test_workers_read_a_lake_and_a_delta_table_in_a_store(engine, tmp_path):
+    from deltalake import write_deltalake
+
+    with Store(tmp_path) as store, mock.patch.dict(os.environ, store.environment):
+        engine.client.run(set_environment, store.environment)
+        bucket = store.bucket()
+        store.put(bucket, {f"lake/day={i % 4}/{i}.csv": f"y,p\n1,{i % 2}\n" for i in range(40)})
+        table = pa.table({"y": [1, 1, 1], "p": [1, 0, 0], "day": [1, 0, 2]})
+        options = {"partition_by": "day", "storage_options": {"allow_http": "true"}}
+        write_deltalake(f"{bucket}/table", table, **options)
+        found, tasks = spread_as_local(engine, f"{bucket} --where day>0 --by day")
+        assert (found["rows"], found["metrics"]["accuracy"]) == (32, 21 / 32) and tasks < 20
+        assert "there are no rows" in spread_as_local(engine, f"{bucket} --where day>9")[0]

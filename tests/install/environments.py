@@ -18,7 +18,7 @@ import pytest
 ROOT = Path(__file__).parent.parent.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 EXTRAS = ["plot", "torch", "torchmetrics", "lightning", "transformers"]
-EXTRAS += ["dask", "delta", "spark", "ray"]
+EXTRAS += ["dask", "delta", "spark", "ray", "sql"]
 # What numba, NumPy, Arrow, click, rich and Matplotlib each have the most say in.
 FAIR_SUBSET = [
     "tests/batch",

@@ -53,6 +53,11 @@ def with_delta():
     assert sm.accumulate(sm.ROCAUC(), "table", y_true="y", y_score="p").compute() == AREA
 
 
+def with_sql():
+    done = command("replay", "--sql", f"from '{REPLAY[1]}'", *REPLAY[2:])
+    assert "roc_auc" in done.stdout, done.stderr
+
+
 def with_torch():
     for example in ("training_loop", "distributed_evaluation"):
         subprocess.run([sys.executable, f"examples/{example}.py"], check=True)

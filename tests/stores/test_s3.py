@@ -326,3 +326,42 @@ def test_following(store, bucket, start):
         pass
     process.send_signal(signal.SIGINT)
     assert json.loads(process.communicate()[0].splitlines()[-1])["metrics"] == {"mae": 3}
+
+
+def test_a_delta_table(store, bucket, cli):
+    deltalake = pytest.importorskip("deltalake")
+    a, b, c = (table(6, i).append_column("g", [["a b/%", "c"] * 3]) for i in range(3))
+
+    def write(rows, mode):
+        options = {"storage_options": {"allow_http": "true"}, "partition_by": "g"}
+        deltalake.write_deltalake(f"{bucket}/lake/t", rows, mode=mode, **options)
+
+    write(a, "error")
+    write(b, "overwrite")
+    command = f"replay {bucket}/lake {MAE} --checkpoint {bucket}/state.sm"
+    assert printed(cli(command)) == truth(b)
+    write(c, "append")
+    assert printed(cli(command)) == truth(b, c)
+    assert printed(cli(f"replay {bucket}/lake/t {MAE} --where g==c")) == truth(b[1::2], c[1::2])
+    assert "reaches into" in cli(f"replay {bucket}/lake/t/g=c {MAE}").error
+    write(a, "overwrite")
+    assert "deleted or rewritten in this Delta table" in cli(command).error
+    echo = refusal(403, "AccessDenied", f"{KEY} {SECRET}")
+    store.proxy.fault = lambda head: echo if ".json" in head else None
+    error = cli(command).error
+    assert "Delta log cannot be read (403 Forbidden" in error and "dummy" not in error
+
+
+def test_a_filter_prunes_folders_before_they_are_listed(store, bucket, cli):
+    store.put(bucket, {f"lake/day={i}/a.csv": f"y,p\n0,{i}\n" for i in range(4)})
+    assert printed(cli(f"replay {bucket}/lake {MAE} --where day>=2")) == (2, 2.5)
+    assert not [x for x in store.proxy.requests if re.search("day(=|%3D)[01]", x)]
+
+
+def test_a_query_reads_objects_with_the_same_credentials(store, bucket, cli):
+    pytest.importorskip("duckdb")
+    store.put(bucket, {f"scores/{i}.parquet": written(table(5, i), "parquet") for i in range(2)})
+    command = f"""replay --sql "from '{bucket}/scores/*.parquet'" {MAE}"""
+    assert printed(cli(command)) == truth(table(5), table(5, 1))
+    store.proxy.fault = lambda head: refusal(403, "AccessDenied", f"{KEY} {SECRET}")
+    assert "dummy" not in cli(command).error

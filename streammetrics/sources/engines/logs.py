@@ -1,11 +1,13 @@
-"""Replay log files on a Dask cluster, a task for each file."""
+"""Replay log files on a Dask cluster, a task for each share of them."""
 
+import math
 import pickle
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from importlib import import_module
+from pathlib import PurePath
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -13,6 +15,7 @@ from streammetrics.core.access import A, empty_like, from_bytes_like
 from streammetrics.core.extras import needs_extra
 from streammetrics.errors import InputError
 from streammetrics.roles import LABEL_ROLES
+from streammetrics.sources import names
 from streammetrics.sources.chunk import MOST_EXAMPLES
 from streammetrics.sources.engines.job import Job, one_thread, tree
 from streammetrics.sources.files import LogFile
@@ -24,6 +27,9 @@ from streammetrics.sources.mixing import (
 )
 from streammetrics.sources.replay import Replay
 from streammetrics.sources.request import lacking_in_both, refuse_lacking
+
+_TASKS_A_THREAD = 4  # So that one slow task leaves no worker idle for long.
+_LEAST_BYTES, _MOST_BYTES, _MOST_FILES = 1 << 20, 128 << 20, 256  # Of a task.
 
 
 class _Part(NamedTuple):
@@ -102,11 +108,31 @@ def _call(pickled: bytes, argument: Any) -> Any:
     return pickle.loads(pickled)(argument)
 
 
+def shares_of(files: Sequence[LogFile], threads: int) -> Iterator[list[LogFile]]:
+    """What each task reads, in order: some small files, a large one, or part of a Parquet file."""
+    tasks = _TASKS_A_THREAD * max(threads, 1)
+    most_bytes = min(max(sum(x.size or 0 for x in files) // tasks, _LEAST_BYTES), _MOST_BYTES)
+    most_files = min(math.ceil(len(files) / tasks), _MOST_FILES)
+    share, held = list[LogFile](), 0
+    for file in files:
+        size, name = file.size or 0, PurePath(file.path).name
+        if share and (len(share) == most_files or held + size > most_bytes):
+            yield share
+            share, held = [], 0
+        if size > most_bytes and names.suffix(name) in ("parquet", "pq", ""):
+            parts = math.ceil(size / most_bytes)
+            yield from ([file._replace(part=(i, parts))] for i in range(parts))
+        else:
+            share, held = [*share, file], held + size
+    if share or not files:
+        yield share
+
+
 def spread(replay: Replay, template: A, address: str, modules: Sequence[ModuleType] = ()) -> A:
     """What `replay.fill(template)` gives, from the workers of the Dask scheduler at `address`.
 
-    They must see each file at the absolute path that it has here. They need not have the
-    `modules`, whose code goes with the tasks.
+    They must see each file at the absolute path that it has here, and have their own credentials
+    for a store. They need not have the `modules`, whose code goes with the tasks.
     """
     with needs_extra("dask"):
         distributed = import_module("distributed")
@@ -118,11 +144,11 @@ def spread(replay: Replay, template: A, address: str, modules: Sequence[ModuleTy
         raise InputError("a cluster cannot follow logs or keep a checkpoint")
     replay.close()
     files = [file.anchored() for file in replay.files]
-    shares = [[file] for file in files]
     job = Job(empty_like(template), replace(replay.request, several=True), replay.skip_bad_rows)
     turn = _Round(job, frozenset(replay.text), replay.widths, replay.label_form, replay.adapt)
     try:
         with distributed.Client(address, set_as_default=False) as client:
+            shares = list(shares_of(files, sum(client.nthreads().values())))
             while (part := turn.run(client, shares)).state is None:
                 # Labels that have turned out to be text are read again as text. Any other clash
                 # is a bad row, and which row that is depends on all before it.

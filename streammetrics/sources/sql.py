@@ -1,0 +1,95 @@
+"""The result of a DuckDB query, read as if it were one file."""
+
+import os
+import re
+import tempfile
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+from streammetrics.core import stores
+from streammetrics.core.extras import needs_extra
+from streammetrics.errors import InputError
+from streammetrics.kernels.threads import get_num_threads
+from streammetrics.sources.chunk import Task
+from streammetrics.sources.columnar import read_batches
+from streammetrics.sources.files import LogFile
+from streammetrics.sources.reading import FileReader, Headers, Step
+from streammetrics.sources.request import Request
+
+RESULT = LogFile("", "query", alias="the query")
+_MEMORY, _MOST_THREADS = "1GB", 4  # Each thread needs a share of that memory.
+_CELLS, _MOST_ROWS = 1 << 20, 1 << 17  # Of a batch.
+_LIST_CELLS = 256  # What a list is reckoned to hold.
+_ADDRESS = re.compile(r"'([a-z][a-z\d]+://[^/']+)")
+_OWN_CLIENT = re.compile("httpfs|azure", re.I)
+_KEYWORD = r"(?:secret|passw|pwd|token|key|sig|credential|connection_string)[\w-]*"
+_SHORTEST_KEY = 8
+_SECRETS = (
+    re.compile(rf"{_KEYWORD}\s*(?:=|to)?\s*'((?:[^']|'')+)", re.I),
+    re.compile(rf"{_KEYWORD}\s*=\s*([^\s&;'\"]+)", re.I),
+    re.compile(r"://([^\s'/]*:[^\s']+)@"),
+)
+
+
+def read_query(query: str, request: Request) -> Generator[Step, None, None]:
+    yield from _Reader(RESULT, request, Headers(request)).results(query)
+
+
+class _Reader(FileReader):
+    def results(self, query: str) -> Iterator[Step]:
+        with self.naming_errors():
+            for task in _tasks(query, self.request):
+                yield partial(self._run, task)
+
+
+def _tasks(query: str, request: Request) -> Iterator[Task]:
+    with _executed(query) as result:
+        width = sum(_LIST_CELLS if "[" in str(kind) else 1 for _, kind, *_ in result.description)
+        yield from read_batches(
+            result.to_arrow_reader(min(_MOST_ROWS, 1 + _CELLS // width)), request
+        )
+
+
+@contextmanager
+def _executed(query: str) -> Iterator[Any]:
+    """The last statement's result. A relation would look at its sources again and again."""
+    with needs_extra("sql"):
+        duckdb = import_module("duckdb")
+    with ExitStack() as stack:
+        settings = {
+            "memory_limit": _MEMORY,
+            "threads": min(get_num_threads(), _MOST_THREADS),
+            "temp_directory": stack.enter_context(tempfile.TemporaryDirectory()),
+            "autoinstall_known_extensions": False,
+            "python_enable_replacements": False,  # A table's name would find our variables.
+        }
+        connection = stack.enter_context(duckdb.connect(config=settings))
+        stack.enter_context(_explained(query, duckdb))
+        connection.execute("set enable_progress_bar = false")
+        statements, kinds = connection.extract_statements(query), duckdb.StatementType
+        if not statements or statements[-1].type not in (kinds.SELECT, kinds.MULTI):
+            raise InputError("it gives no rows", "end it with a SELECT")
+        if not any(x.type == kinds.LOAD and _OWN_CLIENT.search(x.query) for x in statements):
+            for client in dict.fromkeys(stores.clients_of(_ADDRESS.findall(query))):
+                connection.register_filesystem(client)
+        yield connection.execute(query)
+
+
+@contextmanager
+def _explained(query: str, duckdb: Any) -> Iterator[None]:
+    """DuckDB's errors in one line, without the query's text or the credentials in it."""
+    try:
+        yield
+    except (duckdb.Error, OSError, RuntimeError) as error:
+        if str(error) == "Query interrupted":
+            raise KeyboardInterrupt from None
+        problem = re.split(r"\n\s*(?:LINE \d+:|At:\n)", str(error))[0]
+        secrets = {x for pattern in _SECRETS for x in pattern.findall(f"{query}\n{problem}")}
+        named = (x for name, x in os.environ.items() if re.search(_KEYWORD, name, re.I))
+        secrets |= {x for x in named if len(x) >= _SHORTEST_KEY}
+        for secret in sorted(secrets, key=len, reverse=True):
+            problem = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", problem)
+        raise InputError(" ".join(problem.split())) from None
