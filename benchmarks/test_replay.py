@@ -61,12 +61,6 @@ def log(kind):
     return path
 
 
-def small_files(kind):
-    for i, part in enumerate(frame(1_000_000).iter_slices(1000)):
-        getattr(part, f"write_{kind}")(Path(FOLDER.name) / f"part-{i}.{kind}")
-    return f"{FOLDER.name}/part-*.{kind}"
-
-
 def other_csv(name, **options):
     path = f"{FOLDER.name}/{name}"
     frame(5_000_000).write_csv(path, **options)
@@ -133,9 +127,6 @@ test_replay = contests(
     replay("CSV against pandas", 10, "csv", pandas),
     replay("Parquet, 20M rows", 4, "parquet", polars),
     replay("JSON Lines, 10M rows", 2, "ndjson", polars),
-    auc_of("1,000 CSV files of 1,000 rows", partial(small_files, "csv")),
-    auc_of("1,000 Parquet files of 1,000 rows", partial(small_files, "parquet"), "parquet"),
-    auc_of("1,000 JSON Lines files of 1,000 rows", partial(small_files, "ndjson"), "ndjson"),
     auc_of("quoted CSV, 5M rows", partial(other_csv, "quoted.csv", quote_style="always")),
     auc_of("CSV under gzip, 5M rows", partial(other_csv, "log.csv.gz", compression="gzip")),
     Contest("Log loss of 1,000 CSV columns", 2, wide_csv, our_loss, {"Polars": polars_loss}),

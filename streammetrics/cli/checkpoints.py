@@ -94,6 +94,7 @@ class Checkpoint:
         self._text: list[str] = []
         self._widths: dict[str, int] = {}
         self._examples: list[str] = []
+        self._lacking: dict[str, str] = {}
         self._pause = _STORE_SECONDS if is_url(path) else _LEAST_SECONDS
         self._due = time.monotonic() + self._pause
         if (status := Folders().find(path)) and status.st_size:
@@ -111,6 +112,7 @@ class Checkpoint:
                     self.marks = dict(_load_marks(kept))
                 self._widths = {name: _count(width) for name, width in kept["widths"]}
                 self._text, self._examples = ([*map(str, kept[x])] for x in ("text", "examples"))
+                self._lacking = {name: str(error) for name, error in kept.get("lacking", ())}
             self._check_options(before)
 
     def _check_options(self, before: Mapping[str, str]) -> None:
@@ -135,6 +137,7 @@ class Checkpoint:
         replay.text.update(self._text)
         replay.widths.update(self._widths)
         replay.examples += self._examples
+        replay.lacking = self._lacking or None
         replay.passed_over.update(self.record.origin.passed_over)
         del replay.passed_over["file"], replay.passed_over["unfinished line"]  # Found anew.
         replay.gaps += self.record.origin.gaps
@@ -149,6 +152,7 @@ class Checkpoint:
                 **_dump_marks(replay.marks),
                 "text": sorted(replay.text),
                 "widths": list(replay.widths.items()),
+                "lacking": [(x, Message(y).flags) for x, y in (replay.lacking or {}).items()],
                 "examples": [Message(example).flags for example in replay.examples],
             }
             plan = plan._replace(metric=replay.metric)

@@ -26,6 +26,7 @@ _ITEM = re.compile(r"""\s*("[^"]*"|'[^']*'|[^,"'<>=\s](?:[^,<>=]*[^,<>=\s])?)\s*
 _NUMBER = re.compile(r"[-+]?(\d{1,99}(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _WORDS = {"null": None, "true": True, "false": False}
+_FEW = 4000  # So few times are read sooner than pandas is imported, as it is for Arrow's arrays.
 _ISO = TimeFormat(None, None, None)
 
 
@@ -171,7 +172,8 @@ class Filter(NamedTuple):
     def _with_times(self, array: Any, spelling: Spelling) -> Verdict:
         cells = self._cells(array, spelling, "times")
         data = cells.data if cells.names is None else cells.names
-        data = np.array(data, object) if isinstance(data, list) else data
+        if isinstance(data, list) or (cells.names is not None and len(data) < _FEW):
+            data = np.array(cells.listed(), object)
         zone = None if cells.utc else self.time_format.zone
         ticks, unknown, reason = _moments(data, self.time_format._replace(zone=zone))
         return Verdict(self._compared(ticks, self.times) & ~unknown, unknown, reason).spread(cells)

@@ -25,7 +25,7 @@ from streammetrics.sources.folders import (
     real,
 )
 from streammetrics.sources.names import HIDDEN, some_of
-from streammetrics.sources.partitions import Partition, partition_of, rules_out
+from streammetrics.sources.partitions import Partition, Pruning, partition_of
 
 _BACKUP = "a backup or temporary file"
 _WILD = re.compile(r"[*?[]")
@@ -88,7 +88,7 @@ class _Search:
     ) -> None:
         self.listing, self._suffixes = Listing(), {"", *suffixes}
         self._outputs = set(map(absolute, outputs))
-        self._folders, self._where = self.listing.folders, where
+        self._folders, self._pruning = self.listing.folders, Pruning(where)
         self._commits = tables.Commits(self._folders)
         self._counted: dict[Hashable, LogFile] = {}
         self._outside_tables: set[str] = set()
@@ -176,6 +176,7 @@ class _Search:
             if first == "**" and rest:
                 self._enter(folder, rest)
             matches = names.oldest_first(fnmatch.filter(entries, first))
+            self._pruning.judge(partition_of(name) for name in matches)
             if is_url(folder):
                 inside = (join(folder, name) for name in matches if not names.is_hidden(name))
                 below = filter(self._folders.isdir, inside)
@@ -184,7 +185,7 @@ class _Search:
                 self._consider(folder, name, entries[name], first, rest)
 
     def _is_pruned(self, folder: str) -> bool:
-        return bool(self._where) and rules_out(self._where, partition_of(folder))
+        return self._pruning.rules_out(partition_of(folder))
 
     def _consider(
         self, folder: str, name: str, is_link: bool, pattern: str, rest: Sequence[str]
@@ -202,7 +203,8 @@ class _Search:
 
     def _add_table(self, folder: str, kind: str) -> None:
         root, files = real(folder), tables.current_files(folder, kind)
-        current = {path: x for path, x in files.items() if not rules_out(self._where, x)}
+        self._pruning.judge(files.values())
+        current = {path: x for path, x in files.items() if not self._pruning.rules_out(x)}
         self._matches += len(files) - len(current)
         self._folders.list_ahead(map(os.path.dirname, current))
         for path, partition in current.items():
@@ -238,7 +240,7 @@ class _Search:
         self._matches += 1
         status = status if status and stat.S_ISREG(status.st_mode) else None
         file = LogFile(path, absolute(path), matched, status=status, logged=logged)
-        if self._where and rules_out(self._where, file.partition):
+        if ("=" in path or logged) and self._pruning.rules_out(file.partition):
             return
         first = self._counted.setdefault(identity(path, status) if status else path, file)
         if first is file:

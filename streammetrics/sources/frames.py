@@ -61,7 +61,7 @@ def _filtered(batch: Any, request: Request, before: int, skip: bool) -> tuple[Ar
     for test in request.where:
         column = _column(batch, test.name, path_to(test.name, available))
         arrays.append(to_arrow(test.name, _on_host(test.name, column)))
-        verdicts.append(test.judge(arrays[-1], Spelling.of(request)))
+        verdicts.append(test.judge(arrays[-1], Spelling(request.missing, ".", grouped=True)))
     passes, unknown = together(verdicts)
     for row in () if skip else np.flatnonzero(unknown)[:1].tolist():
         i = [x.unknown[row] for x in verdicts].index(True)

@@ -18,6 +18,7 @@ from streammetrics.sources.disk import Disk, File
 from streammetrics.sources.files import Stream, is_object
 from streammetrics.sources.folders import real
 from streammetrics.sources.names import is_compressed
+from streammetrics.sources.partitions import partition_of
 from streammetrics.sources.text import holds_text
 
 OLD = "a rotation from before the start"
@@ -147,7 +148,10 @@ class Matching:
 
     def _namesakes(self, mark: Mark) -> Iterator[File]:
         yield from filter(None, [self.disk.at(mark.path)])
-        yield from self._unclaimed.get(names.unpacked(os.path.basename(mark.path)), ())
+        partition = partition_of(os.path.dirname(mark.log))
+        for file in self._unclaimed.get(names.unpacked(os.path.basename(mark.path)), ()):
+            if partition_of(os.path.dirname(file.path)) == partition:  # Or it holds other rows.
+                yield file
 
     def _relatives(self, mark: Mark) -> Iterator[File]:
         """The files to which its text may have been copied, or compressed."""

@@ -2,9 +2,12 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
+from itertools import compress
 from urllib.parse import unquote
 
 from streammetrics.roles import folded
@@ -47,17 +50,26 @@ def within(request: Request, partition: Partition) -> Request:
     return replace(request, partition=values) if values else request
 
 
-def rules_out(where: Sequence[Filter], partition: Partition) -> bool:
-    """Whether no row of a partition can pass all the filters."""
-    return any(
-        _fails(test, value)
-        for test in where
-        for name, value in partition
-        if folded(name) == folded(test.name)
-    )
+class Pruning:
+    """Which partitions the filters in `where` rule out."""
 
+    def __init__(self, where: Sequence[Filter]) -> None:
+        self._where, self._fails = where, dict[tuple[str, str | None], bool]()
 
-@lru_cache(1 << 12)
-def _fails(test: Filter, value: str | None) -> bool:
-    verdict = test.judge(texts([value]), Spelling(), keys=True)
-    return not (verdict.passes[0] or verdict.unknown[0])
+    def judge(self, partitions: Iterable[Partition]) -> None:
+        """Compare the values of many at once, which takes about as long as to compare one."""
+        new = defaultdict(list)
+        for name, value in set().union(*partitions if self._where else ()).difference(self._fails):
+            new[folded(name)].append((name, value))
+            self._fails[name, value] = False
+        for test in self._where:
+            with suppress(ValueError):  # The rows will be compared, and the error placed there.
+                if parts := new.get(folded(test.name)):
+                    cells = texts([value for _, value in parts])
+                    passes, unknown, _ = test.judge(cells, Spelling(), keys=True)
+                    self._fails |= dict.fromkeys(compress(parts, ~(passes | unknown)), True)
+
+    def rules_out(self, partition: Partition) -> bool:
+        if self._where and not all(part in self._fails for part in partition):
+            self.judge([partition])
+        return any(map(self._fails.get, partition))

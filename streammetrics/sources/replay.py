@@ -114,8 +114,8 @@ class Replay:
 
     def _read(self) -> Generator[Chunk | None, None, None]:
         """The chunks. A column may be lacking in some of them, but not in all."""
-        if any(mark.offset for mark in (self.marks or {}).values()):
-            self.lacking = {}  # Earlier rows may have had it.
+        if self.lacking is None and any(mark.offset for mark in (self.marks or {}).values()):
+            self.lacking = {}  # Earlier rows have had them all.
         with closing(self._open()) as chunks:
             for chunk in chunks:
                 if chunk and (chunk.size or chunk.filtered) and self.lacking != {}:

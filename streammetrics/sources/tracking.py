@@ -48,7 +48,7 @@ class Survey(Matching):
         self._live = {mark.log for mark in before.values() if mark.live}
         self._check_listed()
         new = self._new_files()
-        self.doubts = list(self._repeats(new))
+        self.doubts = [*self._repeats(new), *self._overwritten(new)]
         for key in self.lost:
             self._give_up(key, new.get(before[key].log, []))
         for log, files in new.items():
@@ -120,6 +120,17 @@ class Survey(Matching):
                         f"{file.path} starts with all the rows of {mark.path}, which is gone, "
                         "so they may count twice"
                     )
+
+    def _overwritten(self, new: Mapping[str, list[File]]) -> Iterator[str]:
+        """A job that is run again replaces its partition with files of other names."""
+        read = {key: os.path.dirname(x.log) for key, x in self.before.items() if new and x.offset}
+        kept = {read[key] for key in read if key in self.files or key in self._held}
+        for folder in sorted({*map(os.path.dirname, new)}.intersection(read.values()) - kept):
+            if "=" in os.path.basename(folder):
+                yield (
+                    f"the files of {folder} that were read have all been replaced by others, "
+                    "so its rows may count twice"
+                )
 
     def _give_up(self, key: str, new: list[File]) -> None:
         """A mark's file is nowhere. Its rows stay, and so does the mark, in case it comes back."""

@@ -29,6 +29,8 @@ class Block(NamedTuple):
             return "doctest"
         if self.language == "python" and self.heading in ("Dask", "Spark", "Ray"):
             return self.heading.lower()
+        if "writeStream" in self.text:
+            return "spark"
         return "dask" if SCHEDULER in self.text else self.language
 
     def __str__(self):

@@ -42,7 +42,19 @@ def dask(engine, block, names):
         assert_close(result, expected())
 
 
+def spark_stream(engine, block, names):
+    source = engine.write([TABLE[:80], TABLE[80:]])
+    stream = engine.session.readStream.schema(engine.parquet(source).schema)
+    names["predictions"] = stream.option("maxFilesPerTrigger", 1).parquet(source)
+    run_python(block, names)
+    german = COUNTRY == "de"
+    assert_close(names["by_country"].compute()["de"], expected(Y[german], P[german])["roc_auc"])
+
+
 def spark(engine, block, names):
+    if "writeStream" in block.text:
+        spark_stream(engine, block, names)
+        return
     from pyspark.ml import Pipeline
     from pyspark.ml.classification import NaiveBayes
     from pyspark.ml.feature import VectorAssembler

@@ -42,6 +42,9 @@ def folder(tmp_path):
         user=np.arange(ROWS) // 4,
     )
     log.to_csv(tmp_path / "log.csv", index=False)
+    log.assign(
+        dt=[f"2026-12-{7 + i % 2:02}" for i in range(ROWS)], country=log.country.str.upper()
+    ).to_parquet(tmp_path / "lake", partition_cols=["dt", "country"])
     (tmp_path / "logs").mkdir()
     nested = pd.DataFrame({"y": noise[0], "output": [{"value": x + 0.01} for x in noise[0]]})
     nested.to_json(tmp_path / "logs" / "monday.jsonl.gz", orient="records", lines=True)

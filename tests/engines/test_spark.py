@@ -1,3 +1,6 @@
+import shutil
+import uuid
+
 import numpy as np
 import pytest
 from sklearn import metrics as sk
@@ -56,3 +59,27 @@ def test_what_is_not_a_finite_frame_is_refused(engine):
         sm.accumulate(sm.Mean(), engine.session.sparkContext.emptyRDD())
     with pytest.raises(ValueError, match="foreachBatch"):
         sm.accumulate(sm.Mean(), engine.session.readStream.format("rate").load(), values="value")
+
+
+def test_only_what_a_stream_has_committed_counts(engine):
+    """A copy under a new name stands for what a task leaves behind when its machine is lost."""
+    folder, source = (
+        engine.folder / "streamed",
+        engine.write([TABLE[:9], TABLE[9:20], TABLE[20:30]]),
+    )
+    engine.session.conf.set("spark.sql.streaming.fileSink.log.compactInterval", 2)
+    stream = engine.session.readStream.schema(engine.parquet(source).schema)
+    rows = stream.option("maxFilesPerTrigger", 1).parquet(source)
+    writer = rows.selectExpr("p", "if(label = 1, 'a b:c', null) as k").writeStream.partitionBy("k")
+    writer = writer.option("checkpointLocation", str(engine.folder / "offsets"))
+    writer.trigger(availableNow=True).start(str(folder), format="parquet").awaitTermination()
+    assert (folder / "_spark_metadata" / "1.compact").exists()
+    written = next(folder.glob("k=a*/*.parquet"))
+    left_behind = written.with_name(f"part-00000-{uuid.uuid4()}.c000.snappy.parquet")
+    shutil.copy(written, left_behind)
+    means = engine.parquet(str(folder)).groupBy("k").avg("p").collect()
+    moved = folder.rename(engine.folder / "moved")
+    for files in (moved, f"{moved}/*/*.parquet"):
+        with pytest.warns(UserWarning, match=f"{left_behind.name} .not committed"):
+            filled = sm.accumulate(sm.Grouped(sm.Mean()), files, values="p", group="k")
+        assert (filled.rows, filled.compute()) == (30, pytest.approx(dict(means)))
