@@ -24,7 +24,7 @@ def batches(make, count=4):
     return data
 
 
-def masks(classes, shape=PIXELS, ignored=None):
+def masks(classes, shape=PIXELS, ignored=None, count=4):
     def make():
         truth, noise = torch.randint(classes, (2, *shape))
         guess = torch.where(torch.rand(shape) < 0.8, truth, noise)
@@ -32,7 +32,7 @@ def masks(classes, shape=PIXELS, ignored=None):
             truth[..., -shape[-1] // 10 :] = ignored
         return truth, guess
 
-    return batches(make)
+    return batches(make, count)
 
 
 def one_channel():
@@ -140,7 +140,7 @@ test_dense = contests(
     ),
     contest(
         "Accuracy of (32, 512) token ids, padded",
-        masks(50_000, (32, 512), -100),
+        masks(50_000, (32, 512), -100, 64),
         ours(lambda: sm.Accuracy(elementwise=True, ignore_index=-100)),
         theirs(lambda: tc.MulticlassAccuracy(50_000, average="micro", ignore_index=-100, **QUICK)),
     ),

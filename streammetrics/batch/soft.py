@@ -62,29 +62,34 @@ def _refuse_swapped(batch: Batch, truth: Array) -> None:
 
 
 @summing
-def _of_row(targets: Array, logits: Array, top: float) -> float:
+def _of_row(targets: Array, logits: Array, top: float, slack: float) -> float:
+    """The loss; NaN unless the targets are a distribution, and the logits valid."""
     mass = gaps = rest = ties = 0.0
+    valid = True
     for j in range(len(logits)):
         gap, target = np.float64(logits[j]) - top, np.float64(targets[j])
         odds = exp(gap)
         rest += odds if gap < 0 else 0.0  # Apart from the top's 1, a small loss keeps its digits.
         ties += 1.0 if gap == 0 else 0.0
         gaps += target * gap if target > 0 else 0.0
-        mass += target if gap <= 0 else math.nan
-    return mass * math.log1p(rest + (ties - 1)) - gaps
+        mass += target
+        valid &= (gap <= 0) & (target >= 0) & (target <= 1)
+    loss = mass * math.log1p(rest + (ties - 1)) - gaps
+    return loss if valid and abs(mass - 1) <= slack else math.nan
 
 
 @threaded
 def _of_rows(
-    chunk: int, start: int, stop: int, targets: Array, logits: Array, tops: Array, out: Array
+    chunk: int, start: int, stop: int, targets: Array, logits: Array, slack: float, out: Array
 ) -> None:
+    """`out` holds each row's largest logit, and gets its loss."""
     for i in range(start, stop):
-        out[i] = _of_row(targets[i], logits[i], np.float64(tops[i]))
+        out[i] = _of_row(targets[i], logits[i], out[i], slack)
 
 
 def _distributions(batch: Batch, role: str, domain: Domain, remedy: str) -> Array:
     rows = batch.checked(role, domain)
-    sums = np.einsum("ij->i", rows, dtype=None if rows.dtype.kind == "f" else np.float64)
+    sums = rows.sum(axis=1, dtype=np.float64)
     if (wrong := np.abs(sums - 1) > scores.slack_for(rows.shape[1])).any():
         problem = advised("a row's probabilities must sum to 1", remedy)
         batch.refuse(role, wrong, rows[wrong.argmax()].tolist(), problem)
@@ -102,14 +107,17 @@ def cross_entropy(batch: Batch, least: float) -> Array:
         )
     settle_classes(batch, shape[1])
     remedy = "set multilabel=True for several labels a row, or elementwise=True for binary entries"
-    targets = _distributions(batch, Y_TRUE, _TARGETS, remedy)
     if role == Y_SCORE:
+        targets = _distributions(batch, Y_TRUE, _TARGETS, remedy)
         _refuse_swapped(batch, targets)
         given = _distributions(batch, role, PROBABILITIES, AS_LOGITS)
         logs = np.log(np.clip(given.astype(np.float64), least, 1 - least))
         return -np.einsum("ij,ij->i", targets, logs)  # type: ignore[no-any-return]
-    logits, losses = batch.numbers(Y_LOGIT), np.empty(batch.size)
+    targets, logits = batch.numbers(Y_TRUE), batch.numbers(Y_LOGIT)
+    losses: Array = logits.max(axis=1).astype(np.float64)
     chunks = min(batch.size, chunks_for(logits.size))
-    _of_rows(batch.size, chunks, targets, logits, logits.max(axis=1), losses)
-    scores.refuse_rows(batch, role, LOGITS, np.isnan(losses))
+    _of_rows(batch.size, chunks, targets, logits, scores.slack_for(shape[1]), losses)
+    if (bad := np.isnan(losses)).any():
+        _distributions(batch, Y_TRUE, _TARGETS, remedy)
+        scores.refuse_rows(batch, role, LOGITS, bad)
     return losses

@@ -1,5 +1,6 @@
 """Keys of rows, such as groups and panes, as small consecutive numbers."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -90,7 +91,16 @@ class Encoded(NamedTuple):
 
 
 def encode(batch: Batch, role: str, column: Column) -> Encoded:
-    data, names = counted(batch, role, column.data), column.names
+    data, names, missing = column
+    shared = data.ndim and 0 < data.size < math.prod(batch.shape)
+    if shared and names is missing is None and data.dtype.kind == "i" and data.min() > MISSING:
+        # The keys of samples are numbered before they are repeated for each row.
+        positions, codes = Keys.of(data.reshape(-1))
+        positions = positions.astype(np.uint8 if len(codes) <= 256 else np.int64)
+        return Encoded(
+            Keys(counted(batch, role, positions.reshape(data.shape)), codes), {"numbers"}
+        )
+    data = counted(batch, role, data)
     missing = None if column.missing is None else counted(batch, role, column.missing)
     if names is None and data.dtype.kind == "f":
         with np.errstate(invalid="ignore"):

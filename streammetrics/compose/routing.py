@@ -138,7 +138,7 @@ class Router:
             if len(codes) == 1:
                 return Slots()
             if batch.index is not None:
-                positions, kept = np.zeros(np.prod(batch.shape), np.int64), positions
+                positions, kept = np.zeros(np.prod(batch.shape), positions.dtype), positions
                 positions[batch.index] = kept
             return Slots(positions, len(codes))
 

@@ -87,6 +87,12 @@ def _outcomes(pairs: Array, weights: Array, positive: int, keys: Array, totals: 
     return size
 
 
+def _of_pairs(batch: Batch, pairs: Array, weights: Array) -> Part:
+    keys, totals = np.empty((2 * len(pairs), 3), np.int64), np.empty(2 * len(pairs))
+    size = _outcomes(pairs, weights, code_of(batch.settings.positive), keys, totals)
+    return keys[:size], totals[:size]
+
+
 def _by_class(batch: Batch, truth: Coded, role: str, guess: Coded) -> Part | None:
     """The outcomes of many classes, if they are integers that lie close together."""
     if truth.codes is not None or guess.codes is not None:
@@ -96,6 +102,15 @@ def _by_class(batch: Batch, truth: Coded, role: str, guess: Coded) -> Part | Non
         likely = spanning(window(truth.values), window(guess.values))
     if likely[1] ** 2 <= max(_FEW_PAIRS, batch.size // 256):
         return None  # Counting pairs takes one step a row, where this takes two.
+    if batch.size < batch.seen.classes.index.size:  # Few rows would share a class, as of tokens.
+        pairs = np.empty((batch.size, 3), np.int64)
+        pairs[:, 0] = 0 if batch.slots is None else batch.slots
+        pairs[:, 1], pairs[:, 2] = truth.values, guess.values
+        note(batch, Y_TRUE, truth, truth.values.astype(np.int64, copy=False))
+        note(batch, role, guess, guess.values.astype(np.int64, copy=False))
+        return _of_pairs(
+            batch, pairs, np.ones(batch.size) * (1 if batch.weights is None else batch.weights)
+        )
     part = tally_matches(truth.values, guess.values, batch.slots, batch.weights, likely)
     if part is not None:
         codes, guessed = part[0][:, 1], part[0][:, 2] == FALSE_ALARM
@@ -122,10 +137,7 @@ class ClassCounts(OfPredictions):
         role, guess = scores.predicted(batch, self.threshold)
         if (part := _by_class(batch, coded(batch, Y_TRUE), role, guess)) is not None:
             return part
-        pairs, weights = confusions(batch, self.threshold)
-        keys, totals = np.empty((2 * len(pairs), 3), np.int64), np.empty(2 * len(pairs))
-        size = _outcomes(pairs, weights, code_of(batch.settings.positive), keys, totals)
-        return keys[:size], totals[:size]
+        return _of_pairs(batch, *confusions(batch, self.threshold))
 
     def check_saved(self, store: Cells, context: Context) -> None:
         store.check(context)

@@ -14,16 +14,28 @@ from streammetrics.batch.truth import coded, note
 from streammetrics.errors import InputError, worded
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.index import Index
-from streammetrics.kernels.tally import tally
+from streammetrics.kernels.tally import count, occupied, spanning, tally, window
 from streammetrics.roles import SCORES, Y_PRED, Y_TRUE
 from streammetrics.statistics.base import Context, require
 from streammetrics.statistics.cells import Cells, Part
 from streammetrics.statistics.statistic import Statistic
 
 
+def _tally(batch: Batch, truth: Array, guess: Array) -> Part:
+    """`tally` guesses the slots from the first rows, which in a dense batch all have one."""
+    if batch.slots is not None and len(batch.shape) > 1:
+        labels = spanning(window(truth, guess=True), window(guess, guess=True))
+        labels = spanning(labels, batch.seen.classes.window)
+        box = [labels, labels, (0, batch.all_slots.size)]
+        few = labels[1] ** 2 * batch.all_slots.size <= batch.size
+        if few and (totals := count(truth, guess, batch.slots, batch.weights, box)) is not None:
+            return occupied(totals, box[0] + box[1] + box[2], labels[1])
+    return tally(truth, guess, batch.slots, batch.weights)
+
+
 def _pairs(batch: Batch, role: str, guess: Coded, *, clusters: bool) -> Part:
     truth = coded(batch, Y_TRUE)
-    keys, weights = tally(truth.values, guess.values, batch.slots, batch.weights)
+    keys, weights = _tally(batch, truth.values, guess.values)
     for place, name, column in ((1, Y_TRUE, truth), (2, role, guess)):
         keys[:, place] = column.decode(keys[:, place])
         note(batch, name, column, keys[:, place], clusters=clusters and place == 2)

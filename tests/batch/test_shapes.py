@@ -140,3 +140,13 @@ def test_classes_that_change_otherwise_are_refused(metric, rows):
 def test_what_does_not_fit_is_refused(metric, columns, words):
     with pytest.raises(sm.InputError, match=words):
         metric.update(**columns)
+
+
+def test_a_vocabulary_larger_than_its_batches():
+    truth, guess = random.integers(0, 3000, (2, 40, 4, 50))
+    guess, weights = np.where(guess % 2, truth, guess), 1 + random.random((40, 4))
+    metric = sm.Grouped(sm.F1(average="macro", elementwise=True))
+    for batch in zip(truth, guess, weights, strict=True):
+        metric.update(*batch, group=[0, 1, 1, 0]).rows  # noqa: B018  # Reading empties the stage.
+    options = {"average": "macro", "sample_weight": weights.repeat(50)}
+    assert_close(metric.overall(), sk.f1_score(truth.ravel(), guess.ravel(), **options))

@@ -30,3 +30,9 @@ def test_every_statistic_has_a_fixture():
 @pytest.mark.skipif(sys.platform != "linux", reason="it caps memory as Linux does")
 def test_altered_states_are_refused_or_work(python):
     assert int(python(str(HERE / "fuzz.py"), "40", NUMBA_BOUNDSCHECK="1")) > 100
+
+
+def test_a_state_from_before_an_option_merges_with_a_new_one():
+    old = sm.load(HERE / "version-1" / "ClassCounts.sm")
+    assert b"class_names" not in (HERE / "version-1" / "ClassCounts.sm").read_bytes()
+    assert sm.Precision().update([1], [1]).merge(old).rows == ROWS + 1
