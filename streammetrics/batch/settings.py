@@ -116,7 +116,7 @@ class Settings:
         return self.labels is None or self.labels == tuple(range(len(self.labels)))
 
     @property
-    def undeclared(self) -> str:
+    def undeclared(self) -> Message:
         """The words for refusing a label that is not among `labels`."""
         if not (self.class_names and self.is_positional):
             return _UNDECLARED

@@ -1,6 +1,7 @@
 """Soft targets: a truth that gives probabilities in place of a class."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -65,7 +66,7 @@ def _refuse_swapped(batch: Batch, truth: Array) -> None:
 def _of_row(targets: Array, logits: Array, top: float, slack: float) -> float:
     """The loss; NaN unless the targets are a distribution, and the logits valid."""
     mass = gaps = rest = ties = 0.0
-    valid = True
+    valid: Any = True
     for j in range(len(logits)):
         gap, target = np.float64(logits[j]) - top, np.float64(targets[j])
         odds = exp(gap)

@@ -92,9 +92,10 @@ def _join(one: tuple[Array, ...], other: tuple[Array, ...], out: Array) -> int:
 
 def joined(one: Sparse, other: Sparse) -> Array:
     """The row, the column and both whole values of each cell that either matrix stores."""
-    out = np.empty((4, len(one.values) + len(other.values)), np.int64)
-    parts = (
+    out: Array = np.empty((4, len(one.values) + len(other.values)), np.int64)
+    ours, theirs = (
         tuple(np.ascontiguousarray(x, np.int64) for x in (y.starts, y.columns, y.values))
         for y in (one, other)
     )
-    return out[:, : _join(*parts, out)]
+    size = _join(ours, theirs, out)
+    return out[:, :size]

@@ -92,8 +92,13 @@ class Encoded(NamedTuple):
 
 def encode(batch: Batch, role: str, column: Column) -> Encoded:
     data, names, missing = column
-    shared = data.ndim and 0 < data.size < math.prod(batch.shape)
-    if shared and names is missing is None and data.dtype.kind == "i" and data.min() > MISSING:
+    whole_numbers = names is None and missing is None and data.dtype.kind == "i"
+    if (
+        whole_numbers
+        and data.ndim
+        and 0 < data.size < math.prod(batch.shape)
+        and data.min() > MISSING
+    ):
         # The keys of samples are numbered before they are repeated for each row.
         positions, codes = Keys.of(data.reshape(-1))
         positions = positions.astype(np.uint8 if len(codes) <= 256 else np.int64)

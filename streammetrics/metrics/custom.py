@@ -10,7 +10,7 @@ import numpy as np
 
 from streammetrics.batch.batch import Batch
 from streammetrics.batch.domains import FINITE
-from streammetrics.core.help import SETTINGS
+from streammetrics.core.access import own_options
 from streammetrics.core.metric import BoundedMetric, Metric
 from streammetrics.kernels.compile import Array
 from streammetrics.metrics.curves import RankingMetric
@@ -93,8 +93,7 @@ class MeanLoss(MeanOfRows):
         """A finite value for each row, or each row and output, of two read-only float64 arrays."""
 
     def statistics(self) -> tuple[Statistic, ...]:
-        options = self._options()
-        own = {name: options[name] for name in options if name not in (*SETTINGS, "multioutput")}
+        own = {name: x for name, x in own_options(self).items() if name != "multioutput"}
         text = json.dumps(own, sort_keys=True, default=lambda value: np.asarray(value).tolist())
         key = type(self).__name__ + (text if own else "")
         return (OwnLoss(key, getattr(self.loss, "__code__", None), self.loss),)

@@ -157,7 +157,7 @@ class PerSample(Metric[Any]):
         return self.metric.is_binary()
 
     def statistics(self) -> tuple[Statistic, ...]:
-        kind = type(self.metric)
+        kind: Any = type(self.metric)
         defaults = {field.name: field.default for field in dataclasses.fields(kind)}
         # Without those at their defaults, the key outlives the adding of options.
         changed = {
