@@ -164,7 +164,7 @@ class Batch:
             batch = self.keeping(mask != 0)
         if ignored is not None and self.settings.multilabel:
             batch = batch.keeping(batch.take(self._has_known_label(ignored)))
-        elif ignored is not None and self.lead != X:
+        elif ignored is not None and self.lead != X and not self.settings.of_sequences:
             data, names, missing = self.columns[self.lead]
             if data.ndim > 1:
                 raise InputError(

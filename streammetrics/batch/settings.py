@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from streammetrics.batch.labels import Label, as_label
 from streammetrics.errors import InputError, Message, advised, keyword, worded
@@ -41,6 +41,7 @@ class Settings:
     multilabel: bool = False
     elementwise: bool = False
     class_names: tuple[str, ...] | None = None
+    of_sequences: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         for name in ("pos_label", "ignore_index"):
@@ -182,3 +183,9 @@ class Settings:
                     )
                 )
         return None
+
+
+class SequenceSettings(Settings):
+    """Those of metrics whose rows are whole sequences. They equal no plain `Settings`."""
+
+    of_sequences = True

@@ -16,6 +16,7 @@ from streammetrics.core.metric import BoundedMetric, Metric
 from streammetrics.metrics import (
     density,
     descriptive,
+    entities,
     forecasts,
     geometry,
     labels,
@@ -39,6 +40,7 @@ _TASKS: dict[str, tuple[type[Metric], ...]] = {
     ),
     "clustering": (geometry.GeometryMetric, partitions.PairMetric, partitions.TableMetric),
     "ranking": (retrieval.QueryMetric,),
+    "tagging": (entities.EntityMetric,),
     "description": (
         descriptive.Mean,
         descriptive.Extreme,

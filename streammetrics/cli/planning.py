@@ -92,7 +92,11 @@ def plan(
     form = None
     if "ranking" in kinds:
         inferred = {"multilabel": sample.width(Y_TRUE) > 1}
-    elif Y_TRUE in sample.roles and (scores or kinds - {OWN_TASK} == {"classification"}):
+    elif (
+        "tagging" not in kinds
+        and Y_TRUE in sample.roles
+        and (scores or kinds - {OWN_TASK} == {"classification"})
+    ):
         inferred, form = _classification(sample, task, given, specs + extra if specs else [])
     if not specs:
         tagged = "multilabel" in inferred and "ranking" not in kinds

@@ -106,8 +106,8 @@ def has_tags(sample: Sample, *, multilabel: bool) -> bool:
     if repeats or not (text or len(lengths) > 1):
         raise UsageError(
             "the lists of --true may be sets of tags, or sequences with a label for each place; "
-            "set --task multilabel for tags, or --task ranking for grades of relevance, "
-            "and give a sequence one row for each place"
+            "set --task multilabel for tags, --task ranking for grades of relevance, "
+            "--metrics entity_f1 for entities, or give a sequence one row for each place"
         )
     return True
 

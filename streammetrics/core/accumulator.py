@@ -68,7 +68,7 @@ class Accumulator(ABC, Generic[Result]):
         y_true, y_pred: the true and the predicted values, labels or clusters.
         y_score, y_logit: probabilities or scores, or else logits: one a row, or one for each class.
         y_lower, y_upper, y_naive: the ends of predicted intervals, and naive forecasts.
-        values: the column of `Mean`, `Variance`, `Std` and `Quantile`.
+        values: the column of `Mean`, `Sum`, `Std`, `Quantile` and the like.
         X: the coordinates of points, whose clusters are `y_pred`.
         sample_weight, mask: how much each row counts, and whether it does.
         query: for `NDCG` and the like, the id of the query whose item each row is.

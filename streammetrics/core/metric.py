@@ -128,6 +128,7 @@ class Metric(_WithSettings[Result]):
 
     takes_multilabel: ClassVar[bool] = False
     _needs_distributions: ClassVar[bool] = False
+    _kind_of_settings: ClassVar[type[Settings]] = Settings
     __signature__ = _CallSignature()
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -137,7 +138,7 @@ class Metric(_WithSettings[Result]):
 
     def __post_init__(self) -> None:
         given = {name: getattr(self, name) for name in SETTINGS if name != "labels"}
-        self._settings = Settings(labels=self._declared, **given)
+        self._settings = self._kind_of_settings(labels=self._declared, **given)
         if self.multilabel and not self.takes_multilabel:
             raise ValueError(f"{type(self).__name__} has no meaning with multilabel=True")
         self.check_options()

@@ -65,6 +65,8 @@ class State:
     @property
     def takes_lists(self) -> bool:
         """Whether rows may be lists of any length."""
+        if all(settings.of_sequences for settings in self.storages):
+            return True
         plain = all(x.ignore_index is None and not x.elementwise for x in self.storages)
         return plain and all(x.by_query for need in self.needs for x in need.statistics)
 

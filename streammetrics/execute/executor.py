@@ -8,6 +8,7 @@ import numpy as np
 
 from streammetrics.batch.domains import BadRows, Domain
 from streammetrics.batch.queries import read_columns
+from streammetrics.batch.sequences import read_ragged
 from streammetrics.core.state import State
 from streammetrics.errors import InputError, count_of
 from streammetrics.execute import host
@@ -30,6 +31,7 @@ class Executor:
     def __init__(self, state: State) -> None:
         self.state, self.lock = state, new_lock()
         self.signature = Signature.of(x for need in state.needs for x in need.statistics)
+        self._of_sequences = all(settings.of_sequences for settings in state.storages)
         self._forget()
 
     def reset(self) -> None:
@@ -66,6 +68,8 @@ class Executor:
     def _add(self, given: Mapping[str, Any], *, staged: bool = False) -> Any:
         if QUERY in self.signature.roles:
             given = read_columns(given, lists=self.state.takes_lists)
+        elif self._of_sequences:
+            given = read_ragged(given)
         try:
             summary = self._summarise(given)
         except InputError as error:

@@ -9,6 +9,7 @@ from streammetrics.batch.arrays import Column, to_column
 from streammetrics.batch.batch import Batch, Seen, Slots
 from streammetrics.batch.domains import BadRows
 from streammetrics.batch.scores import require_distributions
+from streammetrics.batch.sequences import as_rows
 from streammetrics.batch.truth import note_columns
 from streammetrics.core.state import Entry, Storage
 from streammetrics.kernels.compile import Array
@@ -34,6 +35,7 @@ def summarise(
 ) -> Entry:
     """Check and reduce a batch without the rows `skipped`. `place` gives slots to the others."""
     seen = seen or storage.seen
+    columns = as_rows(columns) if storage.settings.of_sequences else columns
     whole = Batch(columns, storage.settings, seen, storage.binary, storage.any_columns)
     counted = whole.unmasked() if whole.size else whole
     counted = counted.without(skipped) if len(skipped) else counted
@@ -72,5 +74,7 @@ def omitted_unevenly(entries: list[Entry]) -> Array | None:
     """The rows that any of these entries omits, unless each omits them all."""
     if not any(len(entry.skipped) for entry in entries):
         return None
+    if len({entry.batch.shape for entry in entries}) > 1:
+        return None  # They differ on what a row is, as metrics of tokens and of sequences do.
     rows = np.unique(np.concatenate([entry.skipped for entry in entries]))
     return rows if any(len(entry.skipped) < len(rows) for entry in entries) else None

@@ -8,7 +8,7 @@ from typing import Any
 
 from streammetrics.batch.tensors import is_tensor
 from streammetrics.compose.access import members_of
-from streammetrics.core.access import empty_like, settings_of, signature_of
+from streammetrics.core.access import empty_like, settings_of, signature_of, storages_of
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.execute.mistakes import PADDING
 from streammetrics.metrics import Perplexity
@@ -83,6 +83,7 @@ class _Evaluation:
     ) -> None:
         self.metric, self.shift, self.role, self.call = metric, shift, role, call
         self.settings = settings_of(metric)
+        self.whole = any(x.settings.of_sequences for x in storages_of(metric))  # Rows stay whole.
         self.takes_logits = Y_LOGIT in signature_of(metric).roles
         self.position: int | None = None  # Among several outputs, that of the one to score.
         self.like_probabilities: bool | None = None  # Of the outputs that were taken for logits.
@@ -122,7 +123,12 @@ class _Evaluation:
             self.like_probabilities = bool(inside.all())
         # To a regression, -100.0 is a value like any other.
         mask = labels != PADDING if self.takes_logits or not labels.is_floating_point() else None
-        if mask is not None and labels.shape == outputs.shape and labels.ndim > 1:
+        if (
+            mask is not None
+            and labels.shape == outputs.shape
+            and labels.ndim > 1
+            and not self.whole
+        ):
             if role == "y_pred" and not self.settings.multilabel:
                 outputs, labels, mask = outputs.flatten(), labels.flatten(), mask.flatten()
             else:

@@ -9,6 +9,7 @@ from streammetrics.metrics.costs import *
 from streammetrics.metrics.curves import *
 from streammetrics.metrics.density import *
 from streammetrics.metrics.descriptive import *
+from streammetrics.metrics.entities import *
 from streammetrics.metrics.forecasts import *
 from streammetrics.metrics.geometry import *
 from streammetrics.metrics.labels import *

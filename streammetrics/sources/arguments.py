@@ -10,7 +10,7 @@ from streammetrics.batch.labels import Label
 from streammetrics.errors import InputError, worded
 from streammetrics.kernels.compile import Array
 from streammetrics.roles import KEY_ROLES, WITH_CLASSES, Y_TRUE, holds
-from streammetrics.sources.cells import Value, literal_of
+from streammetrics.sources.cells import Value, literal_of, tag_of
 from streammetrics.sources.chunk import Chunk
 from streammetrics.sources.columns import ParsedColumn
 from streammetrics.sources.indicators import ONE_HOT, TAGS, hot_labels, label_roles, tag_flags
@@ -25,7 +25,8 @@ class Arguments:
 
     It may also list one column of a role, as "group 0". Such labels are spelt as in `declared`.
     `widths` holds the length of each column's lists. A `label_form` is turned into `labels`.
-    With `lists`, those of a role's only column may have any lengths.
+    With `lists`, those of a role's only column may have any lengths. They hold numbers, or with
+    `sequences` labels.
     """
 
     def __init__(
@@ -38,6 +39,7 @@ class Arguments:
         labels: Sequence[Label] = (),
         *,
         lists: bool = False,
+        sequences: bool = False,
     ) -> None:
         self._spelt = {literal_of(label): label for label in declared}
         if len(self._spelt) < len(set(declared)) and AS_WRITTEN not in text:
@@ -47,6 +49,7 @@ class Arguments:
         self.roles, self.text, self.widths = roles, text, widths
         self._form, self._labels = label_form, labels
         self._tagged = label_roles(roles) if label_form == TAGS else []
+        self._sequences = sequences
         itemised = (x for role, x in roles.items() if role in (Y_TRUE, *WITH_CLASSES))
         self._ragged = {x[0] for x in itemised if len(x) == 1} if lists else set()
         self.most_rows = 1 + _MOST_FLAGS // len(labels) if self._tagged else None
@@ -79,9 +82,8 @@ class Arguments:
             if self._is_one_hot(role):
                 columns[role] = hot_labels(self.roles, role, chunk, self._labels)
                 continue
-            if names[0] in self._ragged and (lengths := cells[names[0]].lengths) is not None:
-                ends = np.append(0, np.cumsum(lengths))
-                columns[role] = pa.LargeListArray.from_arrays(ends, numbers_of(cells[names[0]]))
+            if names[0] in self._ragged and (lists := self._lists(cells[names[0]])) is not None:
+                columns[role] = lists
                 continue
             arrays = []
             for position, name in enumerate(names):
@@ -98,6 +100,20 @@ class Arguments:
                 masked = any(np.ma.isMaskedArray(array) for array in arrays)
                 columns[role] = np.ma.column_stack(arrays) if masked else np.column_stack(arrays)
         return columns
+
+    def _lists(self, cells: ParsedColumn) -> Any:
+        """A column as Arrow's lists, if it holds any."""
+        lengths, names = cells.lengths, cells.listed() if cells.names is not None else []
+        if not (self._sequences and any(isinstance(name, str) for name in names)):
+            items = None if lengths is None else numbers_of(cells)
+        else:
+            if lengths is None and all(x is None or tag_of(x) != x for x in names):
+                lengths, names = np.ones(len(cells.data), np.int64), [*map(tag_of, names)]
+            tags = pa.array([x if x is None else str(x) for x in names], pa.string())
+            items = tags.take(pa.array(cells.data, mask=cells.missing))
+        if lengths is None:
+            return None
+        return pa.LargeListArray.from_arrays(np.append(0, np.cumsum(lengths)), items)
 
     def _is_one_hot(self, role: str) -> bool:
         if self._form != ONE_HOT or role not in label_roles(self.roles):

@@ -202,6 +202,7 @@ class Replay:
                 self.label_form,
                 labels,
                 lists=takes_lists(template),
+                sequences=settings.of_sequences,
             )
             peeked, self._peeked = self._peeked, []
             try:

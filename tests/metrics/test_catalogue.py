@@ -1,6 +1,7 @@
 """The catalogue is complete, and its reference is current."""
 
 import inspect
+import re
 
 import pytest
 from sklearn import metrics as sk
@@ -38,6 +39,26 @@ def test_the_named_classes_of_torchmetrics_exist():
     )
     names = {name for part in parts for name in dir(pytest.importorskip(f"torchmetrics{part}"))}
     assert {kind.torchmetrics for kind in KINDS} - names == {None}
+
+
+@pytest.mark.parametrize(
+    "package",
+    ["classification", "regression", "retrieval", "clustering", "nominal", "segmentation"],
+)
+def test_every_class_of_torchmetrics_has_a_counterpart_or_a_reason(package):
+    page = (ROOT / "docs" / "metrics.md").read_text(encoding="utf-8")
+    table = page.partition("| Class of torchmetrics |")[2].partition("\n\n")[0]
+    explained = re.findall(r"^\| `(\w+)` \| \S.{10,} \|$", table, re.MULTILINE)
+    covered = {kind.torchmetrics for kind in KINDS}
+    assert covered.isdisjoint(explained)
+    lacking = [
+        name
+        for name in pytest.importorskip(f"torchmetrics.{package}").__all__
+        if {name, re.sub("^(Binary|Multiclass|Multilabel)", "", name)}.isdisjoint(
+            {*covered, *explained}
+        )
+    ]
+    assert lacking == []
 
 
 def test_the_reference_table_is_current(python):
