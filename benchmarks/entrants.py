@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 import scors
+import torch
 import torcheval.metrics as te
 import torchmetrics as tm
 import torchmetrics.classification as tc
 from fast_histogram import histogram1d, histogram2d
 from rapidstats import metrics as rapid
 from scipy import stats
+from seqeval import metrics as seqeval
 from sklearn import metrics as sk
 from sklearn.calibration import calibration_curve
 from torch.nn import functional
@@ -29,6 +31,7 @@ class Entrant(NamedTuple):
     source: Callable
     peers: dict[str, Callable]
     shrink: int = 1
+    third: str | None = None  # The role of a third column.
 
     @property
     def name(self):
@@ -93,6 +96,104 @@ MACRO = {"average": "macro"}
 CURVE = {"torcheval": peer(te.BinaryPrecisionRecallCurve)}
 MSE = torches(tm.MeanSquaredError, torcheval=te.MeanSquaredError)
 STATS = torches(tc.MulticlassStatScores, 10, average=None)
+
+ALPHAS, COSTS = [0.1, 0.5, 0.9], [[0, 1], [20, 0]]
+TAG_NAMES = ["O", "B-PER", "I-PER", "B-LOC", "I-LOC"]
+
+
+def pinballs(p, y):
+    errors, alphas = y[:, None] - p, torch.tensor(ALPHAS)
+    return torch.maximum(alphas * errors, (alphas - 1) * errors).mean()
+
+
+def coverage(p, y):
+    low, high = p.T
+    return ((low <= y) & (y <= high)).count_nonzero() / len(y) + 0 * (high - low).mean()
+
+
+def mase(data):
+    sums = sum(
+        torch.stack([(y - p).abs_().sum(), (y - n).abs_().sum()]) for y, p, n in data.tensors
+    )
+    return float(sums[0] / sums[1])
+
+
+def lift(y, p):
+    return y[np.argpartition(p, -(len(p) // 10))[-(len(p) // 10) :]].mean() / y.mean()
+
+
+def by_seqeval(function):
+    """It is given lists of text at no cost."""
+
+    def run(data):
+        if not hasattr(data, "tags"):
+            data.tags = [np.take(TAG_NAMES, x).tolist() for x in data.whole]
+        return function(*data.tags)
+
+    run.takes_batches = False
+    return run
+
+
+def trades():
+    """Metrics of rare events, forecasts, vectors, categories and tags."""
+    costs, floats = torch.tensor(COSTS).view(-1), of(streams.scores, np.float32)
+    yield enter(floats, sm.NormalizedEntropy, torcheval=peer(te.BinaryNormalizedEntropy))
+    yield enter(SCORES, sm.CalibrationRatio, torch=mean_of(lambda p, y: p.sum() / y.sum()))
+    yield enter(SCORES, sm.Lift, **numpy(lift))
+    yield enter(SCORES, sm.EER, shrink=4, **CURVE)
+    yield enter(SCORES, sm.LogAUC, shrink=4, **CURVE)
+    yield enter(SCORES, sm.RecallAtFPR, shrink=4, **CURVE)
+    yield enter(SCORES, sm.FPRAtRecall, shrink=4, **CURVE)
+    by_cost = mean_of(lambda p, y: (2 * y + p).bincount(minlength=4) @ costs / len(y))
+    yield enter(BINARY, sm.ExpectedCost, options={"costs": COSTS}, torch=by_cost)
+    yield enter(BINARY, sm.SelectionRate, torch=mean_of(lambda p, y: p.sum() / len(p)))
+    yield enter(of(streams.ensembles, 2), sm.IntervalCoverage, torch=mean_of(coverage))
+    yield enter(
+        of(streams.ensembles, 10),
+        sm.CRPS,
+        shrink=10,
+        **torches(tm.regression.ContinuousRankedProbabilityScore),
+    )
+    yield enter(of(streams.forecasts), sm.MASE, torch=mase)._replace(third="y_naive")
+    yield enter(VALUES, sm.NRMSE, **torches(tm.NormalizedRootMeanSquaredError))
+    yield enter(VALUES, sm.RelativeSquaredError, **torches(tm.RelativeSquaredError))
+    yield enter(VALUES, sm.LogCoshError, **torches(tm.LogCoshError))
+    yield enter(
+        VALUES, sm.MinkowskiDistance, options={"p": 2.5}, **torches(tm.MinkowskiDistance, 2.5)
+    )
+    yield enter(COLUMN, sm.Sum, torcheval=of_column(te.Sum))
+    yield enter(COLUMN, sm.Min, torcheval=of_column(te.Min))
+    yield enter(COLUMN, sm.Max, torcheval=of_column(te.Max))
+    cosines = mean_of(lambda p, y: functional.cosine_similarity(p, y).mean())
+    yield enter(of(streams.outputs, 32), sm.CosineSimilarity, shrink=30, torch=cosines)
+    for kind in (sm.KLDivergence, sm.JensenShannonDivergence):
+        theirs = getattr(tm.regression, kind.torchmetrics)
+        yield enter(of(streams.distributions, 32), kind, shrink=30, **torches(theirs))
+    for kind in (sm.CramersV, sm.TschuprowsT, sm.ContingencyCoefficient):
+        yield enter(LABELS, kind, **torches(tc.MulticlassConfusionMatrix, 10))
+    for kind, theirs in [
+        (sm.EntityF1, seqeval.f1_score),
+        (sm.EntityPrecision, seqeval.precision_score),
+        (sm.EntityRecall, seqeval.recall_score),
+        (sm.EntityReport, seqeval.classification_report),
+    ]:
+        options, peers = {"class_names": TAG_NAMES}, {"seqeval": by_seqeval(theirs)}
+        yield enter(of(streams.sentences), kind, shrink=1000, options=options, **peers)
+
+
+# Other options of a metric, which take another path.
+VARIANTS = {
+    "three quantiles": enter(
+        of(streams.ensembles, 3), sm.PinballLoss, options={"alpha": ALPHAS}, torch=mean_of(pinballs)
+    ),
+    "equal weight": enter(
+        SCORES,
+        sm.CalibrationCurve,
+        options={"strategy": "quantile"},
+        sklearn=whole(calibration_curve, strategy="quantile"),
+    ),
+    "cosine": enter(POINTS, sm.Silhouette, shrink=500, options={"metric": "cosine"}),
+}
 
 ENTRANTS = [
     *(enter(VALUES, kind, **MSE) for kind in (sm.MSE, sm.RMSE, sm.SSE)),
@@ -255,6 +356,7 @@ ENTRANTS = [
     ),
     *(enter(POINTS, kind, shrink=10) for kind in (sm.CalinskiHarabasz, sm.DaviesBouldin)),
     enter(POINTS, sm.Inertia, shrink=10, **numpy(lambda *data: numpy_inertia(data))),
+    *trades(),
     enter(POINTS, sm.Silhouette, shrink=500),
     enter(POINTS, sm.DunnIndex, shrink=500, sklearn=whole(lambda *data: chunked_dunn(data))),
 ]

@@ -83,6 +83,29 @@ def points(random, shape, features=8):
     return random.standard_normal((*shape, features), np.float32) + centres[y], y
 
 
+@stream
+def ensembles(random, shape, members):
+    y = random.standard_normal(shape, np.float32)
+    return y, np.sort(y[..., None] + random.standard_normal((*shape, members), np.float32))
+
+
+@stream
+def forecasts(random, shape):
+    y, errors, naive = random.standard_normal((3, *shape), np.float32)
+    return y, y + errors / 2, naive
+
+
+@stream
+def distributions(random, shape, width):
+    return softmax(random.standard_normal((2, *shape, width), np.float32), axis=-1)
+
+
+@stream
+def sentences(random, shape, tokens=25):
+    y = random.choice(5, (*shape, tokens), p=[0.8, 0.05, 0.05, 0.05, 0.05])
+    return y, np.where(random.random(y.shape) < 0.95, y, random.integers(0, 5, y.shape))
+
+
 def ours(make, role=None, kind="arrays"):
     """Update by batch, then compute. `role` names the second column."""
 

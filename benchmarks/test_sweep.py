@@ -18,7 +18,7 @@ from sklearn import metrics as sk
 
 import streammetrics as sm
 from benchmarks import streams
-from benchmarks.entrants import ENTRANTS, of_classes
+from benchmarks.entrants import ENTRANTS, VARIANTS, of_classes
 from benchmarks.harness import Contest, contests, with_peak
 from benchmarks.streams import peer, torch_peer, whole
 
@@ -31,11 +31,15 @@ def test_no_metric_is_left_out():
     assert kinds == NAMED.keys()
 
 
-def ours(make, kind="arrays"):
+def ours(make, kind="arrays", third=None):
     def run(data):
         metric = make()
-        for batch in getattr(data, kind):
-            metric.update(*batch)
+        if third:
+            for y, p, other in getattr(data, kind):
+                metric.update(y, p, **{third: other})
+        else:
+            for batch in getattr(data, kind):
+                metric.update(*batch)
         return metric.compute()
 
     return run
@@ -54,7 +58,7 @@ def race(entrant, rows, form="", *, change=None, run=None, peers=None):
         f"{entrant.name}{form and ', '}{form}",
         2,
         changed(data, change) if change else data,
-        run or ours(entrant.make),
+        run or ours(entrant.make, third=entrant.third),
         peers or entrant.peers,
         per=size[0],
         rtol=None,
@@ -64,6 +68,7 @@ def race(entrant, rows, form="", *, change=None, run=None, peers=None):
 
 
 test_every_metric = contests(*(race(entrant, rows) for rows in BATCHES for entrant in ENTRANTS))
+test_variants = contests(*(race(x, rows, form) for rows in BATCHES for form, x in VARIANTS.items()))
 
 
 @functools.cache
@@ -328,7 +333,7 @@ def growth(entrant):
     def run(count):
         metric = entrant.make()
         for batch in batches[:count]:
-            metric.update(*batch)
+            metric.update(*batch[:2], **dict(zip([entrant.third], batch[2:], strict=False)))
         return len(metric.to_bytes())
 
     run(10)
