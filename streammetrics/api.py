@@ -2,6 +2,7 @@
 
 from streammetrics.batch.domains import Domain as Domain
 from streammetrics.compose import *
+from streammetrics.compose.drift import drift as drift
 from streammetrics.core.accumulator import Accumulator as Accumulator
 from streammetrics.core.accumulator import from_bytes as from_bytes
 from streammetrics.core.accumulator import load as load

@@ -13,6 +13,8 @@ Y_LOWER, Y_UPPER, Y_NAIVE = "y_lower", "y_upper", "y_naive"
 VALUES, X = "values", "X"
 SAMPLE_WEIGHT, MASK, AGAINST = "sample_weight", "mask", "against"
 GROUP, TIME, UNIT, QUERY = "group", "time", "unit", "query"
+# The roles of the models of a comparison. Users give them all as `against`, by name.
+RIVALS = (AGAINST, *(f"{AGAINST} {number}" for number in range(2, 17)))
 
 Holds = Literal["labels", "numbers", "keys", "times"]
 
@@ -52,13 +54,15 @@ ROLES = {
     SAMPLE_WEIGHT: Role("numbers", "row", "--weight", "Weights of the rows.", False),
     MASK: Role("numbers", "row", None, "Which rows count.", False),
     QUERY: Role("keys", "key", "--query", "Ids of queries, if each row is an item to rank."),
-    GROUP: Role("keys", "key", "--by", "Also give results for each value of these columns."),
+    GROUP: Role(
+        "keys", "key", "--by", "Also give results for each value of these columns. Repeatable."
+    ),
     TIME: Role("times", "key", "--time", "Timestamps or step numbers, for --window.", False),
     UNIT: Role(
         "keys", "key", "--unit", "Ids, such as of users, whose rows are resampled together."
     ),
     AGAINST: Role(
-        "labels", "classes", "--against", "A second model's predictions, to compare with."
+        "labels", "classes", "--against", "Another model's predictions, to compare. Repeatable."
     ),
 }
 
@@ -93,27 +97,28 @@ def _holding(kind: Holds) -> frozenset[str]:
 
 
 ROLE_FLAGS = {name: role.flag for name, role in ROLES.items() if role.flag}
-LABEL_ROLES, KEY_ROLES = _holding("labels"), _holding("keys")
+LABEL_ROLES, KEY_ROLES = _holding("labels").union(RIVALS), _holding("keys")
 LEADS, WITH_CLASSES, OF_ROWS, KEYS = map(_spread_as, ("lead", "classes", "row", "key"))
 FORECASTS = _spread_as("truth")
 PREDICTIONS = tuple(name for name in WITH_CLASSES if name != AGAINST)
+WITH_CLASSES += RIVALS[1:]
 SCORES = tuple(name for name in PREDICTIONS if ROLES[name].holds == "numbers")
 
 
 def own_roles(roles: Iterable[str]) -> list[str]:
     """Those that a statistic has added."""
-    return sorted(set(roles) - ROLES.keys())
+    return sorted(set(roles) - {*ROLES, *RIVALS})
 
 
 def flag_of(role: str) -> str:
-    return ROLE_FLAGS.get(role, f"--column {role}")
+    return ROLE_FLAGS.get(AGAINST if role in RIVALS else role, f"--column {role}")
 
 
 def holds(role: str, given: Collection[str] = ()) -> Holds:
     """What a role holds beside the `given` ones."""
-    if role not in ROLES or (role == AGAINST and any(x in given for x in SCORES)):
-        return "numbers"
-    return ROLES[role].holds
+    if role in RIVALS:
+        return "numbers" if any(x in given for x in SCORES) else "labels"
+    return ROLES[role].holds if role in ROLES else "numbers"
 
 
 def folded(name: object) -> str:

@@ -21,6 +21,7 @@ from streammetrics.metrics import (
     geometry,
     labels,
     partitions,
+    predictions,
     quantiles,
     regression,
     retrieval,
@@ -46,6 +47,7 @@ _TASKS: dict[str, tuple[type[Metric], ...]] = {
         descriptive.Extreme,
         descriptive.Variance,
         quantiles.Quantile,
+        predictions.ClassShares,
     ),
 }
 OWN_TASK = "custom metric"

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from streammetrics.cli.names import (
     usual_pairs,
     words,
 )
-from streammetrics.roles import AGAINST, ROLE_FLAGS, Y_LOGIT, Y_PRED, Y_SCORE, Y_TRUE
+from streammetrics.roles import RIVALS, ROLE_FLAGS, Y_LOGIT, Y_PRED, Y_SCORE, Y_TRUE
 from streammetrics.sources.cells import literal_of
 from streammetrics.sources.sample import Sample
 
@@ -76,14 +77,15 @@ def of_one_score(sample: Sample, given: Mapping[str, Any]) -> dict[str, Any]:
         options = _positive(positive, declared) if plain else {"pos_label": 1}
     elif len(seen) > 1 and str(positive) not in map(str, classes):
         raise UsageError(f"--pos-label {positive} is neither {_listed(classes, ' nor ')}")
-    for name in (column, *sample.roles.get(AGAINST, ())):
+    others = {role: sample.roles[role] for role in RIVALS if role in sample.roles}
+    for name in (column, *chain.from_iterable(others.values())):
         if (stated := stated_class(name, classes)) is not None and str(stated) != str(positive):
             raise UsageError(
                 f"{name!r} and the positive class {positive!r} are about different classes; "
                 "--pos-label, a single score and --against must all be about the same"
             )
-    for other in sample.roles.get(AGAINST, ()):
-        _check_against(sample, other, classes, positive, named="pos_label" in given)
+    for role in others:
+        _check_against(sample, role, classes, positive, named="pos_label" in given)
     # The library takes the first label other than the positive one for the negative class.
     if next((x for x in seen if str(x) != str(positive)), classes[0]) not in classes:
         options |= {"labels": sorted(classes), "pos_label": positive}
@@ -112,9 +114,10 @@ def _told_class(sample: Sample, role: str, classes: list[Label]) -> Label | None
 
 
 def _check_against(
-    sample: Sample, column: str, classes: list[Label], positive: Label, *, named: bool
+    sample: Sample, role: str, classes: list[Label], positive: Label, *, named: bool
 ) -> None:
-    theirs, unnamed = _told_class(sample, AGAINST, classes), scored_class("", classes, "")
+    column = sample.roles[role][0]
+    theirs, unnamed = _told_class(sample, role, classes), scored_class("", classes, "")
     if theirs not in (None, unnamed) and str(theirs) != str(positive):
         raise UsageError(
             f"{column!r} and the first model's score are about different classes; "

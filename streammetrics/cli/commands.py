@@ -12,7 +12,7 @@ import click
 from streammetrics import __version__
 from streammetrics.cli.messages import BAD_INPUT, INTERRUPTED, explain, say
 from streammetrics.core import stores
-from streammetrics.roles import PREDICTIONS, ROLE_FLAGS, ROLES
+from streammetrics.roles import AGAINST, GROUP, PREDICTIONS, ROLE_FLAGS, ROLES
 
 
 class _Command(click.Command):
@@ -56,7 +56,8 @@ def _together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
 def _column(name: str) -> Any:
     role = ROLES[name]
     metavar = "COL[,COL...]" if role.several else "COL"
-    return click.option(ROLE_FLAGS[name], name, metavar=metavar, help=role.help)
+    repeated = name in (GROUP, AGAINST)
+    return click.option(ROLE_FLAGS[name], name, multiple=repeated, metavar=metavar, help=role.help)
 
 
 _FORMATS, _SKIP_OR_KEEP = click.Choice(["table", "json", "csv"]), click.Choice(["skip", "keep"])
@@ -69,8 +70,20 @@ _output_options = _together(
         "checks",
         multiple=True,
         metavar="TEST",
-        help="Exit with 1 unless this holds, as in 'roc_auc>=0.9'. Repeatable.",
+        help="Exit with 1 unless this holds, as in 'roc_auc>=0.9', 'each:roc_auc>=0.7' or "
+        "'latest:psi<0.2'. Repeatable.",
     ),
+    click.option(
+        "--min-rows",
+        type=click.IntRange(0),
+        default=0,
+        metavar="N",
+        help="Spare smaller slices in checks, and sort them last.",
+    ),
+    click.option("--baseline", metavar="STATE", help="Give the drift from this saved state."),
+    click.option("--lead", metavar="METRIC", help="The metric that comes first and ranks slices."),
+    click.option("--sort", metavar="METRIC", help="List slices by this, the worst first."),
+    click.option("--worst", type=click.IntRange(1), metavar="N", help="List only so many slices."),
     click.option(
         "--interval", type=_SHARE, metavar="LEVEL", help="Add confidence intervals, as in 0.95."
     ),
@@ -153,6 +166,12 @@ cli.command_class = _Command
     multiple=True,
     metavar="OPTION=VALUE",
     help="Set an option of every metric that has it. Repeatable.",
+)
+@click.option(
+    "--cut",
+    multiple=True,
+    metavar="COL=EDGE,...",
+    help="Slice by ranges of a column, as in age=18,30,65. Repeatable.",
 )
 @click.option("--window", metavar="SIZE", help="As in 1h, 1d, 1w, 1mo, or a number of steps.")
 @click.option("--step", metavar="SIZE", help="How far apart windows start, if they slide.")

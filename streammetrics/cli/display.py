@@ -2,12 +2,14 @@
 
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
-from streammetrics.cli.results import print_summary
+from streammetrics.cli.messages import say
+from streammetrics.cli.results import Output
 from streammetrics.cli.terminal import print_text
-from streammetrics.report.slices import Sliced, sliced_table
+from streammetrics.report.outcomes import Outcome
+from streammetrics.report.slices import Sliced
 from streammetrics.sources.replay import Replay
 
 _FIRST_SECONDS, _BAR_SECONDS, _RESULT_SECONDS = 0.3, 0.1, 1.0
@@ -17,17 +19,19 @@ class Display:
     """A progress bar on standard error if that is a terminal, and a live log's running results.
 
     Those are redrawn in place on a terminal, and otherwise printed whenever they have changed.
+    So is the outcome of each check.
     """
 
-    def __init__(self, replay: Replay, style: str, summarise: Callable[[], Sliced]) -> None:
-        self.replay, self.style, self.summarise = replay, style, summarise
+    def __init__(self, replay: Replay, output: Output, summarise: Callable[[], Sliced]) -> None:
+        self.replay, self.output, self.summarise = replay, output, summarise
         sizes = [file.size for file in replay.files]
         self._total = None if replay.follow or None in sizes else sum(filter(None, sizes))
         self._terminal = sys.stderr.isatty()
         self._in_place = self._terminal and sys.stdout.isatty()
         self._live: Any = None
         self._table: Any = None
-        self._shown = (0, 0)
+        self._shown = (0, 0, 0)
+        self._outcomes: dict[str, Any] = {}
         self._results_due = time.monotonic()
         self._bar_due = self._results_due + _FIRST_SECONDS
 
@@ -47,16 +51,26 @@ class Display:
             self._bar_due = now + _BAR_SECONDS
 
     def _show_results(self, start: float) -> None:
-        counts = (self.replay.metric.rows, self.replay.metric.skipped)
+        metric = self.replay.metric
+        counts = (metric.rows, metric.skipped, getattr(metric, "late", 0))
         if counts == self._shown:
             return
         summary, self._shown = self.summarise(), counts
+        self._tell_changes(summary.outcomes)
         if self._in_place:
-            self._table = sliced_table(summary, self._start().console.width)
+            self._table = self.output.table(summary, self._start().console.width)
         else:
-            print_summary(summary, self.style)
-            print_text("" if self.style == "json" else "\n")
+            self.output.print(summary)
+            print_text("" if self.output.style == "json" else "\n")
         self._results_due = start + max(_RESULT_SECONDS, 10 * (time.monotonic() - start))
+
+    def _tell_changes(self, outcomes: Sequence[Outcome]) -> None:
+        """A check has changed if it fails in other places, whatever the values there."""
+        for outcome in outcomes:
+            now = outcome.problem, {failure.place for failure in outcome.failures}
+            for line in outcome.lines() if now != self._outcomes.get(outcome.check) else ():
+                say(line)
+            self._outcomes[outcome.check] = now
 
     def _start(self) -> Any:
         if not self._live:

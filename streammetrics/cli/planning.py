@@ -21,16 +21,17 @@ from streammetrics.compose import Collection
 from streammetrics.compose.access import members_of
 from streammetrics.core.access import settings_of, storages_of
 from streammetrics.core.metric import Metric
+from streammetrics.metrics.predictions import PredictionQuantile
 from streammetrics.metrics.queries import LabelOrderMetric
-from streammetrics.roles import QUERY, SCORES, Y_LOWER, Y_NAIVE, Y_PRED, Y_TRUE, Y_UPPER
+from streammetrics.roles import LEADS, QUERY, SCORES, Y_LOWER, Y_NAIVE, Y_PRED, Y_TRUE, Y_UPPER
 from streammetrics.sources.indicators import ONE_HOT, TAGS
 from streammetrics.sources.sample import Sample
 
 _LABELS = "accuracy,balanced_accuracy,precision,recall,f1,mcc"
 _DEFAULTS = {
     "regression": "rmse,mae,mse,r2,pearson",
-    "classification": f"{_LABELS},roc_auc,average_precision,log_loss,brier_score,confusion_matrix",
-    "multilabel": "accuracy,hamming_loss,precision,recall,f1,roc_auc,average_precision",
+    "classification": f"roc_auc,average_precision,log_loss,brier_score,{_LABELS},confusion_matrix",
+    "multilabel": "roc_auc,average_precision,accuracy,hamming_loss,precision,recall,f1",
     "clustering": "adjusted_rand_index,normalized_mutual_info,v_measure,rand_index,"
     "calinski_harabasz,davies_bouldin,silhouette",
     "ranking": "ndcg,mrr,map,precision_at_k,recall_at_k,hit_rate",
@@ -38,6 +39,9 @@ _DEFAULTS = {
 }
 _CUTOFF = 10  # Of the default metrics of ranking.
 _OF_ROLES = {Y_NAIVE: "mase", Y_LOWER: "interval_coverage", Y_UPPER: "interval_coverage"}
+_QUANTILES = (
+    "median=prediction_quantile,p10=prediction_quantile(q=0.1),p90=prediction_quantile(q=0.9)"
+)
 
 
 class Plan(NamedTuple):
@@ -98,7 +102,10 @@ def plan(
         and (scores or kinds - {OWN_TASK} == {"classification"})
     ):
         inferred, form = _classification(sample, task, given, specs + extra if specs else [])
-    if not specs:
+    if not specs and sample.roles.keys().isdisjoint((*LEADS, QUERY)):
+        of_numbers = scores or task == "regression" or sample.width(Y_PRED) > 1
+        specs = parse_specs([_QUANTILES if of_numbers else "class_shares"])
+    elif not specs:
         tagged = "multilabel" in inferred and "ranking" not in kinds
         specs = _default_specs(sample, "multilabel" if tagged else kinds.pop(), shared)
     specs = specs + [spec for spec in extra if spec.key not in {x.key for x in specs}]
@@ -138,6 +145,8 @@ def _members(
         options = {name: x for name, x in (inferred | given).items() if name in defaults}
         if options.get("average") == "binary" != defaults.get("average"):
             del options["average"]
+        if issubclass(spec.kind, PredictionQuantile):
+            options.setdefault("of", next((x for x in SCORES if x in sample.roles), Y_PRED))
         options |= spec.options
         if options.get("class_names") and "labels" in options.keys() - given - spec.options.keys():
             options["class_names"] = _by_class(options["class_names"], options["labels"])

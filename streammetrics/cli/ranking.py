@@ -17,7 +17,7 @@ from streammetrics.metrics.curves import RankingMetric
 from streammetrics.metrics.labels import LabelMetric
 from streammetrics.metrics.retrieval import QueryMetric
 from streammetrics.report.readings import COMPANION
-from streammetrics.roles import AGAINST, MASK, SAMPLE_WEIGHT, Y_SCORE
+from streammetrics.roles import MASK, RIVALS, SAMPLE_WEIGHT, Y_SCORE
 from streammetrics.sources.feeding import skipping_bad_rows
 from streammetrics.sources.sample import Roles, Sample, width_of
 
@@ -40,7 +40,7 @@ class Fallback:
     remote: bool
 
     def __call__(self, metric: Accumulator, columns: Mapping[str, Any]) -> Accumulator:
-        scores = [columns[role] for role in (Y_SCORE, AGAINST) if role in columns]
+        scores = [columns[role] for role in (Y_SCORE, *RIVALS) if role in columns]
         if not any(map(_may_leave_range, scores)) or not self._dropped(metric):
             return metric
         table = np.ma.filled(np.ma.column_stack(scores).astype(np.float64), np.nan)

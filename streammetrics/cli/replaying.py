@@ -19,24 +19,24 @@ from streammetrics.cli.catalogue import (
     parse_value,
 )
 from streammetrics.cli.checkpoints import Checkpoint
-from streammetrics.cli.checks import Check
 from streammetrics.cli.display import Display
 from streammetrics.cli.importing import import_metrics
 from streammetrics.cli.messages import BAD_INPUT, INTERRUPTED, UsageError, explain, say
 from streammetrics.cli.planning import Plan, plan
 from streammetrics.cli.ranking import Fallback, NoProbabilityError
-from streammetrics.cli.results import check_report, conclude
-from streammetrics.cli.wrapping import check_wrapping, wrapped
-from streammetrics.compose.access import members_of
+from streammetrics.cli.results import Output, check_report
+from streammetrics.cli.wrapping import Parts, check_wrapping, wrapped
+from streammetrics.compose.drift import Baseline
 from streammetrics.compose.times import TimeFormat
 from streammetrics.compose.zones import zone_named
 from streammetrics.core.access import count_skipped, empty_like
-from streammetrics.core.results import LEVEL
 from streammetrics.errors import Message, count_of
-from streammetrics.report.page import write_report
-from streammetrics.report.slices import Sliced, summarise_slices
+from streammetrics.metrics.distances import OF_CLASSES
+from streammetrics.report.slices import Sliced
 from streammetrics.roles import (
+    AGAINST,
     FORECASTS,
+    GROUP,
     LEADS,
     PREDICTIONS,
     ROLE_FLAGS,
@@ -61,25 +61,24 @@ _NO_TRUTH = "name the true column with --true (or use --features or --values)"
 
 def run(
     *,
-    style: str,
     save: str | None,
-    checks: Sequence[str],
     follow: bool,
     checkpoint: str | None,
     scheduler: str | None,
-    report: str | None,
     allow_gaps: bool,
     modules: Sequence[str],
     sql: str | None,
     **options: Any,
 ) -> int:
-    """`options` are those that decide the result, and so cannot change under a checkpoint."""
+    """`options` are those of `Output`, and those that decide the result."""
     _check_source(options["files"], sql, follow=follow, checkpoint=checkpoint, scheduler=scheduler)
     local, shared = import_metrics(modules), _shared(options)
-    specs, tests = parse_specs(options["metrics"]), [Check.parse(text) for text in checks]
-    checked = _checked(tests)
+    specs, output = parse_specs(options["metrics"]), Output.take(options)
+    checked, report = parse_specs(name for name in output.names if name in kinds()), output.report
+    by, against = ([*map(_split, options[role])] for role in (GROUP, AGAINST))
+    parts = Parts.of(by, options["cut"], against)
     own = [spec for spec in specs + checked if is_own(spec.kind)]
-    roles = _roles(options, _own_columns(own, shared, options["column"]))
+    roles = _roles(options, parts, _own_columns(own, shared, options["column"]))
     if not (own and specs):  # Those say themselves what they need.
         _check_roles(roles.keys())
     check_wrapping(options)
@@ -87,6 +86,7 @@ def run(
     request = Request.of(roles, options["encoding"], dialect=dialect)
     declared = [shared.get("pos_label"), shared.get("ignore_index"), *shared.get("labels", ())]
     request = replace(request, missing=request.missing - set(map(str, declared)))
+    request = replace(request, cut=frozenset(parts.edges))
     zone = None if options["tz"] is None else zone_named(options["tz"])
     times = TimeFormat(options["day_first"], options["time_format"], zone)
     request = filtered(request, options["where"], times)
@@ -106,12 +106,12 @@ def run(
         say(explain(error) + "; waiting" * follow)
     _check_paths(replay, save, checkpoint)
     check_report(report, [*(file.path for file in replay.files), *filter(None, [save, checkpoint])])
-    level, record = options["interval"], keeper.record if keeper else states.Record.new()
+    record = keeper.record if keeper else states.Record.new()
     if keeper:
         keeper.restore(replay, drawn=bool(report))
     old_gaps = len(replay.gaps)
     fallback = Fallback(request.roles, replay.widths, [x.key for x in checked], bool(scheduler))
-    replay.adapt = fallback if not specs and Y_SCORE in roles else None
+    replay.adapt = fallback if not specs and {Y_TRUE, Y_SCORE} <= roles.keys() else None
     if keeper and keeper.plan and keeper.plan.metric.rows:
         chosen = keeper.plan
     else:
@@ -126,19 +126,21 @@ def run(
         if not sample.size and replay.lacking:
             refuse_lacking({x: y for x, y in replay.lacking.items() if request.holds[x] != "keys"})
         replay.widths.update(sample.widths)
-        chosen = plan(sample, specs, options["task"], shared, checked)
+        task = options["task"] or (None if roles.keys() & LEADS else _task_of(output.baseline))
+        chosen = plan(sample, specs, task, shared, checked)
         base = fallback.before(chosen.metric, sample) if replay.adapt else chosen.metric
-        chosen = chosen._replace(metric=wrapped(base, sample, options, drawn=bool(report)))
+        drifting = bool(output.baseline or ((save or checkpoint) and not specs))
+        metric = wrapped(base, sample, parts, options, drawn=bool(report), drifting=drifting)
+        chosen = chosen._replace(metric=metric)
         if keeper and keeper.plan:  # It has no good row, and so has settled nothing.
             count_skipped(chosen.metric, keeper.plan.metric.skipped)
     replay.label_form = chosen.label_form
-    for test in tests:
-        test.require_among(members_of(chosen.metric))
+    output.require(chosen.metric, request.roles)
 
     try:
         if scheduler:
             _spread(replay, chosen, scheduler, fallback, local)
-        complete = bool(scheduler) or _replay(replay, chosen, keeper, style, level)
+        complete = bool(scheduler) or _replay(replay, chosen, keeper, output)
     except BadRowError as error:
         raise UsageError(f"{explain(error)} (--skip-bad-rows skips such rows)") from error
     except GapError as error:
@@ -162,9 +164,8 @@ def run(
     metric, origin = states.settled(chosen), record.settled(chosen)
     if metric is not chosen.metric:  # It is a copy, and the state of many groups is large.
         chosen.metric.reset()
-    if report and (complete or follow):
-        write_report(metric, report, read=replay.names_read, level=level or LEVEL, origin=origin)
-    status = conclude(summarise_slices(metric, level, origin, partial=not complete), style, tests)
+    result = output.result(metric, origin, partial=not complete)
+    status = output.conclude(result, replay.names_read if complete or follow else None)
     if len(replay.gaps) > old_gaps and not allow_gaps:
         return BAD_INPUT
     if complete or follow:
@@ -191,19 +192,17 @@ def _spread(
         spread(replay, fallback.after(chosen.metric, *error.args), address, local)
 
 
-def _replay(
-    replay: Replay, chosen: Plan, keeper: Checkpoint | None, style: str, level: float | None
-) -> bool:
+def _replay(replay: Replay, chosen: Plan, keeper: Checkpoint | None, output: Output) -> bool:
     """Run until the end or until Ctrl-C, and say whether it was the end."""
 
     def so_far() -> Sliced:
         now = chosen._replace(metric=replay.metric)
         origin = states.Record.new().of(replay).settled(now)
-        return summarise_slices(states.settled(now), level, origin, partial=True)
+        return output.result(states.settled(now), origin, partial=True)
 
     replay.metric, complete, told = chosen.metric, True, len(replay.gaps)
     try:
-        with Display(replay, style, so_far) as display:
+        with Display(replay, output, so_far) as display:
             for _ in replay.steps(empty_like(chosen.metric), chosen.metric):
                 for gap in replay.gaps[told:]:
                     say(f"{gap}, so rows may be gone")
@@ -249,9 +248,11 @@ def _own_columns(
     return {role: columns.get(role, role) for role in own}
 
 
-def _roles(options: Mapping[str, Any], own: Mapping[str, str]) -> dict[str, list[str]]:
-    given = {role: options[role] for role in ROLE_FLAGS if options[role] is not None}
-    roles = {role: _split(text) for role, text in {**given, **own}.items()}
+def _roles(
+    options: Mapping[str, Any], parts: Parts, own: Mapping[str, str]
+) -> dict[str, list[str]]:
+    given = {role: options[role] for role in ROLE_FLAGS if isinstance(options[role], str)}
+    roles = {role: _split(text) for role, text in {**given, **own}.items()} | parts.roles
     for role, names in roles.items():
         if not names or (len(names) > 1 and role in ROLES and not ROLES[role].several):
             raise UsageError(f"{flag_of(role)} takes the name of one column")
@@ -265,7 +266,7 @@ def _roles(options: Mapping[str, Any], own: Mapping[str, str]) -> dict[str, list
 
 
 def _check_roles(roles: Set[str]) -> None:
-    if roles.isdisjoint(LEADS):
+    if roles.isdisjoint((*LEADS, *PREDICTIONS)):
         raise UsageError(_NO_TRUTH)
     if roles & {Y_TRUE, X} and roles.isdisjoint((*PREDICTIONS, *FORECASTS)):
         raise UsageError("name the predictions with --pred, --score or --logit")
@@ -297,9 +298,10 @@ def _shared(options: Mapping[str, Any]) -> dict[str, Any]:
     return shared
 
 
-def _checked(tests: Sequence[Check]) -> list[Spec]:
-    """The metrics that checks name, which need not be asked for as well."""
-    return parse_specs(test.name for test in tests if test.name in kinds())
+def _task_of(baseline: Baseline | None) -> str | None:
+    """What a baseline tells of predictions that come without a truth."""
+    held = [*baseline.held] if baseline else []
+    return None if not held else "classification" if OF_CLASSES in held else "regression"
 
 
 def _described(options: Mapping[str, Any]) -> dict[str, str]:
@@ -310,8 +312,9 @@ def _described(options: Mapping[str, Any]) -> dict[str, str]:
         given = value not in (None, ()) and (value is not False or name == "day_first")
         # A shell expands a glob anew each time, and the marks tell which files have been read.
         if given and name != "files":
-            text = ",".join(value) if isinstance(value, tuple) else str(value)
             flag = flags.get(name, f"--{name.replace('_', '-')}")
+            comma = f" {flag} " if name in (GROUP, AGAINST) else ","
+            text = comma.join(value) if isinstance(value, tuple) else str(value)
             described[flag] = "given" if value is True else text
     return described
 

@@ -10,11 +10,12 @@ from streammetrics.cli.classes import sums_to_one
 from streammetrics.cli.messages import UsageError
 from streammetrics.cli.names import in_another_order, stems
 from streammetrics.roles import (
-    AGAINST,
     FORECASTS,
     PREDICTIONS,
     QUERY,
+    RIVALS,
     SCORES,
+    VALUES,
     Y_LOGIT,
     Y_PRED,
     Y_SCORE,
@@ -43,8 +44,10 @@ def task_from(sample: Sample, shared: Mapping[str, Any]) -> str:
         return "ranking"
     if X in roles:
         return "clustering"
-    if Y_TRUE not in roles:
+    if Y_TRUE not in roles and (VALUES in roles or roles & SCORES):
         return "description"
+    if Y_TRUE not in roles:
+        return "classification" if shared.keys() & _OF_CLASSES else _task_of_predictions(sample)
     if roles & FORECASTS:
         return "regression"
     if roles & SCORES or shared.keys() & _OF_CLASSES:
@@ -75,6 +78,22 @@ def task_from(sample: Sample, shared: Mapping[str, Any]) -> str:
         raise UsageError(
             "--true and --pred have no label in common; write the classes alike in both, "
             "or set --task clustering or classification"
+        )
+    return "classification"
+
+
+def _task_of_predictions(sample: Sample) -> str:
+    found = set(sample.counts(Y_PRED, until=lambda found: len(found) > 1))
+    text = {x for x in found if isinstance(x, str)}
+    numbers = found - text
+    if any(as_label(x) is None for x in numbers) and len(numbers) > len(text):
+        return "regression"
+    amounts = not sample.text_labels and 2 * sum(bool(_AMOUNT.fullmatch(x)) for x in text) > len(
+        text
+    )
+    if amounts or (not _are_flags(numbers) and len(numbers) > len(text)):
+        raise UsageError(
+            "the predictions may be classes or amounts; set --task classification or regression"
         )
     return "classification"
 
@@ -154,7 +173,7 @@ def has_one_class_a_row(sample: Sample) -> bool:
 def check_pairing(sample: Sample) -> None:
     """Refuse predictions whose columns do not line up with the true ones, or with each other."""
     predicted = [x for role, x in sample.roles.items() if role in PREDICTIONS]
-    others = [sample.roles.get(role, ()) for role in (Y_TRUE, AGAINST)]
+    others = [sample.roles.get(role, ()) for role in (Y_TRUE, *RIVALS)]
     for ours, theirs in ((x, y) for x in predicted for y in others):
         if in_another_order(ours, theirs):
             raise UsageError(

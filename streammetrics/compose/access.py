@@ -4,12 +4,15 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from streammetrics.compose.collection import Collection
-from streammetrics.compose.routing import Facts, Slicing
+from streammetrics.compose.routing import COLUMNS, Facts
 from streammetrics.compose.slices import Slices
+from streammetrics.compose.slicing import Slicing
 from streammetrics.compose.wrapper import Wrapper
-from streammetrics.core.access import empty_like
+from streammetrics.core.access import columns_of, empty_like
 from streammetrics.core.accumulator import Accumulator, leaves
 from streammetrics.core.metric import Metric
+from streammetrics.core.results import key_fields
+from streammetrics.roles import GROUP
 from streammetrics.statistics.retrieval.store import Ranker
 
 
@@ -25,6 +28,21 @@ def plan_of(accumulator: Accumulator) -> Slicing:
 def facts_of(accumulator: Accumulator) -> Facts:
     """For reading only."""
     return accumulator._state.facts if isinstance(accumulator, Wrapper) else Facts({}, {})
+
+
+def part_of(accumulator: Accumulator, breakdown: int | None, rival: int | None) -> Any:
+    """For reading only: one of several breakdowns or comparisons, or else the accumulator."""
+    return accumulator._part(breakdown, rival) if isinstance(accumulator, Wrapper) else accumulator
+
+
+def breakdowns_of(accumulator: Accumulator) -> list[tuple[str, ...]]:
+    """The names of the columns of each breakdown, as far as they are known."""
+    if not (plan := plan_of(accumulator)).grouped or plan.by:
+        return list(plan.by)
+    count = int(facts_of(accumulator).kinds.get(COLUMNS, 1))
+    unnamed = key_fields({GROUP: (None,) * count if count > 1 else None})
+    names = columns_of(accumulator).get(GROUP, ())
+    return [tuple(names if len(names) == count or not accumulator.rows else ()) or tuple(unnamed)]
 
 
 def members_of(accumulator: Accumulator) -> dict[str, Metric]:

@@ -15,7 +15,7 @@ from streammetrics.execute.host import NO_ROWS, omitted_unevenly
 from streammetrics.execute.stage import MOST_ROWS
 from streammetrics.execute.stage_domains import safe_domains
 from streammetrics.kernels.compile import Array
-from streammetrics.roles import AGAINST, GROUP, TIME, UNIT
+from streammetrics.roles import AGAINST, GROUP, RIVALS, TIME, UNIT
 
 _STAGE_NAMES = 1 << 12  # Each new name costs a pass over all of them.
 _KEYS = Domain(-9e18, 9e18, whole=True)
@@ -35,7 +35,11 @@ class RoutingExecutor(Executor):
 
     def _summarise(self, given: Mapping[str, Any]) -> Routed:
         state = self.state
+        given = state.plan.with_rivals(given)
         if absent := [role for role in state.plan.roles if role not in given]:
+            if absent[0] in RIVALS[1:]:
+                names = ", ".join(state.plan.against)
+                raise InputError.about(AGAINST, "lacks a model", f"pass a dict with {names}")
             raise InputError.about(
                 absent[0], f"is missing: got {', '.join(given)}", f"pass {absent[0]}="
             )
@@ -46,12 +50,13 @@ class RoutingExecutor(Executor):
         placed = {variant: [x[variant] for x in read] for variant in state.keyed_states}
         for variant, results in placed.items():
             state.check_room(variant, [result.keys for result in results])
-        return Routed(router, placed, router.finish(placed[0, False]))
+        firsts = (state.plan.number(x, 0) for x in range(len(state.plan.by) or 1))
+        return Routed(router, placed, router.finish([x for y in firsts for x in placed[y, False]]))
 
     def _place(self, router: Router, settings: Settings, skipped: Array) -> dict[Variant, Placed]:
         """Read a batch for one storage of each keyed state.
 
-        Both models have the classes of either, so their results line up.
+        Each model has the classes of all, so their results line up.
         """
         results: dict[Variant, Placed] = {}
         seen: Seen = self.state.storages[settings].seen
@@ -70,6 +75,8 @@ class RoutingExecutor(Executor):
         keys, facts = {GROUP: _KEYS, UNIT: _KEYS}, self.state.facts
         # A stage would take a list of two columns of two rows for two rows.
         if max(len(router.groups), len(router.units)) > 1 or not self._may_stage():
+            return {}
+        if len(self.state.plan.numbers) > 1 + self.state.plan.compared:
             return {}
         if router.times:
             if not router.times.safe:

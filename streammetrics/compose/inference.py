@@ -10,8 +10,8 @@ import numpy as np
 
 from streammetrics.compose.bags import resampled
 from streammetrics.compose.keyed import KeyedState, Variant
-from streammetrics.compose.routing import Slicing
 from streammetrics.compose.samples import samples_of
+from streammetrics.compose.slicing import Slicing
 from streammetrics.core.estimates import estimate_of, has_order
 from streammetrics.core.intervals import Estimate, Resamples, interval, paired_test
 from streammetrics.core.metric import Metric

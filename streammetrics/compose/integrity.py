@@ -7,7 +7,8 @@ import numpy as np
 from streammetrics.compose.bags import BAGS
 from streammetrics.compose.keyed import BAG, GROUP, PANE, KeyedState, Variant
 from streammetrics.compose.keys import MISSING
-from streammetrics.compose.routing import COLUMNS, Facts, Slicing
+from streammetrics.compose.routing import COLUMNS, KIND, Facts
+from streammetrics.compose.slicing import Slicing
 from streammetrics.kernels.compile import Array
 from streammetrics.statistics.base import require
 
@@ -20,10 +21,13 @@ def check_keys(keys: Array, plan: Slicing, facts: Facts) -> None:
     require(plan.panes.could_hold_rows(panes) if plan.panes else not panes.any(), "a pane")
     require(plan.grouped == bool(len(groups)), "its group columns")
     require(not plan.grouped or facts.kinds.get(COLUMNS) == str(len(groups)), "its group columns")
+    require(len(plan.edges) in (0, len(groups)), "its group columns")
     texts = np.array([code for code, name in facts.names.items() if type(name) is str], np.int64)
     for j, codes in enumerate(groups):
         is_text = np.isin(codes[codes != MISSING], texts)
-        require((is_text == (facts.kinds.get(f"group column {j}") == "text")).all(), "a group")
+        require((is_text == (facts.kinds.get(KIND.format(j)) == "text")).all(), "a group")
+        if edges := plan.edges_at(j):
+            require(np.isin(codes, [MISSING, *range(len(edges) + 1)]).all(), "a group")
 
 
 def check_alike(keyed_states: dict[Variant, KeyedState]) -> None:

@@ -15,7 +15,8 @@ PANE, BAG, GROUP = range(3)
 MOST_COLUMNS = 16  # Of a group.
 ALL_PANES = 0
 
-Variant = tuple[int, bool]  # Which keyed state of a wrapper: its model, and whether it has bags.
+# Which keyed state of a wrapper: a number for its breakdown and model, and whether it has bags.
+Variant = tuple[int, bool]
 
 
 class KeyedState(State):

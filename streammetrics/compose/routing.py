@@ -1,7 +1,7 @@
 """Give each row of a batch the key of its slot: its pane, its bag and its group."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any, NamedTuple
@@ -14,54 +14,22 @@ from streammetrics.batch.domains import BadRows
 from streammetrics.batch.keys import Dates, key_columns
 from streammetrics.batch.labels import Label
 from streammetrics.compose.bags import bags_of_rows, bags_of_units
-from streammetrics.compose.keyed import ALL_PANES, GROUP, MOST_COLUMNS, PANE
+from streammetrics.compose.cuts import cut
+from streammetrics.compose.keyed import GROUP, MOST_COLUMNS, PANE
 from streammetrics.compose.keys import Encoded, Keys, encode, split_matrix
-from streammetrics.compose.panes import Panes
 from streammetrics.compose.retention import NEVER, Kept
+from streammetrics.compose.slicing import Slicing
 from streammetrics.core.state import Entry, Storage
 from streammetrics.errors import InputError, worded
 from streammetrics.execute.host import summarise
 from streammetrics.kernels.compile import Array
-from streammetrics.roles import AGAINST, PREDICTIONS, QUERY, TIME, UNIT, VALUES
+from streammetrics.roles import AGAINST, PREDICTIONS, QUERY, RIVALS, TIME, UNIT, VALUES
 
 RESAMPLED, COLUMNS = "what is resampled", "the number of group columns"
 CLOCK = "what the windows follow"
-DATES = "the dates of group column {}"
+KIND, DATES = "group column {}", "the dates of group column {}"
 COMPARABLE = (*PREDICTIONS, VALUES)  # What `against` may stand for.
-_BLOCKS = 30  # Of kept panes. With a part of one at either end, their pools are not crowded.
 _UNUSED = Keys(np.zeros(0, np.int64), np.zeros((1, 1), np.int64))
-
-
-@dataclass(frozen=True)
-class Slicing:
-    """What a nest of wrappers asks for."""
-
-    grouped: bool = False
-    panes: Panes | None = None
-    keep: int | None = None
-    resamples: int = 0
-    seed: int = 0
-    compared: bool = False
-    running: bool = False  # Whether the panes are updates, which are read together.
-
-    @property
-    def roles(self) -> list[str]:
-        """The columns that it needs beside the metric's."""
-        wanted = {"group": self.grouped, TIME: self.panes, AGAINST: self.compared}
-        return [role for role in wanted if wanted[role]]
-
-    @property
-    def block(self) -> int:
-        """How many panes share a pool. When one expires, the rest of its block are read singly."""
-        if self.panes is None or self.keep is None:
-            return ALL_PANES
-        return math.ceil(self.keep * self.panes.step / _BLOCKS)
-
-    def keeping(self, kept: Kept, arrivals: Array) -> Kept:
-        """What is kept once these panes have rows too."""
-        if self.panes is None or self.keep is None:
-            return kept
-        return kept.after(np.unique(arrivals[arrivals != NEVER]), self.panes, self.keep)[0]
 
 
 @dataclass
@@ -76,6 +44,17 @@ class Facts:
 
     def copy(self) -> "Facts":
         return replace(self, names=dict(self.names), kinds=dict(self.kinds))
+
+    def of_columns(self, positions: Sequence[int]) -> "Facts":
+        """What holds for some of the group columns, if those are numbered anew."""
+        kinds = {k: x for k, x in self.kinds.items() if "group column " not in k}
+        for new, old in enumerate(positions):
+            for what in (KIND, DATES):
+                if what.format(old) in self.kinds:
+                    kinds[what.format(new)] = self.kinds[what.format(old)]
+        if COLUMNS in kinds:
+            kinds[COLUMNS] = str(len(positions))
+        return replace(self, kinds=kinds)
 
     def forget_windows(self) -> None:
         self.kept = Kept()
@@ -96,7 +75,7 @@ class Placed(NamedTuple):
     entry: Entry
     filled: Array
     keys: Array
-    groups: list[Encoded]
+    groups: dict[int, Encoded]
 
 
 class Router:
@@ -105,12 +84,12 @@ class Router:
     def __init__(self, plan: Slicing, facts: Facts, given: Mapping[str, Any]) -> None:
         self.plan, self.known = plan, facts.names
         self.facts = Facts({}, dict(facts.kinds), facts.kept, facts.offered, facts.late)
-        self.groups = key_columns("group", given["group"]) if plan.grouped else []
+        self.groups = key_columns("group", plan.in_order(given["group"])) if plan.grouped else []
         units = given.get(UNIT, given.get(QUERY))  # Whole queries are resampled.
         self.units = [] if units is None else key_columns(UNIT, units)
         self.clock = facts.kinds.get(CLOCK, plan.panes.clock) if plan.panes else None
         self.times = plan.panes and plan.panes.read(given[TIME])
-        self.encoded: list[Encoded] = []
+        self.encoded: dict[int, Encoded] = {}
         own = {r: to_column(r, x) for r, x in given.items() if r not in (UNIT, *plan.roles)}
         self.models: list[dict[str, Column]] = [own]
         self.compared = [role for role in COMPARABLE if role in own]
@@ -123,17 +102,18 @@ class Router:
                 raise InputError(
                     f"against could stand for {' or '.join(self.compared)}", "pass one"
                 )
-            self.models.append(own | {self.compared[0]: to_column(AGAINST, given[AGAINST])})
+            self.models += [own | {self.compared[0]: to_column(x, given[x])} for x in plan.rivals]
 
     def place(
-        self, storage: Storage, model: int, bagged: bool, skipped: Array, seen: Seen
+        self, storage: Storage, number: int, bagged: bool, skipped: Array, seen: Seen
     ) -> Placed:
         codes = np.zeros((1, GROUP), np.int64)
+        breakdown, model = self.plan.split(number)
 
         def slots_of(batch: Batch) -> Slots:
             nonlocal codes
             positions, codes = self._keys(
-                batch, bagged, any(x.whole_samples for x in storage.stores)
+                batch, breakdown, bagged, any(x.whole_samples for x in storage.stores)
             )
             if len(codes) == 1:
                 return Slots()
@@ -146,13 +126,13 @@ class Router:
             entry = summarise(storage, self.models[model], skipped, slots_of, seen)
         except BadRows as error:
             if model and error.role == self.compared[0]:
-                raise BadRows(AGAINST, *error.args[1:]) from None
+                raise BadRows(RIVALS[model - 1], *error.args[1:]) from None
             raise
         filled = np.flatnonzero(entry.rows)
         keys = codes if len(filled) == len(codes) else codes.take(filled, axis=0)
         return Placed(entry, filled, keys, self.encoded)
 
-    def _keys(self, batch: Batch, bagged: bool, whole_samples: bool) -> Keys:
+    def _keys(self, batch: Batch, breakdown: int, bagged: bool, whole_samples: bool) -> Keys:
         panes = bags = _UNUSED
         if self.plan.panes and self.times:
             of_rows = self.plan.panes.of_rows(batch, self.times, self.clock)
@@ -170,11 +150,17 @@ class Router:
         columns = split_matrix(batch, self.groups) if self.groups else ()
         if len(columns) > MOST_COLUMNS:
             raise InputError(f"group has {len(columns)} columns; the limit is {MOST_COLUMNS}")
-        self.encoded = [encode(batch, "group", column) for column in columns]
-        return reduce(Keys.cross, [panes, bags, *(column.keys for column in self.encoded)])
+        self.plan.require_columns(len(columns))
+        self.encoded = {
+            j: cut(batch, columns[j], edges)
+            if (edges := self.plan.edges_at(j))
+            else encode(batch, "group", columns[j])
+            for j in self.plan.positions(breakdown, len(columns))
+        }
+        return reduce(Keys.cross, [panes, bags, *(x.keys for x in self.encoded.values())])
 
     def finish(self, storages: list[Placed]) -> Facts:
-        """The facts after this batch, with only its new names."""
+        """The facts after this batch, from the first model's storages. Only new names are in it."""
         facts = self.facts
         facts.offered += math.prod(storages[0].entry.batch.shape)
         for placed in storages:
@@ -189,14 +175,14 @@ class Router:
             if self.plan.resamples:
                 facts.settle(RESAMPLED, "units" if self.units else "rows")
             if self.plan.grouped:
-                facts.settle(COLUMNS, str(len(groups)))
-            for j, column in enumerate(groups):
+                facts.settle(COLUMNS, str(len(self.plan.columns) or len(groups)))
+            for place, (j, column) in enumerate(groups.items()):
                 for kind in sorted(column.kinds):
-                    facts.settle(f"group column {j}", kind)
+                    facts.settle(KIND.format(j), kind)
                 if isinstance(column.labels, Dates):
                     facts.settle(DATES.format(j), "in one spelling")
                 if column.labels:
-                    self._learn(column, keys[:, GROUP + j])
+                    self._learn(column, keys[:, GROUP + place])
         return facts
 
     def _learn(self, column: Encoded, used: Array) -> None:

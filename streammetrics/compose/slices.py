@@ -1,6 +1,7 @@
 """The state behind all wrappers: rows are routed to slots by group, pane and bag."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -17,15 +18,17 @@ from streammetrics.compose.routing import (
     CLOCK,
     COLUMNS,
     DATES,
+    KIND,
     RESAMPLED,
     Facts,
     Placed,
     Router,
-    Slicing,
 )
+from streammetrics.compose.slicing import Slicing
 from streammetrics.core.state import Need, State
 from streammetrics.errors import InputError, worded
 from streammetrics.kernels.compile import Array
+from streammetrics.roles import AGAINST, RIVALS
 from streammetrics.statistics.base import Routes, require
 
 MOST_SLICES = 1 << 20  # Groups, times the panes of each.
@@ -41,7 +44,7 @@ class Routed(NamedTuple):
 
 
 class Slices(State):
-    """For each model, a keyed state by group and pane; and for resampling, one by bag as well."""
+    """For each breakdown and model, a keyed state by group and pane, and any by bag as well."""
 
     def __init__(self, needs: Iterable[Need], plan: Slicing) -> None:
         self.plan = plan
@@ -51,14 +54,35 @@ class Slices(State):
         super().reset()
         self.facts = Facts({}, {})
         keyed_states = {}
-        for model in range(1 + self.plan.compared):
-            keyed_states[model, False] = KeyedState(self.needs, self.plan.block)
+        for number in self.plan.numbers:
+            keyed_states[number, False] = KeyedState(self.needs, self.plan.block)
             if self.plan.resamples:
-                keyed_states[model, True] = KeyedState(self.needs)
+                keyed_states[number, True] = KeyedState(self.needs)
         self.install(keyed_states)
 
     def install(self, keyed_states: dict[Variant, KeyedState]) -> None:
         self.keyed_states, self.storages = keyed_states, keyed_states[0, False].storages
+
+    def part(self, breakdown: int | None, rival: int | None) -> "Slices":
+        """One named breakdown, or one named comparison, or both. It shares what it holds."""
+        plan, facts, columns = self.plan, self.facts, dict(self.columns)
+        breakdowns, models = range(len(plan.by) or 1), [*range(1 + len(plan.rivals))]
+        if plan.by and breakdown is not None:
+            positions, breakdowns = plan.positions(breakdown, 0), range(breakdown, breakdown + 1)
+            edges = tuple(map(plan.edges_at, positions))
+            plan = replace(plan, by=(), edges=edges if any(edges) else ())
+            facts = facts.of_columns(positions)
+            if len(names := columns.get("group", ())) == len(self.plan.columns):
+                columns["group"] = [names[j] for j in positions]
+        if plan.against and rival is not None:
+            plan, models = replace(plan, against=()), [0, 1 + rival]
+            others = [columns.pop(role, None) for role in RIVALS]
+            columns |= {AGAINST: names} if (names := others[rival] or ()) else {}
+        part = Slices(self.needs, plan)
+        numbers = [self.plan.number(x, model) for x in breakdowns for model in models]
+        part.install({(n, x): self.keyed_states[numbers[n], x] for n, x in part.keyed_states})
+        part.facts, part.columns = facts, columns
+        return part
 
     def require_whole(self) -> None:
         for keyed in self.keyed_states.values():
@@ -116,17 +140,20 @@ class Slices(State):
 
     def respell(self, position: int, spell: Callable[[Any], str]) -> None:
         """Turn one column of the groups into text."""
-        keyed_states, names = {}, self.facts.names
+        keyed_states, names = dict(self.keyed_states), self.facts.names
         for variant, keyed in self.keyed_states.items():
-            keys = keyed.keys.copy()
-            found, places = np.unique(keys[:, GROUP + position], return_inverse=True)
+            positions = self.plan.positions(self.plan.split(variant[0])[0], position + 1)
+            if position not in positions:
+                continue
+            keys, column = keyed.keys.copy(), GROUP + positions.index(position)
+            found, places = np.unique(keys[:, column], return_inverse=True)
             spelt = {x: spell(names.get(x, x)) for x in found.tolist() if x != MISSING}
             names |= {code_of(text): text for text in spelt.values()}
             codes = [code_of(spelt[x]) if x in spelt else x for x in found.tolist()]
-            keys[:, GROUP + position] = np.array(codes, np.int64)[places]
+            keys[:, column] = np.array(codes, np.int64)[places]
             keyed_states[variant] = keyed.rekeyed([(keys, None)])
         self.install(keyed_states)
-        self.facts.kinds[f"group column {position}"] = "text"
+        self.facts.kinds[KIND.format(position)] = "text"
 
     def room(self, variant: Variant) -> int:
         """How many more slots a keyed state may have."""
@@ -188,8 +215,12 @@ class Slices(State):
         require(len(tree["sheets"]) == len(self.keyed_states), "its number of keyed states")
         for keyed, saved in zip(self.keyed_states.values(), tree["sheets"], strict=True):
             keyed.restore(saved)
-        check_keys(self.keyed_states[0, False].keys, self.plan, self.facts)
-        check_alike(self.keyed_states)
+        for breakdown in range(len(self.plan.by) or 1):
+            part = self.part(breakdown, None)
+            check_keys(part.keyed_states[0, False].keys, part.plan, part.facts)
+            check_alike(part.keyed_states)
+            rows = [[x.rows for x in y.storages.values()] for y in (self, part)]
+            require(rows[0] == rows[1], "its breakdowns differ in their rows")
         if self.plan.panes:
             self._restore_windows(tree, self.plan.panes)
 

@@ -1,18 +1,20 @@
 """Read a wrapper's state: its slices, with their values, intervals and comparisons."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import deepcopy
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from streammetrics.compose.cuts import range_names
 from streammetrics.compose.inference import Inference
 from streammetrics.compose.keyed import GROUP, PANE, KeyedState
 from streammetrics.compose.keys import MISSING
-from streammetrics.compose.routing import CLOCK, RESAMPLED, Slicing
+from streammetrics.compose.routing import CLOCK, RESAMPLED
 from streammetrics.compose.slices import Slices
+from streammetrics.compose.slicing import Slicing
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.estimates import explained
 from streammetrics.core.metric import BoundedMetric, Metric
@@ -29,10 +31,10 @@ from streammetrics.core.results import (
 from streammetrics.core.state import Storage
 from streammetrics.core.undefined import undefined
 from streammetrics.kernels.compile import Array
-from streammetrics.statistics.base import Routes
 from streammetrics.statistics.class_counts import Counts
 
 _FEW_CELLS = 16
+_MOST_KEPT = 1 << 15  # Single numbers and their intervals, which a second reader need not work out.
 
 
 class Comparison(NamedTuple):
@@ -51,19 +53,24 @@ class View:
 
     @classmethod
     def of(cls, accumulator: Any) -> "View":
-        """Of a wrapper, or of a plain accumulator as its one slice. Nothing may update it."""
+        """Of a wrapper, or of a plain accumulator as its one slice. Nothing may update it.
+
+        Of several breakdowns or comparisons, it reads the first.
+        """
         accumulator._executor.flush()
         state = accumulator._state
         if not isinstance(state, Slices):
             state = Slices(state.needs, Slicing())
-            state.keyed_states[0, False].absorb(accumulator._state, Routes())
-        return cls(state, accumulator._base)
+            state.keyed_states[0, False].storages = accumulator._state.storages
+        return cls(state.part(0, 0), accumulator._base)
 
     def __init__(
         self, state: Slices, base: Accumulator, *, windows: bool = True, pooled: bool = False
     ) -> None:
         """With `pooled`, the slices of sliding windows can be merged again without loss."""
         self._values: dict[tuple[Metric, int], list[Any]] = {}
+        self._kept: dict[tuple[Metric, int, int], Any] = {}
+        self._kept_ends: dict[tuple[Metric, int, float], Any] = {}
         self._inferences: dict[Metric, Inference] = {}
         self._intervals: dict[tuple[Metric, float, bytes], tuple[Any, Any]] = {}
         self.plan, self.facts, self.base = state.plan, state.facts, base
@@ -101,7 +108,7 @@ class View:
         ranked = [
             [self._starts(keys[:, PANE])]
             if axis == "window"
-            else [*map(self._labels, keys[:, GROUP:].T)]
+            else [self._labels(j, codes) for j, codes in enumerate(keys[:, GROUP:].T)]
             for axis in axes
         ]
         order = np.lexsort([ranks for axis in ranked for ranks, _ in axis][::-1])
@@ -116,12 +123,14 @@ class View:
             self.plan.panes.starts(distinct, self.facts.kinds.get(CLOCK)), object
         )
 
-    def _labels(self, codes: Array) -> tuple[Array, Array]:
+    def _labels(self, position: int, codes: Array) -> tuple[Array, Array]:
         """The rank of each code, and the label of each rank."""
         distinct, ranks = np.unique(codes, return_inverse=True)
         missing = int(distinct[0] == MISSING)  # The least of all codes.
         labels, order = distinct[missing:].tolist(), np.arange(len(distinct) - missing)
-        if self.facts.names:
+        if edges := self.plan.edges_at(position):
+            labels = [*map(range_names(edges).__getitem__, labels)]
+        elif self.facts.names:
             labels = list(map(self.facts.names.get, labels, labels))
             order[sorted(range(len(labels)), key=labels.__getitem__)] = order.copy()
             labels.sort()
@@ -152,7 +161,15 @@ class View:
         slot = int(self._twins[slot]) if model else slot
         if metric._slotwise:
             return self.values(metric, model)[slot]
-        return metric._evaluate(self.keyed_states[model, False], slot)
+        if (value := self._kept.get((metric, slot, model))) is None:
+            value = metric._evaluate(self.keyed_states[model, False], slot)
+            if isinstance(value, float) and len(self._kept) < _MOST_KEPT:
+                self._kept[metric, slot, model] = value
+        return value
+
+    def remember(self, results: Mapping[Metric, Any]) -> None:
+        """Take over the results of the first slot, where they are known already."""
+        self._kept |= {(metric, 0, 0): result for metric, result in results.items()}
 
     @cached_property
     def _twins(self) -> Any:
@@ -195,7 +212,11 @@ class View:
         """From the state where that has one, as for the metric alone, and else from the bags."""
         if not (self.plan.compared or self._units or metric in self._inferences):
             try:
-                return self._from_state(metric, slot, level)
+                ends = self._kept_ends.get(key := (metric, slot, level))
+                ends = ends or self._from_state(metric, slot, level)
+                if isinstance(ends[0], float) and len(self._kept_ends) < _MOST_KEPT:
+                    self._kept_ends[key] = ends
+                return ends
             except NoInterval:
                 if not self.plan.resamples:
                     raise

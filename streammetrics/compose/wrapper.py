@@ -11,8 +11,9 @@ from streammetrics.batch.labels import Label
 from streammetrics.compose.collection import Collection
 from streammetrics.compose.executor import RoutingExecutor
 from streammetrics.compose.keyed import GROUP, PANE
-from streammetrics.compose.routing import CLOCK, Slicing
+from streammetrics.compose.routing import CLOCK
 from streammetrics.compose.slices import Slices
+from streammetrics.compose.slicing import Slicing
 from streammetrics.compose.view import View, keys_of
 from streammetrics.core.access import empty_like
 from streammetrics.core.accumulator import Accumulator, Result, leaves
@@ -27,6 +28,7 @@ from streammetrics.roles import QUERY
 from streammetrics.statistics.base import Routes
 
 DEFAULT_RESAMPLES = 200
+_PARTS = {"by", "edges", "against"}
 _TIDY_FIELDS = "metric", "value", "rows", "low", "high", "p_value", "model", "against"
 
 
@@ -106,6 +108,29 @@ class Wrapper(Accumulator[Result]):
             )
         return View(self._state, self._base)
 
+    def _part(self, breakdown: int | None, rival: int | None) -> Any:
+        """For reading only: a wrapper that shares one named breakdown or comparison, or both."""
+        with self._flushed():
+            state = self._state.part(breakdown, rival)
+        if state.plan == self._state.plan:
+            return self
+        part = empty_like(self._base)
+        for layer in reversed(self._layers):
+            named = {name: getattr(state.plan, name) or None for name in _PARTS & layer._own.keys()}
+            part = type(layer)(part, **layer._own | named)
+        vars(part._state).update(vars(state))
+        return part
+
+    def _parts(self) -> dict[str, Any]:
+        """Its named breakdowns, or else its named comparisons."""
+        if by := self._state.plan.by:
+            return {",".join(names): self._part(j, None) for j, names in enumerate(by)}
+        return {name: self._part(None, j) for j, name in enumerate(self._state.plan.against)}
+
+    def _by_part(self, read: Callable[[View], Any]) -> Any:
+        """What `read` gives, under the name of each breakdown and of each other model."""
+        return {name: x._by_part(read) for name, x in self._parts().items()} or read(self._view())
+
     def _by_slice(self, view: View, value: Callable[[Metric, int], Any] | None = None) -> Any:
         """Nest a value for each metric, by default its result, under the keys of each slice."""
         slots, columns = view.ordered(self._axes)
@@ -130,8 +155,7 @@ class Wrapper(Accumulator[Result]):
         return nested
 
     def _evaluate(self, state: State, slot: int) -> Any:
-        view = self._view()
-        return self._by_slice(view, view.comparison if view.plan.compared else None)
+        return self._by_part(lambda x: self._by_slice(x, x.comparison if x.plan.compared else None))
 
     def _step(self, batch: tuple[Any, ...], columns: Mapping[str, Any]) -> Any:
         alone = empty_like(self)
@@ -147,19 +171,17 @@ class Wrapper(Accumulator[Result]):
         return alone._evaluate(alone._state, 0)
 
     def _interval(self, state: State, slot: int, level: float) -> Any:
-        view = self._view()
-        return self._by_slice(view, partial(view.interval, level=level))
+        return self._by_part(lambda x: self._by_slice(x, partial(x.interval, level=level)))
 
     def bounds(self) -> Any:
         """(low, high) that hold the exact value, for each slice and each metric that has bounds."""
-
-        def evaluate(state: State, slot: int) -> Any:
-            view = self._view()
-            return self._by_slice(view, view.bounds)
-
-        return self._read(evaluate)
+        return self._read(lambda *_: self._by_part(lambda x: self._by_slice(x, x.bounds)))
 
     def _tidy(self, state: State, slot: int, level: float | None) -> list[dict[str, Any]]:
+        if parts := self._parts():
+            field = "by" if self._state.plan.by else "versus"
+            tidied = ((name, x._tidy(x._state, slot, level)) for name, x in parts.items())
+            return [{field: name} | row for name, rows in tidied for row in rows]
         view, rows = self._view(), []
         level = LEVEL if level is None and view.plan.resamples else level
         slots, columns = view.ordered(self._axes)
@@ -188,7 +210,7 @@ class Wrapper(Accumulator[Result]):
 
     @eager
     def unwrapped(self, *, against: bool = False) -> Any:
-        """The plain metric or collection on all rows, for the model or for the one `against` it."""
+        """The plain metric or collection on all rows, for the model or the first `against` it."""
         plain = empty_like(self._base)
         with self._flushed():
             keyed = self._state.keyed_states[int(against), False]
@@ -199,8 +221,12 @@ class Wrapper(Accumulator[Result]):
 
     @eager
     def __getitem__(self, key: Any) -> Any:
-        """An independent accumulator of one group or window, whichever is outermost."""
+        """An independent accumulator of what `compute` gives under this key."""
         with self._flushed():
+            if parts := self._parts():
+                if key not in parts:
+                    raise KeyError(f"{key!r} is not one of {', '.join(map(repr, parts))}")
+                return parts[key].copy()
             if not self._axes:
                 raise KeyError(f"{key!r}: there are no slices; for a member, use unwrapped()")
             axis = self._axes[0]
@@ -232,6 +258,8 @@ class Wrapper(Accumulator[Result]):
         with self._flushed():
             keyed_states = {}
             for variant, keyed in source.keyed_states.items():
+                if "group" in axes and self._state.plan.split(variant[0])[0]:
+                    continue  # The first breakdown has all rows.
                 keys = keyed.keys[:, :GROUP].copy() if "group" in axes else keyed.keys.copy()
                 keys[:, PANE] *= "window" not in axes
                 keyed_states[variant] = keyed.rekeyed([(keys, select and select(keyed.keys))])

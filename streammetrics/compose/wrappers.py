@@ -1,37 +1,83 @@
 """Slices, windows, intervals and comparisons, for any metric or collection."""
 
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Any, overload
 
+from streammetrics.compose.cuts import Edges, edges_of
 from streammetrics.compose.gaps import gap_of
 from streammetrics.compose.panes import Panes, as_text
+from streammetrics.compose.slicing import Slicing
 from streammetrics.compose.view import Comparison
 from streammetrics.compose.wrapper import DEFAULT_RESAMPLES, Wrapper, whole_number
 from streammetrics.core.accumulator import Accumulator, Result
 from streammetrics.core.metric import Metric
+from streammetrics.roles import RIVALS
 
 __all__ = ["Bootstrap", "Compare", "Grouped", "Windowed"]
+
+
+def _names(option: str, given: Any) -> tuple[str, ...]:
+    names = (given,) if isinstance(given, str) else given
+    if not (isinstance(names, Sequence) and names and all(isinstance(x, str) for x in names)):
+        raise ValueError(f"{option} takes names, not {given!r}")
+    if len(set(names)) < len(names):
+        raise ValueError(f"{option} names {max(names, key=names.count)!r} twice")
+    return tuple(names)
+
+
+def _edges_by_column(edges: Any, columns: Sequence[str]) -> tuple[Edges | None, ...]:
+    if isinstance(edges, Mapping):
+        if unknown := [name for name in edges if name not in columns]:
+            raise ValueError(f"edges are given for {unknown[0]!r}, which by= does not name")
+        edges = [edges.get(name) for name in columns]
+    elif not (isinstance(edges, list | tuple) and any(hasattr(x, "__len__") for x in edges)):
+        edges = [edges]
+    if len(edges) != (len(columns) or len(edges)):
+        raise ValueError('name the column that edges are for, as in {"age": [18, 30, 65]}')
+    return tuple(None if x is None else edges_of(x) for x in edges)
 
 
 class Grouped(Wrapper[dict[Any, Result]]):
     """A result for each value of `group=`: integers, text, or a list of such columns.
 
+    by: makes several breakdowns in one pass, and puts their names first in results. Each is the
+        name of a column of `group=`, or a list of names to cross.
+    edges: cuts a column of numbers into ranges, each from one edge up to the next. For several
+        columns, a dict by name, or a list with the edges or None for each.
+
     >>> from streammetrics import MAE
     >>> errors = Grouped(MAE()).update([1, 2, 3], [2, 2, 8], group=["de", "de", None])
     >>> errors.compute(), errors.overall()
     ({'de': 0.5, None: 5.0}, 2.0)
+    >>> both = Grouped(MAE(), by=["shop", "age"], edges={"age": [30]})
+    >>> both.update([1, 2], [2, 5], group={"shop": ["a", "a"], "age": [17, 41.5]}).compute()
+    {'shop': {'a': 2.0}, 'age': {'under 30': 1.0, '30 and over': 3.0}}
     """
 
     _axis = "group"
 
-    def __init__(self, metric: Accumulator[Result]) -> None:
-        super().__init__(metric, {}, grouped=True)
+    def __init__(
+        self,
+        metric: Accumulator[Result],
+        *,
+        by: Sequence[str | Sequence[str]] | None = None,
+        edges: Any = None,
+    ) -> None:
+        options: dict[str, Any] = {}  # Those that are not given stay out of saved states.
+        if by is not None:
+            options["by"] = tuple(_names("by", x) for x in ([by] if isinstance(by, str) else by))
+            _names("by", [*map(",".join, options["by"])])
+        if edges is not None:
+            columns = Slicing(by=options.get("by", ())).columns
+            options["edges"] = _edges_by_column(edges, columns)
+        super().__init__(metric, options, grouped=True, **options)
 
     def gap(self) -> Any:
         """The `difference` and the `ratio` between the groups with the greatest and least result.
 
-        Groups whose result is NaN are left out. Members of a collection, and windows, each get
-        their own.
+        Groups whose result is NaN are left out. Breakdowns, members of a collection and windows
+        each get their own.
 
         >>> from streammetrics import Mean
         >>> Grouped(Mean()).update([2, 8, 5], group=["a", "b", "c"]).gap()
@@ -39,7 +85,14 @@ class Grouped(Wrapper[dict[Any, Result]]):
         """
         if self._state.plan.compared:
             raise ValueError("a gap is between the groups of one model; leave out Compare")
-        return self._read(lambda state, slot: gap_of([*self._evaluate(state, slot).values()]))
+
+        def gaps(state: Any, slot: int) -> Any:
+            found = self._evaluate(state, slot)
+            if state.plan.by:
+                return {name: gap_of([*groups.values()]) for name, groups in found.items()}
+            return gap_of([*found.values()])
+
+        return self._read(gaps)
 
 
 class Windowed(Wrapper[dict[Any, Result]]):
@@ -113,6 +166,9 @@ class Compare(Wrapper[Result]):
 
     It resamples as `Bootstrap` does; nest the two to set `resamples` or `seed`.
 
+    against: the names of several models to compare with, which then come first in results. Each
+        update gives their predictions as a dict or a data frame with these names.
+
     >>> from streammetrics import MAE
     >>> result = Compare(MAE()).update([0] * 50, [1, 2] * 25, against=[4, 2] * 25).compute()
     >>> result.difference, result.p_value < 0.001
@@ -122,6 +178,11 @@ class Compare(Wrapper[Result]):
     @overload
     def __init__(self: "Compare[Comparison]", metric: Metric) -> None: ...
     @overload
-    def __init__(self: "Compare[Any]", metric: Accumulator) -> None: ...
-    def __init__(self, metric: Accumulator) -> None:
-        super().__init__(metric, {}, compared=True)
+    def __init__(
+        self: "Compare[Any]", metric: Accumulator, *, against: Sequence[str] | None = None
+    ) -> None: ...
+    def __init__(self, metric: Accumulator, *, against: Sequence[str] | None = None) -> None:
+        options = {} if against is None else {"against": _names("against", against)}
+        if len(options.get("against", ())) > len(RIVALS):
+            raise ValueError(f"a model can be compared with at most {len(RIVALS)} others")
+        super().__init__(metric, options, compared=True, **options)

@@ -18,6 +18,7 @@ from streammetrics.roles import (
     OF_ROWS,
     PREDICTIONS,
     QUERY,
+    RIVALS,
     SAMPLE_WEIGHT,
     Y_SCORE,
     Y_TRUE,
@@ -25,7 +26,7 @@ from streammetrics.roles import (
 from streammetrics.statistics.statistic import Statistic
 
 _DATA = (*LEADS, *PREDICTIONS, *FORECASTS)
-_BESIDE_DATA = frozenset((*OF_ROWS, *KEYS, AGAINST))
+_BESIDE_DATA = frozenset((*OF_ROWS, *KEYS, *RIVALS))
 
 
 def _roles_of(statistic: Statistic) -> tuple[str, ...]:

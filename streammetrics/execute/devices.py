@@ -15,7 +15,7 @@ from streammetrics.batch.reduced import Reduced
 from streammetrics.batch.tensors import is_tensor, plain_tensor
 from streammetrics.core.state import Storage
 from streammetrics.execute.transfers import Run, Transfer
-from streammetrics.roles import AGAINST, KEYS, WITH_CLASSES, Y_LOGIT, Y_SCORE, Y_TRUE
+from streammetrics.roles import KEYS, RIVALS, WITH_CLASSES, Y_LOGIT, Y_SCORE, Y_TRUE
 
 CPU_IS_HOST = True  # Tests clear this, to send CPU tensors down this path.
 MOST_BATCHES = 256
@@ -115,7 +115,7 @@ class DeviceQueue:
             classes = shape.pop(axis)
             fits = tuple(shape) == rows or (len(shape) == 1 and (*shape, 1) == rows)
             if classes > 2 and rows and fits:
-                like = role if role != AGAINST else Y_LOGIT if Y_LOGIT in given else Y_SCORE
+                like = role if role not in RIVALS else Y_LOGIT if Y_LOGIT in given else Y_SCORE
                 wanted = [f for x in self.reductions if like in x.roles for f in x.features]
                 columns[role] = Reduced.of(scores, given[Y_TRUE], wanted, self.settings)
         return columns

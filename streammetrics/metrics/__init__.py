@@ -18,6 +18,7 @@ from streammetrics.metrics.operating import *
 from streammetrics.metrics.partitions import *
 from streammetrics.metrics.per_class import *
 from streammetrics.metrics.per_sample import *
+from streammetrics.metrics.predictions import *
 from streammetrics.metrics.probabilities import *
 from streammetrics.metrics.quantiles import *
 from streammetrics.metrics.queries import *

@@ -27,7 +27,8 @@ __all__ = ["D2AbsoluteError", "D2Pinball", "MedianAbsoluteError", "Quantile"]
 Method = Literal["linear", "inverted_cdf", "averaged_inverted_cdf"]
 
 
-def _of_sorted(values: Array, weights: Array, rows: int, q: Any, method: Method) -> Any:
+def of_sorted(values: Array, weights: Array, rows: int, q: Any, method: Method) -> Any:
+    """The quantiles of ascending values, whose weights stand for so many rows."""
     ends = np.cumsum(weights)
 
     def value_at(rank: Array, side: Literal["left", "right"]) -> Array:
@@ -51,9 +52,9 @@ def _of_sorted(values: Array, weights: Array, rows: int, q: Any, method: Method)
 def _quantiles(column: Ranking, q: Any, method: Method) -> Array:
     """The least that a quantile may be, its estimate, and the greatest."""
     if column.exact:
-        return np.array([_of_sorted(*column.spreads[0], column.rows, q, method)] * 3)
+        return np.array([of_sorted(*column.spreads[0], column.rows, q, method)] * 3)
     column = column.around(np.min(q), np.max(q))
-    low, estimate, high = (_of_sorted(*spread, column.rows, q, method) for spread in column.spreads)
+    low, estimate, high = (of_sorted(*spread, column.rows, q, method) for spread in column.spreads)
     finer = column.between(np.asarray(q) * column.negatives)
     return np.array([low, np.clip(np.where(np.isnan(finer), estimate, finer), low, high), high])
 
@@ -101,8 +102,11 @@ class Quantile(Estimated):
         """The rows beyond the quantile, and as many on its other side."""
         return 2 * np.minimum(self.q, np.subtract(1, self.q)) * summaries[0][0].negatives
 
+    def _three_of(self, column: Ranking) -> Array:
+        return _quantiles(column, np.asarray(self.q), self.method)
+
     def three(self, columns: Rankings) -> Sequence[Any]:
-        found = _quantiles(columns[0], np.asarray(self.q), self.method)
+        found = self._three_of(columns[0])
         return list(found) if found.ndim > 1 else list(map(float, found))
 
     def without_rows(self) -> Any:

@@ -1,24 +1,27 @@
-"""Members that are accumulated only so that a page can draw them."""
+"""Members that are accumulated only so that a page can draw them, or for drift."""
 
 from collections.abc import Collection, Iterator
 from typing import Any
 
 import streammetrics.metrics as metrics  # `from` would load the whole API, which imports this.
 from streammetrics.compose.access import members_of, narrowed
-from streammetrics.core.access import settings_of
+from streammetrics.compose.drift import predictions_of
+from streammetrics.core.access import settings_of, signature_of
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.help import SETTINGS
 from streammetrics.core.metric import Metric
 from streammetrics.metrics.calibration import CalibrationMetric
-from streammetrics.metrics.density import PredictionDensity, ResidualDensity
+from streammetrics.metrics.density import DensityMetric, PredictionDensity, ResidualDensity
+from streammetrics.metrics.distances import OF_NUMBERS
 from streammetrics.metrics.regression import RegressionMetric
 from streammetrics.report.readings import COMPANION
-from streammetrics.roles import SCORES, Y_PRED
+from streammetrics.roles import SCORES, VALUES, Y_PRED
 from streammetrics.statistics.class_counts import ClassCounts
 from streammetrics.statistics.forecasts import Pinballs
 from streammetrics.statistics.moments import Moments, ValueMoments
 
 _MOST_RANKED = 1000
+_DISTRIBUTION = COMPANION + "distribution"
 _OF_PROBABILITIES = (
     metrics.LogLoss,
     metrics.BrierScore,
@@ -50,9 +53,22 @@ def companions(
     return added
 
 
+def for_drift(metric: Accumulator, roles: Collection[str]) -> dict[str, Metric]:
+    """A companion that keeps the distribution of the predictions, unless a member does."""
+    held, members = predictions_of(metric), members_of(metric).values()
+    settings = {name: getattr(settings_of(metric), name) for name in SETTINGS}
+    amounts = any(isinstance(x, RegressionMetric | DensityMetric) for x in members)
+    role: Any = next((x for x in (*SCORES, *[Y_PRED] * amounts) if x in roles), None)
+    if OF_NUMBERS not in held and role:
+        return {_DISTRIBUTION: metrics.PredictionQuantile(of=role, **settings)}
+    if OF_NUMBERS not in held and VALUES in roles and VALUES in signature_of(metric).roles:
+        return {_DISTRIBUTION: metrics.Quantile(**settings)}
+    return {}
+
+
 def lacks_companions(metric: Accumulator, roles: Collection[str], score_columns: int) -> bool:
     """Whether an accumulator was made without the companions that its page would draw."""
-    return not _names(metric) and bool(companions(metric, roles, score_columns))
+    return not _names(metric) - {_DISTRIBUTION} and bool(companions(metric, roles, score_columns))
 
 
 def without_companions(metric: Accumulator, kept: Collection[str] = ()) -> Any:

@@ -3,7 +3,7 @@
 from itertools import islice
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from streammetrics.compose.access import axes_of
+from streammetrics.compose.access import axes_of, plan_of
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.report.escaping import printable
 from streammetrics.report.readings import Reader, key_text, number_text
@@ -14,7 +14,7 @@ _MOST_VALUES, _MOST_SLICES, _MOST_COLUMNS = 30, 12, 8
 def notebook_table(accumulator: Accumulator) -> str:
     """HTML of the first values, or of the first slices by the outermost key."""
     axis = next(iter(axes_of(accumulator)), None)
-    reader = Reader(accumulator, axis)
+    reader = Reader.of(accumulator, axis)
     slices = [
         [reading for name in reader.members for reading in reader.read(name, slot)]
         for slot in islice(reader.keys, _MOST_SLICES)
@@ -22,6 +22,9 @@ def notebook_table(accumulator: Accumulator) -> str:
     first = slices[0] if slices else []
     caption = f"{type(accumulator).__name__} of {accumulator.rows:,} rows"
     caption += f", {accumulator.skipped:,} skipped" * bool(accumulator.skipped)
+    plan = plan_of(accumulator)
+    caption += "".join(f"; by {', '.join(names)}" for names in plan.by[:1])
+    caption += "".join(f"; against {name}" for name in plan.against[:1])
     caption += "; differences between the models" * reader.compared
     if axis and first:
         names = [reading.name for reading in first[:_MOST_COLUMNS]]

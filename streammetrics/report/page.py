@@ -5,12 +5,13 @@ import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from streammetrics.compose.access import axes_of
+from streammetrics.compose.access import plan_of
 from streammetrics.core import saving
 from streammetrics.core.access import columns_of
 from streammetrics.core.accumulator import Accumulator
@@ -21,9 +22,9 @@ from streammetrics.report.crossings import confusions_of
 from streammetrics.report.escaping import printable, shortened
 from streammetrics.report.origin import Origin
 from streammetrics.report.plotting import KINDS, allows, draw, figures
-from streammetrics.report.readings import COMPANION, Reader, SliceSeries, key_text, number_text
+from streammetrics.report.readings import Reader, SliceSeries, key_text, number_text
+from streammetrics.report.slices import Sliced
 from streammetrics.report.snapshot import Snapshot
-from streammetrics.report.summary import summarise
 
 __all__ = ["companions", "write_report"]
 
@@ -51,6 +52,20 @@ def write_report(
     check_level(level)
     if not isinstance(metric, Accumulator):
         raise TypeError(f"write_report takes a metric, then a path; got {type(metric).__name__}")
+    result = Sliced(metric.copy(), origin=origin or Origin(columns=columns_of(metric)))
+    write_page(result, path, title=title, read=read, skipped=skipped, level=level)
+
+
+def write_page(
+    result: Sliced,
+    path: str | os.PathLike[str],
+    *,
+    title: str | None = None,
+    read: Sequence[str | os.PathLike[str]] = (),
+    skipped: int | None = None,
+    level: float = LEVEL,
+) -> None:
+    """`write_report` for results that others read too. What they have worked out is used."""
     with needs_extra("plot"):
         import jinja2
     environment = jinja2.Environment(
@@ -62,8 +77,7 @@ def write_report(
     )
     environment.filters |= {"number": number_text, "text": _text, "count": "{:,}".format}
     environment.filters["printable"] = printable
-    metric = metric.copy()
-    model, origin = Snapshot(metric), origin or Origin(columns=columns_of(metric))
+    metric, model, origin = result.source, Snapshot(result.source), result.origin
     files = [read] if isinstance(read, str | os.PathLike) else list(read)
     page = environment.get_template("page.html").render(
         title=title or "Evaluation report",
@@ -72,13 +86,16 @@ def write_report(
         late=getattr(metric, "late", 0),
         files=files[:_MOST_LISTED],
         more_files=len(files[_MOST_LISTED:]),
-        plots=list(_task_plots(model, origin)),
+        plots=list(_task_plots(model, result.models)),
         origin=origin,
         mistakes=_mistakes(model),
-        slices=_sliced(model, "slices", level),
-        windows=_sliced(model, "windows", level),
+        breakdowns=list(_breakdowns(result, level)),
         level=f"{100 * level:g}%",
-        **_values(model, level),
+        compared=result.compared,
+        models=result.models,
+        values=[_values(result, rival, level) for rival in result.rivals],
+        averages=result.overall.averages,
+        notes=result.overall.notes[:_MOST_LISTED],
     )
     saving.write(path, page.encode())
 
@@ -87,9 +104,11 @@ def _text(value: Any) -> str:
     return shortened(key_text(value))
 
 
-def _values(model: Snapshot, level: float) -> dict[str, Any]:
-    reader, summary = Reader(model.source, level=level), summarise(model.plain)
-    results = [reader.read(name, intervals=True) for name in reader.members]
+def _values(result: Sliced, rival: int, level: float) -> dict[str, Any]:
+    reader, summary = Reader(result.whole.breakdown.views[rival], level=level), result.overall
+    results = [
+        reader.read(name, intervals=True) for name in summary.values if name in reader.members
+    ]
     headlines = [readings[0] for readings in results if len(readings) == 1][:_MOST_HEADLINES]
     named = {reading.name for reading in headlines}
     details = [x for readings in results for x in readings if x.name not in named]
@@ -98,20 +117,17 @@ def _values(model: Snapshot, level: float) -> dict[str, Any]:
         for name, ends in summary.bounds.items()
         if isinstance(ends[0], float) and number_text(ends[0]) != number_text(ends[1])
     }
-    notes = [note for note in summary.notes if COMPANION not in note]
     return {
         "headlines": headlines,
         "details": details[:_MOST_DETAILS],
         "more_details": len(details[_MOST_DETAILS:]),
-        "compared": reader.compared,
-        "averages": summary.averages,
+        "against": result.models[1 + rival] if result.compared else None,
         "bounds": {} if reader.compared else bounds,
-        "notes": notes[:_MOST_LISTED],
     }
 
 
-def _task_plots(model: Snapshot, origin: Origin) -> Iterator[tuple[str, str]]:
-    sides = model.sides(origin.models)
+def _task_plots(model: Snapshot, names: Sequence[str]) -> Iterator[tuple[str, str]]:
+    sides = model.sides(names)
     for name, kind in KINDS.items():
         told_already = name == "classes" and len(model.plain.labels) <= 2
         if not kind.axis and not told_already and allows(model, name):
@@ -120,20 +136,33 @@ def _task_plots(model: Snapshot, origin: Origin) -> Iterator[tuple[str, str]]:
                 yield name, _svg(name, subject, position)
 
 
-def _sliced(model: Snapshot, name: str, level: float) -> dict[str, Any] | None:
-    axis, series = KINDS[name].axis, None
-    if axis and axis in axes_of(model.source):
+def _breakdowns(result: Sliced, level: float) -> Iterator[dict[str, Any]]:
+    """The worst slices of each breakdown and comparison, and then the windows."""
+    single = sorted((x for x in result.breakdowns if len(x.axes) == 1), key=lambda x: not x.by)
+    for position, (breakdown, rival) in enumerate(product(single, result.rivals)):
+        whole = Reader(result.whole.breakdown.views[rival], level=level)
+        reader, series = Reader(breakdown.views[rival], breakdown.axes[0], level), None
         with suppress(ValueError):  # The result has no single number.
-            series = SliceSeries(model.source, axis, level=level)
-    if not series or not series.readings:
-        return None
-    worst, words = series.worst(figures("slices").MOST_SLICES if name == "slices" else 10)
-    return {
-        "plot": _svg(name, {"": series}),
-        "name": series.name,
-        "worst": worst,
-        "words": words if name == "slices" else words.replace("slice", "window"),
-    }
+            series = SliceSeries(
+                whole, dict.fromkeys(whole.members, reader).__getitem__, result.lead
+            )
+        if not series or not series.readings:
+            continue
+        kind = "slices" if breakdown.by else "windows"
+        worst, words = series.worst(figures("slices").MOST_SLICES if breakdown.by else 10)
+        named = result.origin.name_of("group") or plan_of(result.metric).by
+        yield {
+            "kind": kind,
+            "id": kind + f"-{breakdown.position}-{rival}" * bool(breakdown.position or rival),
+            "heading": (", ".join(breakdown.by) if named else "Slice")
+            if breakdown.by
+            else "Window",
+            "against": result.models[1 + rival] if len(result.rivals) > 1 else None,
+            "plot": _svg(kind, {"": series}, position),
+            "name": series.name,
+            "worst": worst,
+            "words": words if breakdown.by else words.replace("slice", "window"),
+        }
 
 
 def _mistakes(model: Snapshot) -> list[tuple[Any, Any, float, float]]:

@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from streammetrics.compose.access import axes_of
+from streammetrics.compose.access import axes_of, plan_of
 from streammetrics.core.access import storages_of
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.extras import needs_extra
@@ -131,8 +131,14 @@ def plot(
     assert kind is not None
     subjects: list[Any]
     if axis := KINDS[kind].axis:
-        first = SliceSeries(models[0].source, axis, value)
-        others = {model.name: SliceSeries(model.source, axis, first.name) for model in models[1:]}
+        for plan in (plan_of(model.source) for model in models):
+            for names in (plan.against, [*map(",".join, plan.by)] * (axis == "group")):
+                if len(names) > 1:
+                    raise ValueError(f"plot one of several at a time, as metric[{names[0]!r}]")
+        first = SliceSeries.of(models[0].source, axis, value)
+        others = {
+            model.name: SliceSeries.of(model.source, axis, first.name) for model in models[1:]
+        }
         subjects = [{models[0].name: first} | others]
     else:
         models = [side for model in models for side in model.sides()]

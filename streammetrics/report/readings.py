@@ -1,8 +1,9 @@
 """Single values with their intervals: in all, for each group, or for each window."""
 
 import math
+from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from streammetrics.compose.access import axes_of, members_of, narrowed
 from streammetrics.compose.view import View
@@ -38,39 +39,40 @@ class Reading(NamedTuple):
     p_value: float | None = None
 
 
+def _shown(members: Mapping[str, Metric]) -> dict[str, Metric]:
+    return {
+        name: metric
+        for name, metric in members.items()
+        if not (name.startswith(COMPANION) or isinstance(metric, _PICTURES))
+    }
+
+
 class Reader:
-    """Reads a snapshot of an accumulator, sliced by one axis or by none.
+    """Reads a view, which is sliced by one axis or by none.
 
     Unlike `tidy`, it evaluates only the slices and metrics that are asked for.
     """
 
-    def __init__(
-        self,
-        accumulator: Accumulator,
-        axis: str | None = None,
-        only: str | None = None,
-        level: float = LEVEL,
-    ) -> None:
-        wanted = {
-            name: metric
-            for name, metric in members_of(accumulator).items()
-            if only in (None, name)
-            and not (name.startswith(COMPANION) or isinstance(metric, _PICTURES))
-        }
+    def __init__(self, view: View, axis: str | None = None, level: float = LEVEL) -> None:
+        self._view, self.level, self.compared = view, level, view.plan.compared
+        self.members = _shown(dict(leaves(view.base)))
+        slices = view.slices([axis]) if axis else [(0, (None,))]
+        self.keys: dict[int, Any] = {slot: key for slot, (key,) in slices}
+
+    @classmethod
+    def of(cls, accumulator: Accumulator, axis: str | None = None, only: str | None = None) -> Self:
+        """Of a snapshot, with `only` one member or with all."""
+        wanted = {k: x for k, x in _shown(members_of(accumulator)).items() if only in (None, k)}
         source = narrowed(accumulator, wanted) if wanted else accumulator.copy()
         if others := [other for other in axes_of(source) if other != axis]:
             source = source.pooled(*others)  # type: ignore[union-attr]
-        self._view, self._level = View.of(source), level
-        self.compared = self._view.plan.compared
-        self.members: dict[str, Metric] = dict(leaves(self._view.base)) if wanted else {}
-        slices = self._view.slices([axis]) if axis else [(0, (None,))]
-        self.keys: dict[int, Any] = {slot: key for slot, (key,) in slices}
+        return cls(View.of(source), axis)
 
     def read(self, name: str, slot: int = 0, *, intervals: bool = False) -> list[Reading]:
         """The single numbers in a member's result."""
         metric = self.members[name]
         storage = self._view.storage(metric)
-        level = self._level if intervals and storage.slot_rows[slot : slot + 1].any() else None
+        level = self.level if intervals and storage.slot_rows[slot : slot + 1].any() else None
         with quietly():
             (whole,) = self._view.rows(name, metric, [slot], level)
         rows = split_row(whole, entry_names_of(metric, storage.context))
@@ -78,12 +80,16 @@ class Reader:
 
 
 class SliceSeries:
-    """One number in each slice: that called `name`, or else the first that has a direction."""
+    """One number in each slice: that called `name`, or else the first that has a direction.
 
-    def __init__(
-        self, accumulator: Accumulator, axis: str, name: str | None = None, level: float = LEVEL
-    ) -> None:
-        whole = Reader(accumulator)
+    `sliced` gives the reader of a member's slices.
+    """
+
+    @classmethod
+    def of(cls, accumulator: Accumulator, axis: str, name: str | None = None) -> Self:
+        return cls(Reader.of(accumulator), lambda only: Reader.of(accumulator, axis, only), name)
+
+    def __init__(self, whole: Reader, sliced: Callable[[str], Reader], name: str | None) -> None:
         found = [(member, x) for member in whole.members for x in whole.read(member)]
         wanted = [pair for pair in found if name in (None, pair[1].name)]
         if not wanted:
@@ -93,9 +99,9 @@ class SliceSeries:
             wanted,
             key=lambda x: (math.isnan(x[1].value), whole.members[x[0]].higher_is_better is None),
         )
-        self.name, self.compared, self.level = self.overall.name, whole.compared, level
+        self.name, self.compared, self.level = self.overall.name, whole.compared, whole.level
         self.higher_is_better = whole.members[self._member].higher_is_better
-        self._reader = Reader(accumulator, axis, self._member, level)
+        self._reader = sliced(self._member)
         self._intervals: dict[int, Reading] = {}
         self.readings = {slot: self._read(slot) for slot in self._reader.keys}
 

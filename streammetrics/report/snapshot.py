@@ -1,8 +1,9 @@
 """What the statistics of one model say, whichever metrics asked for them."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from streammetrics.compose.access import plan_of, unwrapped
+from streammetrics.compose.access import part_of, plan_of, unwrapped
 from streammetrics.core.access import storages_of
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.state import Storage
@@ -32,12 +33,13 @@ class Snapshot:
         storage, statistic = self.holders(*kinds)[0]
         return storage.read(statistic, 0), storage.context
 
-    def sides(self, names: tuple[str, str] = ("model", "against")) -> list["Snapshot"]:
-        """Itself, or the two models of a comparison."""
-        if not plan_of(self.source).compared:
+    def sides(self, names: Sequence[str] = ()) -> list["Snapshot"]:
+        """Itself, or each model of a comparison."""
+        if not (plan := plan_of(self.source)).compared:
             return [self]
-        other = self.source.unwrapped(against=True)  # type: ignore[attr-defined]
-        return [
-            Snapshot(self.plain, self.name or names[0], self.plain),
-            Snapshot(other, f"{self.name} {names[1]}".strip(), other),
-        ]
+        ours, *theirs = names or ("model", *(plan.against or ["against"]))
+        sides = [Snapshot(self.plain, self.name or ours, self.plain)]
+        for rival, name in enumerate(theirs):
+            other = part_of(self.source, 0, rival).unwrapped(against=True)
+            sides.append(Snapshot(other, f"{self.name} {name}".strip(), other))
+        return sides

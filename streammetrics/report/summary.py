@@ -16,6 +16,7 @@ from streammetrics.core.results import places
 from streammetrics.core.undefined import UndefinedMetricWarning
 from streammetrics.errors import message_of
 from streammetrics.metrics import ConfusionMatrix
+from streammetrics.report.readings import COMPANION
 
 MOST_CLASSES = 2000  # In a confusion matrix, which is quadratic in them.
 
@@ -24,7 +25,7 @@ Key = tuple[Label, ...]
 
 @dataclass
 class Summary:
-    """`values` and `bounds` hold only numbers, text, lists and dicts.
+    """`values` and `bounds` hold only numbers, text, lists and dicts; `results` are as computed.
 
     `by_class` has the classes of each result that has axes of them, and `confusions` names the
     matrices among those. `notes` say what was undefined, and why.
@@ -40,6 +41,7 @@ class Summary:
     confusions: set[str] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
     partial: bool = False
+    results: dict[str, Any] = field(default_factory=dict)
 
     def entries(self, name: str) -> Iterator[tuple[Key, Any, Any, Any]]:
         """Each single value of a result: its place in that, itself, and its bounds or None."""
@@ -58,7 +60,8 @@ def summarise(accumulator: Accumulator, *, partial: bool = False) -> Summary:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UndefinedMetricWarning)
         for name, metric in leaves(accumulator):
-            _add(summary, name, metric)
+            if not name.startswith(COMPANION):
+                _add(summary, name, metric)
     summary.notes += dict.fromkeys(message_of(warning.message) for warning in caught)
     summary.notes += itertools.islice(_lookalikes(labels), 3)
     return summary
@@ -79,7 +82,8 @@ def _add(summary: Summary, name: str, metric: Any) -> None:
             summary.notes.append(f"{name} is left out: there are over {MOST_CLASSES:,} classes")
             return
         summary.confusions.add(name)
-    summary.values[name] = plain(metric.compute())
+    summary.results[name] = metric.compute()
+    summary.values[name] = plain(summary.results[name])
     if isinstance(metric, BoundedMetric):
         low, high = metric.bounds()
         summary.bounds[name] = plain(low), plain(high)

@@ -3,12 +3,13 @@
 import os
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 from streammetrics.compose.access import plan_of
 from streammetrics.core.access import A, signature_of, storages_of
 from streammetrics.core.accumulator import Accumulator, name_columns
-from streammetrics.roles import own_roles
+from streammetrics.roles import GROUP, own_roles
 from streammetrics.sources.dialect import Dialect
 from streammetrics.sources.names import is_marker, some_of
 from streammetrics.sources.request import Request
@@ -43,7 +44,8 @@ def accumulate(
         iterable of batches or of records; or a data set of Dask, Spark or Ray, which that engine's
         workers read.
     roles: the column, or the list of columns, for each role of `update`. Batches in memory whose
-        columns are named after their roles need none, and nor does a statistic's own role.
+        columns are named after their roles need none, and nor does a statistic's own role,
+        or a column that `Grouped(by=)` or `Compare(against=)` names.
     where: a filter that rows must pass, such as "country==US", or a list of such filters.
     skip_bad_rows: count the rows that cannot be used in `skipped`, and go on.
     encoding: that of text files.
@@ -71,15 +73,18 @@ def accumulate(
         repeated_headers=repeated_headers,
         json_layout=json_layout,
     )
+    plan = plan_of(metric)
     if any(names is not None for names in roles.values()):
         roles |= {x: x for x in own_roles(signature_of(metric).roles) if roles.get(x) is None}
+        roles = plan.with_named(roles)
     request = Request.of(roles, encoding, [x.settings for x in storages_of(metric)], dialect)
+    request = replace(request, cut=plan.cut_among(request.roles.get(GROUP, ())))
     if where and not request.roles:
         raise ValueError(_NO_COLUMNS)
     if where:
         from streammetrics.sources.filters import filtered
 
-        panes = plan_of(metric).panes
+        panes = plan.panes
         request = filtered(
             request, [where] if isinstance(where, str) else where, panes and panes.spelling
         )

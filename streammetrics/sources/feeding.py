@@ -84,6 +84,8 @@ def masked(columns: Mapping[str, Any], keep: Array) -> dict[str, Any]:
 
 def _slice(columns: Mapping[str, Any], start: int, stop: int) -> dict[str, Any]:
     def cut(column: Any) -> Any:
+        if isinstance(column, Mapping):
+            return _slice(column, start, stop)
         several = isinstance(column, list) and len(column) and hasattr(column[0], "__array__")
         return [*map(cut, column)] if several else getattr(column, "iloc", column)[start:stop]
 

@@ -9,7 +9,7 @@ from streammetrics.batch.domains import BadRows
 from streammetrics.batch.labels import Label
 from streammetrics.errors import InputError, advised, worded
 from streammetrics.kernels.compile import Array
-from streammetrics.roles import LABEL_ROLES, ROLES, Y_PRED, Y_TRUE
+from streammetrics.roles import LABEL_ROLES, RIVALS, ROLES, Y_PRED, Y_TRUE
 from streammetrics.sources.cells import literal_of, tag_of
 from streammetrics.sources.chunk import Chunk
 from streammetrics.sources.sample import Roles, absent, complete_rows, numbers_of, rows_of
@@ -28,7 +28,7 @@ class UnknownTag(BadRows):
 def label_roles(roles: Roles) -> list[str]:
     """The roles that hold true or predicted labels."""
     wanted = LABEL_ROLES if Y_PRED in roles else {Y_TRUE}
-    return [role for role in ROLES if role in wanted and role in roles]
+    return [role for role in (*ROLES, *RIVALS[1:]) if role in wanted and role in roles]
 
 
 def tag_flags(roles: Roles, role: str, chunk: Chunk, labels: Sequence[Label]) -> Array:

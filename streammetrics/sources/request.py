@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from streammetrics.batch.settings import Settings
 from streammetrics.errors import InputError
-from streammetrics.roles import folded, holds
+from streammetrics.roles import GROUP, folded, holds
 from streammetrics.sources.dialect import Dialect
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ class Request:
     The labels or keys of the roles in `text` are read as they are written. With `several` files,
     one may lack a column that another has. Only rows that pass each filter in `where` count.
     `partition` has the wanted values that the file at hand has for all its rows.
+    The key columns in `cut` hold any numbers.
     """
 
     roles: Mapping[str, tuple[str, ...]]
@@ -44,6 +45,7 @@ class Request:
     several: bool = False
     where: tuple["Filter", ...] = ()
     partition: Mapping[str, str | None] = field(default_factory=dict)
+    cut: frozenset[str] = frozenset()
 
     @classmethod
     def of(
@@ -89,9 +91,10 @@ class Request:
             if role in self.text or (kind == "keys" and self.dialect.text_keys):
                 kind = _AS_TEXT.get(kind, kind)
             for name in names:
-                both = {kind, found.get(name, kind)}
+                own = "numbers" if role == GROUP and name in self.cut else kind
+                both = {own, found.get(name, own)}
                 textual = "text" in both and both <= {"text", "keys", "text keys"}
-                found[name] = kind if len(both) == 1 else "text" if textual else "labels"
+                found[name] = own if len(both) == 1 else "text" if textual else "labels"
         for test in self.where:
             if test.name not in self.with_roles:
                 agreed = found.get(test.name, test.holds) == test.holds

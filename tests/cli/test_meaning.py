@@ -102,7 +102,7 @@ def test_a_score_is_about_the_class_that_it_names(cli, column, high, low):
         ("y,p cat,0 dog,1", "--pred p", "no label in common"),
         ("y,p a|b,a c,c", "--pred p --task multilabel", "lists such as"),
         ("y,p 0,0 1,1", "--pred p --threshold 0.3", "needs --score"),
-        ("y,p 0,.1", "--score p --by g --by h", "--by a,b"),
+        ("y,p 0,.1", "--score p --unit g --unit h", "--unit a,b"),
         ("y,p 0,.1", "--score p --score q", "--against"),
         ("y,p 0,.1", "--score p --format csv", "--format is given twice"),
         ("y,p 0,.1", "--score p --day-first --month-first", "given twice"),

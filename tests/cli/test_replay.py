@@ -111,7 +111,7 @@ def test_options_of_single_metrics(cli):
     ("command", "message"),
     [
         ("replay none.csv --true y --score p", "none.csv: no such file"),
-        ("replay log.csv --score p", "--true"),
+        ("replay log.csv --score p --metrics roc_auc", "--true"),
         ("replay log.csv --true y", "--pred, --score or --logit"),
         ("replay log.csv --true y --pred p", "use --score"),
         ("replay whole.csv --true y --pred p", "set --task"),

@@ -217,3 +217,36 @@ SUBJECTS += [
         True,
     ),
 ]
+
+
+def of_predictions(q, y_score=None, y_logit=None, sample_weight=None):
+    scores = special.softmax(y_logit, axis=1) if y_score is None else y_score
+    return np.quantile(scores, q, axis=0, method="inverted_cdf", weights=sample_weight).T
+
+
+def class_shares(y_pred, sample_weight=None):
+    weights = np.ones(len(y_pred)) if sample_weight is None else sample_weight
+    present = np.unique(y_pred[weights > 0]).tolist()
+    return {label: np.average(y_pred == label, weights=weights) for label in present}
+
+
+SUBJECTS += [
+    Subject(
+        sm.PredictionQuantile(q, method="inverted_cdf", of=role),
+        {role: scores},
+        partial(of_predictions, q),
+        True,
+        True,
+    )
+    for q, role, scores in [
+        (0.25, "y_score", COLUMN["values"]),
+        ([0.125, 0.75], "y_logit", OUTPUTS["y_pred"]),
+    ]
+]
+SUBJECTS += [
+    Subject(sm.ClassShares(), {"y_pred": labels}, class_shares, weighted=True)
+    for labels in [
+        (COLUMN["values"].argsort() % 3),
+        np.array([*"ab"])[COLUMN["values"].argsort() % 2],
+    ]
+]

@@ -85,7 +85,7 @@ def test_slices_trend_and_intervals(report, task):
     result, page = report(f"replay a&b.csv {TASKS[task][0]} {flags}")
     assert_same_headlines(result, page)
     assert page.plots[-2:] == ["slices", "windows"]
-    name, sign = ("accuracy", 1) if task == "binary" else ("rmse", -1)
+    name, sign = ("roc_auc", 1) if task == "binary" else ("rmse", -1)
     for section, entries in (("#slices", result["groups"]), ("#windows", result["windows"])):
         worst = sorted(entries, key=lambda entry: sign * entry["metrics"][name])
         assert page.numbers(f"{section} tbody tr") == [(name, expected(x, name)) for x in worst]

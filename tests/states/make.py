@@ -60,6 +60,9 @@ def examples(held=()):
     running.update(y[:20], p[:20]).update(y[20:], p[20:])
     yield "Running", running, [a]
     yield "Compare", sm.Compare(sm.MAE()).update(y, p, other), [a - b]
+    named = sm.Grouped(sm.Compare(sm.MAE(), against=["b", "c"]), by=["y", "g"], edges={"y": [0]})
+    named.update(y, p, against={"b": other, "c": p}, group={"y": y, "g": group})
+    yield "breakdowns", named, [(np.abs(y - p) - np.abs(y - other))[y < 0].mean()]
 
 
 if __name__ == "__main__":

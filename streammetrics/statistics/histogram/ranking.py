@@ -128,6 +128,22 @@ class Ranking:
         (lows, highs), (negative, positive) = (x.T for x in self._pieces)
         return score_of((lows >> 1) + (highs >> 1) + (lows & highs & 1)), negative + positive
 
+    def points(self, heaviest: float) -> tuple[Array, Array]:
+        """Ascending scores and weights that stand for the bins.
+
+        A bin of several scores is spread over points, none with more than this share of the weight.
+        """
+        keys, mass = self._pieces
+        weights = mass[:, 0] + mass[:, 1]
+        if self.exact:
+            return score_of(keys[:, 0]), weights
+        parts = np.where(keys[:, 0] == keys[:, 1], 1, np.ceil(weights / weights.sum() / heaviest))
+        owners = np.repeat(np.arange(len(keys)), parts.astype(np.int64))
+        shares = (np.arange(len(owners)) + 0.5 - (parts.cumsum() - parts)[owners]) / parts[owners]
+        lows, highs = keys.take(owners, axis=0).T
+        steps = ((highs - lows).view(np.uint64) * shares).astype(np.uint64).view(np.int64)
+        return score_of(lows + steps), (weights / parts)[owners]
+
     def around(self, least: float, most: float) -> "Ranking":
         """Fewer bins with the same quantiles between two shares: far ones move to the two ends."""
         (lows, highs), weights = self.keys.T, self.negative

@@ -1,0 +1,61 @@
+"""How a model's predictions are distributed, which needs no truth."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from streammetrics.batch.arrays import frozen
+from streammetrics.batch.batch import OUTPUTS, Batch
+from streammetrics.batch.domains import FINITE, LABELS, Domain
+from streammetrics.batch.labels import Label
+from streammetrics.batch.truth import coded, note
+from streammetrics.kernels.compile import Array
+from streammetrics.kernels.tally import tally
+from streammetrics.roles import Y_LOGIT, Y_PRED
+from streammetrics.statistics.base import Context
+from streammetrics.statistics.cells import Cells, Part
+from streammetrics.statistics.histogram.columns import ValueHistogram
+from streammetrics.statistics.statistic import Statistic
+
+
+class PredictionHistogram(ValueHistogram):
+    """The distribution of each column of a role. Several logits a row count as probabilities."""
+
+    role: str
+    key = "PredictionHistogram({role})"
+
+    @property
+    def inputs(self) -> Mapping[str, Domain]:  # type: ignore[override]
+        return {self.role: FINITE}
+
+    def column(self, batch: Batch) -> Array:
+        values = batch.checked(self.role, FINITE).reshape(batch.size, -1)
+        batch.settle(OUTPUTS, values.shape[1])
+        if self.role != Y_LOGIT or values.shape[1] == 1:
+            return values
+        odds = np.exp(np.subtract(values, values.max(axis=1, keepdims=True), dtype=np.float64))
+        return frozen(odds / odds.sum(axis=1, keepdims=True))
+
+
+class PredictedClasses(Statistic):
+    """The weight of each class in `y_pred`."""
+
+    key = "PredictedClasses()"
+    inputs = {Y_PRED: LABELS}
+    memory = "classes"
+
+    def store(self) -> Cells:
+        return Cells()
+
+    def summarise(self, batch: Batch) -> Part:
+        guess = coded(batch, Y_PRED)
+        zeros = frozen(np.zeros(batch.size, np.uint8))
+        keys, weights = tally(guess.values, zeros, batch.slots, batch.weights)
+        keys[:, 1] = guess.decode(keys[:, 1])
+        note(batch, Y_PRED, guess, keys[:, 1])
+        return keys, weights
+
+    def read(self, store: Cells, slot: int, context: Context) -> dict[Label, float]:
+        codes, _, weights = store.of_slot(slot)
+        totals = np.bincount(context.positions(codes), weights, len(context.labels))
+        return dict(zip(context.labels, totals.tolist(), strict=False))
