@@ -267,10 +267,12 @@ class Accumulator(ABC, Generic[Result]):
     def _refuse_change(self) -> None:
         raise ValueError("a member changes with its collection; change that, or a copy() of this")
 
-    @property
-    def __name__(self) -> str:
-        """What XGBoost and the like call a scoring function."""
-        return getattr(self._base, "name", type(self).__name__)
+    if not TYPE_CHECKING:  # A checker would take this for the name of the class too.
+
+        @property
+        def __name__(self) -> str:
+            """What XGBoost and the like call a scoring function."""
+            return getattr(self._base, "name", type(self).__name__)
 
     def __format__(self, spec: str) -> str:
         refuse_logging()

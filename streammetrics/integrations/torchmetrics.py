@@ -8,14 +8,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from streammetrics.compose.access import axes_of
+from streammetrics.compose.access import axes_of, members_of
 from streammetrics.core.access import empty_like, from_bytes_like, settings_of, signature_of
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.extras import needs_extra
 from streammetrics.core.results import key_fields
 from streammetrics.errors import InputError
 from streammetrics.execute.mistakes import SWAP
-from streammetrics.roles import PREDICTIONS, SAMPLE_WEIGHT, VALUES, Y_PRED, Y_TRUE, X
+from streammetrics.roles import PREDICTIONS, QUERY, SAMPLE_WEIGHT, VALUES, Y_PRED, Y_TRUE, X
 
 with needs_extra("torchmetrics"):
     import torch
@@ -28,7 +28,7 @@ with needs_extra("torchmetrics"):
 __all__ = ["TorchMetric"]
 
 # torchmetrics' names for columns, other than `preds` and `target`.
-_ROLES = {"value": VALUES, "weight": SAMPLE_WEIGHT, "indexes": "query", "data": X, "labels": Y_PRED}
+_ROLES = {"value": VALUES, "weight": SAMPLE_WEIGHT, "indexes": QUERY, "data": X, "labels": Y_PRED}
 _MOST_BYTES = 1 << 20  # Of a batch that is copied, so that its own value can be deferred.
 _MOST_DEFERRED = 4  # An older value that is still in use is computed, which frees its batch.
 
@@ -176,7 +176,7 @@ class TorchMetric(torchmetrics.Metric):
         if self._is_saved:
             destination[prefix + "state"] = as_tensor(self.accumulator.to_bytes())
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
         if (saved := state_dict.pop(prefix + "state", None)) is not None:
             self._add(self._local.load_state_dict, (({"state": as_bytes(saved)},), {}))
         super()._load_from_state_dict(state_dict, prefix, *rest)
@@ -217,7 +217,7 @@ class _Calls:
         self.roles |= {name: role for name, role in _ROLES.items() if role in signature.roles}
         self.preds = preds or self.ours[-1]
         if self.ours[0] == Y_TRUE and len(self.ours) == 2:
-            third = "query" if "query" in signature.roles else signature.last
+            third = QUERY if QUERY in signature.roles else signature.last
             self.theirs = self.preds, Y_TRUE, third
             self.roles |= {"preds": self.preds, "target": Y_TRUE}
         self.knows_axis = settings_of(metric).class_axis != -1
@@ -233,7 +233,7 @@ class _Calls:
         if len(given) < len(batch) + len(columns):
             raise TypeError("pass preds and target once, and further columns by name")
         if not self.knows_axis:
-            self._check_axis(*(np.shape(given.get(role)) for role in (self.preds, Y_TRUE)))
+            self._check_axis(*(np.shape(given.get(role, 0)) for role in (self.preds, Y_TRUE)))
         if VALUES in given:  # torchmetrics takes any shape, and spreads the weights over it.
             values = _tensor(given[VALUES])
             if SAMPLE_WEIGHT in given:
@@ -314,9 +314,9 @@ def _named_parts(
         for key, part in result.items():
             yield from _named_parts(part, metric, (*path, key))
         return
-    depth = len(axes_of(metric))
-    keys = key_fields(dict(zip(axes_of(metric), path, strict=False))).values()
-    name = ".".join(map(str, path[depth:])) or metric.__name__
+    axes = axes_of(metric)
+    keys = key_fields(dict(zip(axes, path, strict=False))).values()
+    name = ".".join(map(str, path[len(axes) :])) or next(iter(members_of(metric)))
     yield "/".join(map(str, (name, *keys))), result
 
 

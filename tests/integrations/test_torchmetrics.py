@@ -23,6 +23,7 @@ import torchmetrics as tm
 from torch.testing import assert_close
 from torchmetrics import classification as tc
 from torchmetrics.clustering import CalinskiHarabaszScore
+from torchmetrics.retrieval import RetrievalMRR
 
 from streammetrics.execute import devices
 from streammetrics.integrations.torchmetrics import TorchMetric
@@ -65,6 +66,8 @@ PORTS = [  # With a row for each remedy in the manual's table of defaults.
     (tc.MulticlassRecall(3, average=None), of_logits(sm.Recall(average=None)), MULTICLASS),
     (tm.text.Perplexity(), of_logits(sm.Perplexity()), TOKENS),
     (tc.BinaryAUROC(), TorchMetric(sm.ROCAUC()), BINARY),
+    (RetrievalMRR(), TorchMetric(sm.MRR()), (*BINARY, CLASSES)),
+    (tm.wrappers.Running(tm.MeanSquaredError(), 2), TorchMetric(sm.Running(sm.MSE(), 2)), VALUES),
     (tm.R2Score(), TorchMetric(sm.R2()), VALUES),
     (tm.MeanMetric(), TorchMetric(sm.Mean()), (LOGITS, CHANCES[:, 0])),
     (
