@@ -34,6 +34,8 @@ def _without(shape: Shape, axis: int) -> Shape:
 def row_shape(shapes: Mapping[str, Shape], settings: Settings) -> Shape:
     """The shape of the rows of a batch whose columns have these shapes."""
     shape = shapes[lead := lead_of(shapes)]
+    if len(shape) == 1:
+        return shape
     predictions = {x: shapes[x] for x in PREDICTIONS if lead == Y_TRUE and x in shapes}
     for role, other in predictions.items():
         if len(other) == len(shape) + 1:

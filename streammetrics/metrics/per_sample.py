@@ -72,6 +72,11 @@ class SampleValues(Statistic):
         return {role: x for part in self.metric.statistics() for role, x in part.inputs.items()}
 
     @property
+    def threshold(self) -> float | None:
+        """With one, predictions that come in order are scores, as for the metric alone."""
+        return getattr(self.metric, "threshold", None)
+
+    @property
     def reductions(self) -> tuple[Reduction, ...] | None:  # type: ignore[override]
         wanted = [None if x.check else x.reductions for x in self.metric.statistics()]
         return None if None in wanted else tuple(x for some in wanted for x in some or ())

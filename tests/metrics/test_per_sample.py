@@ -78,3 +78,9 @@ def test_refusals():
     for metric in (sm.ROCAUC(), sm.ConfusionMatrix(), sm.Recall(average=None), sm.Dice):
         with pytest.raises(ValueError, match="metric must be"):
             sm.PerSample(metric)
+
+
+def test_scores_in_order_with_a_threshold():
+    truth, scores = MASK > 0, random.random(MASK.shape)
+    expected = each(sk.f1_score, truth, scores >= 0.3).mean()
+    assert_close(sm.PerSample(sm.Dice(threshold=0.3))(truth, scores), expected)
