@@ -36,6 +36,7 @@ def write_logs(folder):
 
 
 def capped():
+    """This also counts memory that is reserved and not used, so it is stricter than a container."""
     resource.setrlimit(resource.RLIMIT_DATA, (CAP, CAP))
 
 

@@ -8,10 +8,13 @@ import hashlib
 import os
 import re
 import stat
+import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
+from functools import cache, lru_cache
 from importlib import import_module
+from types import ModuleType
 from typing import Any, NamedTuple, TypeGuard
 
 from streammetrics.core.extras import needs_extra
@@ -23,6 +26,7 @@ _PACKAGES = {"s3": "s3fs", "gcs": "gcsfs", "azure": "adlfs"}
 _URL = re.compile(r"([a-zA-Z][a-zA-Z\d+]+)://([^/]*)(.*)", re.S)
 _BUCKET = re.compile(r"[\w.-]+(@\w+\.(dfs|blob)\.[a-z.]+)?")
 _QUERY = re.compile(r"\?[\w-]+=")
+_VARIABLES = ("AWS_", "AZURE_", "GOOGLE_", "STORAGE_EMULATOR_")
 _TRIES, _PAUSE_SECONDS = 4, 0.1
 _DENIED = re.compile(r"^Forbidden|ClientAuthentication|Authorization|Credentials|\b40[13]$")
 _UNREACHABLE = re.compile(r"Connect|Timeout|HTTPClient|Payload|Incomplete|Stream|ServiceRe[qs]")
@@ -74,18 +78,35 @@ def _parts(url: str) -> tuple[str, str, str]:
 
 
 def _client(url: str) -> tuple[Any, str, str]:
-    """The file system, which fsspec keeps for each process; its kind; and the path in it."""
+    """The file system, its kind, and the path in it."""
     scheme, bucket, key = _parts(url)
     kind, (bucket, _, host) = _EXTRAS[scheme], bucket.partition("@")
     with needs_extra(kind):
-        import_module(_PACKAGES[kind])
-    fsspec, protocol = import_module("fsspec"), "abfs" if kind == "azure" else kind
-    options: dict[str, Any] = {"account_name": host.partition(".")[0]} if host else {}
-    if kind == "s3":
-        configured = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
-        options["config_kwargs"] = {"max_pool_connections": MOST_REQUESTS} | configured
-    with _explained(url, "its client cannot be set up; check the account and the credentials"):
-        return fsspec.filesystem(protocol, use_listings_cache=False, **options), kind, bucket + key
+        package = import_module(_PACKAGES[kind])
+    # A client keeps the credentials that it found first, so other ones need a new client.
+    variables = [(name, os.environ[name]) for name in os.environ if name.startswith(_VARIABLES)]
+    given = repr((os.getpid(), variables, import_module("fsspec").config.conf))
+    with _lock(os.getpid()), _explained(url, "its client cannot be set up; check the account"):
+        return _connect(package, host.partition(".")[0], given), kind, bucket + key
+
+
+@cache
+def _lock(process: int) -> threading.Lock:
+    return threading.Lock()
+
+
+@lru_cache(8)
+def _connect(package: ModuleType, account: str, given: str) -> Any:
+    options: dict[str, Any] = {"use_listings_cache": False, "skip_instance_cache": True}
+    if package.__name__ == "gcsfs":
+        return package.GCSFileSystem(**options)
+    if package.__name__ == "adlfs":
+        return package.AzureBlobFileSystem(
+            **options | ({"account_name": account} if account else {})
+        )
+    configured = import_module("fsspec").config.conf.get("s3", {}).get("config_kwargs", {})
+    pool = {"max_pool_connections": MOST_REQUESTS}
+    return package.S3FileSystem(config_kwargs=pool | configured, **options)
 
 
 def clients_of(urls: Iterable[str]) -> list[Any]:

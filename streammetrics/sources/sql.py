@@ -3,6 +3,7 @@
 import os
 import re
 import tempfile
+import warnings
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -20,7 +21,7 @@ from streammetrics.sources.reading import FileReader, Headers, Step
 from streammetrics.sources.request import Request
 
 RESULT = LogFile("", "query", alias="the query")
-_MEMORY, _MOST_THREADS = "1GB", 4  # Each thread needs a share of that memory.
+_MEMORY, _MOST_THREADS = "600MB", 4  # Each thread needs a share of that memory.
 _CELLS, _MOST_ROWS = 1 << 20, 1 << 17  # Of a batch.
 _LIST_CELLS = 256  # What a list is reckoned to hold.
 _ADDRESS = re.compile(r"'([a-z][a-z\d]+://[^/']+)")
@@ -48,14 +49,15 @@ class _Reader(FileReader):
 def _tasks(query: str, request: Request) -> Iterator[Task]:
     with _executed(query) as result:
         width = sum(_LIST_CELLS if "[" in str(kind) else 1 for _, kind, *_ in result.description)
-        yield from read_batches(
-            result.to_arrow_reader(min(_MOST_ROWS, 1 + _CELLS // width)), request
-        )
+        with warnings.catch_warnings():  # It advises a relation, which cannot read a pipe.
+            warnings.filterwarnings("ignore", "Arrow output on a DB-API result")
+            batches = result.to_arrow_reader(min(_MOST_ROWS, 1 + _CELLS // width))
+        yield from read_batches(batches, request)
 
 
 @contextmanager
 def _executed(query: str) -> Iterator[Any]:
-    """The last statement's result. A relation would look at its sources again and again."""
+    """The last statement's result, which is computed as it is read."""
     with needs_extra("sql"):
         duckdb = import_module("duckdb")
     with ExitStack() as stack:

@@ -15,6 +15,7 @@ from sklearn import metrics as sk
 from streammetrics.sources import sql
 
 pytest.importorskip("duckdb")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning:streammetrics.sources.sql")
 
 MAE = "--true y --pred p --metrics mae --format json"
 

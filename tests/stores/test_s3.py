@@ -213,11 +213,14 @@ def test_a_policy_that_allows_one_folder(store, bucket):
     assert found(f"{bucket}/team/logs") == truth(table(5))
 
 
-def test_a_wrong_key(store, bucket, start, monkeypatch):
-    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "dummy-wrong")
-    out, error = start(f"replay {bucket}/logs {MAE}").communicate()
-    assert not out and error.count("\n") == 1
+@pytest.mark.parametrize("secret", ["dummy-wrong", ""])
+def test_a_wrong_key_that_is_then_put_right(store, bucket, cli, monkeypatch, secret):
+    store.put(bucket, {"a.csv": "y,p\n1,2\n"})
+    with monkeypatch.context() as patch:
+        patch.setenv("AWS_SECRET_ACCESS_KEY", secret)
+        error = cli(f"replay {bucket} {MAE}").error
     assert "access is denied" in error and "dummy" not in error
+    assert found(bucket) == (1, 1)
 
 
 @pytest.mark.parametrize(
