@@ -87,6 +87,7 @@ def reading(path: str) -> Iterator[None]:
 
 def load(path: str) -> tuple[Plan, Record, Mapping[str, Any]]:
     """The plan, with its averages open again, its record, and all that the file holds."""
+    path = stores.checked(path) if stores.is_url(path) else path  # An error repeats it.
     with reading(path):
         metric, tree = decoded(data := saving.read(path))
         plan = Plan(metric, list(tree.get("open_averages", ())), tree.get("label_form"))

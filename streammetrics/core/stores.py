@@ -109,9 +109,10 @@ def _connect(package: ModuleType, account: str, given: str) -> Any:
     return package.S3FileSystem(config_kwargs=pool | configured, **options)
 
 
-def clients_of(urls: Iterable[str]) -> list[Any]:
-    """The file systems of those addresses that are in a store."""
-    return [_client(checked(url))[0] for url in urls if _parts(url)[0] in _EXTRAS]
+def clients_of(texts: Iterable[str]) -> list[Any]:
+    """The file systems for those texts that are addresses in a store."""
+    urls = (text for text in texts if is_url(text) and _parts(text)[0] in _EXTRAS)
+    return [_client(checked(url))[0] for url in urls]
 
 
 @contextmanager

@@ -2,9 +2,9 @@
 
 import os
 import re
+import stat
 import tempfile
-import warnings
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from importlib import import_module
@@ -17,6 +17,7 @@ from streammetrics.kernels.threads import get_num_threads
 from streammetrics.sources.chunk import Task
 from streammetrics.sources.columnar import read_batches
 from streammetrics.sources.files import LogFile
+from streammetrics.sources.folders import Folders
 from streammetrics.sources.reading import FileReader, Headers, Step
 from streammetrics.sources.request import Request
 
@@ -24,7 +25,7 @@ RESULT = LogFile("", "query", alias="the query")
 _MEMORY, _MOST_THREADS = "600MB", 4  # Each thread needs a share of that memory.
 _CELLS, _MOST_ROWS = 1 << 20, 1 << 17  # Of a batch.
 _LIST_CELLS = 256  # What a list is reckoned to hold.
-_ADDRESS = re.compile(r"'([a-z][a-z\d]+://[^/']+)")
+_TEXT = re.compile(r"""(?<=['"])[^'"]+(?=['"])""")  # What is in quotes, and between them.
 _OWN_CLIENT = re.compile("httpfs|azure", re.I)
 _KEYWORD = r"(?:secret|passw|pwd|token|key|sig|credential|connection_string)[\w-]*"
 _SHORTEST_KEY = 8
@@ -48,10 +49,8 @@ class _Reader(FileReader):
 
 def _tasks(query: str, request: Request) -> Iterator[Task]:
     with _executed(query) as result:
-        width = sum(_LIST_CELLS if "[" in str(kind) else 1 for _, kind, *_ in result.description)
-        with warnings.catch_warnings():  # It advises a relation, which cannot read a pipe.
-            warnings.filterwarnings("ignore", "Arrow output on a DB-API result")
-            batches = result.to_arrow_reader(min(_MOST_ROWS, 1 + _CELLS // width))
+        width = sum(_LIST_CELLS if "[" in str(kind) else 1 for kind in result.types)
+        batches = result.to_arrow_reader(min(_MOST_ROWS, 1 + _CELLS // width))
         yield from read_batches(batches, request)
 
 
@@ -60,6 +59,8 @@ def _executed(query: str) -> Iterator[Any]:
     """The last statement's result, which is computed as it is read."""
     with needs_extra("sql"):
         duckdb = import_module("duckdb")
+    texts = _TEXT.findall(query)
+    _refuse_pipes(texts)
     with ExitStack() as stack:
         settings = {
             "memory_limit": _MEMORY,
@@ -75,9 +76,19 @@ def _executed(query: str) -> Iterator[Any]:
         if not statements or statements[-1].type not in (kinds.SELECT, kinds.MULTI):
             raise InputError("it gives no rows", "end it with a SELECT")
         if not any(x.type == kinds.LOAD and _OWN_CLIENT.search(x.query) for x in statements):
-            for client in dict.fromkeys(stores.clients_of(_ADDRESS.findall(query))):
+            for client in dict.fromkeys(stores.clients_of(texts)):
                 connection.register_filesystem(client)
-        yield connection.execute(query)
+        for statement in statements[:-1]:
+            connection.execute(statement)
+        yield connection.sql(statements[-1].query)  # `execute` would hold all of its rows.
+
+
+def _refuse_pipes(paths: Iterable[str]) -> None:
+    """DuckDB opens a file more than once, and so would lose the first rows of a pipe."""
+    for path in paths:
+        status = None if stores.is_url(path) else Folders().find(path)
+        if status and (stat.S_ISFIFO(status.st_mode) or stat.S_ISSOCK(status.st_mode)):
+            raise InputError(f"{path} can be read only once", "write it to a file first")
 
 
 @contextmanager

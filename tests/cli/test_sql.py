@@ -1,7 +1,7 @@
 import json
+import os
 import shlex
 import signal
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -15,7 +15,6 @@ from sklearn import metrics as sk
 from streammetrics.sources import sql
 
 pytest.importorskip("duckdb")
-pytestmark = pytest.mark.filterwarnings("error::UserWarning:streammetrics.sources.sql")
 
 MAE = "--true y --pred p --metrics mae --format json"
 
@@ -117,11 +116,15 @@ def test_no_extension_is_downloaded_unasked(ask):
     assert ask(query).json["metrics"] == {"mae": 0}
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="it has no /dev/stdin")
-def test_a_source_that_can_be_read_only_once(start):
-    query = "from read_csv('/dev/stdin')"
-    process = start(f'replay --sql "{query}" {MAE}', stdin=subprocess.PIPE)
-    assert json.loads(process.communicate("y,p\n" + "1,2\n" * 50_000)[0])["rows"] == 50_000
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no named pipes in folders")
+def test_a_pipe_is_refused(ask):
+    os.mkfifo("pipe")
+    assert "pipe can be read only once" in ask("from read_csv('pipe')").error
+
+
+def test_rows_are_read_as_they_are_computed(ask):
+    endless = "select if(i = 5, null, i) y, i p from range(1e13::bigint) r(i)"
+    assert "row 6, column 'y'" in ask(endless).error
 
 
 def test_the_missing_extra_is_named(ask, monkeypatch):

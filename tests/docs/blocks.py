@@ -29,6 +29,8 @@ class Block(NamedTuple):
             return "doctest"
         if self.language == "python" and self.heading in ("Dask", "Spark", "Ray"):
             return self.heading.lower()
+        if "s3://" in self.text and self.language == "sh":
+            return "s3"
         if "writeStream" in self.text:
             return "spark"
         return "dask" if SCHEDULER in self.text else self.language

@@ -20,7 +20,7 @@ ROWS = 200
 
 
 def test_no_block_escapes(pytestconfig):
-    runners = {"doctest", "python", "sh", "json", "dask", "spark", "ray", "text"}
+    runners = {"doctest", "python", "sh", "json", "dask", "spark", "ray", "s3", "text"}
     assert [str(block) for block in BLOCKS if block.runner not in runners] == []
     assert [str(block) for block in blocks("text") if ">>>" in block.text] == []
     assert {"README.md", "docs"} <= set(pytestconfig.getini("testpaths"))
@@ -45,6 +45,9 @@ def folder(tmp_path):
     log.assign(
         dt=[f"2026-12-{7 + i % 2:02}" for i in range(ROWS)], country=log.country.str.upper()
     ).to_parquet(tmp_path / "lake", partition_cols=["dt", "country"])
+    (tmp_path / "scores").mkdir()
+    log[["p", "country"]].assign(id=log.index).to_parquet(tmp_path / "scores" / "0.parquet")
+    log[["y"]][::2].to_csv(tmp_path / "labels.csv", index_label="id")
     (tmp_path / "logs").mkdir()
     nested = pd.DataFrame({"y": noise[0], "output": [{"value": x + 0.01} for x in noise[0]]})
     nested.to_json(tmp_path / "logs" / "monday.jsonl.gz", orient="records", lines=True)

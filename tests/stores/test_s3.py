@@ -20,6 +20,7 @@ from sklearn import metrics as sk
 import streammetrics as sm
 from streammetrics.core import stores
 from streammetrics.sources import columnar, remote
+from tests.docs.blocks import blocks, run_shell
 from tests.stores.servers import KEY, SECRET, refusal
 
 COLUMNS = {"y_true": "y", "y_pred": "p"}
@@ -368,3 +369,9 @@ def test_a_query_reads_objects_with_the_same_credentials(store, bucket, cli):
     assert printed(cli(command)) == truth(table(5), table(5, 1))
     store.proxy.fault = lambda head: refusal(403, "AccessDenied", f"{KEY} {SECRET}")
     assert "dummy" not in cli(command).error
+
+
+@pytest.mark.parametrize("block", blocks("s3"), ids=str)
+def test_the_manuals_commands(store, bucket, block, tmp_path):
+    store.put(bucket, {f"lake/dt=2026-12-0{day}/a.csv": "y,p\n0,0.2\n1,0.7\n" for day in (7, 8, 9)})
+    assert "2 files read" in run_shell(block.text.replace("s3://logs", bucket), tmp_path)
