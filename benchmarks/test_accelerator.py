@@ -1,5 +1,6 @@
 """What a metric adds to a step on a GPU, beside torchmetrics. It needs only torch and that peer."""
 
+import random
 import statistics
 import time
 from functools import partial
@@ -18,23 +19,28 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is 
 
 
 def values(*shape):
-    y = torch.randn(shape, device="cuda")
+    y = torch.randn(shape)
     return y, y + torch.randn_like(y) / 2
 
 
 def scores(rows):
-    p = torch.rand(rows, device="cuda")
+    p = torch.rand(rows)
     return (torch.rand_like(p) < p).long(), p
 
 
 def logits(*shape, axis=-1, dtype=torch.float32):
-    z = torch.randn(shape, device="cuda", dtype=dtype)
+    z = torch.randn(shape, dtype=dtype)
     y = torch.randint_like(z.select(axis, 0), shape[axis], dtype=torch.int64)
     return y, z.scatter_(axis, y.unsqueeze(axis), 3)
 
 
+def masks(*shape):
+    z = 3 * torch.randn(shape)
+    return (torch.rand_like(z) < z.sigmoid()).long(), z
+
+
 def varying():
-    return logits(8, int(torch.randint(64, 128, ())), 9, axis=-1)
+    return logits(8, random.randrange(64, 128), 9, axis=-1)
 
 
 class Case(NamedTuple):
@@ -46,6 +52,12 @@ class Case(NamedTuple):
     steps: int = 600
     method: str = "update"
     arrange: Any = lambda z: z
+
+    def batches(self, device):
+        """The truth, the predictions, and those as torchmetrics takes them."""
+        random.seed(0), torch.manual_seed(0)
+        with torch.device(device):
+            return [(y, p, self.arrange(p)) for y, p in (self.batch() for _ in range(5))]
 
 
 def fast(kind, *args, **options):
@@ -59,7 +71,7 @@ def five(ours):
     kinds = tc.MulticlassF1Score, tc.MulticlassPrecision, tc.MulticlassRecall
     members = {kind.__name__: fast(kind, 1000)() for kind in kinds}
     tops = {f"top{k}": accuracy(1000, top_k=k)() for k in (1, 5)}
-    return tm.MetricCollection(members | tops)
+    return tm.MetricCollection(members | tops, compute_groups=[[*members], *([x] for x in tops)])
 
 
 f1 = partial(sm.F1, average="macro")
@@ -86,15 +98,23 @@ CASES = [
         partial(logits, 8, 21, 512, 512, axis=1),
         partial(f1, class_axis=1),
         their_f1(21),
-        steps=50,
+        steps=200,
     ),
     Case(
         "Perplexity, (4, 512, 128000) bfloat16",
         partial(logits, 4, 512, 128_000, dtype=torch.bfloat16),
         sm.Perplexity,
         torchmetrics.text.Perplexity,
-        steps=50,
+        steps=200,
     ),
+    Case(
+        "Dice, (8, 1, 512, 512)",
+        partial(masks, 8, 1, 512, 512),
+        sm.Dice,
+        fast(tc.BinaryF1Score),
+        steps=200,
+    ),
+    Case("R2, 10^6 rows", partial(values, 10**6), sm.R2, tm.R2Score, "y_pred", 200),
     Case("A step's own macro F1, 256 x 10", few, f1, their_f1(10), method="__call__"),
 ]
 
@@ -126,8 +146,7 @@ def loop(case, who, batches, step):
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 @pytest.mark.parametrize(("column", "size"), [("Alone", 0), ("Added to a step", 3072)])
 def test_on_a_gpu(case, column, size, record_property):
-    torch.manual_seed(0)
-    batches = [(y, p, case.arrange(p)) for y, p in (case.batch() for _ in range(5))]
+    batches = case.batches("cuda")
     step, runs = model(size), {None: [], OURS: [], "torchmetrics": []}
     for _ in range(4):
         for who, timed in runs.items():

@@ -1,6 +1,7 @@
 """Class scores that are reduced on their device to a few features, each one number a row."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Collection
 from typing import Any
@@ -10,10 +11,12 @@ import numpy as np
 from streammetrics.batch.arrays import to_column
 from streammetrics.batch.labels import as_label
 from streammetrics.batch.settings import Settings
+from streammetrics.batch.tensors import sent_to
 from streammetrics.kernels.compile import Array
 from streammetrics.roles import Y_TRUE
 
-_CELLS_AT_ONCE = 1 << 24  # Bounds the temporaries, which would otherwise be a second copy.
+# Temporaries would be a second copy, so they cover an eighth of the cells, within these limits.
+_FEWEST_AT_ONCE, _CELLS_AT_ONCE = 1 << 22, 1 << 25
 
 Feature = Callable[["OnDevice"], Any]
 """Gives a tensor whose class axis has one entry, without waiting for the device."""
@@ -38,7 +41,7 @@ def top_score(on: OnDevice) -> Any:
 
 
 def top_column(on: OnDevice) -> Any:
-    return on.top.int()
+    return on.top
 
 
 def least_score(on: OnDevice) -> Any:
@@ -63,6 +66,9 @@ class Reduced:
         """A tensor's `wanted` features, and its top scores and their columns."""
         import torch
 
+        if not wanted:  # The usual case, in one operation.
+            largest, top = scores.detach().max(settings.class_axis)
+            return cls({top_score: largest, top_column: top}, scores.shape[settings.class_axis])
         scores = scores.detach().movedim(settings.class_axis, -1)
         classes, features = scores.shape[-1], (top_score, top_column, *wanted)
 
@@ -70,12 +76,11 @@ class Reduced:
             on = OnDevice(piece, places)
             return {feature: on[feature].squeeze(-1) for feature in features}
 
-        if not wanted:
-            return cls(reduce(scores, None), classes)
         places = _places(truth, settings, scores.device).clamp(0, classes - 1)
         places = places.reshape(*scores.shape[:-1], 1)
         longest = int(np.argmax(scores.shape[:-1]))
-        step = max(1, _CELLS_AT_ONCE * scores.shape[longest] // scores.numel())
+        at_once = min(max(scores.numel() // 8, _FEWEST_AT_ONCE), _CELLS_AT_ONCE)
+        step = max(1, at_once * scores.shape[longest] // scores.numel())
         if step >= scores.shape[longest]:
             return cls(reduce(scores, places), classes)
         parts = list(map(reduce, scores.split(step, longest), places.split(step, longest)))
@@ -120,18 +125,22 @@ def _places(truth: Any, settings: Settings, device: Any) -> Any:
         columns = {label: j for j, label in enumerate(settings.labels or ())}
         labels = map(as_label, to_column(Y_TRUE, truth).cells().flat)
         found = [columns.get(x, x if isinstance(x, int) and abs(x) < 2**31 else 0) for x in labels]  # type: ignore[arg-type]
-        return _sent(torch.tensor(found, dtype=torch.int64), device)
+        return sent_to(torch.tensor(found, dtype=torch.int64), device)
     # A transfer reads pinned memory later, when the caller may have reused it.
     truth = truth.detach().clone() if truth.is_cpu else truth.detach()
-    truth = _sent(truth.long(), device)
-    if settings.labels is None or not all(
-        isinstance(x, int) and abs(x) < 2**63 for x in settings.labels
-    ):
+    truth = sent_to(truth.long(), device)
+    if not (ascending := _ascending(settings.labels or (), device)):
         return truth
-    declared, order = (_sent(x, device) for x in torch.tensor(settings.labels).sort())
+    declared, order = ascending
     return order[torch.searchsorted(declared, truth.contiguous()).clamp(max=len(order) - 1)]
 
 
-def _sent(tensor: Any, device: Any) -> Any:
-    """Only CUDA keeps the source of a copy alive, and its later work in order, without waiting."""
-    return tensor.to(device, non_blocking=device.type == "cuda")
+@functools.lru_cache(maxsize=64)
+def _ascending(labels: tuple[Any, ...], device: Any) -> list[Any]:
+    """Labels that a tensor can hold, sorted, and their columns; nothing if they are those."""
+    import torch
+
+    small = all(isinstance(x, int) and abs(x) < 2**63 for x in labels)
+    if not small or labels == tuple(range(len(labels))):
+        return []
+    return [sent_to(x, device) for x in torch.tensor(labels).sort()]

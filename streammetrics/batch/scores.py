@@ -1,6 +1,7 @@
 """Read a batch's scores or logits as what a statistic needs of them."""
 
 import math
+from collections.abc import Container
 
 import numpy as np
 
@@ -241,9 +242,12 @@ def binary_scores(batch: Batch) -> tuple[Array, Array]:
 
 def prediction_role(batch: Batch, threshold: float | None) -> str:
     """The column that predicted labels come from."""
-    scored = not batch.columns.keys().isdisjoint(SCORES)
-    given = not scored or (Y_PRED in batch.columns and threshold is None)
-    return Y_PRED if given else score_role(batch)
+    return Y_PRED if takes_labels(batch.columns, threshold) else score_role(batch)
+
+
+def takes_labels(roles: Container[str], threshold: float | None) -> bool:
+    """Whether predicted labels come from `y_pred`, and not from scores."""
+    return not any(role in roles for role in SCORES) or (Y_PRED in roles and threshold is None)
 
 
 def domain_for(role: str, threshold: float | None) -> Domain:

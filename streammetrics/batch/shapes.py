@@ -109,6 +109,13 @@ def arranged(role: str, data: Any, rows: Shape, settings: Settings) -> Any:
     raise misfit(role, shape, rows)
 
 
+def classes_scored(truth: Shape, role: str, shape: Shape, settings: Settings) -> int:
+    """How many scores a column has for each of a batch's true labels; 0 if it is no such column."""
+    rows = row_shape({Y_TRUE: truth, role: shape}, settings)
+    fits = len(shape) > len(rows) > 0 and _without(shape, settings.class_axis) == rows
+    return shape[settings.class_axis] if fits and is_plain(truth, rows) and all(shape) else 0
+
+
 def misfit(role: str, shape: Shape, rows: Shape) -> InputError:
     """The refusal of a column that does not fit the rows."""
     axes = [axis for axis in range(len(shape)) if _without(shape, axis) == rows]

@@ -37,6 +37,11 @@ def plain_tensor(role: str, tensor: Any) -> Any:
     return tensor.dequantize() if tensor.is_quantized else tensor
 
 
+def sent_to(tensor: Any, device: Any) -> Any:
+    """Only CUDA keeps the source of a copy alive, and its later work in order, without waiting."""
+    return tensor.to(device, non_blocking=tensor.is_cpu and device.type == "cuda")
+
+
 def from_tensor(role: str, tensor: Any) -> Array:
     """Any tensor's values on the host, or a refusal that names its role."""
     try:

@@ -1,15 +1,22 @@
 """The way of a batch into a wrapper's keyed states."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from streammetrics.batch.batch import Seen
 from streammetrics.batch.domains import Domain
 from streammetrics.batch.settings import Settings
-from streammetrics.compose.keyed import Variant
+from streammetrics.compose.keyed import GROUP as GROUP_COLUMN
+from streammetrics.compose.keyed import PANE, Variant
+from streammetrics.compose.keys import MISSING, counted
 from streammetrics.compose.routing import Placed, Router
 from streammetrics.compose.slices import Routed, Slices
+from streammetrics.core.state import Entry
 from streammetrics.errors import InputError
+from streammetrics.execute.devices import DeviceExecutor
 from streammetrics.execute.executor import Executor
 from streammetrics.execute.host import NO_ROWS, omitted_unevenly
 from streammetrics.execute.stage import MOST_ROWS
@@ -17,14 +24,57 @@ from streammetrics.execute.stage_domains import safe_domains
 from streammetrics.kernels.compile import Array
 from streammetrics.roles import AGAINST, GROUP, RIVALS, TIME, UNIT
 
+if TYPE_CHECKING:
+    from streammetrics.execute.shards import Shard
+
 _STAGE_NAMES = 1 << 12  # Each new name costs a pass over all of them.
+_DEVICE_GROUPS = 1 << 16
 _KEYS = Domain(-9e18, 9e18, whole=True)
+
+
+class _RoutingOnDevice(DeviceExecutor):
+    """Slots for one column of integer groups, and for `Running`. Other keys are the host's."""
+
+    state: Slices
+    keys_of_rows = staticmethod(counted)
+
+    def __init__(self, host: Executor) -> None:
+        super().__init__(host)
+        plan = self.state.plan
+        self.able &= not (plan.resamples or plan.compared or (plan.panes and not plan.running))
+        self.keeps_shards &= not plan.running
+
+    def _groups(self) -> Array | None:
+        if not self.state.plan.grouped:
+            return None
+        keys = self.state.keyed_states[0, False].keys[:, GROUP_COLUMN:]
+        if self.state.facts.names or keys.shape[1] > 1 or len(keys) > _DEVICE_GROUPS:
+            raise TypeError("the groups are not a few integers")
+        return keys[keys != MISSING]
+
+    def _summary(self, entries: list[Entry], shard: "Shard") -> Routed:
+        panes = [0] if shard.times is None else shard.times
+        columns = [panes, [0], *([] if shard.groups is None else [shard.groups])]
+        keys = np.stack(np.meshgrid(*columns, indexing="ij"), -1).reshape(-1, len(columns))
+        facts, placed = replace(self.state.facts, names={}), []
+        for entry in entries:
+            filled = np.flatnonzero(entry.rows)
+            placed.append(Placed(entry, filled, keys[filled], []))
+            facts.kept = self.state.plan.keeping(facts.kept, keys[filled, PANE])
+        return Routed(None, {(0, False): placed}, facts)  # type: ignore[arg-type]
+
+    def _entries(self, summary: Routed) -> Iterable[Entry]:
+        return (placed.entry for placed in summary.placed[0, False])
+
+    def _count(self, rows: int) -> None:
+        self.state.facts.offered += rows
 
 
 class RoutingExecutor(Executor):
     """Gives each row its slot in each keyed state."""
 
     state: Slices
+    _device_executor = _RoutingOnDevice
 
     def __init__(self, state: Slices) -> None:
         super().__init__(state)

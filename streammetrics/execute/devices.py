@@ -1,176 +1,210 @@
-"""Batches on an accelerator wait there, reduced to small columns, and move over in bulk.
+"""Accumulate where the batches live, without waiting for their device.
 
-Batches of one layout are joined first, so that they share the cost of each operation. One transfer
-is under way while the next fills, so that the host works while the device is busy. All this is
-plain torch, and the host's kernels remain the only accumulators.
+A load of batches is added to a `Shard` on the device, whole or not at all, and one flag that says
+which goes to the host. The load is kept until that flag has come. If the device had a doubt, the
+host takes the load batch by batch: so it alone words refusals, and admits new labels and groups.
+The host also takes the first batch of each form, which settles all that does not depend on values,
+and the batches of statistics that cannot run on a device.
 """
 
-import copy
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+import math
+import weakref
+from collections import deque
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-
-from streammetrics.batch.reduced import Reduced
-from streammetrics.batch.tensors import is_tensor, plain_tensor
-from streammetrics.core.state import Storage
+from streammetrics.batch.tensors import is_tensor
+from streammetrics.batch.truth import objection
+from streammetrics.core.state import Entry, Storage
+from streammetrics.errors import InputError
+from streammetrics.execute.device_queue import DeviceQueue, bytes_of
 from streammetrics.execute.transfers import Run, Transfer
-from streammetrics.roles import KEYS, RIVALS, WITH_CLASSES, Y_LOGIT, Y_SCORE, Y_TRUE
+from streammetrics.kernels.compile import Array
+from streammetrics.statistics.guards import Uninterrupted
+
+if TYPE_CHECKING:
+    from streammetrics.execute.executor import Executor
+    from streammetrics.execute.shards import KeysOfRows, Rows, Shard
 
 CPU_IS_HOST = True  # Tests clear this, to send CPU tensors down this path.
-MOST_BATCHES = 256
-MOST_BYTES = 1 << 25
-_RAW_BYTES = 1 << 22  # Larger batches are reduced before they are joined, which spares a copy.
+MOST_LOADS = 8  # A host that is further ahead of the device waits for it, which bounds memory.
+FEW_BYTES = 1 << 15  # So small a step is sooner sent than summed.
 
 
 def on_device(given: Mapping[str, Any]) -> bool:
     return any(is_tensor(x) and not (x.is_cpu and CPU_IS_HOST) for x in given.values())
 
 
-class DeviceQueue:
-    """Copies of batches, numbered from 1."""
+class Load(NamedTuple):
+    """Batches of one form, and a transfer: of their rows, or else of what their `shard` reports."""
 
-    def __init__(self, storages: Iterable[Storage]) -> None:
-        storages = list(storages)
-        self.settings = storages[0].settings
-        readings = {
-            (x.settings.labels, x.settings.class_axis, x.settings.multilabel) for x in storages
-        }
-        wanted: Any = [None if x.check else x.reductions for one in storages for x in one.stores]
-        reducible = None not in wanted and len(readings) == 1 and not self.settings.multilabel
-        self.reductions = [x for some in wanted for x in some] if reducible else None
-        self.joinable = all(axis in (-1, 1) for _, axis, _ in readings)
-        self.layout: list[Any] | None = None  # Of the last batch, which shows that it reduces.
-        self.alike: list[dict[str, Any]] = []
-        self.runs: list[Run] = []
-        self.transfers: list[Transfer] = []
-        self.bytes = self.count = self.sent = 0
+    form: Any
+    transfer: Transfer
+    shard: "Shard | None" = None
+    runs: Sequence[Run] = ()
+    rows: int = 0
 
-    def __bool__(self) -> bool:
-        return bool(self.alike or self.runs or self.transfers)
+
+class DeviceExecutor:
+    """The part of an executor that takes batches on a device."""
+
+    keys_of_rows: "KeysOfRows | None" = None
+
+    def __init__(self, host: "Executor") -> None:
+        self.host: Executor = weakref.proxy(host)  # A cycle would hold the device's memory.
+        self.state = host.state
+        self.queue = DeviceQueue(self._storages)
+        statistics = [x for storage in self._storages for x in storage.stores]
+        self.able = all(x.runs_on_device for x in statistics)
+        # Where each load brings slots of its own, it gets a shard, which leaves with its flag.
+        self.keeps_shards = not any(x.whole_samples for x in statistics)
+        self.forms: dict[Any, bool] = {}  # Those that the host has taken, and if a shard can too.
+        self.shards: dict[Any, Shard] = {}
+        self.loads: deque[Load] = deque()
+        self.refusals: list[str] = []
+        self.dropped = 0
 
     @property
-    def is_full(self) -> bool:
-        return self.count - self.sent >= MOST_BATCHES or self.bytes >= MOST_BYTES
+    def _storages(self) -> Collection[Storage]:
+        return self.state.storages.values()
 
-    def put(self, given: Mapping[str, Any]) -> None:
-        given = {role: _plain(role, x) for role, x in given.items()}
-        layout, size = _layout(given) if self.joinable else (None, 0)
-        alike = layout and layout == self.layout
-        if alike and size <= _RAW_BYTES:
-            columns = {role: _copy(x) if is_tensor(x) else x for role, x in given.items()}
-        else:
-            columns = {role: _kept(x) for role, x in self._reduced(given).items()}
-            size = sum(map(_bytes, columns.values()))
-        if alike:
-            self.alike.append(columns)
-        else:
-            self._join()
-            self.runs.append(Run(self.count + 1, columns))
-            self.layout = layout
-        self.count += 1
-        self.bytes += size
+    def update(self, given: Mapping[str, Any]) -> None:
+        self.queue.put(given)
+        if self.queue.is_full or (self.able and self.queue.count == 1):
+            with Uninterrupted():
+                self._settle(MOST_LOADS - 1)
+                self._dispatch()
 
-    def send(self) -> None:
-        """Start moving all batches to the host."""
-        self._join()
-        if self.runs:
-            self.transfers.append(Transfer(self.runs))
-            self.runs, self.bytes, self.sent = [], 0, self.count
+    def flush(self) -> None:
+        """Take in all batches, and report the bad ones."""
+        if self.loads or self.queue or self.shards:
+            with Uninterrupted():
+                self._settle(0)
+                self._dispatch()
+                self._settle(0)
+                self.merge_shards()
+        if self.dropped:
+            refusals, more = self.refusals, self.dropped - len(self.refusals)
+            self.refusals, self.dropped = [], 0
+            raise InputError("; ".join(refusals) + f"; so were {more} more" * bool(more))
 
-    def receive(self, leave: int = 0) -> Iterator[Run]:
-        """The runs of all transfers but the last few, once they are on the host."""
-        while len(self.transfers) > leave:
-            yield from self.transfers.pop(0).arrive()
+    def step(self, given: Mapping[str, Any]) -> Any:
+        """Take in a batch now, and return its entries."""
+        run = self.queue.single(given)
+        rows = self._rows(run) if bytes_of(run.columns) > FEW_BYTES else None
+        self.merge_shards()
+        load = rows and self._summarised([run], [rows], keep=False)
+        entries = load and self._commit(load)
+        return entries or self._add(Transfer([run]).arrive()[0], rows and rows.form)
 
-    def move(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """One batch on the host, now."""
-        given = {role: _plain(role, x) for role, x in given.items()}
-        return Transfer([Run(0, self._reduced(given))]).arrive()[0].whole()
+    def merge_shards(self) -> None:
+        """This comes before any other change of the state, as shards rely on its labels."""
+        while self.shards:
+            with self.state.changes:
+                shard = self.shards.popitem()[1]
+                (run,) = Transfer([Run(0, {"totals": shard.tensors()})]).arrive()
+                entries = shard.entries(self._storages, run.whole()["totals"])
+                self.state.commit(self._summary(entries, shard))
 
-    def _join(self) -> None:
-        if not (batches := self.alike):
-            return
-        first = self.count - len(batches) + 1
+    def _rows(self, run: Run) -> "Rows | None":
+        from streammetrics.execute.shards import Rows
+
         try:
-            joined = {role: _joined([batch[role] for batch in batches]) for role in batches[0]}
-            role = next(role for role, x in joined.items() if is_tensor(x))
-            lengths = tuple(x.shape[0] if x.ndim else 1 for x in (batch[role] for batch in batches))
-            runs = [Run(first, self._reduced(joined), lengths)]
-        except RuntimeError:  # Then each goes by itself, and only the one at fault is lost.
-            runs = [Run(number, batch) for number, batch in enumerate(batches, first)]
-        self.runs, self.alike = self.runs + runs, []  # Ctrl-C cannot come between these.
+            return Rows.of(self._storages, run.columns, self.keys_of_rows) if self.able else None
+        except Exception:  # The host takes the batch, or names its fault.
+            return None
 
-    def _reduced(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """The columns, with features in place of class scores where those serve every statistic."""
-        columns = dict(given)
-        if Y_TRUE not in given or self.reductions is None:
-            return columns
-        rows, axis = tuple(np.shape(given[Y_TRUE])), self.settings.class_axis
-        for role in given.keys() & WITH_CLASSES:
-            scores = given[role]
-            if not (is_tensor(scores) and scores.numel() and -scores.ndim <= axis < scores.ndim):
-                continue
-            shape = list(scores.shape)
-            classes = shape.pop(axis)
-            fits = tuple(shape) == rows or (len(shape) == 1 and (*shape, 1) == rows)
-            if classes > 2 and rows and fits:
-                like = role if role not in RIVALS else Y_LOGIT if Y_LOGIT in given else Y_SCORE
-                wanted = [f for x in self.reductions if like in x.roles for f in x.features]
-                columns[role] = Reduced.of(scores, given[Y_TRUE], wanted, self.settings)
-        return columns
+    def _dispatch(self) -> None:
+        """Add the batches that wait to shards, or send them on their way to the host."""
+        read = [(run, self._rows(run)) for run in self.queue.drain()]
+        for form, alike in groupby(read, lambda pair: pair[1] and pair[1].form):
+            runs, rows = map(list, zip(*alike, strict=True))
+            load = form and self._summarised(runs, rows, keep=self.keeps_shards)
+            self.loads.append(load or Load(form, Transfer(runs)))
 
+    def _summarised(self, runs: list[Run], rows: list["Rows"], *, keep: bool) -> Load | None:
+        """Add rows to a shard if their form allows it: to one that we `keep`, or to a new one."""
+        from streammetrics.execute.shards import Shard
 
-def _plain(role: str, column: Any) -> Any:
-    if is_tensor(column):
-        return plain_tensor(role, column)
-    if isinstance(column, list | tuple) and any(map(is_tensor, column)):
-        return [_plain(role, item) for item in column]
-    return column
-
-
-def _layout(given: Mapping[str, Any]) -> tuple[list[Any] | None, int]:
-    """What batches must share to be joined, if this one can be, and the bytes of its tensors."""
-    layout: list[Any] = []
-    lengths, size = set(), 0
-    for role, x in given.items():
-        if is_tensor(x):
-            shape = tuple(x.shape)
-            layout += role, x.dtype, x.device, len(shape), shape[1:]
-            lengths.add(shape[:1])
-            size += x.nbytes
-        elif role in KEYS and isinstance(x, int | str):
-            layout += role, type(x), x
+        if not self.forms.get(form := rows[0].form):
+            return None
+        try:
+            shard = self.shards.get(form) or Shard(self._groups())
+            report = {"doubt": shard.add(self._storages, rows)}
+        except Exception:  # Such as an operation that the device or `DeviceArray` lacks.
+            self.forms[form] = False
+            return None
+        if keep:
+            self.shards[form] = shard
         else:
-            return None, 0
-    return [*layout, size <= _RAW_BYTES] if len(lengths) == 1 and size else None, size
+            report["totals"] = shard.tensors()
+            if bytes_of(report) > sum(bytes_of(run.columns) + FEW_BYTES for run in runs):
+                self.forms[form] = self.keeps_shards  # The rows are smaller than their table.
+                return None
+        size = sum(math.prod(x.shapes[0]) for x in rows)
+        return Load(form, Transfer([Run(0, report)]), shard, runs, size)
 
+    def _settle(self, leave: int) -> None:
+        """Finish with the loads in their order, but for up to `leave` whose flags are still due."""
+        while self.loads:
+            load = self.loads[0]
+            if load.shard and len(self.loads) <= leave and not load.transfer.is_done:
+                return
+            self.loads.popleft()
+            if not load.shard or self._commit(load) is None:
+                for run in (Transfer([*load.runs]) if load.shard else load.transfer).arrive():
+                    self._take(run, load.form)
 
-def _joined(parts: list[Any]) -> Any:
-    import torch
+    def _commit(self, load: Load) -> list[Entry] | None:
+        """Take in the entries that came with a load's flag, if any; None if there is a doubt."""
+        report, entries = load.transfer.arrive()[0].whole(), []
+        if report["doubt"] or not load.shard:
+            return None
+        if "totals" in report:
+            entries = load.shard.entries(self._storages, report["totals"])
+            for storage, (batch, *_) in zip(self._storages, entries, strict=True):
+                # The host may have admitted other labels meanwhile.
+                if objection(batch.seen.classes, batch.seen, storage.settings, storage.binary):
+                    return None
+            with self.state.changes:
+                self.state.commit(self._summary(entries, load.shard))
+        self._count(load.rows)
+        return entries
 
-    if isinstance(first := parts[0], Reduced):
-        features = {x: _joined([part.features[x] for part in parts]) for x in first.features}
-        return Reduced(features, first.classes)
-    if not is_tensor(first) or (len(parts) == 1 and first.ndim):
-        return first
-    return (torch.cat if first.ndim else torch.stack)(parts)
+    def _take(self, run: Run, form: Any) -> None:
+        """Have the host take the good batches of a run, and note why it refused the others."""
+        try:
+            if form and form not in self.forms:
+                self._add(run, form)
+            elif not self.host.stage.take((), given := run.whole()):
+                self.host.update((), given)
+        except Exception as error:  # Whatever it is, the rest of the transfer must not be lost.
+            for batch in run.apart():
+                self._take(batch, form)
+            if not run.lengths:
+                refusal = f"batch {run.first} from the device was dropped: {error}"
+                self.refusals, self.dropped = [*self.refusals, refusal][:3], self.dropped + 1
 
+    def _add(self, run: Run, form: Any) -> Any:
+        """Have the host take a run at once. If every statistic has read it, its form is sound."""
+        self.host.flush_stage()
+        summary = self.host.add(run.whole())
+        if form and all(entry.parts for entry in self._entries(summary)):
+            self.forms.setdefault(form, True)
+        return summary
 
-def _copy(tensor: Any) -> Any:
-    return (tensor.detach() if tensor.requires_grad else tensor).clone()
+    # What differs for a state whose slots have keys
 
+    def _groups(self) -> Array | None:
+        return None
 
-def _kept(column: Any) -> Any:
-    if isinstance(column, Reduced):
-        return column
-    if isinstance(column, list) and any(map(is_tensor, column)):
-        return [*map(_kept, column)]
-    return _copy(column) if is_tensor(column) else copy.deepcopy(column)
+    def _summary(self, entries: list[Entry], shard: "Shard") -> Any:
+        """What `State.commit` takes."""
+        return entries
 
+    def _entries(self, summary: Any) -> Iterable[Entry]:
+        return list(summary)
 
-def _bytes(column: Any) -> int:
-    if isinstance(column, Reduced):
-        return sum(x.nbytes for x in column.features.values())
-    listed = isinstance(column, list) and column and is_tensor(column[0])
-    return sum(map(_bytes, column)) if listed else int(getattr(column, "nbytes", 0))
+    def _count(self, rows: int) -> None:
+        """Note how many rows were offered, counted or not."""

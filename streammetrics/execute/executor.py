@@ -1,4 +1,4 @@
-"""The way of a batch into a state: at once, through the stage, or after waiting on a device."""
+"""The way of a batch into a state: at once, through the stage, or through a device."""
 
 import sys
 from collections.abc import Mapping
@@ -13,20 +13,21 @@ from streammetrics.core.state import State
 from streammetrics.errors import InputError, count_of
 from streammetrics.execute import host
 from streammetrics.execute.arguments import Signature
-from streammetrics.execute.devices import DeviceQueue, on_device
+from streammetrics.execute.devices import DeviceExecutor, on_device
 from streammetrics.execute.mistakes import with_cause
 from streammetrics.execute.stage import Stage
 from streammetrics.execute.stage_columns import MOST_CELLS
 from streammetrics.execute.stage_domains import safe_domains
-from streammetrics.execute.transfers import Run
 from streammetrics.roles import MASK, QUERY
-from streammetrics.statistics.guards import Uninterrupted, new_lock
+from streammetrics.statistics.guards import new_lock
 
 _CLOSED = Stage()
 
 
 class Executor:
     """Holds the rows that wait for a state. Callers hold `lock`, and `flush` before they read."""
+
+    _device_executor = DeviceExecutor
 
     def __init__(self, state: State) -> None:
         self.state, self.lock = state, new_lock()
@@ -40,32 +41,31 @@ class Executor:
 
     def _forget(self) -> None:
         self.stage, self._updated = _CLOSED, False
-        self.queue: DeviceQueue | None = None
+        self.device: DeviceExecutor | None = None
         self._alone: State | None = None
 
     def update(self, values: tuple[Any, ...], named: Mapping[str, Any]) -> None:
         """Take in a batch that the stage has turned down."""
         given = self.signature.bind(values, named)
         if "torch" in sys.modules and on_device(given):
-            queue = self._open_queue()
-            queue.put(given)
-            if queue.is_full:
-                self._receive(queue, leave=1)
+            self._on_device().update(given)
             return
         passed = [id(x) for x in (*values, *named.values()) if x is not None]
         if passed != list(map(id, given.values())):  # As from a tuple, a mapping or a frame.
             values, named = (), given
             if self.stage.take(values, named):
                 return
-        if self._flush_stage() and self.stage.take(values, named):
+        if self.flush_stage() and self.stage.take(values, named):
             return
-        summary = self._add(given)
+        summary = self.add(given)
         # A stage has a kernel to compile, which a single update would not repay.
         if self._updated and (domains := self._safe_domains(summary)):
             self.stage = Stage.after(given, values, named, domains)
         self._updated = True
 
-    def _add(self, given: Mapping[str, Any], *, staged: bool = False) -> Any:
+    def add(self, given: Mapping[str, Any], *, staged: bool = False) -> Any:
+        if self.device and self.device.shards:
+            self.device.merge_shards()
         if QUERY in self.signature.roles:
             given = read_columns(given, lists=self.state.takes_lists)
         elif self._of_sequences:
@@ -98,9 +98,9 @@ class Executor:
 
     def step(self, values: tuple[Any, ...], named: Mapping[str, Any]) -> State:
         """Take in a batch, and return a state that holds it alone until the next step."""
-        self._flush_stage()
+        self.flush_stage()
         given = self.signature.bind(values, named)
-        entries = self._add(self._open_queue().move(given) if on_device(given) else given)
+        entries = self._on_device().step(given) if on_device(given) else self.add(given)
         self._alone = alone = self._alone or State(self.state.needs)
         for storage in alone.storages.values():
             storage.clear()
@@ -122,17 +122,17 @@ class Executor:
     def flush(self) -> None:
         """Take in all rows that wait. A bad batch from a device is dropped alone, and reported."""
         self.state.require_whole()
-        if self.queue:
-            self._receive(self.queue, leave=0)
-        self._flush_stage()
+        if self.device:
+            self.device.flush()
+        self.flush_stage()
 
-    def _flush_stage(self) -> bool:
+    def flush_stage(self) -> bool:
         """Take in the staged rows, and say whether there were any."""
         self.state.changes.require_whole()
         if not (staged := self.stage.waiting()):
             return False
         try:
-            self._add(staged, staged=True)
+            self.add(staged, staged=True)
         except BadRows as error:
             raise InputError(
                 f"dropped {count_of(self._add_good_rows(staged), 'row')} of earlier batches, as a "
@@ -147,31 +147,11 @@ class Executor:
         offered = mask.sum()
         while True:
             try:
-                self._add({**staged, MASK: mask})
+                self.add({**staged, MASK: mask})
                 return int(offered - mask.sum())
             except BadRows as error:
                 mask[error.rows] = False
 
-    def _open_queue(self) -> DeviceQueue:
-        if self.queue is None:
-            self.queue = DeviceQueue(self.state.storages.values())
-        return self.queue
-
-    def _receive(self, queue: DeviceQueue, leave: int) -> None:
-        with Uninterrupted():
-            queue.send()
-            refusals = [refusal for run in queue.receive(leave) for refusal in self._take(run)]
-        if refusals:
-            more = f"; so were {len(refusals) - 3} more" * (len(refusals) > 3)
-            raise InputError("; ".join(refusals[:3]) + more)
-
-    def _take(self, run: Run) -> list[str]:
-        """Take in the good batches of a run, and say why the others were refused."""
-        try:
-            if not self.stage.take((), given := run.whole()):
-                self.update((), given)
-        except Exception as error:  # Whatever it is, the rest of the transfer must not be lost.
-            if not run.lengths:
-                return [f"batch {run.first} from the device was dropped: {error}"]
-            return [refusal for batch in run.apart() for refusal in self._take(batch)]
-        return []
+    def _on_device(self) -> DeviceExecutor:
+        self.device = self.device or self._device_executor(self)
+        return self.device

@@ -93,13 +93,18 @@ class Transfer:
         try:
             parts = [tensor.ravel() for tensor in held.values()]
             joined = torch.cat(parts) if len(parts) > 1 else parts[0]
-            self.moved.append((list(held), joined.to("cpu", non_blocking=joined.is_cuda)))
+            later = joined.is_cuda or joined.is_meta  # A meta tensor stands for a GPU's in traces.
+            self.moved.append((list(held), joined.to("cpu", non_blocking=later)))
         except RuntimeError as error:
             for position, tensor in held.items():
                 if len(held) > 1:
                     self._move({position: tensor})
                 else:
                     self.failures[position] = str(error)
+
+    @property
+    def is_done(self) -> bool:
+        return all(event.query() for event in self.events)
 
     def arrive(self) -> list[Run]:
         """The runs as arrays, once the transfers have ended."""

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streammetrics.batch.batch import Batch, Slots
+from streammetrics.batch.batch import Batch, Seen, Slots
 from streammetrics.batch.domains import Domain
 from streammetrics.batch.labels import Label
 from streammetrics.batch.matrix import Reduction
+from streammetrics.batch.settings import Settings
 from streammetrics.batch.shapes import is_of_samples
 from streammetrics.core.access import (
     entry_names_of,
@@ -31,6 +32,7 @@ from streammetrics.execute.host import NO_ROWS, parts_of
 from streammetrics.kernels.compile import Array
 from streammetrics.roles import SAMPLE_WEIGHT
 from streammetrics.statistics.base import Context, Routes, plain
+from streammetrics.statistics.partials import DeviceBatch, Partial, summarised
 from streammetrics.statistics.statistic import Statistic
 
 __all__ = ["PerSample"]
@@ -55,6 +57,13 @@ def _samples(batch: Batch) -> tuple[Slots, Array, Array]:
     filled = (sizes := np.diff(edges)) > 0
     slots = (filled.cumsum() - 1).astype(np.uint8 if samples <= 256 else np.int64)
     return Slots(slots.repeat(each), int(filled.sum())), edges[:-1][filled], sizes[filled]
+
+
+class _OfSamples(Partial):
+    """Its `finish` admits labels too, since a metric's value depends on them."""
+
+    def read(self, totals: Array, settings: Settings, seen: Seen) -> tuple[Any, Seen]:
+        return self.finish(totals, seen)  # type: ignore[call-arg, no-any-return]
 
 
 class SampleValues(Statistic):
@@ -93,26 +102,69 @@ class SampleValues(Statistic):
             weights = weights * batch.weights[firsts]
             rows.columns = {role: x for role, x in batch.columns.items() if role != SAMPLE_WEIGHT}
         rows.all_slots, rows.cache = own, {}
-        values, doubted = self._values(rows, sizes)
+        state = State([need_of(self.metric)])
+        parts = parts_of(*state.storages.values(), rows)
+        values, doubted = self._values(state, Entry(rows, parts, sizes, 0, NO_ROWS))
         batch.seen = rows.seen
         batch.settle(self._width, values.shape[1])
+        return self._table(values, doubted, weights, slots, batch.all_slots.size)
 
+    @property
+    def runs_on_device(self) -> bool:  # type: ignore[override]
+        return all(x.runs_on_device and not x.whole_samples for x in self.metric.statistics())
+
+    def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
+        """The metric's statistics for each sample. Its formula runs on the host."""
+        from streammetrics.execute.shards import partials_of
+
+        sizes = batch.samples.sizes
+        rows = batch.in_slots(batch.spread(np.arange(len(sizes)), sizes), len(sizes))
+        counts = rows.rows()[:, None]
+        slots, weights = np.zeros_like(counts), np.ones_like(counts)
+        if batch.slots is not None:
+            slots = rows.largest(batch.slots)
+            rows.require(rows.of_rows(slots)[:, 0] == batch.slots)
+        if batch.samples.weighted:
+            weights, rows.weights = rows.largest(batch.weights), None
+        inner = partials_of(*State([need_of(self.metric)]).storages.values(), rows)
+        tables = [counts, slots, weights, *(x.totals for x in inner.values())]
+        totals = np.concatenate([x.reshape(-1) for x in tables])
+        shapes, count = [x.shape for x in tables], batch.slot_count
+        inner = {name: dataclasses.replace(x, totals=None) for name, x in inner.items()}
+
+        def read(totals: Array, seen: Seen) -> tuple[Array, Seen]:
+            pieces = np.split(totals, np.cumsum([*map(math.prod, shapes)])[:-1])
+            sizes, slots, weights, *tables = map(np.reshape, pieces, shapes)
+            filled, state, parts = sizes[:, 0] > 0, State([need_of(self.metric)]), []
+            for (name, partial), table in zip(inner.items(), tables, strict=True):
+                table = table[filled] if isinstance(name, Statistic) else table
+                part, seen = partial.read(table, settings_of(self.metric), seen)
+                parts += [part] * isinstance(name, Statistic)
+            if not filled.any():
+                return totals, seen
+            sizes, slots = (x[filled, 0].astype(np.int64) for x in (sizes, slots))
+            found = self._values(state, Entry(summarised(seen), parts, sizes, 0, NO_ROWS))
+            return self._table(*found, weights[filled, 0], slots, count), seen
+
+        return _OfSamples(totals, read)  # type: ignore[arg-type]
+
+    def _table(
+        self, values: Array, doubted: bool, weights: Array, slots: Array, size: int
+    ) -> Array:
         defined, weights = ~np.isnan(values), weights[:, None]
         sums = np.stack([defined * weights, np.where(defined, values, 0) * weights], axis=-1)
-        table = np.zeros((1, batch.all_slots.size, values.shape[1] + 1, 2))
+        table = np.zeros((1, size, values.shape[1] + 1, 2))
         np.add.at(table[0, :, :-1], slots, sums)
         np.add.at(table[0, :, -1], slots, weights * [1, doubted])
         return table
 
-    def _values(self, rows: Batch, sizes: Array) -> tuple[Array, bool]:
+    def _values(self, state: State, entry: Entry) -> tuple[Array, bool]:
         """A row of numbers for each slot, and whether any is undefined or a stand-in."""
-        samples, state = np.arange(len(sizes)), State([need_of(self.metric)])
-        (storage,) = state.storages.values()
-        entry = Entry(rows, parts_of(storage, rows), sizes, 0, NO_ROWS)
-        storage.commit(entry, Routes(samples, len(sizes)))
+        samples, (storage,) = np.arange(len(entry.rows)), state.storages.values()
+        storage.commit(entry, Routes(samples, len(samples)))
         with quietly() as reasons:
             values = values_of(self.metric, state, samples)
-        return np.array(values, np.float64).reshape(len(sizes), -1), bool(reasons)
+        return np.array(values, np.float64).reshape(len(samples), -1), bool(reasons)
 
     def outputs(self, context: Context) -> object:
         return int(context.seen.form.get(self._width, 1)) + 1

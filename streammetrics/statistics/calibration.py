@@ -1,7 +1,7 @@
 """Even bins of probability, with how often the rows in each came true."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,12 +9,13 @@ from streammetrics.batch import matrix, scores
 from streammetrics.batch.batch import Batch
 from streammetrics.batch.domains import PROBABILITIES
 from streammetrics.batch.truth import is_positive
-from streammetrics.kernels.compile import Array
+from streammetrics.kernels.compile import Array, scalar
 from streammetrics.kernels.rows import at, part
 from streammetrics.kernels.threads import chunks_for, threaded
-from streammetrics.kernels.vectors import exp
+from streammetrics.kernels.vectors import exp, where
 from streammetrics.roles import Y_LOGIT
 from streammetrics.statistics.base import Context, require
+from streammetrics.statistics.partials import DeviceBatch, Partial, on_arrays, summed
 from streammetrics.statistics.statistic import Statistic
 from streammetrics.statistics.sums import sum_rows, sum_terms, verified
 from streammetrics.statistics.table import Table
@@ -52,6 +53,12 @@ def outcomes(batch: Batch, *, top: bool = True) -> tuple[Array, Array, bool]:
     return hits, column, role == Y_LOGIT
 
 
+@scalar
+def _sigmoid(logit: float) -> float:
+    odds = exp(-abs(logit))
+    return where(logit > 0, 1.0, odds) / (1 + odds)
+
+
 @threaded
 def _fill(
     chunk: int,
@@ -73,8 +80,7 @@ def _fill(
         own, heavy, valid = part(slots, low, high), part(weights, low, high), True
         if logits:
             for i in range(len(values)):
-                odds = exp(-abs(np.float64(values[i])))
-                chances[i] = (1.0 if values[i] > 0 else odds) / (1 + odds)
+                chances[i] = _sigmoid(np.float64(values[i]))
         else:
             for i in range(len(values)):
                 chances[i] = values[i]
@@ -90,6 +96,15 @@ def _fill(
             table[cells[i]] += weight
             table[cells[i] + np.uint64(1)] += weight * chances[i]
         table[0] += 0.0 if valid else np.nan
+
+
+def _outcomes_on_device(batch: DeviceBatch) -> tuple[Any, Any]:
+    """Whether each row is positive, and its probability of that."""
+    hits, column = batch.binary_scores()
+    if batch.score_role == Y_LOGIT:
+        return hits, on_arrays(_sigmoid)(column)
+    batch.require(column.clip(0, 1) == column)
+    return hits, column
 
 
 class CalibrationBins(Statistic):
@@ -113,6 +128,22 @@ class CalibrationBins(Statistic):
             batch.verify(role, PROBABILITIES)
         return tables
 
+    def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
+        role, bins = batch.score_role, self.bins
+        if (classes := batch.classes(role)) > 2:
+            hits = batch.top_class(role) == batch.true_class(classes).positions
+            if role == Y_LOGIT:
+                chances = 1 / (1 + batch.of_logits(matrix.odds_against))
+            else:
+                chances = batch.of_probabilities(matrix.true_probability, top=True)
+        else:
+            hits, chances = _outcomes_on_device(batch)
+        edge = (chances * bins + 0.5).astype(np.int64).clip(0, bins)
+        below = chances <= chances.beside(np.arange(bins + 1) * (1 / bins)).at(edge)
+        cells = (edge - below).clip(0, bins - 1) * 2 + hits
+        fields = batch.count(cells, 2 * bins), batch.count(cells, 2 * bins, chances)
+        return Partial(np.stack(fields, -1).reshape(-1, bins, 4))
+
     def check_saved(self, store: Table, context: Context) -> None:
         store.check(context, self.bins)
         # Each weight is followed by a sum of probabilities, which rounding alone can lift above it.
@@ -129,9 +160,8 @@ def _probability(score: float, unused: float, parameter: float) -> float:
     return score if (score >= 0) & (score <= 1) else math.nan
 
 
-def _sigmoid(logit: float, unused: float, parameter: float) -> float:
-    odds = exp(-abs(logit))
-    return (1.0 if logit > 0 else odds) / (1 + odds)
+def _of_logit(logit: float, unused: float, parameter: float) -> float:
+    return _sigmoid(logit)
 
 
 class PositiveSums(Statistic):
@@ -142,9 +172,12 @@ class PositiveSums(Statistic):
 
     def summarise(self, batch: Batch) -> Array:
         hits, column, logits = outcomes(batch, top=False)
-        expected = sum_terms(batch, _sigmoid if logits else _probability, column, column)
+        expected = sum_terms(batch, _of_logit if logits else _probability, column, column)
         verified(batch, expected, **{scores.score_role(batch): PROBABILITIES})
         return np.concatenate([expected, sum_rows(batch, hits)], axis=2)
+
+    def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
+        return summed(batch, np.column_stack(_outcomes_on_device(batch)[::-1]))
 
     def outputs(self, context: Context) -> object:
         return 2

@@ -1,7 +1,8 @@
 """Hits, misses and false alarms for each class, in memory linear in the classes."""
 
+import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from streammetrics.roles import Y_TRUE
 from streammetrics.statistics.base import Context, require
 from streammetrics.statistics.cells import Cells, Part
 from streammetrics.statistics.contingency import OfPredictions, confusions
+from streammetrics.statistics.partials import DeviceBatch, Partial, as_cells, counted
 
 MISS, HIT, FALSE_ALARM = range(3)  # The kinds of `tally_matches`.
 _FEW_PAIRS = 1024
@@ -87,9 +89,10 @@ def _outcomes(pairs: Array, weights: Array, positive: int, keys: Array, totals: 
     return size
 
 
-def _of_pairs(batch: Batch, pairs: Array, weights: Array) -> Part:
+def _of_pairs(part: Part, positive: Label) -> Part:
+    pairs, weights = part
     keys, totals = np.empty((2 * len(pairs), 3), np.int64), np.empty(2 * len(pairs))
-    size = _outcomes(pairs, weights, code_of(batch.settings.positive), keys, totals)
+    size = _outcomes(pairs, weights, code_of(positive), keys, totals)
     return keys[:size], totals[:size]
 
 
@@ -108,9 +111,8 @@ def _by_class(batch: Batch, truth: Coded, role: str, guess: Coded) -> Part | Non
         pairs[:, 1], pairs[:, 2] = truth.values, guess.values
         note(batch, Y_TRUE, truth, truth.values.astype(np.int64, copy=False))
         note(batch, role, guess, guess.values.astype(np.int64, copy=False))
-        return _of_pairs(
-            batch, pairs, np.ones(batch.size) * (1 if batch.weights is None else batch.weights)
-        )
+        weights = np.ones(batch.size) * (1 if batch.weights is None else batch.weights)
+        return _of_pairs((pairs, weights), batch.settings.positive)
     part = tally_matches(truth.values, guess.values, batch.slots, batch.weights, likely)
     if part is not None:
         codes, guessed = part[0][:, 1], part[0][:, 2] == FALSE_ALARM
@@ -137,7 +139,23 @@ class ClassCounts(OfPredictions):
         role, guess = scores.predicted(batch, self.threshold)
         if (part := _by_class(batch, coded(batch, Y_TRUE), role, guess)) is not None:
             return part
-        return _of_pairs(batch, *confusions(batch, self.threshold))
+        return _of_pairs(confusions(batch, self.threshold), batch.settings.positive)
+
+    def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
+        truth, guess = batch.predicted(self.threshold)
+        few = batch.slot_count * len(truth.codes) ** 2 <= 4 * _FEW_PAIRS
+        if few or not np.array_equal(truth.codes, guess.codes):
+            pairs = counted(batch, truth, guess)
+            as_pairs, positive = pairs.finish, batch.settings.positive
+            return Partial(pairs.totals, lambda x: _of_pairs(as_pairs(x), positive), classes=(1,))
+        size, hit = len(truth.codes), truth.positions == guess.positions
+        # A hit has no false alarm, so its second count goes to a spare cell.
+        cells = (
+            truth.positions * 3 + hit,
+            np.where(hit, 3 * size, guess.positions * 3 + FALSE_ALARM),
+        )
+        totals = batch.count(np.stack(cells, -1), 3 * size + 1)[:, :-1]
+        return Partial(totals, functools.partial(as_cells, truth.codes, np.arange(3)), classes=(1,))
 
     def check_saved(self, store: Cells, context: Context) -> None:
         store.check(context)

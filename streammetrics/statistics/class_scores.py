@@ -1,6 +1,7 @@
 """Sums over what each row's scores say of its true class."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -16,9 +17,10 @@ from streammetrics.batch.domains import (
 from streammetrics.batch.truth import is_positive, true_class
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.tally import count
-from streammetrics.kernels.vectors import exp
+from streammetrics.kernels.vectors import exp, where
 from streammetrics.roles import Y_LOGIT, Y_SCORE, Y_TRUE
 from streammetrics.statistics.base import Context, require
+from streammetrics.statistics.partials import DeviceBatch, Partial, on_arrays, summed
 from streammetrics.statistics.statistic import Statistic
 from streammetrics.statistics.sums import Sums, Term, sum_rows, sum_terms, verified
 from streammetrics.statistics.table import Table
@@ -46,14 +48,26 @@ def sum_binary(batch: Batch, of_score: Term, of_logit: Term, truth: Array | None
     return tables
 
 
+def sum_binary_on_device(
+    batch: DeviceBatch, of_score: Term, of_logit: Term, truth: Any = None
+) -> Partial:
+    term = of_logit if batch.score_role == Y_LOGIT else of_score
+    truth = batch.is_positive() if truth is None else truth
+    terms = on_arrays(term)(truth, batch.numbers(batch.score_role), 0.0)
+    if batch.known is None:
+        return summed(batch, terms)
+    share = batch.known.sum(1) / batch.known.shape[1]
+    return summed(batch, terms * batch.known, batch.total(share))  # A bad score stays NaN.
+
+
 def _squares_of_score(positive: float, score: float, parameter: float) -> float:
-    return 2 * (positive - score) * (positive - score) if (score >= 0) & (score <= 1) else math.nan
+    return where((score >= 0) & (score <= 1), 2 * (positive - score) * (positive - score), math.nan)
 
 
 def _squares_of_logit(positive: float, logit: float, parameter: float) -> float:
     odds = exp(-abs(logit))
-    miss = (odds if (logit > 0) == (positive > 0) else 1.0) / (1 + odds)
-    return 2 * miss * miss if logit < math.inf else math.nan
+    miss = where((logit > 0) == (positive > 0), odds, 1.0) / (1 + odds)
+    return where(logit < math.inf, 2 * miss * miss, math.nan)
 
 
 class SquaredMisses(Statistic):
@@ -69,6 +83,13 @@ class SquaredMisses(Statistic):
             return sum_rows(batch, scores.squared_misses(batch))
         return sum_binary(batch, _squares_of_score, _squares_of_logit)
 
+    def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
+        if not batch.classes(batch.score_role):
+            return sum_binary_on_device(batch, _squares_of_score, _squares_of_logit)
+        if batch.score_role == Y_LOGIT:
+            return summed(batch, batch.of_logits(matrix.misses_of_logits))
+        return summed(batch, batch.of_probabilities(matrix.misses_of_probabilities))
+
     def check_saved(self, store: Table, context: Context) -> None:
         store.check(context, len(context.labels) if context.settings.multilabel else 1)
         require(isinstance(context.seen.form.get(CLASSES, 2), int), "its number of classes")
@@ -79,7 +100,8 @@ class SquaredMisses(Statistic):
 
 
 def _hinge(positive: float, score: float, parameter: float) -> float:
-    return max(1 - (score if positive else -score), 0.0) if abs(score) < math.inf else math.nan
+    loss = max(1 - where(positive > 0, score, -score), 0.0)
+    return where(abs(score) < math.inf, loss, math.nan)
 
 
 class Hinges(Statistic):
@@ -96,6 +118,11 @@ class Hinges(Statistic):
         column = scores.single_column(batch, role)
         tables = sum_terms(batch, _hinge, is_positive(batch), column)
         return verified(batch, tables, **{role: FINITE})
+
+    def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
+        if batch.classes(batch.score_role):
+            return summed(batch, batch.reduce(batch.score_role, matrix.hinge, FINITE.high))
+        return sum_binary_on_device(batch, _hinge, _hinge)
 
 
 class TopHits(Statistic):
@@ -117,6 +144,16 @@ class TopHits(Statistic):
         if role == Y_SCORE:
             batch.checked(role, PROBABILITIES)
         return sum_rows(batch, (column > scores.cut_for(role, None)) == positive)
+
+    def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
+        if batch.classes(role := batch.score_role):
+            ranks = batch.reduce(role, matrix.true_rank, scores.RANKED[role].high)
+            return summed(batch, ranks < self.k)
+        positive, column = batch.binary_scores()
+        if self.k > 1:
+            return summed(batch, np.ones_like(positive))
+        batch.checked(role, self.inputs[role])
+        return summed(batch, (column > scores.cut_for(role, None)) == positive)
 
 
 class Priors(Statistic):
@@ -142,6 +179,13 @@ class Priors(Statistic):
         totals = count(truth, None, batch.slots, batch.weights, [(0, classes), (0, 1), (0, slots)])
         assert totals is not None
         return totals.reshape(1, slots, classes, 1)
+
+    def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
+        if classes := batch.classes(batch.score_role):
+            truth = batch.true_class(classes).positions
+        else:
+            classes, truth = 2, batch.is_positive() != (scores.positive_column(batch.settings) == 0)
+        return Partial(batch.count(truth, classes)[..., None])
 
     def check_saved(self, store: Table, context: Context) -> None:
         store.check(context, context.seen.form.get(CLASSES))

@@ -18,6 +18,7 @@ from streammetrics.kernels.tally import count, occupied, spanning, tally, window
 from streammetrics.roles import SCORES, Y_PRED, Y_TRUE
 from streammetrics.statistics.base import Context, require
 from streammetrics.statistics.cells import Cells, Part
+from streammetrics.statistics.partials import DeviceBatch, Partial, counted
 from streammetrics.statistics.statistic import Statistic
 
 
@@ -77,6 +78,9 @@ class Confusions(OfPredictions):
     def summarise(self, batch: Batch) -> Part:
         return confusions(batch, self.threshold)
 
+    def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
+        return counted(batch, *batch.predicted(self.threshold), classes=(1, 2))
+
     def read(self, store: Cells, slot: int, context: Context) -> Array:
         truth, guess, weights = store.of_slot(slot)
         size = len(context.labels)
@@ -117,6 +121,12 @@ class GradePairs(Confusions):
                     role, wrong, ignored, "ignore_index has no place on the scale of grades"
                 )
         return pairs
+
+    def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
+        _, (guess, codes) = batch.predicted(self.threshold)
+        for ignored in np.flatnonzero(codes == batch.settings.ignore_index).tolist():
+            batch.require(guess != ignored)
+        return super().on_device(batch, store)
 
     def check_saved(self, store: Cells, context: Context) -> None:
         store.check(context)
@@ -169,6 +179,9 @@ class Contingency(Statistic):
         if batch.has_classes(Y_PRED):
             return _pairs(batch, Y_PRED, Coded(scores.top_class(batch, Y_PRED)), clusters=True)
         return _pairs(batch, Y_PRED, coded(batch, Y_PRED), clusters=True)
+
+    def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
+        return counted(batch, batch.labels(Y_TRUE), batch.clusters(), classes=(1,), clusters=(2,))
 
     def check_saved(self, store: Cells, context: Context) -> None:
         store.check(context)

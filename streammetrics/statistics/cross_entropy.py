@@ -2,11 +2,13 @@
 
 import math
 import sys
+from typing import Any
 
 import numpy as np
 
 from streammetrics.batch import matrix, scores, soft
 from streammetrics.batch.batch import Batch
+from streammetrics.batch.domains import LOGITS, PROBABILITIES
 from streammetrics.batch.truth import is_positive
 from streammetrics.kernels import vectors
 from streammetrics.kernels.compile import Array, scalar, summing
@@ -15,7 +17,8 @@ from streammetrics.kernels.threads import CHUNK, chunks_for, threaded
 from streammetrics.kernels.vectors import LANES, cast, exp, larger, load, log1p, store, where
 from streammetrics.roles import Y_LOGIT, Y_SCORE, Y_TRUE
 from streammetrics.statistics.base import Context
-from streammetrics.statistics.class_scores import sum_binary
+from streammetrics.statistics.class_scores import sum_binary, sum_binary_on_device
+from streammetrics.statistics.partials import DeviceBatch, Partial, on_arrays, summed
 from streammetrics.statistics.statistic import Statistic
 from streammetrics.statistics.sums import sum_rows, sum_terms
 
@@ -30,7 +33,7 @@ def _clipped(probability: float) -> float:
 
 @scalar
 def _of_truth(positive: float, score: float) -> float:
-    return _clipped(score if positive else 1 - score)
+    return _clipped(where(positive > 0, score, 1 - score))
 
 
 def _of_probability(probability: float, unused: float, parameter: float) -> float:
@@ -39,24 +42,24 @@ def _of_probability(probability: float, unused: float, parameter: float) -> floa
 
 def _of_binary_score(positive: float, score: float, parameter: float) -> float:
     loss = -log(_of_truth(positive, score))
-    return loss if (score >= 0) & (score <= 1) else math.nan
+    return where((score >= 0) & (score <= 1), loss, math.nan)
 
 
 def _of_binary_logit(positive: float, logit: float, parameter: float) -> float:
-    against = -logit if positive else logit
-    loss = (against if against > 0 else 0.0) + log1p(exp(-abs(logit)))
-    return loss if logit < math.inf else math.nan
+    against = where(positive > 0, -logit, logit)
+    loss = where(against > 0, against, 0.0) + log1p(exp(-abs(logit)))
+    return where(logit < math.inf, loss, math.nan)
 
 
 def _of_soft_score(chance: float, score: float, parameter: float) -> float:
     loss = -chance * log(_clipped(score)) - (1 - chance) * log(_clipped(1 - score))
-    return loss if (score >= 0) & (score <= 1) else math.nan
+    return where((score >= 0) & (score <= 1), loss, math.nan)
 
 
 def _of_soft_logit(chance: float, logit: float, parameter: float) -> float:
-    wrong = 1 - chance if logit > 0 else chance
-    loss = (wrong * abs(logit) if wrong > 0 else 0.0) + log1p(exp(-abs(logit)))
-    return loss if logit < math.inf else math.nan
+    wrong = where(logit > 0, 1 - chance, chance)
+    loss = where(wrong > 0, wrong * abs(logit), 0.0) + log1p(exp(-abs(logit)))
+    return where(logit < math.inf, loss, math.nan)
 
 
 @threaded
@@ -122,6 +125,18 @@ def _in_bulk(batch: Batch, role: str) -> Array | None:
     return tables if 1e-4 * batch.size < tables[..., 1].sum() < math.inf else None
 
 
+def _of_soft_rows(batch: DeviceBatch) -> Any:
+    """`soft.cross_entropy` on a device."""
+    targets = batch.distributions(batch.chances())
+    if batch.score_role == Y_SCORE:
+        given = batch.distributions(batch.checked(Y_SCORE, PROBABILITIES))
+        return (targets * on_arrays(_of_probability)(given, 0.0, 0.0)).sum(1)
+    logits = batch.checked(Y_LOGIT, LOGITS)
+    gaps = logits - logits.max(1)[:, None]
+    rest = np.where(gaps < 0, np.exp(gaps), 0.0).sum(1) + ((gaps == 0).sum(1) - 1)
+    return targets.sum(1) * np.log1p(rest) - np.where(targets > 0, targets * gaps, 0.0).sum(1)
+
+
 class CrossEntropy(Statistic):
     """The sum of minus the log of the probability given to the true class."""
 
@@ -145,6 +160,18 @@ class CrossEntropy(Statistic):
         if plain and batch.size > CHUNK // 4 and (tables := _in_bulk(batch, role)) is not None:
             return tables
         return sum_binary(batch, _of_binary_score, _of_binary_logit)
+
+    def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
+        if batch.lead.ndim > 1 and not batch.settings.multilabel:
+            return summed(batch, _of_soft_rows(batch))
+        if batch.may_be_soft():
+            return sum_binary_on_device(batch, _of_soft_score, _of_soft_logit, batch.chances())
+        if not batch.classes(batch.score_role):
+            return sum_binary_on_device(batch, _of_binary_score, _of_binary_logit)
+        if batch.score_role == Y_LOGIT:
+            return summed(batch, batch.of_logits(matrix.cross_entropy))
+        rows = batch.of_probabilities(matrix.true_probability)
+        return summed(batch, on_arrays(_of_probability)(rows, 0.0, 0.0))
 
     def outputs(self, context: Context) -> object:
         return len(context.labels) if context.settings.multilabel else 1

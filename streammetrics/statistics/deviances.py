@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +12,10 @@ from streammetrics.batch.batch import OUTPUTS, Batch
 from streammetrics.batch.domains import FINITE, Domain
 from streammetrics.kernels.compile import Array, scalar
 from streammetrics.kernels.maths import atanh_tail, log, split_ratio
-from streammetrics.kernels.vectors import exp
+from streammetrics.kernels.vectors import exp, where
 from streammetrics.roles import Y_PRED, Y_TRUE
 from streammetrics.statistics.base import Context
+from streammetrics.statistics.partials import DeviceBatch, Partial, on_arrays, summed
 from streammetrics.statistics.statistic import Statistic
 from streammetrics.statistics.sums import Term, sum_by_slot, sum_terms, verified
 from streammetrics.statistics.table import Table
@@ -26,39 +28,39 @@ _NOT_NEGATIVE = Domain(0.0, sys.float_info.max, "this deviance needs values of a
 def _log(x: float) -> float:
     """Also for subnormal and infinite numbers; finite at 0."""
     tiny = x < 1e-300
-    value = log(x * 2.0**128 if tiny else x) - (128 * math.log(2) if tiny else 0.0)
-    return value if x < math.inf else x
+    value = log(where(tiny, x * 2.0**128, x)) - where(tiny, 128 * math.log(2), 0.0)
+    return where(x < math.inf, value, x)
 
 
 @scalar
 def _power(x: float, exponent: float) -> float:
     scaled = exponent * _log(x)
-    return exp(scaled) if scaled < 709 else math.inf
+    return where(scaled < 709, exp(scaled), math.inf)
 
 
 def _poisson(y: float, p: float, power: float) -> float:
     coarse, m, n = split_ratio(y, p)
     s = (m - n) / (m + n)
     # For close values the first terms cancel, which the second form has done by hand.
-    half = y * atanh_tail(s) + (y * (coarse + 2 * s) - (y - p) if coarse else s * (y - p))
-    return 2 * half if (y >= 0) & (p > 0) & (max(y, p) < math.inf) else math.nan
+    half = y * atanh_tail(s) + where(coarse != 0, y * (coarse + 2 * s) - (y - p), s * (y - p))
+    return where((y >= 0) & (p > 0) & (max(y, p) < math.inf), 2 * half, math.nan)
 
 
 def _gamma(y: float, p: float, power: float) -> float:
     coarse, m, n = split_ratio(y, p)
     s, gap = (m - n) / (m + n), (y - p) / p
-    half = (gap - (coarse + 2 * s) if coarse else gap * s) - atanh_tail(s)
-    return 2 * half if (y > 0) & (p > 0) else math.nan
+    half = where(coarse != 0, gap - (coarse + 2 * s), gap * s) - atanh_tail(s)
+    return where((y > 0) & (p > 0), 2 * half, math.nan)
 
 
 def _halfway(y: float, p: float, power: float) -> float:
     """Power 1.5, the default of boosted trees."""
-    gap = (y - p) / (math.sqrt(y) + math.sqrt(p))
-    return 4 * gap * (gap / math.sqrt(p)) if p > 0 else math.nan
+    gap = (y - p) / (np.sqrt(y) + np.sqrt(p))
+    return where(p > 0, 4 * gap * (gap / np.sqrt(p)), math.nan)
 
 
 def _tweedie(y: float, p: float, power: float) -> float:
-    own = _power(y, 2 - power) / ((1 - power) * (2 - power)) if y > 0 else 0.0
+    own = where(y > 0, _power(y, 2 - power) / ((1 - power) * (2 - power)), 0.0)
     scale = _power(p, 1 - power)
     half = own + scale * (p / (2 - power) - y / (1 - power))
     valid = ((y > 0) | (power < 0) | ((y == 0) & (power < 2))) & (p > 0)
@@ -67,7 +69,7 @@ def _tweedie(y: float, p: float, power: float) -> float:
     for k in (9, 8, 7, 6, 5, 4, 3, 2):
         series = 1 + series * gap * ((2 - power - k) / (k + 1))
     close = abs(gap) * (abs(power) + 2) < 0.1
-    return (scale * p * gap * gap * series if close else 2 * half) if valid else math.nan
+    return where(valid, where(close, scale * p * gap * gap * series, 2 * half), math.nan)
 
 
 def _difference(a: float, b: float, unused: float) -> float:
@@ -97,6 +99,9 @@ class Deviance(Statistic):
         tables = sum_terms(batch, self.deviance, y, p, self.power)
         return verified(batch, tables, **self.inputs)
 
+    def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
+        return summed(batch, on_arrays(self.deviance)(*batch.pair(), self.power))
+
     def outputs(self, context: Context) -> object:
         return context.seen.form.get(OUTPUTS)
 
@@ -115,6 +120,27 @@ class NullDeviance(Deviance):
         batch.pair()
         y = batch.checked(Y_TRUE, self.truth)
         return self._centre(y, batch.weights, batch.slots, batch.all_slots.size)[None]
+
+    def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
+        y = batch.checked(Y_TRUE, self.truth).reshape(batch.size, -1)
+        mean = batch.mean(y)
+        deviance = batch.total(self._about(y, batch.of_rows(mean)))
+        fields = np.broadcast_to(batch.weight(), mean.shape), deviance, mean
+        return Partial(np.stack(fields, -1), combine=self._pool_on_device)
+
+    def _about(self, y: Any, mean: Any) -> Any:
+        deviances = on_arrays(self.deviance)(y, np.maximum(mean, 1e-300), self.power)
+        return np.where((mean > 0) | (self.power < 0), deviances, 0.0)
+
+    def _pool_on_device(self, a: Any, b: Any) -> Any:
+        weight, first = a[..., 0] + b[..., 0], a[..., :1] >= b[..., :1]
+        heavy, light = np.where(first, a, b), np.where(first, b, a)
+        share = light[..., 0] / np.where(weight > 0, weight, 1.0)
+        mean = heavy[..., 2] + (light[..., 2] - heavy[..., 2]) * share
+        moved = (
+            np.where(x[..., 0] > 0, x[..., 0] * self._about(x[..., 2], mean), 0.0) for x in (a, b)
+        )
+        return np.stack([weight, a[..., 1] + b[..., 1] + sum(moved), mean], -1)
 
     def _centre(self, y: Array, weights: Array | None, slots: Array | None, size: int) -> Array:
         def total(term: Term, centres: Array) -> Array:

@@ -14,6 +14,7 @@ from streammetrics.kernels.rows import block_rows, blockwise
 from streammetrics.kernels.threads import chunks_for
 from streammetrics.roles import VALUES, Y_PRED, Y_TRUE
 from streammetrics.statistics.base import Context, require
+from streammetrics.statistics.partials import DeviceBatch, Partial
 from streammetrics.statistics.statistic import Statistic
 from streammetrics.statistics.sums import verified
 from streammetrics.statistics.table import Table
@@ -57,6 +58,11 @@ class LargestError(Statistic):
         _largest(len(y), len(tables), step, y, p, 0.0, None, batch.slots, bits)
         return verified(batch, tables, **self.inputs)
 
+    def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
+        errors = abs(np.subtract(*batch.pair()))
+        batch.require(errors < np.inf)
+        return Partial(batch.largest(errors)[..., None], combine=np.maximum)
+
     def check_saved(self, store: Table, context: Context) -> None:
         store.check(context, context.seen.form.get(OUTPUTS), weighed=False)
 
@@ -97,6 +103,11 @@ def _keep_ends(table: Array, parts: Array, targets: Array) -> None:
         np.maximum.at(table[..., 2], targets[kept], part[kept, :, 2])
 
 
+def _ends_on_device(a: Any, b: Any) -> Any:
+    both = a[..., 0], np.minimum(a[..., 1], b[..., 1]), np.maximum(a[..., 2], b[..., 2])
+    return np.where(a[..., :1] == 0, b, np.where(b[..., :1] == 0, a, np.stack(both, -1)))
+
+
 class Extremes(Statistic):
     """The least and the greatest of `values`, or of each output of `y_true`."""
 
@@ -119,6 +130,12 @@ class Extremes(Statistic):
         table[0, ..., 1], table[0, ..., 2] = ends[..., 0].min(axis=0), ends[..., 1].max(axis=0)
         table[0, ~filled] = 0
         return verified(batch, table, **{self.role: FINITE})
+
+    def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
+        x = batch.checked(self.role, FINITE)
+        most = batch.largest(x)
+        filled = np.broadcast_to(batch.weight() > 0, most.shape)
+        return Partial(np.stack([filled, 0 - batch.largest(-x), most], -1), combine=_ends_on_device)
 
     def check_saved(self, store: Table, context: Context) -> None:
         outputs = 1 if self.role == VALUES else context.seen.form.get(OUTPUTS)

@@ -1,6 +1,7 @@
 """Sums over forecasts: of quantiles, intervals and ensembles, and of a naive one to beat."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -10,9 +11,11 @@ from streammetrics.batch.domains import FINITE
 from streammetrics.errors import InputError, role_name, worded
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.threads import chunks_for, threaded
+from streammetrics.kernels.vectors import where
 from streammetrics.roles import Y_LOWER, Y_NAIVE, Y_PRED, Y_TRUE, Y_UPPER
 from streammetrics.statistics.base import Context
 from streammetrics.statistics.losses import AbsoluteError, Pinball
+from streammetrics.statistics.partials import DeviceBatch, Partial, on_arrays, summed
 from streammetrics.statistics.statistic import Statistic
 from streammetrics.statistics.sums import Sums, sum_rows, sum_terms, verified
 from streammetrics.statistics.table import Table
@@ -58,6 +61,10 @@ class Pinballs(Statistic):
         tables = [sum_terms(batch, Pinball.term, truth, *pair) for pair in pairs]
         return verified(batch, np.concatenate(tables, axis=2), **self.inputs)
 
+    def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
+        y, p = (x.reshape(batch.size, -1) for x in batch.pair())
+        return summed(batch, on_arrays(Pinball.term)(y, p, np.array(self.alphas)))
+
     def outputs(self, context: Context) -> object:
         return len(self.alphas)
 
@@ -74,6 +81,12 @@ class EnsembleError(Statistic):
         size, losses = members.shape[1], np.empty(batch.size)
         _sorted_losses(batch.size, chunks_for(batch.size * size), truth, np.sort(members), losses)
         return verified(batch, sum_rows(batch, losses), **self.inputs)
+
+    def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
+        y, members = batch.pair()
+        errors, size = y[:, None] - np.sort(members), members.shape[1]
+        losses = errors * (np.arange(size) + 0.5 - size * (errors < 0))
+        return summed(batch, losses.sum(1) * (2 / size**2))
 
 
 @threaded
@@ -97,6 +110,9 @@ class NaiveError(Statistic):
         columns = batch.numbers(Y_TRUE), _like_truth(batch, Y_NAIVE)
         return verified(batch, sum_terms(batch, AbsoluteError.term, *columns), **self.inputs)
 
+    def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
+        return summed(batch, abs(batch.numbers(Y_TRUE) - batch.numbers(Y_NAIVE)))
+
     def outputs(self, context: Context) -> object:
         return context.seen.form.get(OUTPUTS)
 
@@ -118,7 +134,7 @@ def _width(low: float, high: float, parameter: float) -> float:
 
 
 def _crossed(low: float, high: float, parameter: float) -> float:
-    return 1.0 if low > high else 0.0
+    return where(low > high, 1.0, 0.0)
 
 
 class Intervals(Statistic):
@@ -146,6 +162,15 @@ class Intervals(Statistic):
             *(sum_terms(batch, x, *ends) for x in (_width, _crossed)),
         ]
         return verified(batch, np.concatenate(tables, axis=2), **dict.fromkeys(roles, FINITE))
+
+    def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
+        y = batch.checked(Y_TRUE, FINITE)
+        if Y_LOWER in batch.columns:
+            low, high = (batch.checked(role, FINITE) for role in (Y_LOWER, Y_UPPER))
+        else:
+            low, high = (batch.checked(Y_PRED, FINITE)[:, j] for j in range(2))
+        terms = (on_arrays(term)(low, high, 0.0) for term in (_width, _crossed))
+        return summed(batch, np.column_stack([(low <= y) & (y <= high), *terms]))
 
     def outputs(self, context: Context) -> object:
         return 3 * int(context.seen.form.get(OUTPUTS, 1))

@@ -1,6 +1,7 @@
 """Outcomes of multilabel predictions: for each label, and within each row."""
 
 from dataclasses import field
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from streammetrics.roles import Y_TRUE
 from streammetrics.statistics.base import Context
 from streammetrics.statistics.class_counts import Counts
 from streammetrics.statistics.contingency import OfPredictions
+from streammetrics.statistics.partials import DeviceBatch, Partial, summed
 from streammetrics.statistics.sums import sum_rows
 from streammetrics.statistics.table import Table
 
@@ -118,6 +120,13 @@ def _of_cells(batch: Batch, rows: Array, labels: Array, outcomes: Array) -> Arra
     return np.ascontiguousarray(tables[..., :4])
 
 
+def _row_outcomes_on_device(batch: DeviceBatch, threshold: float | None) -> list[Any]:
+    truth, guess = batch.is_positive(), batch.predicted_flags(threshold)
+    both, actual, claimed = (x.sum(1) for x in (truth & guess, truth, guess))
+    labels = truth.shape[1] if batch.known is None else batch.known.sum(1)
+    return [both, claimed - both, actual - both, labels - actual - claimed + both]
+
+
 class LabelCounts(OfPredictions):
     """The outcomes of each label."""
 
@@ -136,6 +145,13 @@ class LabelCounts(OfPredictions):
             flags = frozen(ignored.view(np.uint8))
             tables[..., 0] = np.maximum(tables[..., 0] - _of_flags(batch, flags, flags)[..., 3], 0)
         return tables
+
+    def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
+        outcomes = batch.is_positive() * 2 + batch.predicted_flags(self.threshold)
+        outcomes = outcomes if batch.known is None else np.where(batch.known, outcomes, 4)
+        labels = outcomes.shape[1]
+        totals = batch.count(outcomes + 5 * np.arange(labels), 5 * labels)
+        return Partial(totals.reshape(-1, labels, 5)[..., :4])
 
     def check_saved(self, store: Table, context: Context) -> None:
         store.check(context, len(context.labels))
@@ -156,6 +172,10 @@ class RowMatches(OfPredictions):
         wrong = fp + fn > 0
         return sum_rows(batch, ~wrong, wrong)
 
+    def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
+        wrong = (batch.is_positive() != batch.predicted_flags(self.threshold)).any(1)
+        return summed(batch, np.column_stack([~wrong, wrong]))
+
     def outputs(self, context: Context) -> object:
         return 2
 
@@ -174,6 +194,11 @@ class RowRatios(OfPredictions):
     def summarise(self, batch: Batch) -> Array:
         above, below = np.array([self.above, self.below]) @ _row_outcomes(batch, self.threshold)
         return sum_rows(batch, frozen(above / np.where(below, below, 1)), below == 0)
+
+    def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
+        outcomes = _row_outcomes_on_device(batch, self.threshold)
+        above, below = (sum(map(np.multiply, outcomes, x)) for x in (self.above, self.below))
+        return summed(batch, np.column_stack([above / np.where(below, below, 1), below == 0]))
 
     def outputs(self, context: Context) -> object:
         return 2

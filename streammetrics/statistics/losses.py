@@ -2,14 +2,18 @@
 
 import math
 import sys
+from typing import Any
+
+import numpy as np
 
 from streammetrics.batch.batch import OUTPUTS, Batch
 from streammetrics.batch.domains import CLUSTERS, FINITE, LABELS, Domain
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.maths import atanh_tail, log, split_ratio
-from streammetrics.kernels.vectors import exp
+from streammetrics.kernels.vectors import exp, where
 from streammetrics.roles import VALUES, Y_PRED, Y_TRUE
 from streammetrics.statistics.base import Context
+from streammetrics.statistics.partials import DeviceBatch, Partial, on_arrays, summed
 from streammetrics.statistics.statistic import Statistic
 from streammetrics.statistics.sums import sum_rows, sum_terms, verified
 
@@ -21,6 +25,7 @@ class ValueLoss(Statistic):
     """A sum whose `term(y_true, y_pred, parameter)` is compiled into the loop over the rows.
 
     Outside the domains of the inputs, the term is not finite, which spares a pass to check them.
+    It also runs on a device, so it is written as `partials.on_arrays` says.
     """
 
     parameter: float = 0.0
@@ -29,6 +34,9 @@ class ValueLoss(Statistic):
     def summarise(self, batch: Batch) -> Array:
         tables = sum_terms(batch, type(self).term, *batch.pair(strided=True), self.parameter)
         return verified(batch, tables, **self.inputs)
+
+    def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
+        return summed(batch, on_arrays(type(self).term)(*batch.pair(), self.parameter))
 
     def outputs(self, context: Context) -> object:
         return context.seen.form.get(OUTPUTS)
@@ -39,7 +47,8 @@ class SquaredError(ValueLoss):
 
     @staticmethod
     def term(y: float, p: float, parameter: float) -> float:
-        return (y - p) * (y - p)
+        error = y - p
+        return error * error
 
 
 class AbsoluteError(ValueLoss):
@@ -80,7 +89,7 @@ class SymmetricError(ValueLoss):
     @staticmethod
     def term(y: float, p: float, parameter: float) -> float:
         size = abs(y) + abs(p)
-        return 0.0 if size == 0 else 2 * abs(y - p) / size
+        return where(size == 0, 0.0, 2 * abs(y - p) / size)
 
 
 class SquaredLogError(ValueLoss):
@@ -91,9 +100,9 @@ class SquaredLogError(ValueLoss):
     def term(y: float, p: float, parameter: float) -> float:
         coarse, m, n = split_ratio(1 + y, 1 + p)
         # Adding 1 has rounded away the digits in which close values differ.
-        s = (m - n if coarse else y / 2 - p / 2) / (m + n if coarse else 1 + y / 2 + p / 2)
+        s = where(coarse != 0, m - n, y / 2 - p / 2) / where(coarse != 0, m + n, 1 + y / 2 + p / 2)
         gap = coarse + (2 * s + atanh_tail(s))
-        return gap * gap if (y > -1) & (p > -1) & (max(y, p) < math.inf) else math.nan
+        return where((y > -1) & (p > -1) & (max(y, p) < math.inf), gap * gap, math.nan)
 
 
 class Pinball(ValueLoss):
@@ -101,7 +110,7 @@ class Pinball(ValueLoss):
 
     @staticmethod
     def term(y: float, p: float, parameter: float) -> float:
-        return (y - p) * (parameter if y > p else parameter - 1)
+        return (y - p) * where(y > p, parameter, parameter - 1)
 
 
 class Huber(ValueLoss):
@@ -121,7 +130,7 @@ class LogCosh(ValueLoss):
         size, square = abs(y - p), (y - p) * (y - p)
         # For small errors the closed form cancels, and Taylor's series takes over.
         series = square * (1 / 2 - square * (1 / 12 - square * (1 / 45 - square * 17 / 2520)))
-        return series if size < 0.04 else size + log((1 + exp(-2 * size)) / 2)
+        return where(size < 0.04, series, size + log((1 + exp(-2 * size)) / 2))
 
 
 class PoweredError(ValueLoss):
@@ -132,9 +141,12 @@ class PoweredError(ValueLoss):
         size = abs(y - p)
         power = exp(-abs((parameter - 1) * log(max(size, _TINY))))  # This vectorises, unlike `**`.
         # A power that underflows leaves a trace, which the formula looks for.
-        return (
-            max(size * power, _TINY) if (size > 0) & (size < 1) else size / power if size else 0.0
-        )
+        return where(size == 0, 0.0, where(size < 1, max(size * power, _TINY), size / power))
+
+    def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
+        if not batch.has_float64:
+            raise TypeError("high powers leave the range of float32")
+        return super().on_device(batch, store)
 
 
 class Total(Statistic):
@@ -145,6 +157,9 @@ class Total(Statistic):
 
     def summarise(self, batch: Batch) -> Array:
         return verified(batch, sum_rows(batch, batch.values()), values=FINITE)
+
+    def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
+        return summed(batch, batch.numbers(VALUES))
 
 
 def _at_most_one(weight: float, unused: float, parameter: float) -> float:
@@ -165,3 +180,8 @@ class SelfPairs(Statistic):
         if batch.weights is None:
             return batch.slot_rows()[None, :, None, None] * [1.0, 1.0]
         return sum_terms(batch, _at_most_one, batch.weights, batch.weights)
+
+    def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
+        if batch.weights is None:
+            return Partial(np.stack([batch.weight()] * 2, -1))
+        return summed(batch, on_arrays(_at_most_one)(batch.weights, 0.0, 0.0))

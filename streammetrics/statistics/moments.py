@@ -11,6 +11,7 @@ from streammetrics.kernels.rows import at, block_rows, blockwise
 from streammetrics.kernels.threads import chunks_for
 from streammetrics.roles import VALUES, Y_PRED, Y_TRUE
 from streammetrics.statistics.base import Context, plain
+from streammetrics.statistics.partials import DeviceBatch, Partial
 from streammetrics.statistics.statistic import Statistic
 from streammetrics.statistics.sums import verified
 from streammetrics.statistics.table import Table
@@ -155,6 +156,19 @@ def _combine(table: Array, parts: Array, targets: Array) -> None:
                     _pool(table[targets[slot], which], parts[chunk, slot, which])
 
 
+def _pool_on_device(a: Any, b: Any) -> Any:
+    """`_pool` for whole tables."""
+    first = a[..., :ORIGIN] >= b[..., :ORIGIN]
+    heavy, light = np.where(first, a, b), np.where(first, b, a)
+    total, apart = a[..., :ORIGIN] + b[..., :ORIGIN], light - heavy
+    share = light[..., :ORIGIN] / np.where(total > 0, total, 1.0)
+    gap = np.where(share > 0, apart[..., ORIGIN:OFFSET] + apart[..., OFFSET:SQUARES], 0.0)
+    between = np.concatenate([gap * gap, gap[..., :1] * gap[..., 1:2]], -1)
+    sums = a[..., SQUARES:] + b[..., SQUARES:] + between * (share * heavy[..., :ORIGIN])
+    offset = heavy[..., OFFSET:SQUARES] + gap * share
+    return np.concatenate([total, heavy[..., ORIGIN:OFFSET], offset, sums], -1)
+
+
 class Moments(Statistic):
     """Means and centred sums of squares and products of `y_true` and `y_pred`."""
 
@@ -176,6 +190,25 @@ class Moments(Statistic):
         step = block_rows(outputs) if batch.slots is None else len(y) // chunks + 1
         _moments(len(y), chunks, step, y, p, 0.0, batch.weights, batch.slots, tables)
         return verified(batch, tables, **self.inputs)
+
+    def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
+        y, *p = (batch.numbers(role).reshape(batch.size, -1) for role in self.inputs)
+        series, weight = (y, *p, y - p[0]) if p else (y,), batch.weight()
+        origins = [*map(batch.mean, series)]
+        shifted = [x - batch.of_rows(origin) for x, origin in zip(series, origins, strict=True)]
+        offsets = [batch.total(x) / np.where(weight > 0, weight, 1.0) for x in shifted]
+
+        def centred(j: int, k: int) -> Any:
+            return batch.total(shifted[j] * shifted[k]) - offsets[j] * offsets[k] * weight
+
+        squares = [np.maximum(centred(k, k), 0.0) for k in range(len(series))]
+        zero = np.zeros_like(origins[0])
+        fields = [zero + weight]
+        for some in (origins, offsets, squares):
+            fields += [*some, zero, zero][:3]
+        return Partial(
+            np.stack([*fields, centred(0, 1) if p else zero], -1), combine=_pool_on_device
+        )
 
     def check_saved(self, store: Table, context: Context) -> None:
         outputs = 1 if VALUES in self.inputs else context.seen.form.get(OUTPUTS)

@@ -18,6 +18,7 @@ from streammetrics.kernels.tally import tally
 from streammetrics.roles import AGAINST, KEYS, OF_ROWS, Y_PRED, Y_TRUE
 from streammetrics.statistics.base import Context, plain
 from streammetrics.statistics.cells import Cells, Part
+from streammetrics.statistics.partials import DeviceBatch, Partial, counted, summed
 from streammetrics.statistics.sums import Sums, all_finite, sum_rows
 from streammetrics.statistics.table import Table
 
@@ -39,6 +40,7 @@ class Statistic:
     which rows keep the rule, and the words for a refusal.
 
     Inputs are read-only float64 arrays of the rows that count. Annotated attributes are options.
+    On a torch device, they stand in for such arrays, and rows that do not count are dropped later.
     """
 
     key: ClassVar[str]
@@ -73,9 +75,14 @@ class Statistic:
     whole_samples: ClassVar[bool] = False
     """Whether all rows of an image or a sequence must be in one slot."""
 
+    runs_on_device: ClassVar[bool] = True
+    """Whether to try `on_device`. A subclass with its own `summarise` needs its own of that too."""
+
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         own = vars(cls)
+        if "runs_on_device" not in own and own.keys() & {"summarise", "on_device"}:
+            cls.runs_on_device = "on_device" in own
         if "stageable" not in own and own.keys() & {"term", "keys", "summarise"}:
             cls.stageable = cls.__module__.startswith("streammetrics.")
         if cls.__annotations__:
@@ -136,6 +143,19 @@ class Statistic:
             role: frozen(np.asarray(batch.checked(role, domain), np.float64))
             for role, domain in self.inputs.items()
         }
+
+    def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
+        """What `summarise` gives, on the batch's device. A TypeError leaves it to the host."""
+        columns = self.device_columns(batch)
+        if not self.keys:
+            terms = self.term(**columns)
+            return summed(batch, np.column_stack(terms) if isinstance(terms, tuple) else terms)
+        found, known = self.keys(**columns), store.listed()[0]
+        keys = enumerate(found if isinstance(found, tuple) else [found], 1)
+        return counted(batch, *(batch.place_like(column, known[:, j]) for j, column in keys))
+
+    def device_columns(self, batch: DeviceBatch) -> dict[str, Any]:
+        return {role: batch.checked(role, domain) for role, domain in self.inputs.items()}
 
     def enforce(self, batch: Batch) -> None:
         """Refuse the rows that break a rule of `check`."""

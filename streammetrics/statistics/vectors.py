@@ -15,7 +15,9 @@ from streammetrics.errors import InputError
 from streammetrics.kernels.compile import Array, scalar, summing
 from streammetrics.kernels.maths import log
 from streammetrics.kernels.threads import chunks_for, threaded
+from streammetrics.kernels.vectors import where
 from streammetrics.roles import Y_PRED, Y_TRUE
+from streammetrics.statistics.partials import DeviceBatch, Partial, on_arrays, summed
 from streammetrics.statistics.statistic import Statistic
 from streammetrics.statistics.sums import all_finite, sum_rows, verified
 
@@ -81,6 +83,11 @@ class Cosines(OfVectors):
             both, ys, ps = _products(y, p, 1 / y_most, 1 / p_most)
         return 0.0 if ys * ps == 0 else both / math.sqrt(ys * ps)
 
+    def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
+        y, p = (x / np.maximum(abs(x).max(1), _TINY)[:, None] for x in batch.pair())
+        squares = (y * y).sum(1) * (p * p).sum(1)
+        return summed(batch, np.where(squares == 0, 0.0, (y * p).sum(1) / np.sqrt(squares)))
+
 
 @summing
 def _total(masses: Array) -> float:
@@ -95,7 +102,14 @@ def _total(masses: Array) -> float:
 @scalar
 def _information(a: float, b: float) -> float:
     """a log(a / b), of two probabilities."""
-    return math.inf if (b == 0) & (a > 0) else a * log(max(a, _TINY) / max(b, _TINY))
+    return where((b == 0) & (a > 0), math.inf, a * log(max(a, _TINY) / max(b, _TINY)))
+
+
+def _shares(batch: DeviceBatch, role: str) -> Any:
+    """Each row as a distribution, on its device."""
+    masses = batch.checked(role, _MASSES)
+    batch.require((total := masses.sum(1)) < math.inf)
+    return masses * (1 / total)[:, None]
 
 
 class RelativeEntropies(OfVectors):
@@ -110,6 +124,10 @@ class RelativeEntropies(OfVectors):
             total += _information(y[j] * y_scale, p[j] * p_scale)
         return total if y_scale + p_scale < math.inf else math.nan
 
+    def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
+        terms = on_arrays(_information)(_shares(batch, Y_TRUE), _shares(batch, Y_PRED))
+        return summed(batch, terms.sum(1))
+
 
 class MixtureEntropies(OfVectors):
     key = "MixtureEntropies()"
@@ -123,3 +141,7 @@ class MixtureEntropies(OfVectors):
             a, b = y[j] * y_scale, p[j] * p_scale
             total += _information(2 * a, a + b) + _information(2 * b, a + b)
         return total / 4 if y_scale + p_scale < math.inf else math.nan
+
+    def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
+        a, b, information = _shares(batch, Y_TRUE), _shares(batch, Y_PRED), on_arrays(_information)
+        return summed(batch, (information(2 * a, a + b) + information(2 * b, a + b)).sum(1) / 4)

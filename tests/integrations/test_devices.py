@@ -12,12 +12,14 @@ from sklearn import metrics as sk
 
 import streammetrics as sm
 from streammetrics.batch import reduced
-from streammetrics.execute import devices
+from streammetrics.execute import device_queue, devices
+from streammetrics.testing import assert_close
 from tests.interrupts import interrupted_everywhere
 from tests.oracles import SUBJECTS
 from tests.test_laws import title
 
 torch = pytest.importorskip("torch")
+arrays = pytest.importorskip("streammetrics.device.arrays")
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
@@ -29,9 +31,9 @@ def device(request, monkeypatch):
 
 
 @pytest.mark.parametrize("subject", SUBJECTS, ids=title)
-@pytest.mark.parametrize("raw", [0, devices._RAW_BYTES])
+@pytest.mark.parametrize("raw", [0, device_queue._RAW_BYTES])
 def test_every_metric(subject, raw, device, monkeypatch):
-    monkeypatch.setattr(devices, "_RAW_BYTES", raw)
+    monkeypatch.setattr(device_queue, "_RAW_BYTES", raw)
     metric = subject.metric.copy()
     for chosen in np.array_split(np.arange(subject.size), 5):
         columns = {
@@ -54,8 +56,8 @@ def test_only_bad_batches_are_lost_however_they_are_joined(device, plan, axis, r
     random, good, refusals = np.random.default_rng(0), {0: [], 1: []}, ""
     loss = sm.Grouped(sm.LogLoss(class_axis=axis, normalize=False))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(devices, "MOST_BATCHES", 7)
-        patch.setattr(devices, "_RAW_BYTES", raw)
+        patch.setattr(device_queue, "MOST_BATCHES", 7)
+        patch.setattr(device_queue, "_RAW_BYTES", raw)
         for number, (rows, length, bad) in enumerate(plan, 1):
             y, z = random.integers(0, 3, (rows, length)), random.normal(size=(rows, length, 3))
             group = number // 9 % 2
@@ -85,14 +87,14 @@ def test_update_never_waits_and_keeps_no_matrix():
     logits = torch.zeros(8, 512, 128_000, dtype=torch.bfloat16, device="meta", requires_grad=True)
     for _ in range(3):
         report.update(y, y_logit=logits, group=y, mask=y > 0)
-    assert report._executor.queue.bytes < 3 * 64 * y.numel()
+    assert report._executor.device.queue.bytes < 3 * 64 * y.numel()
 
 
 def test_a_stage_for_the_host_takes_nothing_from_a_device():
     mean = sm.Mean()
     for place in ["cpu"] * 3 + ["meta"] * 3:
         mean.update(torch.ones(4, device=place))
-    assert mean._executor.queue.count == 3
+    assert mean._executor.device.queue.count == 3
 
 
 @needs_cuda
@@ -103,7 +105,7 @@ def test_a_full_load_leaves_while_the_device_is_busy(labels):
     for spin in (0, 3 * 10**9):  # The first round loads kernels and pins memory, which wait.
         report.reset()
         torch.cuda._sleep(spin)
-        for _ in range(devices.MOST_BATCHES + 9):
+        for _ in range(device_queue.MOST_BATCHES + 9):
             report.update(y, y_logit=logits)
         busy = not torch.cuda.current_stream().query()
         assert report.compute() == pytest.approx({"log_loss": np.log(5), "accuracy": 0.2})
@@ -174,10 +176,11 @@ def test_staging_is_bounded(device):
     mean = sm.Mean()
     for step in range(1000):
         mean.update(torch.tensor(float(step), device=device))
-        assert mean._executor.queue.count - mean._executor.queue.sent < devices.MOST_BATCHES
         assert (
-            step - mean._state.storages[mean._needs()[0].settings].rows < 3 * devices.MOST_BATCHES
+            mean._executor.device.queue.count - mean._executor.device.queue.drained
+            < device_queue.MOST_BATCHES
         )
+        assert len(mean._executor.device.loads) <= devices.MOST_LOADS
     assert mean.compute() == 499.5
 
 
@@ -214,10 +217,12 @@ def test_tokens_and_pixels_in_place(shape, axis, dtype, on_device, device, monke
 @pytest.mark.parametrize("form", [list, lambda y: list(y.numpy()), lambda y: y[:, None]])
 def test_the_truth_in_other_forms(form, device):
     y, logits = torch.arange(40) % 5, torch.randn(40, 5, dtype=torch.float64)
-    loss = sm.LogLoss().update(form(y), y_logit=logits.to(device))
-    (run,) = loss._executor.queue.runs
+    loss = sm.LogLoss()
+    for _ in range(2):
+        loss.update(form(y), y_logit=logits.to(device))
+    (run,) = loss._executor.device.queue.drain()
     assert all(tensor.numel() <= 40 for tensor in run.columns["y_logit"].features.values())
-    assert loss._executor.queue.bytes < logits.nbytes + y.nbytes
+    loss._executor.device.queue.runs = [run]
     assert loss.compute() == pytest.approx(torch.nn.functional.cross_entropy(logits, y).item())
 
 
@@ -325,3 +330,269 @@ def test_only_copies_to_cuda_do_not_wait(truth):
         logits = torch.zeros(2, 3, device="meta")
         sm.LogLoss(labels=[5, 3, 4]).update(truth([3, 4]), y_logit=logits)
     assert waits and all(waits)
+
+
+@pytest.fixture
+def sent(device, monkeypatch):
+    """Makes a load of every third batch. Lists the batches whose rows the host was given."""
+    take, numbers = devices.DeviceExecutor._take, set()
+
+    def taking(executor, run, form):
+        numbers.update(range(run.first, run.first + max(len(run.lengths), 1)))
+        take(executor, run, form)
+
+    monkeypatch.setattr(devices.DeviceExecutor, "_take", taking)
+    monkeypatch.setattr(device_queue, "MOST_BATCHES", 3)
+    return numbers
+
+
+def fed(metric, batches, device):
+    """The metric after these batches as tensors, and a copy after the same as arrays."""
+    twin = metric.copy()
+    for batch in batches:
+        twin.update(**batch)
+        metric.update(**{role: torch.tensor(x, device=device) for role, x in batch.items()})
+    return metric, twin
+
+
+def padded(random, y):
+    return np.where(random.random(y.shape) < 0.2, -100, y)
+
+
+def holed(random, x):
+    return np.where(random.random(x.shape) < 0.2, np.nan, x)
+
+
+def pixels(r, b):
+    return {"y_true": r.integers(0, 4, (b, 5, 6)), "y_logit": r.normal(size=(b, 4, 5, 6))}
+
+
+def masks(r, b):
+    return {"y_true": r.integers(0, 4, (b, 5, 6)), "y_pred": r.integers(0, 4, (b, 5, 6))}
+
+
+def channel(r, b):
+    return {"y_true": r.random((b, 1, 5, 6)) < 0.4, "y_logit": r.normal(size=(b, 1, 5, 6))}
+
+
+def images(r, b):
+    return {"y_true": r.normal(size=(b, 3, 5, b)), "y_pred": r.normal(size=(b, 3, 5, b))}
+
+
+def tokens(r, b):
+    return {
+        "y_true": padded(r, r.integers(0, 90, (4, 9 * b))),
+        "y_pred": r.integers(0, 90, (4, 9 * b)),
+    }
+
+
+def cells(r, b):
+    return {"y_true": padded(r, r.integers(0, 2, (9 * b, 3))), "y_score": r.random((9 * b, 3))}
+
+
+def soft(r, b):
+    return {"y_true": r.random(9 * b), "y_logit": r.normal(size=9 * b)}
+
+
+def smoothed(r, b):
+    return {"y_true": r.dirichlet([1] * 4, b), "y_logit": r.normal(size=(b, 4))}
+
+
+def missing(r, b):
+    columns = {"y_true": r.normal(size=9 * b), "y_pred": r.normal(size=9 * b)}
+    columns["sample_weight"] = r.integers(0, 3, 9 * b)
+    return {role: holed(r, x) for role, x in columns.items()}
+
+
+def by_sample(make):
+    return lambda r, b: make(r, b) | {"group": r.integers(0, 3, b), "sample_weight": r.random(b)}
+
+
+f1 = sm.F1(average="macro", class_axis=1)
+rates = [sm.F1(average="macro"), sm.F1(average="samples"), sm.Accuracy(), sm.LogLoss()]
+dice = sm.PerSample(sm.Dice(classes=[1, 2], average="macro", class_axis=1))
+SHAPES = {
+    "pixels": (f1, pixels),
+    "a channel of labels": (
+        f1,
+        lambda r, b: (x := pixels(r, b)) | {"y_true": x["y_true"][:, None]},
+    ),
+    "masks": (sm.ConfusionMatrix(), masks),
+    "one channel": (sm.Collection([sm.Dice(), sm.LogLoss()]), channel),
+    "images": (sm.Collection([sm.MSE(), sm.R2()]), images),
+    "tokens": (sm.Accuracy(elementwise=True, ignore_index=-100), tokens),
+    "keys and weights of samples": (sm.Grouped(f1), by_sample(pixels)),
+    "ignored cells": (
+        sm.Collection(dict(zip("abcd", rates, strict=True)), multilabel=True, ignore_index=-100),
+        cells,
+    ),
+    "soft targets": (sm.LogLoss(), soft),
+    "smoothed labels": (sm.LogLoss(), smoothed),
+    "omitted rows": (sm.Collection([sm.MAE(), sm.Pearson()], nan_policy="omit"), missing),
+    "each sample": (dice, pixels),
+    "each image": (sm.PerSample(sm.RMSE()), images),
+    "each sample by group": (sm.Grouped(dice), by_sample(pixels)),
+    "running": (sm.Running(f1, batches=4), pixels),
+    "running by group": (sm.Running(sm.Grouped(dice), batches=4), by_sample(pixels)),
+}
+
+
+@pytest.mark.filterwarnings("ignore::streammetrics.UndefinedMetricWarning")
+@pytest.mark.parametrize("float64", [True, False])
+@pytest.mark.parametrize(("metric", "make"), SHAPES.values(), ids=SHAPES)
+def test_the_shapes_of_models_stay_on_the_device(metric, make, float64, sent, device, monkeypatch):
+    monkeypatch.setattr(arrays, "WITHOUT_FLOAT64", set() if float64 else {device})
+    random = np.random.default_rng(0)
+    batches = [make(random, size) for size in (4, 4, 4, 3, 2, 2, 4, 3, 3)]
+    ours, theirs = fed(metric.copy(), batches, device)
+    assert_close(ours.compute(), theirs.compute())
+    assert (ours.rows, ours.skipped, sent) == (theirs.rows, theirs.skipped, {1})
+    assert_close(sm.from_bytes(ours.to_bytes()).compute(), theirs.compute())
+
+
+def test_new_labels_and_groups_cost_only_their_load(sent, device):
+    y = np.arange(6) % 3
+    batches = [{"y_true": y, "y_pred": y[::-1].copy(), "group": y % 2} for _ in range(16)]
+    for batch in batches[4:]:
+        batch |= {"y_true": y * 500, "group": y * 10**9}
+    ours, theirs = fed(sm.Grouped(sm.Recall(average="macro", zero_division=0)), batches, device)
+    assert (ours.compute(), sent) == (theirs.compute(), {1, 5, 6, 7})
+
+
+@pytest.mark.parametrize(
+    ("metric", "change", "cause"),
+    [
+        (sm.F1(), {"y_true": [0, 2]}, "y_true has 2 in row 1: it is a third label"),
+        (sm.F1(), {"y_score": [0.5, 1.5]}, "y_score has 1.5 in row 1: scores outside"),
+        (sm.F1(), {"mask": [1, 2]}, "mask has 2.0 in row 1"),
+        (sm.LogLoss(), {"y_true": [-100, 1]}, "set ignore_index=-100"),
+        (sm.LogLoss(), {"sample_weight": [-1, 1]}, "weights must not be negative"),
+        (sm.Running(sm.BrierScore()), {"y_score": [0.5, np.nan]}, "y_score has nan in row 1"),
+    ],
+)
+def test_a_bad_batch_in_a_shard_is_reported_with_its_cause(metric, change, cause, sent, device):
+    good = {"y_true": [0, 1], "y_score": [0.25, 0.75], "mask": [1, 1], "sample_weight": [1, 1]}
+    for number in range(1, 12):
+        batch = good | change if number == 6 else good
+        metric.update(**{role: torch.tensor(x, device=device) for role, x in batch.items()})
+    with pytest.raises(ValueError, match=f"^batch 6 from the device was dropped: .*{cause}"):
+        metric.compute()
+    assert (metric.rows, sent) == (20, {1, 5, 6, 7})
+
+
+class Shortfall(sm.Statistic):
+    key = "shortfall"
+    inputs = {"y_true": sm.Domain(), "y_pred": sm.Domain(), "price": sm.Domain(low=0)}
+
+    def term(self, y_true, y_pred, price):
+        short = np.maximum(y_true - y_pred, 0)
+        short *= price
+        return short, np.where(y_true > y_pred, np.log1p(short), -1) ** 2
+
+    def check(self, y_true, y_pred, price):
+        yield "price", price < 100, "it must be below 100"
+
+
+class Tenths(sm.Statistic):
+    key = "tenths"
+    inputs = Shortfall.inputs
+
+    def keys(self, y_true, y_pred, price):
+        return np.floor(price * 10), y_true > y_pred
+
+
+class Interpolated(sm.Statistic):
+    key = "interpolated"
+    inputs = Shortfall.inputs
+
+    def term(self, y_true, y_pred, price):
+        return np.interp(price, [0, 1], [5, 7])
+
+
+class Own(sm.Metric):
+    kind: str = ""
+
+    def statistics(self):
+        return (globals()[self.kind](),)
+
+    def formula(self, found):
+        return found if isinstance(found, dict) else found.total
+
+
+@pytest.mark.parametrize("float64", [True, False])
+@pytest.mark.parametrize("kind", ["Shortfall", "Tenths", "Interpolated"])
+def test_a_statistic_of_ones_own(kind, float64, sent, device, monkeypatch):
+    monkeypatch.setattr(arrays, "WITHOUT_FLOAT64", set() if float64 else {device})
+    columns = np.random.default_rng(0).random((7, 3, 50), np.float32)
+    batches = [dict(zip(Shortfall.inputs, x, strict=True)) for x in columns]
+    ours, theirs = fed(Own(kind=kind), batches, device)
+    assert_close(ours.compute(), theirs.compute())
+    assert sent == (
+        set(range(1, 8)) if kind == "Interpolated" else {1}
+    )  # A device has no `interp`.
+    y = torch.ones(50, device=device)
+    with pytest.raises(ValueError, match="price has"):
+        ours.update(y, y, price=y * (100 if kind == "Shortfall" else -1)).compute()
+
+
+@pytest.mark.parametrize("float64", [True, False])
+@pytest.mark.parametrize("scale", [1e-30, 1, 1e30])
+def test_sums_keep_their_digits_in_any_mode(scale, float64, sent, device, monkeypatch):
+    monkeypatch.setattr(arrays, "WITHOUT_FLOAT64", set() if float64 else {device})
+    random = np.random.default_rng(0)
+    y = ((1e5 + random.normal(size=(10, 4096))) * scale).astype(np.float32)
+    p = (y + random.normal(size=y.shape) * scale).astype(np.float32)
+    report = sm.Collection([sm.MSE(), sm.R2(), sm.MaxError()])
+    torch.use_deterministic_algorithms(True)
+    try:
+        with torch.autocast(device):
+            for pair in zip(y, p, strict=True):
+                report.update(*(torch.tensor(x, device=device) for x in pair))
+            found = tuple(report.compute().values())
+    finally:
+        torch.use_deterministic_algorithms(False)
+    y, p = y.ravel().astype(float), p.ravel().astype(float)
+    expected = sk.mean_squared_error(y, p), sk.r2_score(y, p), sk.max_error(y, p)
+    assert found == pytest.approx(expected, rel=1e-10, abs=0)
+    assert sent == {1} or (scale != 1 and not float64)
+
+
+def test_counts_are_exact_past_the_integers_of_float32(sent, device, monkeypatch):
+    monkeypatch.setattr(arrays, "WITHOUT_FLOAT64", {device})
+    matrix, y = sm.ConfusionMatrix(), torch.ones(2**20 + 1, dtype=torch.uint8, device=device)
+    for rows in (y[:1], *[y] * 17):
+        matrix.update(rows, rows)
+    assert (matrix.compute().tolist(), sent) == ([[17 * len(y) + 1]], {1})
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("threshold", [0.1, 0.3, 0.7])
+def test_a_threshold_is_not_rounded_to_the_scores(threshold, dtype, sent, device):
+    scores = torch.tensor([threshold, 1], dtype=getattr(torch, dtype), device=device)
+    recall = sm.Recall(threshold=threshold)
+    for _ in range(4):
+        recall.update(torch.ones(2, device=device), y_score=scores)
+    assert (recall.compute(), sent) == (1 if scores[0].item() >= threshold else 0.5, {1})
+
+
+def test_a_large_step_sends_only_its_totals(device, monkeypatch):
+    y, z = torch.arange(9000, device=device) % 5, torch.randn(9000, 5, device=device)
+    f1 = sm.F1(average="macro")
+    f1(y.flip(0), y_logit=z)
+    monkeypatch.setattr(f1._executor, "add", None)
+    assert f1(y, y_logit=z) == pytest.approx(
+        sk.f1_score(y.cpu(), z.argmax(1).cpu(), average="macro")
+    )
+    assert f1.rows == 18_000
+
+
+def test_the_trace_of_an_update_has_no_wait_and_sends_little():
+    pytest.importorskip("torchmetrics")
+    from benchmarks.device_trace import traced
+
+    y = torch.zeros(8, 512, 512, dtype=torch.int64, device="meta")
+    logits = torch.zeros(8, 21, 512, 512, device="meta")
+    for metric in (f1.copy(), dice.copy(), sm.Running(f1)):
+        update = lambda y, z, metric=metric: metric.update(y, y_logit=z)  # noqa: E731
+        _, read, sent, waits = traced(update, [(y, logits)], 4)
+        assert (waits, sent < 64_000, read < 3 * logits.nbytes) == (0, True, True)

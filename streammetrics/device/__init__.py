@@ -1,0 +1,1 @@
+"""Arrays and batches on a torch device. These modules import torch, so import them where used."""
