@@ -211,8 +211,12 @@ def _is_named(text: str, columns: Sequence[str]) -> bool:
 
 
 def _latest(windows: Breakdown, least: int) -> Any:
-    """The start of the newest window. If that is small, it may have just begun: the one before."""
-    newest = windows.slices[:-3:-1]
+    """The start of the newest window. A small one may have just begun, and so yields to those
+    before it, as far back as the first that has ended.
+    """
+    panes = plan_of(windows.result.metric).panes
+    assert panes is not None
+    newest = windows.slices[::-1][: 1 + math.ceil(panes.size / panes.step)]
     return next((x.window for x in [*(x for x in newest if x.rows >= least), *newest]), None)
 
 

@@ -23,6 +23,7 @@ from streammetrics.core.access import settings_of, storages_of
 from streammetrics.core.metric import Metric
 from streammetrics.metrics.predictions import PredictionQuantile
 from streammetrics.metrics.queries import LabelOrderMetric
+from streammetrics.report.readings import COMPANION
 from streammetrics.roles import LEADS, QUERY, SCORES, Y_LOWER, Y_NAIVE, Y_PRED, Y_TRUE, Y_UPPER
 from streammetrics.sources.indicators import ONE_HOT, TAGS
 from streammetrics.sources.sample import Sample
@@ -58,7 +59,9 @@ class Plan(NamedTuple):
     def task(self) -> str:
         """In plain words. It is read from the metric, and so holds for all rows so far."""
         names: dict[str, None] = {}
-        for member in members_of(self.metric).values():
+        for member in (
+            x for k, x in members_of(self.metric).items() if not k.startswith(COMPANION)
+        ):
             if (task := task_of(type(member))) == "classification":
                 many = len(self.metric.labels) > 2 or self._form.get(CLASSES, 2) > 2
                 kind = "multilabel" if member.multilabel else "multiclass" if many else "binary"

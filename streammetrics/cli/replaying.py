@@ -201,12 +201,16 @@ def _replay(replay: Replay, chosen: Plan, keeper: Checkpoint | None, output: Out
         return output.result(states.settled(now), origin, partial=True)
 
     replay.metric, complete, told = chosen.metric, True, len(replay.gaps)
+    unchecked = bool(output.baseline)
     try:
         with Display(replay, output, so_far) as display:
             for _ in replay.steps(empty_like(chosen.metric), chosen.metric):
                 for gap in replay.gaps[told:]:
                     say(f"{gap}, so rows may be gone")
                 told = len(replay.gaps)
+                if unchecked and replay.metric.rows:
+                    output.require(replay.metric, replay.request.roles)
+                    unchecked = False
                 if keeper:
                     keeper.write(replay, chosen)
                 display.refresh()

@@ -60,9 +60,11 @@ class Output:
         return [name for name in names if name and name not in drifts]
 
     def require(self, metric: Accumulator, columns: Mapping[str, Sequence[str]]) -> None:
-        """Refuse at once what this accumulator could not give, whatever its rows."""
+        """Refuse at once what this accumulator could not give, whatever rows may follow."""
         name_columns(metric, columns)
         drifts = self.baseline.measures(metric) if self.baseline else ()
+        if self.baseline:
+            self.baseline.measure(metric)  # Once there are rows, their columns must pair up.
         for check in self.checks:
             check.require(metric, drifts, intervals=bool(self.level))
         members = [name for name in members_of(metric) if not name.startswith(COMPANION)]

@@ -70,7 +70,10 @@ def settled(plan: Plan) -> Any:
 
 
 def save(path: str, plan: Plan, record: Record, **more: Any) -> None:
-    tree = {"open_averages": list(plan.open_averages), "label_form": plan.label_form}
+    tree: dict[str, Any] = {
+        "open_averages": list(plan.open_averages),
+        "label_form": plan.label_form,
+    }
     tree |= {"origin": record.origin.tree(), "runs": record.runs}
     saving.write(path, to_bytes_with(settled(plan), tree | more))
 

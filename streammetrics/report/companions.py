@@ -21,7 +21,7 @@ from streammetrics.statistics.forecasts import Pinballs
 from streammetrics.statistics.moments import Moments, ValueMoments
 
 _MOST_RANKED = 1000
-_DISTRIBUTION = COMPANION + "distribution"
+_DISTRIBUTION = COMPANION + metrics.PredictionQuantile.name
 _OF_PROBABILITIES = (
     metrics.LogLoss,
     metrics.BrierScore,
@@ -62,7 +62,7 @@ def for_drift(metric: Accumulator, roles: Collection[str]) -> dict[str, Metric]:
     if OF_NUMBERS not in held and role:
         return {_DISTRIBUTION: metrics.PredictionQuantile(of=role, **settings)}
     if OF_NUMBERS not in held and VALUES in roles and VALUES in signature_of(metric).roles:
-        return {_DISTRIBUTION: metrics.Quantile(**settings)}
+        return {COMPANION + metrics.Quantile.name: metrics.Quantile(**settings)}
     return {}
 
 

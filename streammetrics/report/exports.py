@@ -123,7 +123,7 @@ def sliced_csv(result: Sliced, order: Order) -> Iterator[str]:
     named = result.origin.name_of(AGAINST) or len(result.rivals) > 1
 
     def rows_of(piece: Slice) -> Iterator[dict[str, Any]]:
-        cells = {"scope": "+".join(piece.breakdown.axes) or "all"}
+        cells: dict[str, Any] = {"scope": "+".join(piece.breakdown.axes) or "all"}
         cells |= {"by": ",".join(piece.breakdown.by)} if several else {}
         cells |= dict.fromkeys(keys) | key_cells(piece) | {"rows": piece.rows}
         for rival in result.rivals:

@@ -86,7 +86,7 @@ def accumulate(
 
         panes = plan.panes
         request = filtered(
-            request, [where] if isinstance(where, str) else where, panes and panes.spelling
+            request, [where] if isinstance(where, str) else where, panes.spelling if panes else None
         )
     metric = metric.copy()
     name_columns(metric, request.roles)

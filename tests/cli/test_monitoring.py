@@ -111,6 +111,8 @@ def test_the_latest_window_may_have_just_begun(cli):
     command = "replay log.csv --values x --time t --window 1 --check latest:mean<2"
     assert "9 in the window 2" in cli(command).err
     assert cli(f"{command} --min-rows 2").status == 0
+    sliding = command.replace("--window 1", "--window 3 --step 1")
+    assert "in the window 0 (7 rows)" in cli(f"{sliding} --min-rows 5").err
     Path("log.csv").write_text("x,t\n" + "1,0\n" * 3 + "1,1\n1,2\n1,0\nnone,2\n")
     assert "nothing is left to test" in cli(f"{command} --min-rows 2 --skip-bad-rows").err
     err = cli(f"{command} --keep 2 --skip-bad-rows --check late==0 --check skipped==0").err
@@ -278,6 +280,7 @@ def test_drift_of_values_and_classes(cli, truth):
             command = f"replay new.csv --pred p {flags} --baseline old.sm --format json"
             assert cli(f"{command} --save new.sm").json["drift"] == expected
         assert cli("show new.sm --baseline old.sm --format json").json["drift"] == expected
+        assert " and " not in cli("show new.sm --format json").json["settled"]["task"]
     assert "--task" in cli("replay new.csv --pred p").error
     assert "baseline keeps predicted" in cli("replay new.csv --score p --baseline old.sm").error
 

@@ -254,6 +254,16 @@ def spread_as_local(engine, arguments):
     return json.loads(there.stdout) if there.stdout else there.stderr, len(tasks.data)
 
 
+def test_breakdowns_and_several_models_on_the_cluster(engine, tmp_path):
+    (tmp_path / "0.csv").write_text("y,p,a,b,shop,age\n1,1,0,1,7,17.5\n0,1,0,0,8,40\n")
+    (tmp_path / "1.csv").write_text("y,p,a,b,shop,age\n1,1,0,0,7,30\n0,0,1,0,web,12\n")
+    flags = "--by shop --cut age=18 --against a --against b"
+    found = spread_as_local(engine, f"{tmp_path} {flags}")[0]
+    parts = [{x["key"]: x["metrics"]["accuracy"] for x in y["groups"]} for y in found["breakdowns"]]
+    assert parts == [{"7": 1, "8": 0, "web": 1}, {"under 18": 1, "18 and over": 0.5}]
+    assert [x["accuracy"]["against"] for x in found["comparisons"].values()] == [0.25, 0.75]
+
+
 def test_one_parquet_file_is_spread_by_its_row_groups(engine, tmp_path):
     random, rows = np.random.default_rng(0), np.arange(400_000)
     y, p = random.integers(0, 2, (2, len(rows)))
