@@ -11,7 +11,7 @@ from rapidstats import metrics as rapidstats
 
 import streammetrics as sm
 from benchmarks.harness import Contest, contests, run_process
-from benchmarks.test_replay import FOLDER, METRICS, agree, auc_of, frame
+from benchmarks.test_replay import FOLDER, METRICS, agree, auc_of, frame, ours, polars
 
 FIRST, END = dt.date(2026, 12, 8), dt.date(2026, 12, 15)
 WEEK = [f"dt>={FIRST}", f"dt<{END}"]
@@ -73,6 +73,7 @@ test_lakes = contests(
     auc_of("1,000 CSV files of 1,000 rows", partial(small_files, "csv")),
     auc_of("1,000 Parquet files of 1,000 rows", partial(small_files, "parquet"), "parquet"),
     auc_of("1,000 JSON Lines files of 1,000 rows", partial(small_files, "ndjson"), "ndjson"),
+    Contest("Replay 1,000 Parquet files", 2, partial(small_files, "parquet"), ours, polars),
     Contest("AUC of a week of a year, 280,000 rows", 2, small, our_week, {PEER: polars_week}),
     Contest("Replay a week of a year, 14M rows", 2, large, our_process, {PEER: polars_process}),
 )

@@ -134,31 +134,34 @@ class Chunk:
         partition: Mapping[str, Any],
     ) -> Array | None:
         """Leave out the rows that fail a filter. Returns flags for the rest, unless all pass."""
-        verdicts, locate = [], self.locate
+        tests, verdicts, locate = [], [], self.locate
         for test in request.where:
             array, spelling = arrays[test.name]
-            named = test.name in partition
+            named, own = test.name in partition, array is not partition.get(test.name)
             with self._placing_doubts(test.name, array, "numbers"):
-                verdicts.append(test.judge(array, spelling, keys=named))
-            if named and array is not partition[test.name] and not verdicts[-1].passes.all():
-                line, cells = locate(int(verdicts[-1].passes.argmin()))
+                if not own and test.judge(array.dictionary, spelling, keys=True).passes.all():
+                    continue  # As is usual, since other partitions have been pruned.
+                verdict = test.judge(array, spelling, keys=named)
+            if named and own and not verdict.passes.all():
+                line, cells = locate(int(verdict.passes.argmin()))
                 raise InputError(
                     f"{self.unit} {line} has {cells.get(test.name)!r} in column {test.name!r} and "
                     f"fails {test.text!r}, which a folder with that column's name passes",
                     "rename the folder or the column",
                 )
-        passes, unknown = together(verdicts)
-        if passes.all():
+            tests.append(test)
+            verdicts.append(verdict)
+        if all(verdict.passes.all() for verdict in verdicts):
             return None
+        passes, unknown = together(verdicts)
         broken = list(self.broken)
         for row in np.flatnonzero(unknown)[:MOST_EXAMPLES].tolist():
             (line, cells), i = locate(row), [x.unknown[row] for x in verdicts].index(True)
-            test = request.where[i]
-            broken.append((line, test.refusal(cells.get(test.name), verdicts[i])))
+            broken.append((line, tests[i].refusal(cells.get(tests[i].name), verdicts[i])))
         rows = np.flatnonzero(passes)
         self.broken, self.lost = broken, self.lost + int(unknown.sum())
         self.size, self.filtered = len(rows), True
-        self.locate = (lambda row: locate(int(rows[row]))) if len(rows) else Chunk.locate
+        self.locate = (lambda row: locate(int(rows[row]))) if len(rows) else Chunk().locate
         return passes
 
     @contextmanager

@@ -197,7 +197,8 @@ class _Wanted(NamedTuple):
         ]
         schema = reader.metadata.schema
         int96 = {fields[i] for i in leaves if schema.column(i).physical_type == "INT96"}
-        places = {None: None, **{fields[i]: i for i in leaves}}
+        places: dict[FieldPath | None, int | None] = {fields[i]: i for i in leaves}
+        places[None] = None
         tests = [
             (test, places[paths.get(test.name)])
             for test in request.where

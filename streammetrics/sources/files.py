@@ -105,7 +105,8 @@ def contents(file: LogFile) -> bytes:
         status = os.fstat(opened.fileno())
         if file.status and stamp(status) != stamp(file.status):
             raise ChangedError
-        return opened.readall()
+        data = opened.read(status.st_size)
+        return data if len(data) == status.st_size else data + opened.readall()
 
 
 def is_object(status: Status | None) -> TypeGuard[ObjectStatus]:

@@ -17,7 +17,7 @@ from streammetrics.compose.zones import DAY, offsets
 from streammetrics.errors import InputError, Message, advised, worded
 from streammetrics.kernels.compile import Array
 from streammetrics.roles import TIME, folded
-from streammetrics.sources.cells import Spelling, spelt
+from streammetrics.sources.cells import Spelling, spelt, text_of
 from streammetrics.sources.columns import ParsedColumn, read_column
 from streammetrics.sources.comparisons import OPERATORS, Comparison
 from streammetrics.sources.request import Holds, Request
@@ -26,7 +26,7 @@ _ITEM = re.compile(r"""\s*("[^"]*"|'[^']*'|[^,"'<>=\s](?:[^,<>=]*[^,<>=\s])?)\s*
 _NUMBER = re.compile(r"[-+]?(\d{1,99}(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _WORDS = {"null": None, "true": True, "false": False}
-_FEW = 4000  # So few times are read sooner than pandas is imported, as it is for Arrow's arrays.
+_FEW = 8  # So many values of a list are compared one after the other.
 _ISO = TimeFormat(None, None, None)
 
 
@@ -84,7 +84,7 @@ class Filter(NamedTuple):
             found.operator,
             tuple(x for x in values if isinstance(x, int | float)),
             tuple(times.tolist()),
-            tuple(x for x in values if isinstance(x, str)),
+            tuple(text_of(x, Spelling(frozenset())) or "" for x in values if isinstance(x, str)),
             None in values,
             time_format,
         )
@@ -152,6 +152,10 @@ class Filter(NamedTuple):
 
     def _compared(self, data: Array, values: tuple[Any, ...]) -> Array:
         """As if != were ==. Python's numbers take the column's precision, so float32 0.1 is 0.1."""
+        if len(values) > _FEW and data.dtype == object:
+            return np.fromiter(map(set(values).__contains__, data), np.bool_, len(data))
+        if len(values) > _FEW and data.dtype.kind == np.array(values).dtype.kind == "i":
+            return np.isin(data, values)
         compare = OPERATORS[self.operator if self._orders else "=="]
         flags = np.zeros(len(data), np.bool_)
         with np.errstate(all="ignore"):
@@ -171,9 +175,12 @@ class Filter(NamedTuple):
 
     def _with_times(self, array: Any, spelling: Spelling) -> Verdict:
         cells = self._cells(array, spelling, "times")
-        data = cells.data if cells.names is None else cells.names
-        if isinstance(data, list) or (cells.names is not None and len(data) < _FEW):
-            data = np.array(cells.listed(), object)
+        data: Any = cells.data if cells.names is None else cells.names
+        if isinstance(data, list):
+            data = np.array(data, object)
+        elif cells.names is not None and not self.time_format.pattern:
+            with suppress(pa.ArrowInvalid):  # `read_times` would import pandas for this.
+                data = filled(data.cast(pa.timestamp("us")).cast(pa.int64())).view("M8[us]")
         zone = None if cells.utc else self.time_format.zone
         ticks, unknown, reason = _moments(data, self.time_format._replace(zone=zone))
         return Verdict(self._compared(ticks, self.times) & ~unknown, unknown, reason).spread(cells)

@@ -48,7 +48,7 @@ class Listing:
         """Refuse a source that gave no file, unless it gave `known` ones or may yet give some."""
         for error in self.missing:
             source = absolute(error.filename)
-            searched = self.folders.isdir(source) or _WILD.search(error.filename)
+            searched = self.folders.isdir(source) or bool(_WILD.search(error.filename))
             searched = searched or (follow and is_url(source))  # A store has no empty folders.
             inside = (is_within(path, source) for path in known)
             if not ((searched and (follow or known)) or any(inside)):

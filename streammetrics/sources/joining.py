@@ -23,7 +23,7 @@ from streammetrics.sources.request import Request
 from streammetrics.sources.text import layout_of
 
 _LARGEST = 1 << 19  # The bytes of a small file.
-_MOST_BYTES, _MOST_FILES = 1 << 21, 128  # Of a run.
+_MOST_BYTES, _MOST_FILES = 1 << 21, 256  # Of a run.
 _GZIP, _MOST_RATIO = b"\x1f\x8b", 32
 _ERRORS = (ValueError, OSError, RecursionError, pa.ArrowException, zlib.error)
 
@@ -32,7 +32,7 @@ class Alike(Protocol):
     """Files that are laid out as the first of them is."""
 
     spelling: Spelling
-    lacking: Mapping[str, str]
+    lacking: dict[str, str]
     counts: list[int]  # The rows of each.
 
     def add(self, data: bytes) -> bool:
@@ -110,9 +110,9 @@ def _chunk(files: Sequence[LogFile], alike: Alike, request: Request) -> Chunk | 
         values = [values_of(file.partition, request.names) for file in files]
         partition = {name: repeated([x[name] for x in values], alike.counts) for name in values[0]}
         chunk = Chunk(sum(alike.counts), lacking=alike.lacking, unit="row", key=files[0].key)
-        chunk.file = files[0].name + f" and {len(files) - 1} more files" * bool(files[1:])
+        chunk.file = files[0].name + f" and {len(files) - 1} more" * bool(files[1:])
         chunk.filtered = bool(request.where)  # Files may have been ruled out unread.
         chunk.progress = sum(file.size or 0 for file in files)
-        chunk.weight = sum(column.get_total_buffer_size() for column in columns.values())
+        chunk.weight = chunk.progress + sum(x.get_total_buffer_size() for x in columns.values())
         return None if chunk.read(columns, request, alike.spelling, partition).lost else chunk
     return None

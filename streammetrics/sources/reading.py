@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -36,16 +35,16 @@ from streammetrics.sources.text import Parse, TextReader, header_of, kept_last_l
 NO_MEMORY = "a row or batch of it needs more memory than there is"
 _MOST_THREADS = 8  # Each holds a block and its columns, so this bounds the memory.
 
-Step = Chunk | Task | None
 Run = Callable[[], list[Iterable[Chunk | None]]]
 """The task of reading some small files. What it gives may still have to read them."""
+Step = Chunk | Task | Run | None
 
 
 class PlacedError(InputError):
     """Its message already says where the trouble is."""
 
 
-def read_chunks(steps: Generator[Step | Run, None, None]) -> Generator[Chunk | None, None, None]:
+def read_chunks(steps: Generator[Step, None, None]) -> Generator[Chunk | None, None, None]:
     """What the steps give. None means waiting for more, and comes after all that went before."""
     threads = min(get_num_threads(), _MOST_THREADS)
     pool, ahead = ThreadPoolExecutor(threads), deque[Future[Any]]()
@@ -72,7 +71,7 @@ def _chunks_of(result: Chunk | list[Iterable[Chunk | None]]) -> Iterator[Chunk |
         yield from part
 
 
-def read_once(files: Sequence[LogFile], request: Request) -> Generator[Step | Run, None, None]:
+def read_once(files: Sequence[LogFile], request: Request) -> Generator[Step, None, None]:
     """The steps that read each file whole."""
     found = {identity(file.path, file.status): file for file in files if file.status}
     headers = Headers(request)
@@ -90,10 +89,12 @@ def _read_run(
     def apart(some: Sequence[LogFile]) -> Generator[Chunk | None, None, None]:
         return read_chunks(_read_each(some, found, Headers(request)))
 
-    return [
-        [replace(chunk, apart=partial(apart, some))] if chunk else apart(some)
-        for some, chunk in joined(files, request)
-    ]
+    parts: list[Iterable[Chunk | None]] = []
+    for some, chunk in joined(files, request):
+        if chunk and chunk.size:
+            chunk.apart = partial(apart, some)
+        parts.append([chunk] if chunk else apart(some))
+    return parts
 
 
 def _read_each(
@@ -107,7 +108,7 @@ def _read_each(
             yield from reader.steps()
 
 
-def _with_errors_in_turn(tasks: Iterator[Step | Run]) -> Iterator[Step | Run]:
+def _with_errors_in_turn(tasks: Iterator[Step]) -> Iterator[Step]:
     """Hold back an error of reading until the rows before it have been taken in."""
     try:
         yield from tasks

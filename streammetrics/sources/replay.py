@@ -116,10 +116,12 @@ class Replay:
         """The chunks. A column may be lacking in some of them, but not in all."""
         if self.lacking is None and any(mark.offset for mark in (self.marks or {}).values()):
             self.lacking = {}  # Earlier rows have had them all.
+        named = ", ".join(repr(name) for file in self.files[:1] for name, _ in file.partition)
+        hint = f" (its partitions are by {named})" * bool(named)
         with closing(self._open()) as chunks:
             for chunk in chunks:
                 if chunk and (chunk.size or chunk.filtered) and self.lacking != {}:
-                    errors = {x: f"{chunk.file}: " + error for x, error in chunk.lacking.items()}
+                    errors = {x: f"{chunk.file}: " + y + hint for x, y in chunk.lacking.items()}
                     self.lacking = lacking_in_both(self.lacking, errors)
                 elif chunk is None and self.follow:
                     refuse_lacking(self.lacking or {})
@@ -157,11 +159,11 @@ class Replay:
     def preview(self) -> Generator[Chunk | None, None, None]:
         """The chunks from the start, which still count later. None: a live log has no more yet."""
         yield from self._peeked
-        weight = sum(max(chunk.weight, _LEAST_WEIGHT) for chunk in self._peeked)
+        weight = sum(map(_weight, self._peeked))
         for chunk in self._chunks if weight < _MOST_PEEKED else ():
             if chunk:
                 self._peeked.append(chunk)
-                weight += max(chunk.weight, _LEAST_WEIGHT)
+                weight += _weight(chunk)
             if chunk or self.follow:
                 yield chunk
             if weight >= _MOST_PEEKED:
@@ -232,7 +234,7 @@ class Replay:
         self, chunk: Chunk, apart: Callable[[], Generator[Chunk | None, None, None]]
     ) -> None:
         """Take the rows of several files at once, unless a bad one among them has to be located."""
-        if not chunk.size or (self.skip_bad_rows and len(self.examples) >= MOST_EXAMPLES):
+        if self.skip_bad_rows and len(self.examples) >= MOST_EXAMPLES:
             self._step(chunk)
             return
         with suppress(ValueError), Uninterrupted():  # An update is all or nothing.
@@ -360,6 +362,11 @@ class Replay:
         if self._any_labels is None and isinstance(bad.value, str | int):
             self._any_labels = takes_any_labels(self.metric, self.request.roles)
         return isinstance(bad.value, str | int) and bool(self._any_labels)
+
+
+def _weight(chunk: Chunk) -> int:
+    """One whose rows a filter has all taken away has let go of what it read."""
+    return max(chunk.weight if chunk.size else 0, _LEAST_WEIGHT)
 
 
 def _parts(chunk: Chunk, most: int | None) -> Iterator[Chunk]:

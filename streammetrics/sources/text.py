@@ -37,7 +37,7 @@ class Parse:
     def __call__(self) -> Chunk:
         chunk = self.layout.parse(self.block)
         chunk.mark, chunk.unfinished, chunk.progress = self.mark, not self.mark, self.progress
-        chunk.weight = len(self.block.data) if chunk.size else 0
+        chunk.weight = len(self.block.data)
         return chunk
 
 

@@ -39,6 +39,8 @@ SQL = {
     "n>=2.5": "n >= 2.5",
     "n in 1,2,99": "n in (1, 2, 99)",
     "n not in (1, 2)": "n not in (1, 2)",
+    "n in 0,2,4,6,8,10,12,14,16": "n % 2 = 0 and n >= 0",
+    "country not in A,B,C,DE,E,F,G,H,NA": "country not in ('DE', 'NA')",
     "n==null": "n is null",
     "n is not null": "n is not null",
     "n==[4,null]": "n = 4 or n is null",
