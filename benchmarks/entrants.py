@@ -31,7 +31,7 @@ class Entrant(NamedTuple):
     source: Callable
     peers: dict[str, Callable]
     shrink: int = 1
-    third: str | None = None  # The role of a third column.
+    roles: tuple[str, ...] = ()  # Of the columns, if they cannot all come in order.
 
     @property
     def name(self):
@@ -106,9 +106,12 @@ def pinballs(p, y):
     return torch.maximum(alphas * errors, (alphas - 1) * errors).mean()
 
 
-def coverage(p, y):
-    low, high = p.T
-    return ((low <= y) & (y <= high)).count_nonzero() / len(y) + 0 * (high - low).mean()
+def coverage(data):
+    covered = width = 0
+    for y, low, high in data.tensors:
+        covered += ((low <= y) & (y <= high)).count_nonzero()
+        width += (high - low).sum()
+    return covered / len(data.whole[0]), width / len(data.whole[0])
 
 
 def mase(data):
@@ -147,14 +150,18 @@ def trades():
     by_cost = mean_of(lambda p, y: (2 * y + p).bincount(minlength=4) @ costs / len(y))
     yield enter(BINARY, sm.ExpectedCost, options={"costs": COSTS}, torch=by_cost)
     yield enter(BINARY, sm.SelectionRate, torch=mean_of(lambda p, y: p.sum() / len(p)))
-    yield enter(of(streams.ensembles, 2), sm.IntervalCoverage, torch=mean_of(coverage))
+    yield enter(of(streams.intervals), sm.IntervalCoverage, torch=coverage)._replace(
+        roles=("y_true", "y_lower", "y_upper")
+    )
     yield enter(
         of(streams.ensembles, 10),
         sm.CRPS,
         shrink=10,
         **torches(tm.regression.ContinuousRankedProbabilityScore),
     )
-    yield enter(of(streams.forecasts), sm.MASE, torch=mase)._replace(third="y_naive")
+    yield enter(of(streams.forecasts), sm.MASE, torch=mase)._replace(
+        roles=("y_true", "y_pred", "y_naive")
+    )
     yield enter(VALUES, sm.NRMSE, **torches(tm.NormalizedRootMeanSquaredError))
     yield enter(VALUES, sm.RelativeSquaredError, **torches(tm.RelativeSquaredError))
     yield enter(VALUES, sm.LogCoshError, **torches(tm.LogCoshError))

@@ -96,6 +96,12 @@ def forecasts(random, shape):
 
 
 @stream
+def intervals(random, shape):
+    y, centre = random.standard_normal((2, *shape), np.float32)
+    return y, centre - 2, centre + 2
+
+
+@stream
 def distributions(random, shape, width):
     return softmax(random.standard_normal((2, *shape, width), np.float32), axis=-1)
 

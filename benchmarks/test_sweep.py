@@ -31,12 +31,12 @@ def test_no_metric_is_left_out():
     assert kinds == NAMED.keys()
 
 
-def ours(make, kind="arrays", third=None):
+def ours(make, kind="arrays", roles=()):
     def run(data):
         metric = make()
-        if third:
-            for y, p, other in getattr(data, kind):
-                metric.update(y, p, **{third: other})
+        if roles:
+            for batch in getattr(data, kind):
+                metric.update(**dict(zip(roles, batch, strict=True)))
         else:
             for batch in getattr(data, kind):
                 metric.update(*batch)
@@ -58,7 +58,7 @@ def race(entrant, rows, form="", *, change=None, run=None, peers=None):
         f"{entrant.name}{form and ', '}{form}",
         2,
         changed(data, change) if change else data,
-        run or ours(entrant.make, third=entrant.third),
+        run or ours(entrant.make, roles=entrant.roles),
         peers or entrant.peers,
         per=size[0],
         rtol=None,
@@ -333,7 +333,7 @@ def growth(entrant):
     def run(count):
         metric = entrant.make()
         for batch in batches[:count]:
-            metric.update(*batch[:2], **dict(zip([entrant.third], batch[2:], strict=False)))
+            metric.update(dict(zip(entrant.roles, batch, strict=False)) or batch)
         return len(metric.to_bytes())
 
     run(10)

@@ -17,7 +17,7 @@ from streammetrics.roles import Y_LOGIT
 from streammetrics.statistics.base import Context, require
 from streammetrics.statistics.partials import DeviceBatch, Partial, on_arrays, summed
 from streammetrics.statistics.statistic import Statistic
-from streammetrics.statistics.sums import sum_rows, sum_terms, verified
+from streammetrics.statistics.sums import as_outputs, sum_flags, sum_terms, verified
 from streammetrics.statistics.table import Table
 
 _BLOCK = 512
@@ -157,7 +157,7 @@ class CalibrationBins(Statistic):
 
 
 def _probability(score: float, unused: float, parameter: float) -> float:
-    return score if (score >= 0) & (score <= 1) else math.nan
+    return score + (0.0 if (score >= 0) & (score <= 1) else math.nan)
 
 
 def _of_logit(logit: float, unused: float, parameter: float) -> float:
@@ -174,7 +174,7 @@ class PositiveSums(Statistic):
         hits, column, logits = outcomes(batch, top=False)
         expected = sum_terms(batch, _of_logit if logits else _probability, column, column)
         verified(batch, expected, **{scores.score_role(batch): PROBABILITIES})
-        return np.concatenate([expected, sum_rows(batch, hits)], axis=2)
+        return as_outputs(expected, sum_flags(batch, hits))
 
     def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
         return summed(batch, np.column_stack(_outcomes_on_device(batch)[::-1]))

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from streammetrics.batch.arrays import frozen
 from streammetrics.batch.batch import OUTPUTS, Batch
 from streammetrics.batch.domains import FINITE, Domain
 from streammetrics.kernels.compile import Array, helper, scalar
 from streammetrics.kernels.intrinsics import reinterpret
-from streammetrics.kernels.maths import flipped, ordered
 from streammetrics.kernels.rows import block_rows, blockwise
 from streammetrics.kernels.threads import chunks_for
 from streammetrics.roles import VALUES, Y_PRED, Y_TRUE
@@ -71,10 +71,10 @@ class LargestError(Statistic):
 
 
 @scalar
-def _widen(cell: Array, least: float, most: float) -> None:
-    """A NaN stays, at either end."""
-    cell[0] = least if (least < cell[0]) | (least != least) else cell[0]
-    cell[1] = most if (most > cell[1]) | (most != most) else cell[1]
+def _widen(cell: Array, value: float) -> None:
+    """A NaN stays."""
+    cell[0] = value if (value < cell[0]) | (value != value) else cell[0]
+    cell[1] = value if value > cell[1] else cell[1]
 
 
 @blockwise
@@ -82,15 +82,19 @@ def _widen(cell: Array, least: float, most: float) -> None:
 def _ends(
     x: Array, absent: None, unused: float, weights: None, slots: Any, table: Array, which: int
 ) -> None:
-    """Extremes of the values' keys, which vectorise, and in which NaN is beyond all numbers."""
-    least = most = ordered(x[0])
+    """Of floats. Their bits vectorise, and have the ends and any NaN among three extremes."""
+    if slots is not None:
+        for i in range(len(x)):
+            _widen(table[slots[i], which], x[i])
+        return
+    least = most = reinterpret(x[0])
     for i in range(len(x)):
-        if slots is None:
-            least, most = min(least, ordered(x[i])), max(most, ordered(x[i]))
-        else:
-            _widen(table[slots[i], which], np.float64(x[i]), np.float64(x[i]))
-    if slots is None:
-        _widen(table[0, which], reinterpret(flipped(least)), reinterpret(flipped(most)))
+        least, most = min(least, reinterpret(x[i])), max(most, reinterpret(x[i]))
+    most_negative = least
+    for i in range(len(x)):
+        most_negative = max(most_negative, reinterpret(x[i]) if reinterpret(x[i]) < 0 else least)
+    for bits in (least, most, most_negative):
+        _widen(table[0, which], reinterpret(bits))
 
 
 def _keep_ends(table: Array, parts: Array, targets: Array) -> None:
@@ -123,6 +127,7 @@ class Extremes(Statistic):
 
     def summarise(self, batch: Batch) -> Array:
         x = batch.values() if self.role == VALUES else batch.pair()[0]
+        x = x if x.dtype.kind == "f" else frozen(x.astype(np.float64))
         slots, outputs = batch.all_slots.size, x.size // len(x)
         ends = np.full((chunks_for(x.size, slots * outputs), slots, outputs, 2), [np.inf, -np.inf])
         _ends(len(x), len(ends), block_rows(outputs), x, None, 0.0, None, batch.slots, ends)

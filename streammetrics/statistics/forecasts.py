@@ -1,6 +1,5 @@
 """Sums over forecasts: of quantiles, intervals and ensembles, and of a naive one to beat."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,12 @@ from streammetrics.batch.domains import FINITE
 from streammetrics.errors import InputError, role_name, worded
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.threads import chunks_for, threaded
-from streammetrics.kernels.vectors import where
 from streammetrics.roles import Y_LOWER, Y_NAIVE, Y_PRED, Y_TRUE, Y_UPPER
 from streammetrics.statistics.base import Context
 from streammetrics.statistics.losses import AbsoluteError, Pinball
 from streammetrics.statistics.partials import DeviceBatch, Partial, on_arrays, summed
 from streammetrics.statistics.statistic import Statistic
-from streammetrics.statistics.sums import Sums, sum_rows, sum_terms, verified
+from streammetrics.statistics.sums import Sums, as_outputs, sum_flags, sum_rows, sum_terms, verified
 from streammetrics.statistics.table import Table
 
 
@@ -59,7 +57,7 @@ class Pinballs(Statistic):
         truth, quantiles = _several(batch, f"a prediction for each of the {count} alphas", count)
         pairs = zip(quantiles.T, self.alphas, strict=True)
         tables = [sum_terms(batch, Pinball.term, truth, *pair) for pair in pairs]
-        return verified(batch, np.concatenate(tables, axis=2), **self.inputs)
+        return verified(batch, as_outputs(*tables), **self.inputs)
 
     def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
         y, p = (x.reshape(batch.size, -1) for x in batch.pair())
@@ -118,23 +116,20 @@ class NaiveError(Statistic):
 
 
 @threaded
-def _cover(
+def _compare(
     chunk: int, start: int, stop: int, y: Array, low: Array, high: Array, out: Array, fine: Array
 ) -> None:
-    values, lows, highs, flags = y[start:stop], low[start:stop], high[start:stop], out[start:stop]
-    finite = True
+    values, lows, highs, finite = y[start:stop], low[start:stop], high[start:stop], True
+    covered, crossed = out[0][start:stop], out[1][start:stop]
     for i in range(len(values)):
-        flags[i] = (lows[i] <= values[i]) & (values[i] <= highs[i])
-        finite &= abs(values[i]) < math.inf
+        covered[i] = (lows[i] <= values[i]) & (values[i] <= highs[i])
+        crossed[i] = lows[i] > highs[i]
+        finite &= values[i] - values[i] == 0
     fine[chunk] = finite
 
 
 def _width(low: float, high: float, parameter: float) -> float:
     return (high - low) * (high > low)
-
-
-def _crossed(low: float, high: float, parameter: float) -> float:
-    return where(low > high, 1.0, 0.0)
 
 
 class Intervals(Statistic):
@@ -153,15 +148,14 @@ class Intervals(Statistic):
         else:
             roles, ends = [Y_LOWER, Y_UPPER], [_like_truth(batch, x) for x in (Y_LOWER, Y_UPPER)]
         truth = batch.numbers(Y_TRUE)
-        covered, fine = np.empty(truth.shape, np.bool_), np.empty(chunks_for(truth.size), np.bool_)
-        _cover(truth.size, len(fine), *(x.reshape(-1) for x in (truth, *ends, covered)), fine)
+        flags = np.empty((2, truth.size), np.bool_)
+        fine = np.empty(chunks_for(truth.size), np.bool_)
+        _compare(truth.size, len(fine), *(x.reshape(-1) for x in (truth, *ends)), flags, fine)
         if not fine.all():
             batch.verify(Y_TRUE, FINITE)
-        tables = [
-            sum_rows(batch, covered),
-            *(sum_terms(batch, x, *ends) for x in (_width, _crossed)),
-        ]
-        return verified(batch, np.concatenate(tables, axis=2), **dict.fromkeys(roles, FINITE))
+        covered, crossed = (sum_flags(batch, x.reshape(truth.shape)) for x in flags)
+        widths = verified(batch, sum_terms(batch, _width, *ends), **dict.fromkeys(roles, FINITE))
+        return as_outputs(covered, widths, crossed)
 
     def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
         y = batch.checked(Y_TRUE, FINITE)
@@ -169,7 +163,7 @@ class Intervals(Statistic):
             low, high = (batch.checked(role, FINITE) for role in (Y_LOWER, Y_UPPER))
         else:
             low, high = (batch.checked(Y_PRED, FINITE)[:, j] for j in range(2))
-        terms = (on_arrays(term)(low, high, 0.0) for term in (_width, _crossed))
+        terms = on_arrays(_width)(low, high, 0.0), low > high
         return summed(batch, np.column_stack([(low <= y) & (y <= high), *terms]))
 
     def outputs(self, context: Context) -> object:

@@ -109,6 +109,18 @@ def sum_rows(batch: Batch, *columns: Array) -> Array:
     return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
 
 
+def sum_flags(batch: Batch, flags: Array) -> Array:
+    """`sum_rows` of zeros and ones, which is a count where rows have no weights or slots."""
+    if batch.weights is None and batch.slots is None and flags.ndim == 1:
+        return np.array([[[[len(flags), np.count_nonzero(flags.view(np.bool_))]]]], np.float64)
+    return sum_rows(batch, flags)
+
+
+def as_outputs(*parts: Array) -> Array:
+    """Several sums as the outputs of one."""
+    return np.concatenate([part.sum(axis=0, keepdims=True) for part in parts], axis=2)
+
+
 def all_finite(tables: Array) -> bool:
     return bool(np.isfinite(tables).all())
 

@@ -10,7 +10,6 @@ import numpy as np
 
 from streammetrics.batch.batch import Batch
 from streammetrics.batch.domains import FINITE, Domain
-from streammetrics.batch.settings import Settings
 from streammetrics.errors import InputError
 from streammetrics.kernels.compile import Array, scalar, summing
 from streammetrics.kernels.maths import log
@@ -23,6 +22,8 @@ from streammetrics.statistics.sums import all_finite, sum_rows, verified
 
 _TINY = sys.float_info.min
 _MASSES = Domain(0.0, FINITE.high, "a distribution has no negative values")
+# Other masses are taken too, but may make a row that is refused, and so cannot be staged.
+_SURE_MASSES = dict.fromkeys((Y_TRUE, Y_PRED), Domain(1e-100, 1e100))
 
 
 @functools.cache
@@ -40,10 +41,8 @@ class OfVectors(Statistic):
     """A sum whose `compare(y, p)` is compiled. That is not finite for a row that has `problem`."""
 
     compare: ClassVar[Any]
+    domain: ClassVar[Domain] = FINITE
     problem: ClassVar[str] = ""
-
-    def is_stageable(self, settings: Settings) -> bool:
-        return not self.problem
 
     def summarise(self, batch: Batch) -> Array:
         y, p = batch.pair()
@@ -51,7 +50,8 @@ class OfVectors(Statistic):
             raise InputError.about(Y_TRUE, "has one value a row", "pass a vector for each row")
         values = np.empty(len(y))
         _row_by_row(type(self).compare)(len(y), min(len(y), chunks_for(y.size)), y, p, values)
-        if not all_finite(tables := verified(batch, sum_rows(batch, values), **self.inputs)):
+        tables = verified(batch, sum_rows(batch, values), y_true=self.domain, y_pred=self.domain)
+        if not all_finite(tables):
             wrong = ~np.isfinite(values)
             batch.refuse(Y_PRED, wrong, p[wrong.argmax()].tolist(), self.problem)
         return tables
@@ -114,7 +114,7 @@ def _shares(batch: DeviceBatch, role: str) -> Any:
 
 class RelativeEntropies(OfVectors):
     key = "RelativeEntropies()"
-    inputs = {Y_TRUE: _MASSES, Y_PRED: _MASSES}
+    inputs, domain = _SURE_MASSES, _MASSES
     problem = "each row needs a sum above 0, and no prediction may be 0 where the truth is not"
 
     @staticmethod
@@ -131,7 +131,7 @@ class RelativeEntropies(OfVectors):
 
 class MixtureEntropies(OfVectors):
     key = "MixtureEntropies()"
-    inputs = {Y_TRUE: _MASSES, Y_PRED: _MASSES}
+    inputs, domain = _SURE_MASSES, _MASSES
     problem = "each row of the truth and of the prediction needs a sum above 0"
 
     @staticmethod

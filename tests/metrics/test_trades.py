@@ -5,6 +5,8 @@ from operator import attrgetter
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.special import expit, softmax
 from sklearn import metrics as sk
 from sklearn.calibration import calibration_curve
@@ -175,3 +177,13 @@ def test_cosine_silhouette_with_rows_of_zeros_and_from_a_sample():
     sampled = sm.Silhouette(metric="cosine", max_points=256).update(points, clusters)
     with pytest.warns(sm.UndefinedMetricWarning, match="sample"):
         assert abs(sampled.compute() - expected) < 4 * sampled.standard_error() < 0.15
+
+
+@given(st.lists(st.floats(width=32), min_size=1, max_size=40), st.sampled_from(["f4", "f8"]))
+def test_extremes_of_any_floats(values, dtype):
+    ends, values = (
+        sm.Collection([sm.Min(), sm.Max()], nan_policy="omit"),
+        np.array([*values, -1], dtype),
+    )
+    finite = values[np.isfinite(values)]
+    assert ends.update(values).compute() == {"min": finite.min(), "max": finite.max()}
