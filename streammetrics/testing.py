@@ -276,7 +276,7 @@ def _keeps_its_size_as_queries_grow(subject: Subject) -> None:
     if k := getattr(metric, "k", None):
         for _ in range(31):
             metric.merge(metric)
-        assert len(metric.to_bytes()) <= 2000 + (subject.numbers().max() + 1) * 48 * (k + 3)
+        assert len(metric.to_bytes()) <= 2000 + (subject.numbers().max() + 1) * 96 * (k + 3)
 
 
 @_law

@@ -98,7 +98,7 @@ def plan(
     inferred: dict[str, Any] = {}
     form = None
     if "ranking" in kinds:
-        inferred = {"multilabel": sample.width(Y_TRUE) > 1}
+        inferred = {"multilabel": sample.width(Y_TRUE) > 1 or bool(sample.lists(Y_TRUE))}
     elif (
         "tagging" not in kinds
         and Y_TRUE in sample.roles

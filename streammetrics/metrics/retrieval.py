@@ -1,10 +1,12 @@
 """Quality of the ranking within each query, as search and recommendation report it."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import field
 from numbers import Real
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
+from streammetrics.core.access import empty_like
 from streammetrics.core.metric import Metric, slotwise
 from streammetrics.core.results import ANY, SHARE
 from streammetrics.statistics.retrieval.statistics import PairOrders, QueryStatistic
@@ -22,6 +24,8 @@ __all__ = [
     "RPrecision",
     "RecallAtK",
 ]
+
+_CUTOFFS = (1, 2, 3, 5, 10, 20, 50, 100)
 
 
 class QueryMetric(Metric[float]):
@@ -79,6 +83,12 @@ class CutoffMetric(RetrievalMetric):
 
     def statistics(self) -> tuple[Statistic, ...]:
         return self._statistic(self.k)
+
+    def at_cutoffs(self, cutoffs: Iterable[int] | None = None) -> dict[int, Self]:
+        """An empty twin for each cut-off; by default for the usual ones below its own `k`."""
+        if cutoffs is None:
+            cutoffs = (k for k in _CUTOFFS if k < (self.k or math.inf))
+        return {k: empty_like(self, k=k) for k in cutoffs}
 
 
 class DCG(CutoffMetric):
@@ -200,6 +210,7 @@ class GroupAUC(QueryMetric):
 
     def check_options(self) -> None:
         super().check_options()
+        self.require("pos_label", self.pos_label in (None, 1), "1, as a truth above 0 is relevant")
         self.require_one_of("weighting", "queries", "rows")
 
     def statistics(self) -> tuple[Statistic, ...]:

@@ -41,6 +41,7 @@ from streammetrics.sources.request import (
 from streammetrics.sources.sample import TooFarError
 from streammetrics.sources.sql import RESULT, read_query
 from streammetrics.statistics.guards import Uninterrupted
+from streammetrics.statistics.retrieval.order import Order
 
 _MOST_PEEKED = 64 << 20  # Bytes.
 _LEAST_WEIGHT = 1 << 12  # Of a chunk, however few rows it has.
@@ -234,12 +235,13 @@ class Replay:
         self, chunk: Chunk, apart: Callable[[], Generator[Chunk | None, None, None]]
     ) -> None:
         """Take the rows of several files at once, unless a bad one among them has to be located."""
-        if self.skip_bad_rows and len(self.examples) >= MOST_EXAMPLES:
+        joinable = not self._orders  # The query at either end of each file has to stay open.
+        if joinable and self.skip_bad_rows and len(self.examples) >= MOST_EXAMPLES:
             self._step(chunk)
             return
         with suppress(ValueError), Uninterrupted():  # An update is all or nothing.
             fit = all(self._arguments.misfits(name, x) is None for name, x in chunk.cells.items())
-            if fit and chunk.size <= (self._arguments.most_rows or chunk.size):
+            if joinable and fit and chunk.size <= (self._arguments.most_rows or chunk.size):
                 columns = self._arguments.of(chunk)
                 self._adapted(columns).update(**columns)
                 self.progress[chunk.key] = chunk.progress
@@ -247,6 +249,10 @@ class Replay:
         with closing(apart()) as chunks:
             for part in filter(None, chunks):
                 self._step(part)
+
+    @property
+    def _orders(self) -> list[Order]:
+        return [ranker.order for ranker in rankers_of(self.metric) if ranker.order]
 
     def _adapted(self, columns: Mapping[str, Any]) -> Accumulator:
         if self.adapt:
@@ -275,7 +281,7 @@ class Replay:
         ]
         if chunk.key != self._last_key:  # A query may go on in any other file.
             self._last_key = chunk.key
-            for order in filter(None, (ranker.order for ranker in rankers_of(self.metric))):
+            for order in self._orders:
                 order.end_stretch()
         whole, rows = chunk, None if may_restart else self.metric.rows
         try:

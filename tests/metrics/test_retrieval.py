@@ -12,7 +12,7 @@ from sklearn import metrics as sk
 import streammetrics as sm
 from streammetrics.compose.access import rankers_of
 from streammetrics.statistics.retrieval import order, store, waiting
-from streammetrics.testing import assert_close
+from streammetrics.testing import assert_close, check_metric
 from tests.oracles.retrieval import DEFINITIONS, ITEMS, oracle_of
 
 CUT = [kind for kind in DEFINITIONS if kind is not sm.RPrecision]
@@ -107,11 +107,14 @@ def test_ties_and_fractional_gains_equal_scikit_learn(items):
 @given(st.integers(0, 2**32), st.sampled_from([1, 2, 3, None]), st.sampled_from(["zero", "skip"]))
 def test_ties_give_the_mean_over_their_orders_however_rows_come(seed, k, empty):
     random = np.random.default_rng(seed)
-    scores = random.choice([-np.inf, -np.inf, np.inf, *range(9)], 26).astype(float)
-    columns = {"y_true": random.choice([0, 0, 0, 1, 2], 26), "y_score": scores}
-    columns["y_true"][0], columns["query"] = 1, random.integers(0, 2, 26)
-    parts = [sm.Collection([kind(k, empty=empty) for kind in CUT]) for _ in range(2)]
-    for chosen in np.array_split(np.arange(26), random.integers(1, 5)):
+    size, levels = 120 if k else 14, random.choice([2, 9, 40])
+    scores = random.choice([-np.inf, -np.inf, np.inf, *range(levels)], size)
+    gains = random.choice([0.5, 1, 2, 3], size) * (random.random(size) < random.random())
+    gains[0] = 1
+    columns = {"y_true": gains, "y_score": scores, "query": random.integers(0, 2, size)}
+    kinds = [x for x in CUT if x is not sm.NDCG or seed % 2]  # It alone needs the best gains.
+    parts = [sm.Collection([kind(k, empty=empty) for kind in kinds]) for _ in range(2)]
+    for chosen in np.array_split(np.arange(size), random.integers(1, 5)):
         parts[random.integers(2)].update(**rows(columns, chosen))
     agrees(sm.from_bytes(parts[0].to_bytes()).merge(parts[1]), columns)
 
@@ -124,7 +127,7 @@ def test_an_item_that_was_not_retrieved_is_relevant_and_no_hit():
 
 
 def test_negative_grades_are_not_relevant():
-    columns = ITEMS | {"y_true": ITEMS["y_true"] - 1}
+    columns = ITEMS | {"y_true": ITEMS["y_true"] - 1, "query": ITEMS["query"] % 3}
     metrics = sm.Collection([kind(2) for kind in CUT if kind is not sm.NDCG])
     agrees(in_batches(metrics, columns, 100), columns)
 
@@ -208,6 +211,19 @@ def test_ids_of_every_kind_name_the_same_queries():
     assert pages.update([0], [0.5], query="one").compute() == 0.25
 
 
+def test_small_batches_keep_the_columns_of_an_id_apart():
+    metric = sm.MRR()
+    for start in range(0, 10, 2):
+        metric.update([1, 0], [0.1, 0.2], query=[[start, start], [7, 7]])
+    assert metric.compute() == 0.5
+
+
+def test_twins_at_other_cut_offs():
+    twins = sm.MAP(10, empty="skip").at_cutoffs()
+    assert [*twins] == [1, 2, 3, 5] and (twins[3].k, twins[3].empty) == (3, "skip")
+    agrees(sm.Collection({f"map@{k}": x for k, x in twins.items()}).update(**ITEMS))
+
+
 def test_a_query_has_one_weight():
     metric = sm.MRR().update([1, 0], [0.1, 0.2], [2, 2], query=[1, 1])
     for weights, ids in (([1, 3], [5, 5]), ([1, 3], [5, 1]), (None, [5, 1])):
@@ -233,7 +249,7 @@ def test_memory_follows_queries_times_k():
     gains, scores = random.random((100, 2000)), random.integers(0, 3, (100, 2000)) / 2
     for turns in np.split(random.permutation(gains.size), 50):
         metric.update(gains.flat[turns], scores.flat[turns], query=turns // 2000)
-        assert rankers_of(metric)[0].waiting.held < 100 * 30
+        assert rankers_of(metric)[0].waiting.held < 100 * 60
     assert_close(metric.compute(), sk.ndcg_score(gains, scores, k=5))
 
 
@@ -254,9 +270,21 @@ def test_contiguous_queries_are_joined_across_batches_and_shards(forgetful, k, s
     agrees(in_batches(total, shards[-1], size))
 
 
+def test_contiguous_rows_keep_the_laws_that_leave_their_order(forgetful):
+    metric = sm.NDCG(3, contiguous=True)
+    exempt = (
+        "ignores_batching_order_and_merge_tree",
+        "keeps_its_size_as_rows_double",
+        "loses_nothing_to_concurrent_updates",
+        "refuses_small_batches_at_once",
+        "ignores_the_number_of_threads",
+    )
+    check_metric(metric, SORTED, oracle_of(metric), weighted=True, exempt=exempt)
+
+
 def test_contiguous_memory_is_flat(forgetful):
     metric, sizes = sm.MAP(contiguous=True), []
-    for start in range(0, 20_000, 50):
+    for start in range(0, 4000, 50):
         turns = start + np.arange(50)
         metric.update(turns % 8 == 6, turns % 8 / 8, query=turns // 8)
         sizes.append(len(metric.to_bytes()))

@@ -1,7 +1,6 @@
 """Measures of ranking by their definitions, averaged over every order of tied items."""
 
 import functools
-import itertools
 
 import numpy as np
 from sklearn import metrics as sk
@@ -44,12 +43,16 @@ DEFINITIONS = {
 }
 
 
-def arrangements(gains):
-    """The distinct orders of some gains, which are all equally likely."""
-    if len(set(gains)) < 2:
-        return [gains]
-    rests = ((x, gains[: gains.index(x)] + gains[gains.index(x) + 1 :]) for x in set(gains))
-    return [(x, *others) for x, rest in rests for others in arrangements(rest)]
+def rankings(ties, k):
+    """Each way to fill k ranks, or all, by drawing from one tie after another, with its chance."""
+    if not ties or k == 0:
+        yield 1.0, ()
+        return
+    tie, *later = ties
+    for gain in set(tie):
+        rest = tie[: tie.index(gain)] + tie[tie.index(gain) + 1 :]
+        for chance, ranked in rankings([rest] * bool(rest) + later, k and k - 1):
+            yield chance * tie.count(gain) / len(tie), (gain, *ranked)
 
 
 @functools.cache
@@ -60,8 +63,7 @@ def of_query(kind, k, gains, scores):
         return 0.0
     levels = sorted(set(scores) - {-np.inf}, reverse=True)
     ties = [tuple(g for g, s in zip(gains, scores, strict=True) if s == x) for x in levels]
-    orders = itertools.product(*map(arrangements, ties))
-    return np.mean([DEFINITIONS[kind](sum(order, ()), gains, k) for order in orders])
+    return sum(chance * DEFINITIONS[kind](x, gains, k) for chance, x in rankings(ties, k))
 
 
 def by_query(y_true, y_score, query, weights):
@@ -99,7 +101,7 @@ _scores = (_gains / 2 + _random.normal(0, 1, ROWS)).round(1)
 ITEMS = {
     "y_true": _gains,
     "y_score": np.where(_random.random(ROWS) < 0.1, -np.inf, _scores),
-    "query": (_random.random(ROWS) ** 1.5 * 30).astype(int) * 1009,
+    "query": (_random.random(ROWS) ** 2 * 30).astype(int) * 1009,
 }
 NAMED = ITEMS | {"query": np.char.add("q", ITEMS["query"].astype(str))}
 

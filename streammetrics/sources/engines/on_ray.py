@@ -44,14 +44,14 @@ def _of_shares(job: Job, blocks: list[Any]) -> Iterator[Any]:
     """States that each have all the rows of some queries. Ray's shuffles may cut a key's rows."""
     ray, count = import_module("ray"), max(2, min(len(blocks), _MOST_SHARES))
     split, fill = ray.remote(num_returns=count)(_split), ray.remote(_fill_share)
-    pieces = [split.remote(job, count, block) for block in blocks]
+    pieces = [split.remote(job, count, i % count, block) for i, block in enumerate(blocks)]
     return (fill.remote(replace(job, gathered=True), x) for x in zip(*pieces, strict=True))
 
 
-def _split(job: Job, count: int, block: Any) -> list[Any]:
+def _split(job: Job, count: int, share: int, block: Any) -> list[Any]:
     table = import_module("ray.data.block").BlockAccessor.for_block(block).to_arrow()
     if not (len(table) and job.orders(table.column_names)):  # Each row is a whole query.
-        return [table, *[table[:0]] * (count - 1)]
+        return [table if i == share else table[:0] for i in range(count)]
     with refusing("in one block"):
         table = table.select(job.columns(table.column_names))
         return [table.take(rows) for rows in job.split(table, count)]

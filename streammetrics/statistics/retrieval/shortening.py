@@ -14,6 +14,7 @@ from streammetrics.batch.queries import Queries
 from streammetrics.kernels.compile import Array, kernel, scalar
 from streammetrics.kernels.rows import at
 from streammetrics.kernels.threads import chunks_for, get_num_threads, threaded
+from streammetrics.kernels.vectors import prefetch
 from streammetrics.statistics.retrieval.standings import (
     COUNTS,
     GAINS,
@@ -24,7 +25,7 @@ from streammetrics.statistics.retrieval.standings import (
 )
 
 _POOL, _POOLED, _ABOVE, _LEVEL, _ROWS = range(3, 8)  # Further rows of `work`.
-_AT_ONCE = 48
+_AT_ONCE, _BLOCK = 48, 256
 
 
 class Depth(NamedTuple):
@@ -35,8 +36,8 @@ class Depth(NamedTuple):
 
     @property
     def entries(self) -> int:
-        """The most that a shortened query has."""
-        return self.scores + self.gains + 4
+        """The most that a query keeps. It is shortened only where that would halve it."""
+        return 2 * (self.scores + self.gains + 4)
 
 
 def of_entries(starts: Array, stops: Array, entries: Array) -> Queries:
@@ -71,17 +72,20 @@ def _shortened(work: Array, size: int, gaining: int, depth: Depth, kinds: Array,
     bar = _kth(work, SCORES, size, depth.scores)
     least = max(_kth(work, GAINS, gaining, depth.gains), 0.0) if depth.gains else np.inf
     kinds[:] = 0
-    kept = np.uint64(0)
-    for j in range(np.uint64(size)):
+    kept, left = np.uint64(0), np.uint64(gaining)
+    for j in range(left, np.uint64(size)):  # What has no gain and is below the bar is forgotten.
+        score = work[SCORES, j]
+        work[SCORES, left], work[COUNTS, left] = score, work[COUNTS, j]
+        left += np.uint64(score >= bar)
+    for j in range(left):
         gain, score, count = work[GAINS, j], work[SCORES, j], work[COUNTS, j]
         out[kept, GAINS], out[kept, COUNTS] = gain, count
         out[kept, SCORES] = score if score >= bar else -np.inf
         alone = (score > bar) | (gain > least)
         kept += np.uint64(alone)
-        if ((score == bar) | (gain > 0)) & (not alone):
-            kind = np.uint64(3 * (score == bar) + (gain > 0) + ((gain > 0) & (gain == least)))
-            kinds[kind, 0] += count
-            kinds[kind, 1] += count * gain
+        kind = np.uint64(3 * (score == bar) + (gain > 0) + ((gain > 0) & (gain == least)))
+        kinds[kind * np.uint64(not alone), 0] += count
+        kinds[kind * np.uint64(not alone), 1] += count * gain
     for kind in range(1, 6):
         count = kinds[kind, 0]
         out[kept, GAINS] = least if kind % 3 == 2 else kinds[kind, 1] / count
@@ -101,6 +105,7 @@ def _shorten(
     scores: Array,
     counts: Any,
     depth: Depth,
+    most: int,
     places: Array,
     ends: Array,
     out: Array,
@@ -110,7 +115,7 @@ def _shorten(
     place = places[first]
     for i in range(first, last):
         size = stops[i] - starts[i]
-        if size > depth.scores + depth.gains + 4:
+        if size > most:
             gaining = fill(work, starts[i], stops[i], gains, scores, counts)
             size = _shortened(work, size, gaining, depth, kinds, out[place:])
         else:
@@ -122,8 +127,8 @@ def _shorten(
 def _copy(
     start: int, stop: int, gains: Array, scores: Array, counts: Any, out: Array, place: int
 ) -> None:
-    for i in range(np.uint64(start), np.uint64(stop)):
-        row = np.uint64(place - start) + i
+    for j in range(stop - start):
+        i, row = np.uint64(start + j), np.uint64(place + j)
         out[row, GAINS], out[row, SCORES], out[row, COUNTS] = gains[i], scores[i], at(counts, i, 1)
 
 
@@ -135,7 +140,7 @@ def shortened(queries: Queries, depth: Depth) -> Queries:
     entries = np.zeros((int(room.sum()), 3))
     if len(lengths):
         chunks = min(len(lengths), chunks_for(8 * int(lengths.sum())))
-        _shorten(len(lengths), chunks, *queries, depth, places, ends, entries)
+        _shorten(len(lengths), chunks, *queries, depth, depth.entries, places, ends, entries)
     return of_entries(places, ends, entries)
 
 
@@ -162,16 +167,23 @@ def _scatter(
     out: Array,
 ) -> None:
     """Each chunk looks through all parts, for those of its own targets."""
-    own = np.empty(1024, np.uint64)
-    for low in range(0, len(targets), len(own)):
+    own, rows = np.empty(_BLOCK, np.int64), np.empty(_BLOCK, np.int64)
+    for low in range(0, len(targets), _BLOCK):
         found = np.uint64(0)
-        for i in range(np.uint64(low), np.uint64(min(low + len(own), len(targets)))):
+        for i in range(np.uint64(low), np.uint64(min(low + _BLOCK, len(targets)))):
             own[found] = i
             found += np.uint64((first <= targets[i]) & (targets[i] < last))
         for j in range(found):
-            i, target = own[j], np.uint64(targets[own[j]])
-            _copy(starts[i], stops[i], gains, scores, counts, out, places[target])
-            places[target] += stops[i] - starts[i]
+            i = np.uint64(own[j])
+            rows[j] = places[np.uint64(targets[i])]
+            places[np.uint64(targets[i])] += stops[i] - starts[i]
+            prefetch(np.int64(out.ctypes.data) + rows[j] * out.strides[0])
+        for j in range(found):
+            i = np.uint64(own[j])
+            if stops[i] - starts[i] == 1:  # A loop of a known length costs nothing.
+                _copy(starts[i], starts[i] + 1, gains, scores, counts, out, rows[j])
+            else:
+                _copy(starts[i], stops[i], gains, scores, counts, out, rows[j])
 
 
 def joined(parts: Sequence[tuple[Array, Queries]], lengths: Array) -> tuple[Array, Array]:

@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from streammetrics.kernels.compile import Array, helper, scalar
+from streammetrics.kernels.compile import Array, helper, scalar, summing
 from streammetrics.kernels.intrinsics import reinterpret
 from streammetrics.kernels.rows import at
 from streammetrics.kernels.sort import argsort
 from streammetrics.kernels.vectors import LANES, cast, load, store, where
 
 GAINS, SCORES, COUNTS = range(3)  # The first rows of `work`.
-_MANY = 320  # From so many entries, sorting beats comparing each with all.
+_MANY = 200  # From so many entries, sorting beats comparing each with all.
+_LONG = 200  # From so many, a vector of entries for each wanted one beats a vector of those.
 
 
 @helper
@@ -60,11 +61,24 @@ def _by_sorting(
             start, before = i + 1, total
 
 
+@summing
+def _standing(values: Array, counts: Array, size: int, own: float) -> tuple[float, float]:
+    greater = reached = 0.0
+    for i in range(np.uint64(size)):
+        greater += where(own < values[i], counts[i], 0.0)
+        reached += where(own <= values[i], counts[i], 0.0)
+    return greater, reached
+
+
 @scalar
 def stand(values: Array, counts: Array, size: int, wanted: int, above: Array, level: Array) -> None:
     """For the first `wanted` of `size` values: the count of greater ones, and with equal ones."""
     if wanted > _MANY:
         _by_sorting(values, counts, size, wanted, above, level)
+        return
+    if size > _LONG:
+        for j in range(wanted):
+            above[j], level[j] = _standing(values, counts, size, values[j])
         return
     for j in range(0, wanted, LANES):
         own, greater, reached = load(values, j), cast(0.0, values), cast(0.0, values)

@@ -14,7 +14,7 @@ from streammetrics.kernels.compile import Array
 from streammetrics.roles import QUERY, Y_TRUE
 from streammetrics.statistics.base import Context, require
 from streammetrics.statistics.retrieval.measures import ITEMS, RELEVANT
-from streammetrics.statistics.retrieval.store import QuerySums, Runs
+from streammetrics.statistics.retrieval.store import QuerySums, Ranker, Runs
 from streammetrics.statistics.statistic import Statistic
 from streammetrics.statistics.sums import first, sum_by_slot
 
@@ -31,7 +31,10 @@ def _spans(batch: Batch) -> tuple[Array, list[Array | None]]:
     for column in (batch.slots, batch.weights):
         if column is not None:
             changes[1:-1] |= column[1:] != column[:-1]
-    edges, columns = np.flatnonzero(changes), (ids, batch.slots, batch.weights)
+    columns = [ids, batch.slots, batch.weights]
+    if np.count_nonzero(changes) > 0.75 * batch.size:  # Runs would save less than they cost.
+        return np.arange(batch.size + 1), columns
+    edges = np.flatnonzero(changes)
     return edges, [None if x is None else x.take(edges[:-1]) for x in columns]
 
 
@@ -71,7 +74,7 @@ class QueryStatistic(Statistic):
         return OF_RANKS | {Y_TRUE: _GAINS if self.measure == "ndcg" else FINITE}
 
     def store(self) -> QuerySums:
-        return QuerySums(self)
+        return QuerySums(Ranker([self]))
 
     def summarise(self, batch: Batch) -> Runs:
         return _runs(batch, self.inputs[Y_TRUE])
@@ -94,7 +97,7 @@ class QueryStatistic(Statistic):
 
     def check_saved(self, store: QuerySums, context: Context) -> None:
         store.closed.check(context, 1, signed=self.measure == "dcg", weighed=False)
-        require(store.closed.size == store.ranker.members[0].closed.size, "a table's slots")
+        require(store.closed.size == store.ranker.closed[0].size, "a table's slots")
         if not (self.skip or store.ranker.waiting.parts):
             store.closed.check(context, 1, signed=True)
 

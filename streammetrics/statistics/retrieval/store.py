@@ -52,8 +52,9 @@ class Runs(NamedTuple):
 class Ranker:
     """Ranks each query once for several statistics, and keeps those that are open once."""
 
-    def __init__(self, members: list["QuerySums"]) -> None:
-        self.members, statistics = members, [member.statistic for member in members]
+    def __init__(self, statistics: list["QueryStatistic"]) -> None:
+        self.statistics = statistics
+        self.closed = [Table(2) for _ in statistics]  # The sums of the complete queries.
         self.measures = [(x.measure, x.k) for x in statistics]
         depth = max(x.k or math.inf for x in statistics)
         gains = max(x.k or 0 if x.measure == "ndcg" else 0 for x in statistics)
@@ -82,10 +83,13 @@ class Ranker:
 
     def may_stage(self, batch: Batch) -> bool:
         """Whether batches like this one are of one width, and cannot contradict earlier rows."""
-        if QUERY in batch.columns and (self.order or self.waiting.is_weighted):
+        if isinstance(batch.columns[Y_TRUE], Lists):
             return False
-        weighs_ids = {QUERY, SAMPLE_WEIGHT} <= batch.columns.keys()
-        return not (weighs_ids or isinstance(batch.columns[Y_TRUE], Lists))
+        if not isinstance(ids := batch.columns.get(QUERY), Ids):
+            return True
+        weighted = SAMPLE_WEIGHT in batch.columns or self.waiting.is_weighted
+        # A stage would take a list of two columns of two rows for two rows.
+        return not (self.order or weighted or len(ids.written) > 1)
 
     def check_merge(self, other: "Ranker") -> None:
         ours, theirs = self.waiting, other.waiting
@@ -119,23 +123,19 @@ class Ranker:
             complete &= counted & (self.order.cut.find(ids) < 0)
         if complete.any():
             _, own, mass, whole = chosen(complete)
-            self._sum(self._closed, measured(whole, self.measures), own, mass, routes.size)
-        elif self._closed[0].size < routes.size:
-            for table in self._closed:
+            self._sum(self.closed, measured(whole, self.measures), own, mass, routes.size)
+        elif self.closed[0].size < routes.size:
+            for table in self.closed:
                 table.add(np.zeros((1, 0, 1, 2)), routes)
         if ids is not None and (rest := counted & ~complete).any():
             self.waiting.add(*chosen(rest))
             self._tidy()
 
-    @property
-    def _closed(self) -> list[Table]:
-        return [member.closed for member in self.members]
-
     def _sum(
         self, tables: list[Table], values: Array, slots: Array, weights: Array | None, size: int
     ) -> None:
-        for member, table, own in zip(self.members, tables, values, strict=False):
-            part = member.statistic.sums(own, values, weights, slots if size > 1 else None, size)
+        for statistic, table, own in zip(self.statistics, tables, values, strict=False):
+            part = statistic.sums(own, values, weights, slots if size > 1 else None, size)
             table.add(part, Routes(np.arange(size), size))
 
     def merge(self, other: "Ranker", routes: Routes) -> None:
@@ -165,21 +165,21 @@ class Ranker:
         kept = np.bincount(whole.numbers)[whole.numbers] > 1
         kept |= np.isin(waiting.ids[whole.numbers], but)
         numbers, slots, queries = whole.take(np.flatnonzero(~kept))
-        values, size = measured(queries, self.measures), self._closed[0].size
-        self._sum(self._closed, values, slots, waiting.weights(numbers), size)
+        values, size = measured(queries, self.measures), self.closed[0].size
+        self._sum(self.closed, values, slots, waiting.weights(numbers), size)
         waiting.replace(whole, kept)
 
     def tables(self) -> list[Table]:
-        """For each member, the sums of all queries so far."""
+        """For each statistic, the sums of all queries so far."""
         if not self.waiting.parts:
-            return self._closed
+            return self.closed
         if self._tables is None:
             numbers, slots, pieces = self.waiting.pieces()
             values = np.empty((len(self.measures) + 2, len(numbers)))
             for places, queries in pieces:
                 values[:, places] = measured(queries, self.measures)
-            tables, size = [Table(2) for _ in self.members], self._closed[0].size
-            for table, closed in zip(tables, self._closed, strict=True):
+            tables, size = [Table(2) for _ in self.closed], self.closed[0].size
+            for table, closed in zip(tables, self.closed, strict=True):
                 table.merge(closed, Routes(np.arange(size), size))
             self._sum(tables, values, slots, self.waiting.weights(numbers), size)
             self._tables = tables
@@ -194,19 +194,15 @@ class Ranker:
 
 
 class QuerySums:
-    """The store of one statistic. The first member of a `ranker` fills and saves it for all."""
+    """The store of one statistic. The first of a `ranker` fills and saves that for all."""
 
-    def __init__(self, statistic: "QueryStatistic") -> None:
-        self.statistic, self.closed = statistic, Table(2)
-        self.ranker = Ranker([self])
-
-    @property
-    def leads(self) -> bool:
-        return self.ranker.members[0] is self
+    def __init__(self, ranker: Ranker, position: int = 0) -> None:
+        self.ranker, self.position, self.closed = ranker, position, ranker.closed[position]
+        self.leads = not position
 
     def table(self) -> Table:
         """The sums of all queries so far."""
-        return self.ranker.tables()[self.ranker.members.index(self)]
+        return self.ranker.tables()[self.position]
 
     def add(self, part: Runs, routes: Routes) -> None:
         if self.leads:
@@ -214,7 +210,7 @@ class QuerySums:
 
     def merge(self, other: "QuerySums", routes: Routes) -> None:
         self.closed.merge(other.closed, routes)
-        if self.ranker.members[-1] is self:  # Now all tables have room for the queries that close.
+        if self.closed is self.ranker.closed[-1]:  # Now all have room for the queries that close.
             self.ranker.merge(other.ranker, routes)
 
     def dump(self) -> dict[str, Array]:
@@ -230,17 +226,17 @@ class QuerySums:
                 self.ranker.order.restore(arrays)
 
 
-def share_rankers(stores: Mapping[Any, Any]) -> list["QueryStatistic"]:
-    """Have empty stores share a ranker wherever they can, and give a statistic of each ranker."""
-    groups: dict[bool, list[QuerySums]] = {}
-    for statistic, store in stores.items():
+def share_rankers(stores: dict[Any, Any]) -> list["QueryStatistic"]:
+    """Replace empty stores with ones that share a ranker, and give a statistic of each ranker."""
+    groups: dict[bool, list[QueryStatistic]] = {}
+    for statistic in stores:
         if statistic.by_query:
-            groups.setdefault(statistic.contiguous, []).append(store)
-    for members in groups.values():
-        ranker = Ranker(members) if len(members) > 1 else members[0].ranker
-        for member in members:
-            member.ranker = ranker
-    return [members[0].statistic for members in groups.values()]
+            groups.setdefault(statistic.contiguous, []).append(statistic)
+    for group in groups.values():
+        if len(group) > 1:
+            ranker = Ranker(group)
+            stores |= {x: QuerySums(ranker, position) for position, x in enumerate(group)}
+    return [group[0] for group in groups.values()]
 
 
 def _changes(ids: Array) -> Array:

@@ -108,7 +108,7 @@ class Waiting:
         if not (closing or self.depth):
             return False
         needed = self.index.size * self.depth.entries if self.depth and not closing else 0
-        return self.held > 2 * max(needed, self._tidied, _LEAST if closing else 0)
+        return self.held > max(needed, 2 * self._tidied, _LEAST if closing else 0)
 
     def _grouped(self) -> tuple[Array, Array, list[Array], Array]:
         """Each query's number and slot, the query of each part, and `tally` of them."""
