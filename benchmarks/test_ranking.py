@@ -93,9 +93,8 @@ def _peak(metric, batches, ids_of):
         return metric.compute()
 
     _, seconds, peak = with_peak(run, None)
-    print(
-        f"\n{metric}: {peak / 1e6:.0f} MB more, {len(metric.to_bytes()):,} bytes saved, {seconds:.1f} s"
-    )
+    saved = len(metric.to_bytes())
+    print(f"\n{metric}: {peak / 1e6:.0f} MB more, {saved:,} bytes saved, {seconds:.1f} s")
     return peak / 1e6
 
 

@@ -45,6 +45,15 @@ def test_files_cut_queries_and_spell_ids_in_their_own_ways(cli, monkeypatch, con
     assert_close(cli("merge one.sm other.sm --format json").json["metrics"], values)
 
 
+def test_small_files_in_any_order_cut_contiguous_queries(cli, monkeypatch):
+    monkeypatch.setattr(order, "RECENT", 1)
+    log = LOG.sort_values("qid")
+    for number in range(12):
+        log[20 * number :][:20].to_csv(f"part-{number * 5 % 12}.csv", index=False)
+    found = cli(f"replay 'part-*' {ROLES} --query qid --metrics 'map(contiguous=true)'").json
+    assert_close(found["metrics"], expected(map=sm.MAP()))
+
+
 def test_lists_of_any_lengths(cli):
     lists = LOG.assign(s=LOG.s.clip(-99)).groupby("qid").agg(list)
     lists.to_parquet("log.parquet")

@@ -60,7 +60,7 @@ class QueryStatistic(Statistic):
     skip: bool = False
     contiguous: bool = False
     key = "ranking({measure}, k={k!r}, skip={skip}, contiguous={contiguous})"
-    memory = "queries x k, or constant if contiguous"
+    memory = "open queries, times k if there is one"
     by_query = True
 
     @property
