@@ -23,7 +23,7 @@ def _entry(piece: Slice, result: Sliced) -> dict[str, Any]:
     found = [piece.results(rival) for rival in result.rivals]
     values = {row["metric"]: row.get("model", row["value"]) for row in found[0]}
     parts: dict[str, Any] = {"bounds": piece.bounds()}
-    points = [[row for row in rows if not is_curve(row["value"])] for rows in found]
+    points = [[x for x in rows if not is_curve(x["value"])] for rows in found if result.level]
     if result.compared:
         others = Comparison._fields[1:]
         each = [

@@ -55,7 +55,7 @@ class Slice:
 
     @property
     def window(self) -> Any:
-        return self.keys.get("window")
+        return self.keys["window"] if "window" in self.breakdown.axes else None
 
     def row(self, name: str, rival: int = 0, level: float | None = None) -> Row:
         """The row of a metric's whole result, as `View.rows` gives it."""
@@ -75,12 +75,10 @@ class Slice:
             ]
 
     def bounds(self) -> dict[str, Any]:
-        view, members = self.breakdown.views[0], self.breakdown.members[0]
-        names = [
-            x for x in self.breakdown.result.overall.values if isinstance(members[x], BoundedMetric)
-        ]
+        if not (members := self.breakdown.bounded):
+            return {}
         with quietly():
-            return {name: view.bounds(members[name], self.slot) for name in names}
+            return {name: self.breakdown.views[0].bounds(x, self.slot) for name, x in members}
 
     def lines(self, rival: int = 0, *, whole: bool = False) -> Iterator[Row]:
         """Each single number, with what else is known of it; see `split_row` for `whole`."""
@@ -130,6 +128,11 @@ class Breakdown:
     @cached_property
     def members(self) -> list[dict[str, Metric]]:
         return [dict(leaves(view.base)) for view in self.views]
+
+    @cached_property
+    def bounded(self) -> list[tuple[str, Metric]]:
+        members = ((name, self.members[0][name]) for name in self.result.overall.values)
+        return [(name, x) for name, x in members if isinstance(x, BoundedMetric)]
 
     @cached_property
     def slices(self) -> list[Slice]:
