@@ -87,7 +87,10 @@ def _client(url: str) -> tuple[Any, str, str]:
     variables = [(name, os.environ[name]) for name in os.environ if name.startswith(_VARIABLES)]
     given = repr((os.getpid(), variables, import_module("fsspec").config.conf))
     with _lock(os.getpid()), _explained(url, "its client cannot be set up; check the account"):
-        return _connect(package, host.partition(".")[0], given), kind, bucket + key
+        client = _connect(package, host, given)
+    if host and kind == "azure" and client.service_client.account_name != host.partition(".")[0]:
+        raise ValueError(f"{url} is in another account than Azure's connection string names")
+    return client, kind, bucket + key
 
 
 @cache
@@ -96,23 +99,28 @@ def _lock(process: int) -> threading.Lock:
 
 
 @lru_cache(8)
-def _connect(package: ModuleType, account: str, given: str) -> Any:
+def _connect(package: ModuleType, host: str, given: str) -> Any:
     options: dict[str, Any] = {"use_listings_cache": False, "skip_instance_cache": True}
     if package.__name__ == "gcsfs":
         return package.GCSFileSystem(**options)
     if package.__name__ == "adlfs":
-        return package.AzureBlobFileSystem(
-            **options | ({"account_name": account} if account else {})
-        )
+        if host:
+            options["account_name"] = host.partition(".")[0]
+            options["account_host"] = host.replace(".dfs.", ".blob.")
+        return package.AzureBlobFileSystem(**options)
     configured = import_module("fsspec").config.conf.get("s3", {}).get("config_kwargs", {})
     pool = {"max_pool_connections": MOST_REQUESTS}
     return package.S3FileSystem(config_kwargs=pool | configured, **options)
 
 
 def clients_of(texts: Iterable[str]) -> list[Any]:
-    """The file systems for those texts that are addresses in a store."""
-    urls = (text for text in texts if is_url(text) and _parts(text)[0] in _EXTRAS)
-    return [_client(checked(url))[0] for url in urls]
+    """The file systems for those texts that are addresses in a store whose extra is there."""
+    clients = []
+    for scheme, bucket, _ in map(_parts, filter(is_url, texts)):
+        if scheme in _EXTRAS and _BUCKET.fullmatch(bucket):
+            with suppress(ModuleNotFoundError):
+                clients.append(_client(f"{scheme}://{bucket}")[0])
+    return clients
 
 
 @contextmanager
@@ -133,7 +141,7 @@ def _failure(url: str, error: Exception, otherwise: str) -> OSError:
     if isinstance(error, FileNotFoundError) or code == 404:
         return OSError(errno.ENOENT, "no such object", url)
     if code in ("PreconditionFailed", "412", "InvalidRange", 416):
-        return replaced(url)
+        return _replaced(url)
     if isinstance(error, PermissionError) or _DENIED.search(kind) or _DENIED.match(str(error)):
         advice = "check the credentials, and what they may do"
         return OSError(errno.EACCES, f"access is denied ({code or kind}); {advice}", url)
@@ -142,8 +150,9 @@ def _failure(url: str, error: Exception, otherwise: str) -> OSError:
     return OSError(errno.EIO, f"{otherwise} ({kind})", url)
 
 
-def replaced(url: str) -> OSError:
-    return OSError(errno.ESTALE, "it was replaced or deleted while it was read; run again", url)
+def _replaced(url: str) -> OSError:
+    """A `FileNotFoundError`, since the version that was asked for is gone."""
+    return OSError(errno.ENOENT, "it was replaced or deleted while it was read; run again", url)
 
 
 def _status(details: Mapping[str, Any]) -> ObjectStatus:
@@ -170,12 +179,7 @@ def list_folder(url: str) -> dict[str, ObjectStatus]:
         raise ValueError(f"some keys start with {url}//, which names no folder; rename them")
     found = {name: status for name, status in listed if name and status == FOLDER}
     for name, status in listed:
-        if (
-            name
-            and status != FOLDER
-            and found.setdefault(name, status) != status
-            and status.st_size
-        ):
+        if name and found.setdefault(name, status) != status and status.st_size:
             raise ValueError(f"{url}/{name} is both an object and a folder; rename one")
     return found
 
@@ -188,14 +192,14 @@ def read(url: str, status: ObjectStatus, start: int, end: int) -> bytes:
             with _explained(url):
                 data, version = _read(client, kind, path, status.version, start, end)
         except FileNotFoundError:
-            raise replaced(url) from None
+            raise _replaced(url) from None
         except ConnectionError:
             if attempt == _TRIES - 1:
                 raise
             time.sleep(_PAUSE_SECONDS * 2**attempt)
             continue
         if version.strip('"') != status.version.strip('"'):
-            raise replaced(url)
+            raise _replaced(url)
         if len(data) != end - start:
             raise OSError(errno.EIO, "the store sent other bytes than those asked for", url)
         return data
@@ -227,8 +231,8 @@ def read_start(url: str, size: int | None = None) -> bytes:
     while (status := status_of(url)) != FOLDER:
         try:
             return read(url, status, 0, min(status.st_size, size or status.st_size))
-        except OSError as error:  # A checkpoint may be replaced at any moment.
-            if error.errno != errno.ESTALE or (attempt := attempt + 1) > _TRIES:
+        except FileNotFoundError:  # A checkpoint may be replaced at any moment.
+            if (attempt := attempt + 1) > _TRIES:
                 raise
     raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), url)
 

@@ -30,7 +30,7 @@ _OWN_CLIENT = re.compile("httpfs|azure", re.I)
 _KEYWORD = r"(?:secret|passw|pwd|token|key|sig|credential|connection_string)[\w-]*"
 _SHORTEST_KEY = 8
 _SECRETS = (
-    re.compile(rf"{_KEYWORD}\s*(?:=|to)?\s*'((?:[^']|'')+)", re.I),
+    re.compile(rf"(?={_KEYWORD}\s*(?:=|to)?\s*'+([^']+))", re.I),
     re.compile(rf"{_KEYWORD}\s*=\s*([^\s&;'\"]+)", re.I),
     re.compile(r"://([^\s'/]*:[^\s']+)@"),
 )

@@ -93,6 +93,7 @@ def test_flags_that_need_files(ask, cli):
     [
         "create secret (type s3, key_id 'a', secret 'hush' x); select 1",
         "create secret (type s3, secret 'hush",
+        "create secret (type s3, scope 'my_key', secret 'hush",
         "select error('no host=db password=hush user=me') y, 1 p",
         "select error('cannot reach postgres://me:hush@db/x') y, 1 p",
         "from 'none.csv?sv=1&sig=hush'",
@@ -125,6 +126,11 @@ def test_a_pipe_is_refused(ask):
 def test_rows_are_read_as_they_are_computed(ask):
     endless = "select if(i = 5, null, i) y, i p from range(1e13::bigint) r(i)"
     assert "row 6, column 'y'" in ask(endless).error
+
+
+def test_an_address_in_a_query_may_be_only_text(ask, monkeypatch):
+    monkeypatch.setitem(sys.modules, "s3fs", None)
+    assert ask("select 1 y, 2 p where 's3://logs/a' like 's3://%'").json["rows"] == 1
 
 
 def test_the_missing_extra_is_named(ask, monkeypatch):

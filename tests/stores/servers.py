@@ -43,9 +43,12 @@ def free_port():
 
 
 def refusal(status, code, message):
-    body = f"<Error><Code>{code}</Code><Message>{message}</Message></Error>"
+    return reply(status, f"<Error><Code>{code}</Code><Message>{message}</Message></Error>")
+
+
+def reply(status, body):
     headers = f"Connection: close\r\nContent-Length: {len(body)}"
-    return f"HTTP/1.1 {status} No\r\n{headers}\r\n\r\n{body}".encode()
+    return f"HTTP/1.1 {status} Injected\r\n{headers}\r\n\r\n{body}".encode()
 
 
 class Proxy:

@@ -58,6 +58,13 @@ def test_an_object_replaced_during_a_read(cloud, cli, monkeypatch):
     assert "a.csv: it was replaced or deleted" in cli(f"replay {url}/a.csv {MAE}").error
 
 
+@pytest.mark.parametrize("mock", ["abfs"], indirect=True)
+def test_an_address_that_names_its_account(cloud, cli):
+    cloud[1].put("logs/a.csv", b"y,p\n1,2\n")
+    assert found("abfss://box@me.dfs.core.windows.net/logs") == (1, 1)
+    assert "another account" in cli(f"replay abfs://box@you.dfs.core.windows.net/logs {MAE}").error
+
+
 def test_access_denied(cloud, cli):
     url, bucket = cloud
     bucket.denial = "sig=hush"

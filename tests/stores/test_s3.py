@@ -19,9 +19,9 @@ from sklearn import metrics as sk
 
 import streammetrics as sm
 from streammetrics.core import stores
-from streammetrics.sources import columnar, remote
+from streammetrics.sources import columnar, files, remote
 from tests.docs.blocks import blocks, run_shell
-from tests.stores.servers import KEY, SECRET, refusal
+from tests.stores.servers import KEY, SECRET, refusal, reply
 
 COLUMNS = {"y_true": "y", "y_pred": "p"}
 MAE = "--true y --pred p --metrics mae --format json"
@@ -105,8 +105,7 @@ def test_a_connection_that_is_always_cut(store, bucket, small_pieces, cli, kind)
 
 
 @KINDS
-@pytest.mark.parametrize("checkpoint", ["", "--checkpoint state.sm"])
-def test_an_object_replaced_during_a_read(store, bucket, small_pieces, cli, kind, checkpoint):
+def test_an_object_replaced_during_a_read(store, bucket, small_pieces, cli, kind):
     name, turns = f"log.{kind}", itertools.count()
     store.put(bucket, {name: written(table(10_000), kind)})
 
@@ -115,9 +114,31 @@ def test_an_object_replaced_during_a_read(store, bucket, small_pieces, cli, kind
             store.put(bucket, {name: written(table(10_000, 1), kind)})
 
     store.proxy.fault = replace
-    command = f"replay {bucket} {MAE} {checkpoint}"
+    command = f"replay {bucket} {MAE}"
     assert f"{bucket}/{name}: it was replaced or deleted while it was read" in cli(command).error
     assert printed(cli(command)) == truth(table(10_000, 1))
+
+
+@pytest.mark.parametrize("grows", [True, False])
+def test_an_object_replaced_under_a_checkpoint(
+    store, bucket, small_pieces, cli, monkeypatch, grows
+):
+    old, turns = table(3000), itertools.count()
+    new = pa.concat_tables([old if grows else table(3000, 2), table(50, 1)])
+    store.put(bucket, {"log.csv": written(old, "csv")})
+
+    def replace(head):
+        if f"bytes={6 * PIECE}-" in head and not next(turns):
+            store.put(bucket, {"log.csv": written(new, "csv")})
+
+    store.proxy.fault = replace
+    monkeypatch.setattr(remote, "MOST_AHEAD", 1)  # So that some rows count before the change.
+    monkeypatch.setattr(files, "BLOCK", PIECE)
+    outcome = cli(f"replay {bucket} {MAE} --checkpoint state.sm")
+    if grows:
+        assert printed(outcome) == truth(new)
+    else:
+        assert "log.csv has changed" in outcome.error
 
 
 def test_an_object_deleted_after_it_was_listed(store, bucket, cli):
@@ -165,6 +186,18 @@ def test_folders_and_globs_take_what_they_take_on_disk(store, bucket, cli, tmp_p
         assert ours.out.replace(bucket, str(tmp_path)) == local.out and local.json["rows"]
     assert "no such file" in cli(f"replay {bucket}/lo {MAE}").error
     assert "no such file" in cli(f"replay {bucket}-none/logs {MAE}").error
+
+
+def test_keys_that_no_folder_could_hold(store, bucket, cli):
+    """MinIO takes no such keys, and S3 does."""
+    folder = "<CommonPrefixes><Prefix>{}/</Prefix></CommonPrefixes>"
+    when = "<LastModified>2024-01-01T00:00:00Z</LastModified>"
+    file = f"<Contents><Key>a</Key><Size>9</Size><ETag>e</ETag>{when}</Contents>"
+    for entries, problem in {folder.format(""): "//", folder.format("a") + file: "both"}.items():
+        listing = reply(200, f"<ListBucketResult>{entries}</ListBucketResult>")
+        store.proxy.fault = lambda head, listing=listing: listing if "list-type" in head else None
+        error = cli(f"replay {bucket} {MAE}").error
+        assert problem in error and "rename" in error
 
 
 def test_only_the_wanted_columns_are_fetched(store, bucket, small_pieces):
