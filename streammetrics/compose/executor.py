@@ -14,6 +14,7 @@ from streammetrics.compose.keyed import PANE, Variant
 from streammetrics.compose.keys import MISSING, counted
 from streammetrics.compose.routing import Placed, Router
 from streammetrics.compose.slices import Routed, Slices
+from streammetrics.compose.slicing import Slicing
 from streammetrics.core.state import Entry
 from streammetrics.errors import InputError
 from streammetrics.execute.devices import DeviceExecutor
@@ -41,7 +42,10 @@ class _RoutingOnDevice(DeviceExecutor):
     def __init__(self, host: Executor) -> None:
         super().__init__(host)
         plan = self.state.plan
-        self.able &= not (plan.resamples or plan.compared or (plan.panes and not plan.running))
+        plain = replace(plan, grouped=False)
+        if plan.running:
+            plain = replace(plain, panes=None, keep=None, running=False)
+        self.able &= plain == Slicing()
         self.keeps_shards &= not plan.running
 
     def _groups(self) -> Array | None:
@@ -50,7 +54,8 @@ class _RoutingOnDevice(DeviceExecutor):
         keys = self.state.keyed_states[0, False].keys[:, GROUP_COLUMN:]
         if self.state.facts.names or keys.shape[1] > 1 or len(keys) > _DEVICE_GROUPS:
             raise TypeError("the groups are not a few integers")
-        return keys[keys != MISSING]
+        known: Array = keys[keys != MISSING]
+        return known
 
     def _summary(self, entries: list[Entry], shard: "Shard") -> Routed:
         panes = [0] if shard.times is None else shard.times
@@ -59,7 +64,7 @@ class _RoutingOnDevice(DeviceExecutor):
         facts, placed = replace(self.state.facts, names={}), []
         for entry in entries:
             filled = np.flatnonzero(entry.rows)
-            placed.append(Placed(entry, filled, keys[filled], []))
+            placed.append(Placed(entry, filled, keys[filled], {}))
             facts.kept = self.state.plan.keeping(facts.kept, keys[filled, PANE])
         return Routed(None, {(0, False): placed}, facts)  # type: ignore[arg-type]
 

@@ -115,7 +115,7 @@ class DeviceArray(NDArrayOperatorsMixin):
         if dtype == _FLAG:
             return DeviceArray(tensor if self.dtype == _FLAG else tensor != 0)
         if dtype == _WHOLE and len(self.parts) > 1:
-            whole = np.where(self < 0, np.ceil(self), np.floor(self))  # type: ignore[call-overload]
+            whole: Any = np.where(self < 0, np.ceil(self), np.floor(self))
             return DeviceArray(whole.parts[0].long() + whole.parts[1].long())
         if dtype not in (_WHOLE, _REAL):
             raise TypeError(f"a device does not compute in {dtype}")
@@ -178,13 +178,13 @@ class DeviceArray(NDArrayOperatorsMixin):
     def sum(self, axis: int | None = None) -> "DeviceArray":
         return self.along_rows("sum", axis)
 
-    def mean(self, axis: int | None = None) -> "DeviceArray":
+    def mean(self, axis: int | None = None) -> Any:
         return self.sum(axis) / self.shape[axis or 0]
 
     def max(self, axis: int | None = None) -> "DeviceArray":
         return self.along_rows("amax", axis)
 
-    def min(self, axis: int | None = None) -> "DeviceArray":
+    def min(self, axis: int | None = None) -> Any:
         return -(-self).max(axis)
 
     def any(self, axis: int | None = None) -> "DeviceArray":

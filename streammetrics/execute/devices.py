@@ -175,7 +175,7 @@ class DeviceExecutor:
     def _take(self, run: Run, form: Any) -> None:
         """Have the host take the good batches of a run, and note why it refused the others."""
         try:
-            if form and form not in self.forms:
+            if form and self.forms.get(form, True):  # Shards must know its labels at once.
                 self._add(run, form)
             elif not self.host.stage.take((), given := run.whole()):
                 self.host.update((), given)

@@ -16,7 +16,8 @@ from streammetrics.batch.shapes import Shape, is_of_samples
 from streammetrics.batch.tensors import is_tensor, sent_to
 from streammetrics.core.state import Entry, Storage
 from streammetrics.device.arrays import DeviceArray, to_host
-from streammetrics.device.batch import DeviceBatch, Samples, likely_keys
+from streammetrics.device.batch import DeviceBatch
+from streammetrics.device.rows import Samples, likely_keys
 from streammetrics.kernels.compile import Array
 from streammetrics.roles import GROUP, OF_ROWS, SAMPLE_WEIGHT, TIME, Y_SCORE
 from streammetrics.statistics.partials import Partial, counted, summarised

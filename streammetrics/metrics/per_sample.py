@@ -102,8 +102,8 @@ class SampleValues(Statistic):
             weights = weights * batch.weights[firsts]
             rows.columns = {role: x for role, x in batch.columns.items() if role != SAMPLE_WEIGHT}
         rows.all_slots, rows.cache = own, {}
-        state = State([need_of(self.metric)])
-        parts = parts_of(*state.storages.values(), rows)
+        state = self._new_state()
+        parts = parts_of(state.storages[settings_of(self.metric)], rows)
         values, doubted = self._values(state, Entry(rows, parts, sizes, 0, NO_ROWS))
         batch.seen = rows.seen
         batch.settle(self._width, values.shape[1])
@@ -126,7 +126,7 @@ class SampleValues(Statistic):
             rows.require(rows.of_rows(slots)[:, 0] == batch.slots)
         if batch.samples.weighted:
             weights, rows.weights = rows.largest(batch.weights), None
-        inner = partials_of(*State([need_of(self.metric)]).storages.values(), rows)
+        inner = partials_of(self._new_state().storages[settings_of(self.metric)], rows)
         tables = [counts, slots, weights, *(x.totals for x in inner.values())]
         totals = np.concatenate([x.reshape(-1) for x in tables])
         shapes, count = [x.shape for x in tables], batch.slot_count
@@ -135,7 +135,7 @@ class SampleValues(Statistic):
         def read(totals: Array, seen: Seen) -> tuple[Array, Seen]:
             pieces = np.split(totals, np.cumsum([*map(math.prod, shapes)])[:-1])
             sizes, slots, weights, *tables = map(np.reshape, pieces, shapes)
-            filled, state, parts = sizes[:, 0] > 0, State([need_of(self.metric)]), []
+            filled, state, parts = sizes[:, 0] > 0, self._new_state(), []
             for (name, partial), table in zip(inner.items(), tables, strict=True):
                 table = table[filled] if isinstance(name, Statistic) else table
                 part, seen = partial.read(table, settings_of(self.metric), seen)
@@ -147,6 +147,9 @@ class SampleValues(Statistic):
             return self._table(*found, weights[filled, 0], slots, count), seen
 
         return _OfSamples(totals, read)  # type: ignore[arg-type]
+
+    def _new_state(self) -> State:
+        return State([need_of(self.metric)])
 
     def _table(
         self, values: Array, doubted: bool, weights: Array, slots: Array, size: int

@@ -54,7 +54,7 @@ def outcomes(batch: Batch, *, top: bool = True) -> tuple[Array, Array, bool]:
 
 
 @scalar
-def _sigmoid(logit: float) -> float:
+def _sigmoid(logit: float) -> Any:
     odds = exp(-abs(logit))
     return where(logit > 0, 1.0, odds) / (1 + odds)
 

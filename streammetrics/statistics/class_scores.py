@@ -60,11 +60,11 @@ def sum_binary_on_device(
     return summed(batch, terms * batch.known, batch.total(share))  # A bad score stays NaN.
 
 
-def _squares_of_score(positive: float, score: float, parameter: float) -> float:
+def _squares_of_score(positive: float, score: float, parameter: float) -> Any:
     return where((score >= 0) & (score <= 1), 2 * (positive - score) * (positive - score), math.nan)
 
 
-def _squares_of_logit(positive: float, logit: float, parameter: float) -> float:
+def _squares_of_logit(positive: float, logit: float, parameter: float) -> Any:
     odds = exp(-abs(logit))
     miss = where((logit > 0) == (positive > 0), odds, 1.0) / (1 + odds)
     return where(logit < math.inf, 2 * miss * miss, math.nan)
@@ -99,7 +99,7 @@ class SquaredMisses(Statistic):
         return super().read(store, slot, context), int(context.seen.form.get(CLASSES, 2))
 
 
-def _hinge(positive: float, score: float, parameter: float) -> float:
+def _hinge(positive: float, score: float, parameter: float) -> Any:
     loss = max(1 - where(positive > 0, score, -score), 0.0)
     return where(abs(score) < math.inf, loss, math.nan)
 

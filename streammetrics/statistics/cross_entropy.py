@@ -40,23 +40,23 @@ def _of_probability(probability: float, unused: float, parameter: float) -> floa
     return -log(_clipped(probability))
 
 
-def _of_binary_score(positive: float, score: float, parameter: float) -> float:
+def _of_binary_score(positive: float, score: float, parameter: float) -> Any:
     loss = -log(_of_truth(positive, score))
     return where((score >= 0) & (score <= 1), loss, math.nan)
 
 
-def _of_binary_logit(positive: float, logit: float, parameter: float) -> float:
+def _of_binary_logit(positive: float, logit: float, parameter: float) -> Any:
     against = where(positive > 0, -logit, logit)
     loss = where(against > 0, against, 0.0) + log1p(exp(-abs(logit)))
     return where(logit < math.inf, loss, math.nan)
 
 
-def _of_soft_score(chance: float, score: float, parameter: float) -> float:
+def _of_soft_score(chance: float, score: float, parameter: float) -> Any:
     loss = -chance * log(_clipped(score)) - (1 - chance) * log(_clipped(1 - score))
     return where((score >= 0) & (score <= 1), loss, math.nan)
 
 
-def _of_soft_logit(chance: float, logit: float, parameter: float) -> float:
+def _of_soft_logit(chance: float, logit: float, parameter: float) -> Any:
     wrong = where(logit > 0, 1 - chance, chance)
     loss = where(wrong > 0, wrong * abs(logit), 0.0) + log1p(exp(-abs(logit)))
     return where(logit < math.inf, loss, math.nan)

@@ -25,7 +25,7 @@ _NOT_NEGATIVE = Domain(0.0, sys.float_info.max, "this deviance needs values of a
 
 
 @scalar
-def _log(x: float) -> float:
+def _log(x: float) -> Any:
     """Also for subnormal and infinite numbers; finite at 0."""
     tiny = x < 1e-300
     value = log(where(tiny, x * 2.0**128, x)) - where(tiny, 128 * math.log(2), 0.0)
@@ -33,12 +33,12 @@ def _log(x: float) -> float:
 
 
 @scalar
-def _power(x: float, exponent: float) -> float:
+def _power(x: float, exponent: float) -> Any:
     scaled = exponent * _log(x)
     return where(scaled < 709, exp(scaled), math.inf)
 
 
-def _poisson(y: float, p: float, power: float) -> float:
+def _poisson(y: float, p: float, power: float) -> Any:
     coarse, m, n = split_ratio(y, p)
     s = (m - n) / (m + n)
     # For close values the first terms cancel, which the second form has done by hand.
@@ -46,20 +46,20 @@ def _poisson(y: float, p: float, power: float) -> float:
     return where((y >= 0) & (p > 0) & (max(y, p) < math.inf), 2 * half, math.nan)
 
 
-def _gamma(y: float, p: float, power: float) -> float:
+def _gamma(y: float, p: float, power: float) -> Any:
     coarse, m, n = split_ratio(y, p)
     s, gap = (m - n) / (m + n), (y - p) / p
     half = where(coarse != 0, gap - (coarse + 2 * s), gap * s) - atanh_tail(s)
     return where((y > 0) & (p > 0), 2 * half, math.nan)
 
 
-def _halfway(y: float, p: float, power: float) -> float:
+def _halfway(y: float, p: float, power: float) -> Any:
     """Power 1.5, the default of boosted trees."""
     gap = (y - p) / (np.sqrt(y) + np.sqrt(p))
     return where(p > 0, 4 * gap * (gap / np.sqrt(p)), math.nan)
 
 
-def _tweedie(y: float, p: float, power: float) -> float:
+def _tweedie(y: float, p: float, power: float) -> Any:
     own = where(y > 0, _power(y, 2 - power) / ((1 - power) * (2 - power)), 0.0)
     scale = _power(p, 1 - power)
     half = own + scale * (p / (2 - power) - y / (1 - power))

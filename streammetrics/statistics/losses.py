@@ -87,7 +87,7 @@ class SymmetricError(ValueLoss):
     key = "SymmetricError(parameter={parameter!r})"
 
     @staticmethod
-    def term(y: float, p: float, parameter: float) -> float:
+    def term(y: float, p: float, parameter: float) -> Any:
         size = abs(y) + abs(p)
         return where(size == 0, 0.0, 2 * abs(y - p) / size)
 
@@ -97,7 +97,7 @@ class SquaredLogError(ValueLoss):
     inputs = {Y_TRUE: _ABOVE_MINUS_ONE, Y_PRED: _ABOVE_MINUS_ONE}
 
     @staticmethod
-    def term(y: float, p: float, parameter: float) -> float:
+    def term(y: float, p: float, parameter: float) -> Any:
         coarse, m, n = split_ratio(1 + y, 1 + p)
         # Adding 1 has rounded away the digits in which close values differ.
         s = where(coarse != 0, m - n, y / 2 - p / 2) / where(coarse != 0, m + n, 1 + y / 2 + p / 2)
@@ -109,7 +109,7 @@ class Pinball(ValueLoss):
     key = "Pinball(parameter={parameter!r})"
 
     @staticmethod
-    def term(y: float, p: float, parameter: float) -> float:
+    def term(y: float, p: float, parameter: float) -> Any:
         return (y - p) * where(y > p, parameter, parameter - 1)
 
 
@@ -126,7 +126,7 @@ class LogCosh(ValueLoss):
     key = "LogCosh(parameter={parameter!r})"
 
     @staticmethod
-    def term(y: float, p: float, parameter: float) -> float:
+    def term(y: float, p: float, parameter: float) -> Any:
         size, square = abs(y - p), (y - p) * (y - p)
         # For small errors the closed form cancels, and Taylor's series takes over.
         series = square * (1 / 2 - square * (1 / 12 - square * (1 / 45 - square * 17 / 2520)))
@@ -137,7 +137,7 @@ class PoweredError(ValueLoss):
     key = "PoweredError(parameter={parameter!r})"
 
     @staticmethod
-    def term(y: float, p: float, parameter: float) -> float:
+    def term(y: float, p: float, parameter: float) -> Any:
         size = abs(y - p)
         power = exp(-abs((parameter - 1) * log(max(size, _TINY))))  # This vectorises, unlike `**`.
         # A power that underflows leaves a trace, which the formula looks for.

@@ -19,7 +19,7 @@ from streammetrics.statistics.cells import Part
 
 if TYPE_CHECKING:
     from streammetrics.device.batch import DeviceBatch as DeviceBatch
-    from streammetrics.device.batch import Placed
+    from streammetrics.device.rows import Placed
 else:  # Statistics name it in annotations, and must not import torch.
     DeviceBatch = Any
 

@@ -100,7 +100,7 @@ def _total(masses: Array) -> float:
 
 
 @scalar
-def _information(a: float, b: float) -> float:
+def _information(a: float, b: float) -> Any:
     """a log(a / b), of two probabilities."""
     return where((b == 0) & (a > 0), math.inf, a * log(max(a, _TINY) / max(b, _TINY)))
 
