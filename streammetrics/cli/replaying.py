@@ -48,11 +48,12 @@ from streammetrics.roles import (
     flag_of,
     own_roles,
 )
+from streammetrics.sources.badrows import BadRowError
 from streammetrics.sources.cells import literal_of
 from streammetrics.sources.dialect import Dialect
 from streammetrics.sources.filters import filtered
 from streammetrics.sources.following import GapError
-from streammetrics.sources.replay import BadRowError, Replay
+from streammetrics.sources.replay import Replay
 from streammetrics.sources.request import Request, refuse_lacking
 from streammetrics.sources.sample import Sample
 

@@ -177,6 +177,13 @@ def _may_pass(test: Filter, group: Any, leaf: int | None) -> bool:
     return low is None or test.may_pass(bounds, known.null_count != 0)
 
 
+def _schema_of(metadata: Any) -> Any:
+    """`metadata.schema` makes a cycle, which keeps each file's index until garbage is collected."""
+    import pyarrow.parquet as pq
+
+    return pq.ParquetSchema(metadata)
+
+
 class _Wanted(NamedTuple):
     """Where the wanted columns are in a Parquet file. `tests` has each filter with its leaf."""
 
@@ -195,7 +202,7 @@ class _Wanted(NamedTuple):
             for i, leaf in enumerate(fields)
             if any(leaf[:depth] in wanted for depth in range(1, len(leaf) + 1))
         ]
-        schema = reader.metadata.schema
+        schema = _schema_of(reader.metadata)
         int96 = {fields[i] for i in leaves if schema.column(i).physical_type == "INT96"}
         places: dict[FieldPath | None, int | None] = {fields[i]: i for i in leaves}
         places[None] = None
@@ -223,7 +230,7 @@ class ParquetFiles:
 
         self._reader, self._coded = pq.ParquetReader, list[int]()
         reader = self._open(first)
-        self._wanted, self._schema = _Wanted.of(reader, request), reader.metadata.schema
+        self._wanted, self._schema = _Wanted.of(reader, request), _schema_of(reader.metadata)
         kinds = {i: self._schema.column(i).physical_type for i in self._wanted.leaves}
         self._coded = [i for i, kind in kinds.items() if kind == "BYTE_ARRAY"]
         self.spelling, self.lacking = Spelling.of(request), self._wanted.lacking
@@ -239,7 +246,7 @@ class ParquetFiles:
         if not (data.startswith(_PARQUET) and self._wanted.leaves) or 2 * _PARQUET in data:
             return False
         reader, leaves = self._open(data), self._wanted.leaves
-        if not (metadata := reader.metadata).schema.equals(self._schema):
+        if not _schema_of(metadata := reader.metadata).equals(self._schema):
             return False
         groups = list(map(metadata.row_group, range(metadata.num_row_groups)))
         cells = sum(group.column(i).num_values for group in groups for i in leaves)

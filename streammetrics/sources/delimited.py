@@ -95,7 +95,8 @@ class Delimited:
 
     def _likely_type(self, cells: list[str], name: str) -> Any:
         """What Arrow should try first. A wrong guess costs time, and changes no value."""
-        if self.holds[name] not in ("numbers", "labels", "times"):
+        as_written = any(test.words for test in self.request.where if test.name == name)
+        if as_written or self.holds[name] not in ("numbers", "labels", "times"):
             return _LABELS
         cells = [cell for cell in cells if cell not in self.spelling.missing]
         if 2 * len(list(filter(_NUMBER.fullmatch, cells))) < len(cells):

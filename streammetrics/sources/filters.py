@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streammetrics.batch.decoding import DTYPES, filled, nulls, plain
+from streammetrics.batch.decoding import filled, nulls, plain
 from streammetrics.compose.times import TimeFormat, read_times
 from streammetrics.compose.zones import DAY, offsets
 from streammetrics.errors import InputError, Message, advised, worded
@@ -133,7 +133,7 @@ class Filter(NamedTuple):
         kind = array.type
         if pa.types.is_floating(kind):
             return np.asarray(np.isnan(filled(array)))
-        if kind.id in DTYPES or not re.search("string|binary|dictionary", str(kind)[:12]):
+        if not re.match("(large_)?(string|binary)|dictionary", str(kind)):
             flags = nulls(array)
             return np.zeros(len(array), np.bool_) if flags is None else flags
         missing = spelling.missing.difference(self.words, ["NA"] * keys)

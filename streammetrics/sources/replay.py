@@ -1,7 +1,6 @@
 """Replay log files into an accumulator, keeping track of how far each has been read."""
 
 import itertools
-import math
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
@@ -15,10 +14,10 @@ from streammetrics.batch.domains import BadRows
 from streammetrics.compose.access import rankers_of
 from streammetrics.core.access import A, count_skipped, settings_of, storages_of, takes_lists
 from streammetrics.core.accumulator import Accumulator
-from streammetrics.errors import InputError, Message, advised, worded
+from streammetrics.errors import InputError, worded
 from streammetrics.roles import GROUP, KEY_ROLES, LABEL_ROLES
 from streammetrics.sources.arguments import Arguments
-from streammetrics.sources.cells import CODE, value_of
+from streammetrics.sources.badrows import BadRowError, describe
 from streammetrics.sources.chunk import MOST_EXAMPLES, Chunk, Mark, note_marks
 from streammetrics.sources.feeding import first_bad_row, skipping_bad_rows
 from streammetrics.sources.files import LogFile
@@ -45,10 +44,6 @@ from streammetrics.statistics.retrieval.order import Order
 
 _MOST_PEEKED = 64 << 20  # Bytes.
 _LEAST_WEIGHT = 1 << 12  # Of a chunk, however few rows it has.
-
-
-class BadRowError(PlacedError):
-    """A row of a file cannot be used, and could be skipped."""
 
 
 class _MixedLabelsError(Exception):
@@ -348,7 +343,7 @@ class Replay:
         if mixed and may_restart:
             raise _MixedLabelsError(*LABEL_ROLES, AS_WRITTEN)
         if mixed or not bad.skippable:
-            error = _describe(chunk, names, bad, bad.row)
+            error = describe(chunk, names, bad, bad.row)
             remedy = worded("set {text_labels=True} to read them all as text") * mixed
             raise PlacedError(error.message, remedy, error.column, error.row)
         self._note(chunk, found, names, bad)
@@ -359,7 +354,7 @@ class Replay:
         """Describe as many of the rows as may be shown."""
         wanted = MOST_EXAMPLES - len(self.examples) if self.skip_bad_rows else 1
         if len(found) < len(chunk.broken) + 2 * wanted or not self.skip_bad_rows:
-            found += [_describe(chunk, names, bad, row) for row in bad.rows[:wanted]]
+            found += [describe(chunk, names, bad, row) for row in bad.rows[:wanted]]
 
     def _mixes_labels(self, bad: BadRows) -> bool:
         """Whether a row is bad only in that its label is text and others are numbers, or so."""
@@ -380,47 +375,6 @@ def _parts(chunk: Chunk, most: int | None) -> Iterator[Chunk]:
     for start in range(0, chunk.size, step := most or max(chunk.size, 1)):
         stop = min(start + step, chunk.size)
         yield chunk if stop - start == chunk.size else chunk.take(np.arange(start, stop))
-
-
-def _describe(chunk: Chunk, names: tuple[str, ...], bad: BadRows, row: int) -> BadRowError:
-    """The refusal of a row. `names` are the columns that may be at fault."""
-    line, written = chunk.locate(int(row))
-    names = _culprits(names, written, bad) or names
-    cells = [written.get(name, bad.value) for name in names]
-    cell = cells[0] if len(cells) == 1 else cells
-    problem = bad.problem
-    if isinstance(cell, str) and (bad.missing or isinstance(bad.value, str)):
-        if CODE.fullmatch(cell.strip()):
-            problem = advised(
-                "it must hold numbers", worded('if its points set off thousands, set {decimal=","}')
-            )
-        elif bad.missing and value_of(cell) is None:
-            problem = "values must be present"
-        elif bad.missing and isinstance(value_of(cell), str):
-            problem = "it must hold numbers"
-    if (
-        bad.role in LABEL_ROLES
-        and "label" in problem
-        and isinstance(bad.value, float)
-        and not bad.missing
-    ):
-        problem = advised(problem, worded("to read codes such as 401.9, set {text_labels=True}"))
-    problem = next((chunk.lacking[name] for name in names if name in chunk.lacking), problem)
-    shown = "no value" if cell is None else Message(repr(cell)).cut(80)
-    column = f"column{'s' * (len(names) > 1)} {', '.join(map(repr, names[:8]))}"
-    text = f"{chunk.file}, {chunk.unit} {line}, {column} has {shown}: " + Message(problem).cut(500)
-    return BadRowError(text, column=names[0] if len(names) == 1 else list(names), row=int(line))
-
-
-def _culprits(names: tuple[str, ...], written: Mapping[str, Any], bad: BadRows) -> tuple[str, ...]:
-    """The one of a role's columns that holds the bad value, if that can be told."""
-    for name in names:
-        cell = written.get(name)
-        value = value_of(cell) if isinstance(cell, str) else cell
-        absent = isinstance(value, str | None) or (isinstance(value, float) and math.isnan(value))
-        if value == bad.value or (bad.missing and absent):
-            return (name,)
-    return ()
 
 
 def _emptying(chunks: list[Chunk]) -> Iterator[Chunk]:

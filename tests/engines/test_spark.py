@@ -83,3 +83,9 @@ def test_only_what_a_stream_has_committed_counts(engine):
         with pytest.warns(UserWarning, match=f"{left_behind.name} .not committed"):
             filled = sm.accumulate(sm.Grouped(sm.Mean()), files, values="p", group="k")
         assert (filled.rows, filled.compute()) == (30, pytest.approx(dict(means)))
+
+
+def test_a_frame_is_filtered(engine):
+    frame = engine.parquet(engine.write([TABLE]))
+    filled = sm.accumulate(sm.Mean(), frame, values="p", where="label==1")
+    assert_close(filled.compute(), P[LABEL == 1].mean())

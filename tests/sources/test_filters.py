@@ -94,9 +94,10 @@ def test_every_format_gives_the_rows_that_sql_does(sources, where):
     assert [total(source, where) for source in sources] == [(expected, 0)] * len(sources)
 
 
-@pytest.mark.parametrize("library", ["pandas", "polars"])
+@pytest.mark.parametrize("library", ["pandas", "polars", "dask.dataframe"])
 def test_frames_are_filtered(library):
-    frame = pytest.importorskip(library).DataFrame(TABLE.to_pydict())
+    module, columns = pytest.importorskip(library), TABLE.to_pydict()
+    frame = module.from_dict(columns, 3) if "dask" in library else module.DataFrame(columns)
     where = ["country in US,DE", "ts>=2026-12-02", "n!=null", "day<2026-12-08"]
     assert total(frame, where) == (sum(2 ** (39 - i) for i in (4, 5, 6, 7, 25, 26, 27)), 0)
 
@@ -174,6 +175,7 @@ def test_numbers_match_in_any_spelling_and_quoted_text_in_one(write):
     path = write("x,v\n1,1.1\n2,1.10\n4,007\n8,7\n16,beta\n32,N/A\n", "a.csv")
     filters = ["v==1.1", "v=='1.10'", "v==7", 'v=="007"', "v==7,beta", "v!=7", "v==N/A", "v==null"]
     assert [total(path, x)[0] for x in filters] == [3, 2, 12, 4, 28, 19, 32, 32]
+    assert total(write("x\n007\n7\n1\n", "b.csv"), 'x!="007"') == (8, 0)
 
 
 def test_decimal_commas_are_compared_as_numbers(write):
