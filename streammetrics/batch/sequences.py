@@ -81,7 +81,7 @@ def places_of(batch: Batch) -> Iterator[tuple[Batch, Array]]:
         rows = np.arange(len(truth.data)).repeat(columns[Y_TRUE].data.shape[1])
     else:
         columns, rows = _listed(batch)
-    options = {x.name: getattr(batch.settings, x.name) for x in fields(Settings)}
+    options: dict[str, Any] = {x.name: getattr(batch.settings, x.name) for x in fields(Settings)}
     places = Batch(columns, Settings(**options | {"elementwise": True}), batch.seen, batch.binary)
     positions = np.full(batch.shape, -1)
     positions[batch.take(np.arange(len(positions)))] = np.arange(batch.size)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from streammetrics.errors import InputError, worded
 from streammetrics.metrics.labels import LabelMetric
 from streammetrics.statistics.contingency import GradePairs, Grades
 from streammetrics.statistics.statistic import Statistic
@@ -38,6 +39,10 @@ class ExpectedCost(LabelMetric[float]):
         self._numbered = self._declared is None
         if self._numbered:  # The classes that happen to occur must not shift the matrix.
             self._declared = range(len(costs))
+            if self.pos_label not in (None, *self._declared):
+                raise InputError(
+                    "the classes of costs have no order", worded("list them in {labels=}")
+                )
         super().__post_init__()
 
     def _options(self) -> dict[str, Any]:

@@ -50,7 +50,8 @@ def _edges(values: Array, weights: Array, rows: int, bins: int) -> Array:
     ends /= min(1.0, ends[-1] / rows)
     part, rank = np.modf(np.linspace(0, 1, bins + 1)[1:-1] * 100 / 100 * (ends[-1] - 1))
     low, high = values.take(ends.searchsorted([rank, rank + 1], "right"), mode="clip")
-    return np.where(part < 0.5, low + (high - low) * part, high - (high - low) * (1 - part))
+    edges: Array = np.where(part < 0.5, low + (high - low) * part, high - (high - low) * (1 - part))
+    return edges
 
 
 def equal_bins(ranking: Ranking, bins: int) -> Reliability:

@@ -143,7 +143,7 @@ class Intervals(Statistic):
 
     def summarise(self, batch: Batch) -> Array:
         if batch.columns.keys().isdisjoint((Y_LOWER, Y_UPPER)):
-            what = worded("two ends of an interval, in place of {y_lower} and {y_upper},")
+            what = worded("two ends of an interval (or name {y_lower=} and {y_upper=})")
             roles, ends = [Y_PRED], [*map(frozen, _several(batch, what, 2)[1].T)]
         else:
             roles, ends = [Y_LOWER, Y_UPPER], [_like_truth(batch, x) for x in (Y_LOWER, Y_UPPER)]
@@ -154,8 +154,8 @@ class Intervals(Statistic):
         if not fine.all():
             batch.verify(Y_TRUE, FINITE)
         covered, crossed = (sum_flags(batch, x.reshape(truth.shape)) for x in flags)
-        widths = verified(batch, sum_terms(batch, _width, *ends), **dict.fromkeys(roles, FINITE))
-        return as_outputs(covered, widths, crossed)
+        widths = sum_terms(batch, _width, ends[0], ends[1])
+        return verified(batch, as_outputs(covered, widths, crossed), **dict.fromkeys(roles, FINITE))
 
     def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
         y = batch.checked(Y_TRUE, FINITE)

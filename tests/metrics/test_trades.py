@@ -97,6 +97,8 @@ def test_costs_keep_their_classes():
     assert named.update(["high"], ["low"]).compute() == {"expected_cost": 5}
     with pytest.raises(sm.InputError, match="y_true has 3 in row 0"):
         sm.ExpectedCost(costs).update([3], [0])
+    with pytest.raises(ValueError, match="list them in labels="):
+        sm.ExpectedCost(costs, pos_label="high")
     for wrong in ([[0, 1]], [[0, 1], [2]], [[0, math.inf], [1, 0]], "high"):
         with pytest.raises(ValueError, match="square matrix"):
             sm.ExpectedCost(wrong)
@@ -127,6 +129,14 @@ def test_rows_on_the_edges_of_equal_bins(n_bins):
 def test_intervals_cover(metric, oracle):
     outcome = simulate(Case(metric.name, metric, oracle, scores(0.7, 0.3), 600), 60)
     assert (outcome.covered >= 0.9, outcome.undefined) == (True, 0)
+
+
+@pytest.mark.parametrize("average", ["macro", "micro", None])
+def test_lift_of_many_classes_has_an_interval(average):
+    y, z = CLASSES[1], NOISE[0]
+    lift = sm.Bootstrap(sm.Lift(average=average), resamples=20).update(y, y_logit=z)
+    low, high = lift.interval()
+    assert np.all((low < lift.compute()) & (lift.compute() < high))
 
 
 def test_crossed_intervals_are_empty():
