@@ -171,15 +171,21 @@ def items(batch: Batch, relevance: Domain) -> tuple[Array, Array, Array | None]:
     return gains.reshape(-1), values.reshape(-1), np.arange(0, gains.size + 1, gains.shape[1])
 
 
+def checked_lengths(batch: Batch, role: str, truth: Lists, lists: Lists) -> Array:
+    """Those of the rows that count, where a role's lists must be as long as the true ones."""
+    lengths = batch.take(truth.data)
+    if (unlike := lengths != batch.take(lists.data)).any():
+        problem = worded("its length must be that of {y_true}, {}", lengths[unlike.argmax()])
+        start = int(batch.take(np.cumsum(lists.data) - lists.data)[unlike.argmax()])
+        size = batch.take(lists.data)[unlike.argmax()]
+        batch.refuse(role, unlike, lists.items.cells()[start : start + size].tolist(), problem)
+    return lengths
+
+
 def _items_of_lists(
     batch: Batch, role: str, truth: Lists, ranked: Lists, relevance: Domain
 ) -> tuple[Array, Array, Array]:
-    lengths = batch.take(truth.data)
-    if (unlike := lengths != batch.take(ranked.data)).any():
-        problem = worded("its length must be that of {y_true}, {}", lengths[unlike.argmax()])
-        start = int(batch.take(np.cumsum(ranked.data) - ranked.data)[unlike.argmax()])
-        size = batch.take(ranked.data)[unlike.argmax()]
-        batch.refuse(role, unlike, ranked.items.cells()[start : start + size].tolist(), problem)
+    lengths = checked_lengths(batch, role, truth, ranked)
     counted, found = np.zeros(len(truth.data), np.bool_), []
     counted[slice(None) if batch.index is None else batch.index] = True
     for name, lists, domain in (Y_TRUE, truth, relevance), (role, ranked, scores.RANKED[role]):

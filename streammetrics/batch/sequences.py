@@ -10,9 +10,9 @@ import numpy as np
 from streammetrics.batch.arrays import Column, to_column
 from streammetrics.batch.batch import Batch
 from streammetrics.batch.domains import BadRows
-from streammetrics.batch.queries import Lists, read_columns
+from streammetrics.batch.queries import Lists, checked_lengths, read_columns
 from streammetrics.batch.settings import Settings
-from streammetrics.errors import InputError, worded
+from streammetrics.errors import InputError
 from streammetrics.kernels.compile import Array
 from streammetrics.roles import MASK, OF_ROWS, WITH_CLASSES, Y_TRUE
 
@@ -54,18 +54,12 @@ def as_rows(columns: Mapping[str, Column]) -> Mapping[str, Column]:
 
 def _listed(batch: Batch) -> tuple[dict[str, Column], Array]:
     """The items of the lists that count, and the row of each."""
-    lists = {role: batch.column(role) for role in batch.columns if role not in OF_ROWS}
-    lengths, counted = batch.take(lists[Y_TRUE].data), np.zeros(batch.shape, np.bool_)
+    lists: dict[str, Any] = {x: batch.column(x) for x in batch.columns if x not in OF_ROWS}
+    counted, columns = np.zeros(batch.shape, np.bool_), {}
     counted[rows := batch.take(np.arange(len(counted)))] = True
-    columns = {}
     for role, column in lists.items():
-        assert isinstance(column, Lists)
+        lengths = checked_lengths(batch, role, lists[Y_TRUE], column)
         (data, names, missing), kept = column.items, counted.repeat(column.data)
-        if (unlike := batch.take(column.data) != lengths).any():
-            row = rows[unlike.argmax()]
-            shown = column.items.cells()[column.data[:row].sum() :][: column.data[row]].tolist()
-            problem = worded("its length must be that of {y_true}, {}", lengths[unlike.argmax()])
-            batch.refuse(role, unlike, shown, problem)
         columns[role] = Column(data[kept], names, None if missing is None else missing[kept])
     return columns, rows.repeat(lengths)
 
