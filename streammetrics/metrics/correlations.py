@@ -107,14 +107,11 @@ class Kendall(RankCorrelation):
             """The balance of the pairs, and the weight of those that share a mixed place."""
             down, across = truth.places(paired=paired), guess.places(paired=paired)
             shared = np.append(np.bincount(down, truth.mixed), np.bincount(across, guess.mixed))
-            return concordance(down[table.rows], across[table.columns], weights), float(
-                shared @ shared / 2
-            )
+            balance = concordance(down[table.rows], across[table.columns], weights)
+            return balance, float(shared @ shared / 2)
 
-        (balance, shared), most = (
-            by_places(paired=False),
-            math.sqrt(truth.untied) * math.sqrt(guess.untied),
-        )
+        balance, shared = by_places(paired=False)
+        most = math.sqrt(truth.untied) * math.sqrt(guess.untied)
         if not shared:
             return balance / most, balance / most, balance / most
         # Pairs within a bin are taken to agree as much as those of neighbouring bins do.
