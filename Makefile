@@ -8,8 +8,9 @@ BIN = $(VENV)/bin
 
 demo: $(VENV)/.with-demo
 	$(BIN)/python examples/two_workers.py
-	$(BIN)/streammetrics replay examples/predictions.csv --true diagnosis --score p_malignant \
-		--report report.html
+	$(BIN)/python examples/make_clicks.py clicks.csv
+	$(BIN)/streammetrics replay clicks.csv --true clicked --score p_click --by country --by device \
+		--time at --window 1h --worst 5 --report report.html --title "Click model (simulated)"
 
 test: $(VENV)/.with-test
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile $(ARGS)

@@ -87,7 +87,8 @@ _output_options = _together(
     click.option(
         "--interval", type=_SHARE, metavar="LEVEL", help="Add confidence intervals, as in 0.95."
     ),
-    _output("--report", "PAGE", "Write an HTML page with plots."),
+    _output("--report", "PAGE", "Write an HTML page with findings and plots."),
+    click.option("--title", metavar="TEXT", help="The heading of that page."),
 )
 _dialect_options = _together(
     click.option("--text-keys", is_flag=True, help="Keep the keys 1 and 1.0 apart."),

@@ -38,6 +38,7 @@ class Output:
     lead: str | None
     baseline: Baseline | None
     report: str | None
+    title: str | None
     level: float | None
 
     @classmethod
@@ -49,8 +50,10 @@ class Output:
             with states.reading(path):
                 baseline = Baseline(reference)
         order = Order(*map(options.pop, ("sort", "worst", "min_rows")))
-        style, lead, report = map(options.pop, ("style", "lead", "report"))
-        return cls(style, checks, order, lead, baseline, report, options["interval"])
+        style, lead, report, title = map(options.pop, ("style", "lead", "report", "title"))
+        if title is not None and not report:
+            raise UsageError("--title needs --report")
+        return cls(style, checks, order, lead, baseline, report, title, options["interval"])
 
     @property
     def names(self) -> list[str]:
@@ -106,7 +109,8 @@ class Output:
         finally:
             notes = [*result.overall.notes, *result.notes] if result.overall.rows else []
             if self.report and read is not None:
-                write_page(result, self.report, read=read, level=self.level or LEVEL)
+                level = self.level or LEVEL
+                write_page(result, self.report, title=self.title, read=read, level=level)
         if self.style == "csv" and (left_out := result.origin.left_out()):
             say(left_out)
         failures = [line for x in result.outcomes if not x.passed for line in x.lines()]

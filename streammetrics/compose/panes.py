@@ -153,7 +153,11 @@ class Panes:
 
     def starts(self, windows: Array, clock: str | None) -> list[Any]:
         """Where windows begin: step numbers, or datetimes."""
-        ticks = windows * (self.step * self.width) + self.origin
+        return self.edges(windows * self.step, clock)
+
+    def edges(self, panes: Array, clock: str | None) -> list[Any]:
+        """Where panes begin."""
+        ticks = panes * self.width + self.origin
         if self.kind == "steps":
             return list(ticks.tolist())
         in_utc = self.kind == "time"

@@ -52,7 +52,7 @@ class View:
     """A flushed state, with its panes merged into `windows` if it has any."""
 
     @classmethod
-    def of(cls, accumulator: Any) -> "View":
+    def of(cls, accumulator: Any, *, windows: bool = True) -> "View":
         """Of a wrapper, or of a plain accumulator as its one slice. Nothing may update it.
 
         Of several breakdowns or comparisons, it reads the first.
@@ -62,7 +62,7 @@ class View:
         if not isinstance(state, Slices):
             state = Slices(state.needs, Slicing())
             state.keyed_states[0, False].storages = accumulator._state.storages
-        return cls(state.part(0, 0), accumulator._base)
+        return cls(state.part(0, 0), accumulator._base, windows=windows)
 
     def __init__(
         self, state: Slices, base: Accumulator, *, windows: bool = True, pooled: bool = False
@@ -188,12 +188,13 @@ class View:
             return (math.nan,) * (2 + self.plan.compared)
         if metric not in self._inferences:
             self._inferences[metric] = Inference(
-                metric, self.keyed_states, self.plan, units=self._units
+                metric, self.keyed_states, self.plan, units=self.by_units
             )
         return explained(self._inferences[metric].at(slot, result, level))
 
     @property
-    def _units(self) -> bool:
+    def by_units(self) -> bool:
+        """Whether units are resampled, and not rows."""
         return self.facts.kinds.get(RESAMPLED) == "units"
 
     def _from_state(self, metric: Metric, slot: int, level: float) -> tuple[Any, Any]:
@@ -210,7 +211,7 @@ class View:
 
     def interval(self, metric: Metric, slot: int, level: float) -> tuple[Any, ...]:
         """From the state where that has one, as for the metric alone, and else from the bags."""
-        if not (self.plan.compared or self._units or metric in self._inferences):
+        if not (self.plan.compared or self.by_units or metric in self._inferences):
             try:
                 ends = self._kept_ends.get(key := (metric, slot, level))
                 ends = ends or self._from_state(metric, slot, level)
@@ -221,6 +222,23 @@ class View:
                 if not self.plan.resamples:
                     raise
         return self._resampled(metric, slot, level)[:2]
+
+    def model_interval(self, metric: Metric, slot: int, level: float) -> tuple[Any, Any]:
+        """The interval of the model's own value, which in a comparison only its state can give."""
+        if not self.plan.compared:
+            return self.interval(metric, slot, level)
+        if self.by_units:
+            raise NoInterval("units leave a compared model with no interval of its own")
+        return self._from_state(metric, slot, level)
+
+    def period(self) -> tuple[Any, Any] | None:
+        """Where the first pane with rows starts and the last one ends, if these are panes."""
+        keyed, panes = self.keyed_states[0, False], self.plan.panes
+        if not panes or not len(keyed.keys):
+            return None
+        ends = np.array([keyed.keys[:, PANE].min(), keyed.keys[:, PANE].max() + 1])
+        first, last = panes.edges(ends, self.facts.kinds.get(CLOCK))
+        return first, last
 
     def comparison(self, metric: Metric, slot: int) -> Comparison:
         model, against = self.value(metric, slot), self.value(metric, slot, 1)

@@ -10,10 +10,12 @@ from streammetrics.core.access import settings_of, signature_of
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.help import SETTINGS
 from streammetrics.core.metric import Metric
+from streammetrics.core.results import SHARE
 from streammetrics.metrics.calibration import CalibrationMetric
 from streammetrics.metrics.density import DensityMetric, PredictionDensity, ResidualDensity
 from streammetrics.metrics.distances import OF_NUMBERS
 from streammetrics.metrics.regression import RegressionMetric
+from streammetrics.metrics.retrieval import CutoffMetric
 from streammetrics.report.readings import COMPANION
 from streammetrics.roles import SCORES, VALUES, Y_PRED
 from streammetrics.statistics.class_counts import ClassCounts
@@ -21,6 +23,7 @@ from streammetrics.statistics.forecasts import Pinballs
 from streammetrics.statistics.moments import Moments, ValueMoments
 
 _MOST_RANKED = 1000
+_MOST_LINES = 4
 _DISTRIBUTION = COMPANION + metrics.PredictionQuantile.name
 _OF_PROBABILITIES = (
     metrics.LogLoss,
@@ -50,6 +53,11 @@ def companions(
             if (statistic := type(companion.statistics()[0])) not in held:
                 held.add(statistic)
                 added[COMPANION + companion.name] = companion
+    ranked = [x for x in members if isinstance(x, CutoffMetric) and x.value_range == SHARE]
+    asked = {(x.name, x.k) for x in ranked}
+    for member in ranked[:_MOST_LINES]:
+        twins = member.at_cutoffs().items()
+        added |= {f"{COMPANION}{x.name}@{k}": x for k, x in twins if (x.name, k) not in asked}
     return added
 
 

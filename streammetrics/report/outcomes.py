@@ -61,16 +61,19 @@ class Outcome(NamedTuple):
     def passed(self) -> bool:
         return not (self.failures or self.problem)
 
+    def by_breakdown(self) -> list[list[Failure]]:
+        alike: dict[Any, list[Failure]] = {}
+        for failure in self.failures:
+            alike.setdefault((*failure.group, failure.window is None), []).append(failure)
+        return list(alike.values())
+
     def lines(self) -> Iterator[str]:
         """In words, with a line for each breakdown that fails."""
         if self.passed:
             yield f"check passed: {self.check}"
         if self.problem:
             yield f"check failed: {self.check}, but {self.problem}"
-        alike: dict[Any, list[Failure]] = {}
-        for failure in self.failures:
-            alike.setdefault((*failure.group, failure.window is None), []).append(failure)
-        for failures in alike.values():
+        for failures in self.by_breakdown():
             named = "; ".join(map(str, failures[:_MOST_NAMED]))
             more = f"; and {len(failures) - _MOST_NAMED:,} more" * (len(failures) > _MOST_NAMED)
             yield f"check failed: {self.check}, but the value is {named}{more}"

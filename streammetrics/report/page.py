@@ -4,31 +4,37 @@ import io
 import os
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from itertools import product
+from datetime import datetime, time, timedelta
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from streammetrics.compose.access import plan_of
+from streammetrics.compose.drift import Baseline
+from streammetrics.compose.view import View
 from streammetrics.core import saving
 from streammetrics.core.access import columns_of
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.extras import needs_extra
+from streammetrics.core.metric import Metric
 from streammetrics.core.results import LEVEL, check_level
+from streammetrics.report.chance import verdict
 from streammetrics.report.companions import companions
 from streammetrics.report.crossings import confusions_of
 from streammetrics.report.escaping import printable, shortened
+from streammetrics.report.findings import findings_of, p_text
 from streammetrics.report.origin import Origin
-from streammetrics.report.plotting import KINDS, allows, draw, figures
-from streammetrics.report.readings import Reader, SliceSeries, key_text, number_text
+from streammetrics.report.plotting import KINDS, allows, draw
+from streammetrics.report.readings import Reader, key_text, number_text
+from streammetrics.report.sections import MOST_HEADLINES, drift_plots, sections
 from streammetrics.report.slices import Sliced
 from streammetrics.report.snapshot import Snapshot
+from streammetrics.roles import flag_of
 
 __all__ = ["companions", "write_report"]
 
-_MOST_HEADLINES, _MOST_DETAILS, _MOST_LISTED, _MOST_MISTAKES = 12, 300, 20, 10
+_MOST_DETAILS, _MOST_LISTED, _MOST_MISTAKES = 300, 20, 10
 _STYLE = {"svg.fonttype": "none", "font.size": 9.5, "savefig.dpi": 160}
 
 
@@ -41,18 +47,24 @@ def write_report(
     skipped: int | None = None,
     level: float = LEVEL,
     origin: Origin | None = None,
+    lead: str | None = None,
+    baseline: Accumulator | None = None,
 ) -> None:
-    """Write a page of the values, their intervals, and every plot that the state allows.
+    """Write a page of findings, the values with their intervals, and the plots of the state.
 
     read: the names of the files that the rows came from.
     skipped: the number of bad rows in all; by default `metric.skipped`.
     level: that of the confidence intervals.
     origin: what the command line knows of the columns and files.
+    lead: the metric that comes first and ranks slices; by default one that needs no threshold.
+    baseline: an earlier state, to show how the predictions have drifted from it.
     """
     check_level(level)
     if not isinstance(metric, Accumulator):
         raise TypeError(f"write_report takes a metric, then a path; got {type(metric).__name__}")
-    result = Sliced(metric.copy(), origin=origin or Origin(columns=columns_of(metric)))
+    origin = origin or Origin(columns=columns_of(metric))
+    earlier = None if baseline is None else Baseline(baseline.copy())
+    result = Sliced(metric.copy(), origin=origin, lead=lead, baseline=earlier)
     write_page(result, path, title=title, read=read, skipped=skipped, level=level)
 
 
@@ -76,8 +88,14 @@ def write_page(
         lstrip_blocks=True,
     )
     environment.filters |= {"number": number_text, "text": _text, "count": "{:,}".format}
-    environment.filters["printable"] = printable
+    environment.filters |= {"printable": printable, "p_text": p_text}
     metric, model, origin = result.source, Snapshot(result.source), result.origin
+    tested, salts = verdict(result), count()
+
+    def svg(name: str, subject: Any) -> str:
+        return _svg(name, subject, next(salts))  # The ids within each plot must differ.
+
+    values = [_values(result, rival, level) for rival in result.rivals]
     files = [read] if isinstance(read, str | os.PathLike) else list(read)
     page = environment.get_template("page.html").render(
         title=title or "Evaluation report",
@@ -86,14 +104,19 @@ def write_page(
         late=getattr(metric, "late", 0),
         files=files[:_MOST_LISTED],
         more_files=len(files[_MOST_LISTED:]),
-        plots=list(_task_plots(model, result.models)),
+        period=_period(metric),
+        columns=_columns(origin),
+        findings=findings_of(result, tested, level),
+        lead=result.lead and (result.lead, _meaning(result.members[result.lead])),
+        plots=[(name, svg(name, x)) for name, x in _task_plots(model, result.models)],
+        drift_plots=[(name, svg(name, x)) for name, x in drift_plots(result)],
         origin=origin,
         mistakes=_mistakes(model),
-        breakdowns=list(_breakdowns(result, level)),
+        breakdowns=[(x, svg(x.kind, {"": x.series})) for x in sections(result, tested, level)],
         level=f"{100 * level:g}%",
         compared=result.compared,
         models=result.models,
-        values=[_values(result, rival, level) for rival in result.rivals],
+        values=values,
         averages=result.overall.averages,
         notes=result.overall.notes[:_MOST_LISTED],
     )
@@ -104,12 +127,43 @@ def _text(value: Any) -> str:
     return shortened(key_text(value))
 
 
+def _period(metric: Accumulator) -> str:
+    """The dates or steps that the windows cover."""
+    if not (ends := View.of(metric, windows=False).period()):
+        return ""
+    first, last = ends
+    if not isinstance(first, datetime):
+        return f"steps {first:,} to {last - 1:,}"
+    zone = f" ({first.tzinfo})" * bool(first.tzinfo)
+    if first.time() == last.time() == time():
+        days = dict.fromkeys(x.date().isoformat() for x in (first, last - timedelta(days=1)))
+        return " to ".join(days) + zone
+    return f"{first:%Y-%m-%d %H:%M} to {last:%Y-%m-%d %H:%M}{zone}"
+
+
+def _columns(origin: Origin) -> list[tuple[str, str]]:
+    """What each role is called on the command line, and its first and last columns."""
+    return [
+        (flag_of(role).split()[-1].lstrip("-"), ", ".join([x[0], "…", x[-1]] if len(x) > 4 else x))
+        for role, x in origin.columns.items()
+    ]
+
+
+def _meaning(metric: Metric) -> str:
+    """The first sentence of its help, and its direction."""
+    sentence = " ".join((metric.__doc__ or "").partition("\n\n")[0].split()).partition(". ")[0]
+    better = {True: " Higher is better.", False: " Lower is better.", None: ""}
+    return sentence.replace("`", "").removesuffix(".") + "." + better[metric.higher_is_better]
+
+
 def _values(result: Sliced, rival: int, level: float) -> dict[str, Any]:
     reader, summary = Reader(result.whole.breakdown.views[rival], level=level), result.overall
     results = [
-        reader.read(name, intervals=True) for name in summary.values if name in reader.members
+        reader.read(name, intervals=True)
+        for name in sorted(summary.values, key=lambda name: name != result.lead)
+        if name in reader.members
     ]
-    headlines = [readings[0] for readings in results if len(readings) == 1][:_MOST_HEADLINES]
+    headlines = [readings[0] for readings in results if len(readings) == 1][:MOST_HEADLINES]
     named = {reading.name for reading in headlines}
     details = [x for readings in results for x in readings if x.name not in named]
     bounds = {
@@ -126,43 +180,16 @@ def _values(result: Sliced, rival: int, level: float) -> dict[str, Any]:
     }
 
 
-def _task_plots(model: Snapshot, names: Sequence[str]) -> Iterator[tuple[str, str]]:
-    sides = model.sides(names)
+def _task_plots(model: Snapshot, names: Sequence[str]) -> Iterator[tuple[str, Any]]:
+    """Each kind that says something new, and what it draws."""
+    sides, drawn = model.sides(names), False
     for name, kind in KINDS.items():
-        told_already = name == "classes" and len(model.plain.labels) <= 2
-        if not kind.axis and not told_already and allows(model, name):
-            subjects: Sequence[Any] = [sides] if kind.overlays else sides
-            for position, subject in enumerate(subjects):
-                yield name, _svg(name, subject, position)
-
-
-def _breakdowns(result: Sliced, level: float) -> Iterator[dict[str, Any]]:
-    """The worst slices of each breakdown and comparison, and then the windows."""
-    single = sorted((x for x in result.breakdowns if len(x.axes) == 1), key=lambda x: not x.by)
-    for position, (breakdown, rival) in enumerate(product(single, result.rivals)):
-        whole = Reader(result.whole.breakdown.views[rival], level=level)
-        reader, series = Reader(breakdown.views[rival], breakdown.axes[0], level), None
-        with suppress(ValueError):  # The result has no single number.
-            series = SliceSeries(
-                whole, dict.fromkeys(whole.members, reader).__getitem__, result.lead
-            )
-        if not series or not series.readings:
-            continue
-        kind = "slices" if breakdown.by else "windows"
-        worst, words = series.worst(figures("slices").MOST_SLICES if breakdown.by else 10)
-        named = result.origin.name_of("group") or plan_of(result.metric).by
-        yield {
-            "kind": kind,
-            "id": kind + f"-{breakdown.position}-{rival}" * bool(breakdown.position or rival),
-            "heading": (", ".join(breakdown.by) if named else "Slice")
-            if breakdown.by
-            else "Window",
-            "against": result.models[1 + rival] if len(result.rivals) > 1 else None,
-            "plot": _svg(kind, {"": series}, position),
-            "name": series.name,
-            "worst": worst,
-            "words": words if breakdown.by else words.replace("slice", "window"),
-        }
+        told = (name == "classes" and len(model.plain.labels) <= 2) or (
+            name == "predictions" and drawn
+        )
+        if not kind.axis and not told and allows(model, name):
+            drawn = True
+            yield from ((name, subject) for subject in ([sides] if kind.overlays else sides))
 
 
 def _mistakes(model: Snapshot) -> list[tuple[Any, Any, float, float]]:
@@ -178,14 +205,16 @@ def _mistakes(model: Snapshot) -> list[tuple[Any, Any, float, float]]:
     ]
 
 
-def _svg(name: str, subject: Any, position: int = 0) -> str:
+def _svg(name: str, subject: Any, salt: int) -> str:
     """A plot whose text stays text, so that the browser's fonts show any script."""
     with needs_extra("plot"):
         from matplotlib import style
         from matplotlib.figure import Figure
     markup = io.StringIO()
-    settings = _STYLE | {"svg.hashsalt": f"{name}{position}"}
-    with style.context(["default", settings]), warnings.catch_warnings():
+    with (
+        style.context(["default", _STYLE | {"svg.hashsalt": str(salt)}]),
+        warnings.catch_warnings(),
+    ):
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
         figure = Figure((4.2, 3.5), layout="constrained")
         draw(name, figure.subplots(), subject)

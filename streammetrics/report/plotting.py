@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from streammetrics.compose.access import axes_of, plan_of
+from streammetrics.compose.drift import predictions_of
 from streammetrics.core.access import storages_of
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.extras import needs_extra
@@ -23,6 +24,7 @@ from streammetrics.statistics.equal_bins import ProbabilityHistogram
 from streammetrics.statistics.histogram import Ranking, ScoreHistogram
 from streammetrics.statistics.histogram.columns import ValueHistogram
 from streammetrics.statistics.label_counts import LabelCounts
+from streammetrics.statistics.ranks import JointRanks
 from streammetrics.statistics.statistic import Statistic
 
 
@@ -48,11 +50,14 @@ KINDS = {
     "reliability": Kind(
         "scores.reliability", "CalibrationCurve", (CalibrationBins, ProbabilityHistogram)
     ),
+    "cutoffs": Kind("ranks.cutoffs", "a ranking metric such as NDCG at several k"),
+    "ranks": Kind("ranks.ranks", "Spearman", (JointRanks,), overlays=False),
     "density": Kind("values.density", "PredictionDensity", (PairGrid,), overlays=False),
     "residuals": Kind("values.residuals", "ResidualDensity", (ResidualGrid,)),
     "contingency": Kind("classes.contingency", "RandIndex", (Contingency,), overlays=False),
     "clusters": Kind("classes.cluster_sizes", "DaviesBouldin", (ClusterMoments,), overlays=False),
     "distribution": Kind("values.column", "Quantile", (ValueHistogram,)),
+    "predictions": Kind("predictions.predictions", "PredictionQuantile or ClassShares"),
 }
 
 
@@ -63,6 +68,10 @@ def allows(model: Snapshot, name: str) -> bool:
         return kind.axis in axes_of(model.source)
     if name == "confusion":
         return confusions_of(model) is not None
+    if name == "cutoffs":
+        return bool(model.by_cutoff())
+    if name == "predictions":
+        return bool(model.plain.rows and predictions_of(model.plain))
     if not model.holders(*kind.statistics):
         return False
     return name not in ("scores", "thresholds") or type(model.read(ScoreHistogram)[0]) is Ranking
@@ -109,9 +118,9 @@ def plot(
     A dict of name -> metric overlays several models. Matrices and densities stand side by side
     instead, with one of `ax`, and of the result, for each.
 
-    kind: "roc", "pr", "scores", "thresholds", "reliability", "confusion", "classes", "density",
-        "residuals", "contingency", "clusters", "distribution", "slices" or "windows". By default
-        the one that suits the metric.
+    kind: "roc", "pr", "scores", "thresholds", "reliability", "confusion", "classes", "cutoffs",
+        "ranks", "density", "residuals", "contingency", "clusters", "distribution", "predictions",
+        "slices" or "windows". By default the one that suits the metric.
     value: the number that slices and windows show, such as "f1"; by default the first.
     """
     named = dict(metric) if isinstance(metric, Mapping) else {"": metric}

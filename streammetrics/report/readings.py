@@ -79,8 +79,43 @@ class Reader:
         return [Reading(row.pop("metric"), self.keys[slot], **row) for row in rows]
 
 
-class SliceSeries:
-    """One number in each slice: that called `name`, or else the first that has a direction.
+class Series:
+    """One number in each slice, by its slot. Those that are `flagged` stand out from the rest."""
+
+    compared, level = False, LEVEL
+    higher_is_better: bool | None = False
+
+    def __init__(self, overall: Reading, readings: dict[int, Reading], title: str = "") -> None:
+        self.title = title  # Of its plot, if not the usual one.
+        self.name, self.overall, self.readings = overall.name, overall, readings
+        self.flagged: list[int] = []
+
+    def with_interval(self, slot: int) -> Reading:
+        return self.readings[slot]
+
+    def worst(self, most: int) -> tuple[list[int], str]:
+        """The slots of the worst slices, and words that say which were chosen."""
+        ranked = {slot: x for slot, x in self.readings.items() if not math.isnan(x.value)}
+        undefined = len(self.readings) - len(ranked)
+        # Among very many slices, the worst would all be tiny ones that were unlucky.
+        large = {slot: x for slot, x in ranked.items() if x.rows >= FEW_ROWS}
+        choice = large if len(ranked) > len(large) >= most else ranked
+        sign, flagged = 1 if self.higher_is_better else -1, set(self.flagged)
+        slots = sorted(
+            choice.keys() | (flagged & ranked.keys()),
+            key=lambda x: (x not in flagged, sign * ranked[x].value, -ranked[x].rows, x),
+        )
+        end = "highest" if self.higher_is_better is None else "worst"
+        words = f"The {most} {end} of " if len(slots) > most else ""
+        words += count_of(len(slots), "slice")
+        words += f" with {FEW_ROWS} rows or more" * (choice is large)
+        words += f", {end} first" * (1 < len(slots) <= most)
+        words += f"; {undefined:,} more undefined" * bool(undefined)
+        return slots[:most], words
+
+
+class SliceSeries(Series):
+    """A metric's number in each slice: that called `name`, or else the first that has a direction.
 
     `sliced` gives the reader of a member's slices.
     """
@@ -95,11 +130,12 @@ class SliceSeries:
         if not wanted:
             names = ", ".join(x.name for _, x in found[:20]) or "none"
             raise ValueError(f"value must name a single number of the result; there are: {names}")
-        self._member, self.overall = min(
+        self._member, overall = min(
             wanted,
             key=lambda x: (math.isnan(x[1].value), whole.members[x[0]].higher_is_better is None),
         )
-        self.name, self.compared, self.level = self.overall.name, whole.compared, whole.level
+        super().__init__(overall, {})
+        self.compared, self.level = whole.compared, whole.level
         self.higher_is_better = whole.members[self._member].higher_is_better
         self._reader = sliced(self._member)
         self._intervals: dict[int, Reading] = {}
@@ -115,30 +151,14 @@ class SliceSeries:
         absent = Reading(self.name, self._reader.keys[slot], 0, math.nan)
         return next((reading for reading in found if reading.name == self.name), absent)
 
-    def worst(self, most: int) -> tuple[list[Reading], str]:
-        """The worst slices with their intervals, and words that say which were chosen."""
-        ranked = {slot: x for slot, x in self.readings.items() if not math.isnan(x.value)}
-        undefined = len(self.readings) - len(ranked)
-        # Among very many slices, the worst would all be tiny ones that were unlucky.
-        large = {slot: x for slot, x in ranked.items() if x.rows >= FEW_ROWS}
-        choice = large if len(ranked) > len(large) >= most else ranked
-        sign = 1 if self.higher_is_better else -1
-        slots = sorted(choice, key=lambda slot: (sign * choice[slot].value, -choice[slot].rows))
-        end = "highest" if self.higher_is_better is None else "worst"
-        words = f"The {most} {end} of " if len(slots) > most else ""
-        words += count_of(len(slots), "slice")
-        words += f" with {FEW_ROWS} rows or more" * (choice is large)
-        words += f", {end} first" * (1 < len(slots) <= most)
-        words += f"; {undefined:,} more undefined" * bool(undefined)
-        return [self.with_interval(slot) for slot in slots[:most]], words
 
-
-def key_text(key: Any) -> str:
+def key_text(key: Any, *, hours: bool = False) -> str:
+    """With `hours`, midnight shows too, as it should beside other times of the day."""
     if isinstance(key, tuple):
         return ", ".join(map(key_text, key))
     if isinstance(key, datetime):
         precision = "auto" if key.second or key.microsecond else "minutes"
-        return key.isoformat(" ", precision).removesuffix(" 00:00")
+        return key.isoformat(" ", precision).removesuffix("" if hours else " 00:00")
     return "(missing)" if key is None else str(key) or "(empty)"
 
 

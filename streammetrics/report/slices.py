@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import datetime, time
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -22,7 +23,7 @@ from streammetrics.core.accumulator import Accumulator, leaves, name_columns
 from streammetrics.core.metric import BoundedMetric, Metric
 from streammetrics.core.results import LEVEL, NoInterval, Row, split_row
 from streammetrics.core.undefined import quietly, undefined
-from streammetrics.errors import InputError
+from streammetrics.errors import InputError, Message
 from streammetrics.metrics.labels import LabelMetric
 from streammetrics.report.companions import without_companions
 from streammetrics.report.origin import Origin
@@ -216,7 +217,7 @@ class Sliced:
             self.notes[f"{self.late:,} rows came too late for --keep, and are left out"] = None
         self.lead = lead or self._default_lead()
         if lead:
-            self.require_number("--lead", lead)
+            self.require_number(Message("lead", "--lead"), lead)
             self.overall.values = {lead: None} | self.overall.values
 
     def _default_lead(self) -> str | None:
@@ -234,7 +235,7 @@ class Sliced:
         numbers = [x for x, value in self.overall.values.items() if isinstance(value, float)]
         if name not in numbers:
             raise InputError(
-                f"{flag} {name} is no single number; those are {', '.join(numbers) or 'none'}"
+                flag + f" {name} is no single number; those are {', '.join(numbers) or 'none'}"
             )
 
     @cached_property
@@ -247,6 +248,21 @@ class Sliced:
     @property
     def drift(self) -> Mapping[str, float]:
         return self.whole.drift if self.baseline else {}
+
+    @property
+    def single_breakdowns(self) -> list[Breakdown]:
+        """Those by groups alone, and then that by windows alone."""
+        return sorted((x for x in self.breakdowns if len(x.axes) == 1), key=lambda x: not x.by)
+
+    @property
+    def members(self) -> dict[str, Metric]:
+        return self._whole.members[0]
+
+    @cached_property
+    def has_hours(self) -> bool:
+        """Whether any window starts within a day."""
+        starts = (x.window for each in self.single_breakdowns for x in each.slices)
+        return any(isinstance(start, datetime) and start.time() != time() for start in starts)
 
     @property
     def rivals(self) -> range:

@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from streammetrics.compose.access import part_of, plan_of, unwrapped
+from streammetrics.compose.access import members_of, part_of, plan_of, unwrapped
 from streammetrics.core.access import storages_of
 from streammetrics.core.accumulator import Accumulator
+from streammetrics.core.results import SHARE
 from streammetrics.core.state import Storage
+from streammetrics.core.undefined import quietly
+from streammetrics.metrics.retrieval import CutoffMetric
 from streammetrics.statistics.base import Context
 from streammetrics.statistics.statistic import Statistic
 
@@ -32,6 +35,15 @@ class Snapshot:
         """The summary of the first such statistic, and its context."""
         storage, statistic = self.holders(*kinds)[0]
         return storage.read(statistic, 0), storage.context
+
+    def by_cutoff(self) -> dict[str, dict[int, float]]:
+        """The value at each k, for the ranking metrics that members have at several."""
+        found: dict[str, dict[int, float]] = {}
+        for member in members_of(self.plain).values() if self.plain.rows else ():
+            if isinstance(member, CutoffMetric) and member.k and member.value_range == SHARE:
+                with quietly():
+                    found.setdefault(member.name, {})[member.k] = member.compute()
+        return {name: dict(sorted(x.items())) for name, x in found.items() if len(x) > 1}
 
     def sides(self, names: Sequence[str] = ()) -> list["Snapshot"]:
         """Itself, or each model of a comparison."""

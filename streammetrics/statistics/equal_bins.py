@@ -54,9 +54,10 @@ def _edges(values: Array, weights: Array, rows: int, bins: int) -> Array:
     return edges
 
 
-def equal_bins(ranking: Ranking, bins: int) -> Reliability:
-    """The occupied ones of so many bins between the quantiles of a ranking of probabilities."""
+def equal_bins(ranking: Ranking, bins: int, *, logits: bool = False) -> Reliability:
+    """The occupied ones of so many bins between the quantiles of probabilities, or of logits."""
     values, weights = ranking.middles
+    values = np.exp(-np.logaddexp(0, -values)) if logits else values
     places = _edges(values, weights, ranking.rows, bins).searchsorted(values)
     sums = (weights, ranking.steps.positive[::-1], weights * values)
     weight, hits, expected = (np.bincount(places, x) for x in sums)

@@ -84,11 +84,14 @@ def test_slices_trend_and_intervals(report, task):
     flags = "--by shop --time day --window 1d --interval 0.95 --resamples 10"
     result, page = report(f"replay a&b.csv {TASKS[task][0]} {flags}")
     assert_same_headlines(result, page)
-    assert page.plots[-2:] == ["slices", "windows"]
-    name, sign = ("roc_auc", 1) if task == "binary" else ("rmse", -1)
+    assert page.plots[:2] == ["slices", "windows"]
+    name, sign, other = ("roc_auc", 1, "mcc") if task == "binary" else ("rmse", -1, "pearson")
     for section, entries in (("#slices", result["groups"]), ("#windows", result["windows"])):
         worst = sorted(entries, key=lambda entry: sign * entry["metrics"][name])
-        assert page.numbers(f"{section} tbody tr") == [(name, expected(x, name)) for x in worst]
+        rows = page.numbers(f"{section} tbody tr")
+        last = [numbers.pop("other") for _, numbers in rows]
+        assert rows == [(name, expected(x, name)) for x in worst]
+        assert last == pytest.approx([x["metrics"][other] for x in worst])
         keys = [entry.get("key") or entry["start"][:10] for entry in worst]
         assert page.texts(f"{section} tbody th") == keys
 
@@ -118,5 +121,6 @@ def test_the_page_names_the_columns_and_what_was_settled(report):
         _, page = report(command)
         assert "1 file read; passed over log.csv (named again)" in page.texts("#settled")[0]
         assert page.texts("#slices thead th")[0] == "shop"
-        assert page.texts("main > p b") == ["p", "<i>old"]
+        assert page.texts(".cards bdi") == ["roc_auc", "p", "<i>old"]
+        assert page.texts("#columns b") == ["hit", "p", "shop", "<i>old"]
         assert any(text.startswith("<i>old") for text in page.texts("[data-plot=roc] text"))

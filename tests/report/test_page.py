@@ -68,7 +68,7 @@ def test_a_huge_state_makes_a_small_page(visit):
     metric.update(names[y], names[y[::-1]], group=group, time=time)
     sm.write_report(metric, "out.html", read=[f"part-{k}" for k in range(100_000)])
     page = visit("out.html")
-    assert page.plots == ["confusion", "classes", "slices", "windows"]
+    assert page.plots == ["slices", "windows", "confusion", "classes"]
     assert page.texts("#read li")[-1] == "and 99,980 more"
 
 
@@ -100,7 +100,7 @@ def test_companions_take_the_rows_of_every_metric_and_change_no_result():
         report = sm.Collection({"own": subject.metric} | extra).update(**subject.columns)
         subject.agrees(report["own"])
         added |= extra.keys()
-    assert len(added) == 6
+    assert len({name for name in added if "@" not in name}) == 6 and "plot:ndcg@1" in added
 
 
 def test_the_page_can_be_the_first_import(python):

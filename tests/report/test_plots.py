@@ -7,12 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from matplotlib import pyplot as plt
+from scipy import stats
 from scipy.special import expit
 from sklearn import calibration
 from sklearn import metrics as sk
 
 import streammetrics as sm
 from streammetrics.report.figures.drawing import thinned
+from streammetrics.report.page import companions
 from streammetrics.report.plotting import KINDS
 from tests.oracles.data import CLASS_SCORES, CLUSTERS, SCORES, TAG_SCORES, VALUES
 
@@ -239,3 +241,48 @@ def test_the_extra_is_imported_late_and_named_when_missing(python, monkeypatch):
         sm.plot(metric)
     with pytest.raises(ModuleNotFoundError, match=r"\[plot\] extra"):
         sm.write_report(metric, "out.html")
+
+
+@pytest.mark.parametrize("role", ["y_score", "y_logit"])
+def test_reliability_spreads_rare_events_over_log_axes(role):
+    random = np.random.default_rng(0)
+    logits = random.normal(-4.5, 1, 50_000)
+    y, p = random.logistic(size=len(logits)) < logits, expit(logits)
+    report = sm.Collection([sm.ROCAUC(), sm.ExpectedCalibrationError()])
+    ax = sm.plot(report.update(y, **{role: p if role == "y_score" else logits}), kind="reliability")
+    expected = calibration.calibration_curve(y, p, n_bins=10, strategy="quantile")
+    np.testing.assert_allclose(ax.lines[0].get_data(), expected[::-1])
+    assert ax.get_xscale() == "log" and ax.get_xlim()[1] < 0.2
+
+
+def test_rankings_are_drawn_against_their_cut_off():
+    relevance, scores = np.random.default_rng(0).random((2, 50, 8))
+    members = {"ndcg": sm.NDCG(5)} | companions(sm.NDCG(5))
+    ax = sm.plot(sm.Collection(members).update(relevance, scores))
+    expected = [sk.ndcg_score(relevance, scores, k=k) for k in (1, 2, 3, 5)]
+    np.testing.assert_allclose(ax.lines[0].get_data(), [[1, 2, 3, 5], expected])
+
+
+def test_ranks_are_drawn_against_ranks():
+    y, noise = np.random.default_rng(0).normal(size=(2, 2500))
+    p = np.exp(noise - y)
+    ax = sm.plot(sm.Spearman().update(y, p))
+    counts = np.histogram2d(stats.rankdata(p) - 0.5, stats.rankdata(y) - 0.5, 10, [[0, 2500]] * 2)[
+        0
+    ]
+    np.testing.assert_allclose(ax.images[0].get_array(), counts / 25, atol=1e-9)
+    assert ax.texts[0].get_text() == f"Spearman {stats.spearmanr(y, p).statistic:.4f}"
+
+
+def test_drift_is_drawn_as_two_distributions():
+    was, now = np.random.default_rng(0).random((2, 1000)) ** [[1], [2]]
+    states = {"was": sm.Quantile().update(was), "now": sm.Quantile().update(now)}
+    ax = sm.plot(states, kind="predictions")
+    shares, edges, _ = ax.patches[2].get_data()
+    np.testing.assert_allclose(shares, np.histogram(now, edges)[0] / 1000)
+    states = {"was": sm.F1().update(Y, Y), "now": sm.F1().update(Y, np.ones_like(Y))}
+    ax = sm.plot(states, kind="predictions")
+    assert legend(ax) == ["was", "now"]
+    assert sorted(bar.get_width() for bar in ax.patches) == pytest.approx(
+        sorted([0, Y.mean(), 1 - Y.mean(), 1])
+    )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib import font_manager
 from matplotlib.text import Text
+from matplotlib.ticker import LogLocator
 from rich.cells import cell_len, chop_cells
 
 from streammetrics.kernels.compile import Array
@@ -48,8 +49,18 @@ def finish(ax: Axes, title: str, x: str, y: str, legend: str | None = "best") ->
         ax.legend(named, labels, fontsize="small", edgecolor="none", framealpha=0.85, **place)
 
 
-def unit_square(ax: Axes) -> None:
-    ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+def note(ax: Axes, text: str) -> None:
+    box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85}
+    ax.text(0.04, 0.96, text, transform=ax.transAxes, va="top", bbox=box)
+
+
+def unit_square(ax: Axes, part: tuple[float, float] | None = None) -> None:
+    ax.set(xlim=part or (-0.02, 1.02), ylim=part or (-0.02, 1.02))
+    if part:  # It is on log scales.
+        for axis in (ax.xaxis, ax.yaxis):
+            axis.set_major_locator(LogLocator(subs=(1, 3) if part[1] < 1e3 * part[0] else (1,)))
+            axis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
+        ax.minorticks_off()
     ax.grid(color="0.92")
 
 

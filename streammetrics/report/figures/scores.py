@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.colors import to_hex
 
 from streammetrics.batch.batch import CLASSES
 from streammetrics.compose.access import members_of
@@ -24,11 +25,13 @@ from streammetrics.report.figures.drawing import (
 )
 from streammetrics.report.snapshot import Snapshot
 from streammetrics.roles import Y_LOGIT
-from streammetrics.statistics.calibration import CalibrationBins
-from streammetrics.statistics.equal_bins import ProbabilityHistogram
+from streammetrics.statistics.calibration import CalibrationBins, Reliability
+from streammetrics.statistics.equal_bins import ProbabilityHistogram, equal_bins
 from streammetrics.statistics.histogram import Ranking, ScoreHistogram
 
 _MOST_CURVES = 6
+_CROWDED = 0.6  # With such a share of the rows in one even bin, the others say little.
+_RARE = 0.15  # Below this mean probability, the axes are logarithmic.
 
 
 def _curves(
@@ -97,7 +100,7 @@ def _score_axis(ax: Axes, models: Sequence[Snapshot]) -> tuple[Array, str]:
     # Both numbers of bins hold equally many of the scores that have two decimals.
     bins = 50 if read[0][0].rows >= 5000 else 25
     medians = [np.quantile(x, 0.5, weights=w, method="inverted_cdf") for x, w in sides]
-    if low > 0 and max(medians) < high / 30:  # As the probabilities of rare events are.
+    if low > 0 and min(medians) < high / 30 and max(medians) < high / 6:  # As for rare events.
         ax.set_xscale("log")
         logs = view_of([(np.log10(np.maximum(x, low)), w) for x, w in sides])
         return np.logspace(*logs, bins + 1), name
@@ -165,22 +168,39 @@ def thresholds(ax: Axes, models: Sequence[Snapshot]) -> None:
     )
 
 
+def _bins_of(model: Snapshot) -> tuple[Reliability, bool]:
+    """Bins of probability, and whether they are of the top class. Rare events get equal weights."""
+    bins, context = model.read(ProbabilityHistogram, CalibrationBins)
+    top = int(context.seen.form.get(CLASSES, 2)) > 2
+    if isinstance(bins, Ranking):
+        members = members_of(model.plain).values()
+        own = (x for x in members if isinstance(x, CalibrationMetric) and x.strategy == "quantile")
+        return next(own).bins(bins), top
+    if top or bins.weight.max() < _CROWDED * bins.weight.sum() or not model.holders(ScoreHistogram):
+        return bins, top
+    ranking, context = model.read(ScoreHistogram)
+    return equal_bins(ranking, 10, logits=context.seen.form.get("scale") == Y_LOGIT), top
+
+
 def reliability(ax: Axes, models: Sequence[Snapshot]) -> None:
-    top = False
-    for model in models:
-        bins, context = model.read(ProbabilityHistogram, CalibrationBins)
-        if isinstance(bins, Ranking):
-            members = (
-                x for x in members_of(model.plain).values() if isinstance(x, CalibrationMetric)
-            )
-            bins = next(x for x in members if x.strategy == "quantile").bins(bins)
-        top = int(context.seen.form.get(CLASSES, 2)) > 2
-        label = captioned(model.name, f"ECE {ExpectedCalibrationError().formula(bins):.3g}")
-        (line,) = ax.plot(bins.confidence, bins.frequency, label=label)
-        sizes = 8 + 110 * bins.weight / bins.weight.max()
-        ax.scatter(bins.confidence, bins.frequency, sizes, color=line.get_color(), clip_on=False)
-    ax.plot([0, 1], [0, 1], label="Calibrated", **GUIDE)
-    unit_square(ax)
-    x = "Top class's probability" if top else "Predicted probability"
-    y = "Share correct" if top else "Share positive"
-    finish(ax, "Reliability", f"{x} (dot size: rows)", y)
+    found = [*map(_bins_of, models)]
+    points = np.concatenate([x for bins, _ in found for x in (bins.confidence, bins.frequency)])
+    rare = all(bins.weight @ bins.confidence < _RARE * bins.weight.sum() for bins, _ in found)
+    least, most = points[points > 0].min(initial=1) / 1.5, min(1.5 * points.max(), 1)
+    if rare := rare and least < most:
+        ax.set(xscale="log", yscale="log")
+    for model, (bins, _) in zip(models, found, strict=True):
+        error = f"{ExpectedCalibrationError().formula(bins):.3g}"
+        x, y = (np.maximum(x, least * rare) for x in (bins.confidence, bins.frequency))
+        (line,) = ax.plot(x, y, label=captioned(model.name, f"ECE {error}"))
+        sizes = 8 + (30 if rare else 110) * bins.weight / bins.weight.max()
+        colors = np.where(y > bins.frequency, "white", to_hex(line.get_color()))
+        ax.scatter(x, y, sizes, colors, edgecolors=line.get_color(), clip_on=False, zorder=3)
+    ends = (least, most) if rare else (0, 1)
+    ax.plot(ends, ends, label="Calibrated", **GUIDE)
+    unit_square(ax, ends if rare else None)
+    top = found[-1][1]
+    x_name = "Top class's probability" if top else "Predicted probability"
+    hollow = " (hollow: none)" * (rare and not points.all())
+    y_name = "Share correct" if top else "Share positive" + hollow
+    finish(ax, "Reliability", f"{x_name} (dot size: rows)", y_name)

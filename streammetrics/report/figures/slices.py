@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from typing import Any
 
 import numpy as np
 from matplotlib import dates
@@ -16,10 +17,11 @@ from streammetrics.report.figures.drawing import (
     rank_rows,
     thinned,
 )
-from streammetrics.report.readings import Reading, SliceSeries, key_text, number_text
+from streammetrics.report.readings import Reading, Series, key_text, number_text
 
 MOST_SLICES = 15
 _MOST_INTERVALS = 100
+_ALERT = "#b3261e"
 
 
 def _numbers(readings: Sequence[Reading]) -> Array:
@@ -28,18 +30,24 @@ def _numbers(readings: Sequence[Reading]) -> Array:
     return np.where(np.isfinite(table), table, np.nan).T
 
 
-def _name(series: SliceSeries, lows: Array) -> str:
+def _name(series: Series, lows: Array) -> str:
     name = "Difference in " * series.compared + literal(series.name, 26)
     return name + f", {100 * series.level:g}% interval" * bool(np.isfinite(lows).any())
 
 
-def _overall(name: str, series: SliceSeries) -> str:
+def _overall(name: str, series: Series) -> str:
     return captioned(name, f"overall {number_text(series.overall.value)}")
 
 
-def ranked(ax: Axes, models: Mapping[str, SliceSeries]) -> None:
+def _flag(ax: Axes, x: Array, y: Array, flagged: Any) -> None:
+    if np.any(flagged):
+        ax.plot(x[flagged], y[flagged], "D", color=_ALERT, markersize=6, zorder=3)
+
+
+def ranked(ax: Axes, models: Mapping[str, Series]) -> None:
     first = next(iter(models.values()))
-    worst, words = first.worst(MOST_SLICES)
+    chosen, words = first.worst(MOST_SLICES)
+    worst = [*map(first.with_interval, chosen)]
     for position, (name, series) in enumerate(models.items()):
         slots = {reading.key: slot for slot, reading in series.readings.items()}
         found = (
@@ -51,15 +59,18 @@ def ranked(ax: Axes, models: Mapping[str, SliceSeries]) -> None:
         color = f"C{position}"
         ax.hlines(rows, lows, highs, color, alpha=0.6)
         ax.plot(values, rows, "o", color=color, markersize=4.5)
+        _flag(ax, values, rows, [slots.get(x.key) in series.flagged for x in worst])
         overall = [series.overall.value] * 2, [-0.5, len(worst)]
         ax.plot(*overall, **GUIDE | {"color": color}, label=_overall(name, series))
     rank_rows(ax, [literal(key_text(x.key), 18) for x in worst] or [""])
     ax.set_ylim(top=-0.9 - 0.085 * len(models) * len(worst))  # Room for the legend.
     title = words.partition(";")[0].partition(" with ")[0]
-    finish(ax, title, _name(first, _numbers(worst)[1]), "", "upper right")
+    finish(
+        ax, literal(first.title, 34) or title, _name(first, _numbers(worst)[1]), "", "upper right"
+    )
 
 
-def trend(ax: Axes, models: Mapping[str, SliceSeries]) -> None:
+def trend(ax: Axes, models: Mapping[str, Series]) -> None:
     title, axis = "Over time", "First step of the window"
     for position, (name, series) in enumerate(models.items()):
         readings, few = list(series.readings.values()), len(series.readings) <= _MOST_INTERVALS
@@ -71,6 +82,7 @@ def trend(ax: Axes, models: Mapping[str, SliceSeries]) -> None:
         color = f"C{position}"
         ax.fill_between(x, lows, highs, color=color, alpha=0.2, linewidth=0)
         ax.plot(*thinned(x, values), ".-" if few else "-", color=color, linewidth=1.2)
+        _flag(ax, x, values, np.isin([*series.readings], series.flagged))
         ax.axhline(series.overall.value, **GUIDE | {"color": color}, label=_overall(name, series))
         if timed:
             zone = starts[0].tzinfo
@@ -83,4 +95,4 @@ def trend(ax: Axes, models: Mapping[str, SliceSeries]) -> None:
         else:
             ax.locator_params(axis="x", nbins=5, integer=True)
     ax.grid(color="0.92")
-    finish(ax, title, axis, _name(series, lows))
+    finish(ax, series.title or title, axis, _name(series, lows))

@@ -9,7 +9,15 @@ from matplotlib.colors import ListedColormap, LogNorm
 
 from streammetrics.kernels.compile import Array
 from streammetrics.metrics.regression import R2
-from streammetrics.report.figures.drawing import GUIDE, Axes, beyond, captioned, finish, view_of
+from streammetrics.report.figures.drawing import (
+    GUIDE,
+    Axes,
+    beyond,
+    captioned,
+    finish,
+    note,
+    view_of,
+)
 from streammetrics.report.readings import number_text
 from streammetrics.report.snapshot import Snapshot
 from streammetrics.statistics.density import PairGrid, ResidualGrid
@@ -49,8 +57,7 @@ def density(ax: Axes, model: Snapshot) -> None:
     ax.plot([low, high], [low, high], **GUIDE | {"color": "C1", "zorder": 3})
     ax.set(xlim=(low, high), ylim=(low, high))
     ax.locator_params(nbins=5)
-    box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85}
-    ax.text(0.04, 0.96, label, transform=ax.transAxes, va="top", bbox=box)
+    note(ax, label)
     name = "Observed" + beyond(weights[~inside].sum() / weights.sum())
     finish(ax, captioned(model.name, "Predicted against observed"), name, "Predicted", None)
 
