@@ -158,11 +158,15 @@ class DeviceExecutor:
 
     def _commit(self, load: Load) -> list[Entry] | None:
         """Take in the entries that came with a load's flag, if any; None if there is a doubt."""
-        report, entries = load.transfer.arrive()[0].whole(), []
-        if report["doubt"] or not load.shard:
+        try:
+            report = load.transfer.arrive()[0].whole()
+            if report["doubt"] or not load.shard:
+                return None
+            totals = report.get("totals")
+            entries = load.shard.entries(self._storages, totals) if totals else []
+        except Exception:  # As from a formula on one sample. The host finds the batch at fault.
             return None
-        if "totals" in report:
-            entries = load.shard.entries(self._storages, report["totals"])
+        if entries:
             for storage, (batch, *_) in zip(self._storages, entries, strict=True):
                 # The host may have admitted other labels meanwhile.
                 if objection(batch.seen.classes, batch.seen, storage.settings, storage.binary):

@@ -85,7 +85,7 @@ def _on(device: torch.device, role: str, column: Any) -> Any:
         column = torch.tensor(data)
     if column.dtype not in _DTYPES or not column.numel():
         raise TypeError("a device has nothing to compute with")
-    return DeviceArray(sent_to(column, device))
+    return DeviceArray(sent_to(column.detach(), device))
 
 
 def _flat(column: Any, size: int) -> Any:

@@ -160,7 +160,7 @@ def _probability(score: float, unused: float, parameter: float) -> float:
     return score + (0.0 if (score >= 0) & (score <= 1) else math.nan)
 
 
-def _of_logit(logit: float, unused: float, parameter: float) -> float:
+def _of_logit(logit: float, unused: float, parameter: float) -> Any:
     return _sigmoid(logit)
 
 

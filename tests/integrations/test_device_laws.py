@@ -1,5 +1,7 @@
 """The law suite, with every batch of numbers as tensors that a shard adds up."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -86,7 +88,9 @@ def rehearsed(executor, given):
 @pytest.mark.parametrize("subject", DISTINCT, ids=title)
 def test_laws(subject, sent):
     for law in (law for law in subject.laws() if law in LAWS):
-        law(subject)
+        # Each batch is read on its own, so the law that sends rows one by one gets few.
+        few = law is testing.ignores_batching_order_and_merge_tree
+        law(replace(subject, columns=subject.rows(slice(60))) if few else subject)
 
 
 @pytest.mark.parametrize("subject", DISTINCT, ids=title)

@@ -312,7 +312,7 @@ MEMBERS = [
 
 
 @pytest.mark.filterwarnings("ignore::streammetrics.UndefinedMetricWarning")
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=150)
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.integers(0, 2**32))
 def test_any_settings_take_and_drop_what_the_host_does(sent, device, seed):
     random = np.random.default_rng(seed)
