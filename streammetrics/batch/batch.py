@@ -169,7 +169,7 @@ class Batch:
             if data.ndim > 1:
                 raise InputError(
                     worded("ignore_index needs one {} a row", role_name(self.lead)),
-                    "set elementwise=True to make each entry a row",
+                    "set elementwise=True to make each entry a row, or use mask= in its place",
                 )
             keep = (
                 data != ignored if names is None else np.array([n != ignored for n in names])[data]

@@ -59,7 +59,14 @@ def read_columns(given: Mapping[str, Any], *, lists: bool) -> dict[str, Any]:
     if MASK in itemised or any(isinstance(columns[role], Lists) for role in itemised):
         columns |= _aligned({role: _as_lists(role, columns[role]) for role in itemised})
     if QUERY in given:
-        columns[QUERY] = read_ids(given[QUERY], columns[Y_TRUE].data.shape[:1] or (1,))
+        shape = columns[Y_TRUE].data.shape
+        if shape[1:] not in ((), (1,)) and getattr(given[QUERY], "shape", None) == shape:
+            raise InputError.about(
+                QUERY,
+                "has an id for each cell",
+                "flatten all columns, or give one id a row (several columns of ids in a list)",
+            )
+        columns[QUERY] = read_ids(given[QUERY], shape[:1] or (1,))
     return columns
 
 
@@ -120,7 +127,9 @@ def _as_lists(role: str, column: Column) -> Lists:
         raise InputError.about(
             role, f"has shape {data.shape}, beside a list in each row", "give it a list a row too"
         )
-    items = Column(data.reshape(-1), names, None if missing is None else missing.reshape(-1))
+    items = Column(
+        np.asarray(data).reshape(-1), names, None if missing is None else missing.reshape(-1)
+    )
     return Lists.of(np.full(len(data), data.shape[1]), items)
 
 

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 from sklearn import metrics as sk
 
 import streammetrics as sm
@@ -183,6 +184,8 @@ def test_a_mask_for_each_cell():
     table = {"y_true": gains, "y_score": scores, "mask": mask}
     gains[-1, 0], mask[-1, 0] = np.nan, True
     agrees(sm.accumulate(report(), table, skip_bad_rows=True))
+    few = sm.MRR().update(sparse.csr_array([[0, 0, 1]]), [[3, 2, 1]], mask=[[0, 1, 1]])
+    assert few.compute() == 0.5
     with pytest.raises(ValueError, match="mask has 2.0 in row 1"):
         sm.MRR().update([[1, 0], [1, 0]], [[1, 2], [1, 2]], mask=[[1, 1], [1, 2]])
     with pytest.raises(ValueError, match="mask does not fit y_true"):
@@ -209,6 +212,11 @@ def test_ids_of_every_kind_name_the_same_queries():
     assert sm.MRR().update([1, 0], [0.1, 0.2], query=["7", "07"]).compute() == 0.5
     pages = sm.MRR().update([[0, 0], [1]], [[0.9, 0.8], [0.1]], query="one")
     assert pages.update([0], [0.5], query="one").compute() == 0.25
+
+
+def test_an_id_for_each_cell_is_not_taken_for_a_row_of_ids():
+    with pytest.raises(ValueError, match="query has an id for each cell; flatten"):
+        sm.MRR().update([[1, 0]], [[0.1, 0.2]], query=np.array([[1, 2]]))
 
 
 def test_small_batches_keep_the_columns_of_an_id_apart():

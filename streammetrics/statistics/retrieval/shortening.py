@@ -12,7 +12,6 @@ import numpy as np
 
 from streammetrics.batch.queries import Queries
 from streammetrics.kernels.compile import Array, kernel, scalar
-from streammetrics.kernels.rows import at
 from streammetrics.kernels.threads import chunks_for, get_num_threads, threaded
 from streammetrics.kernels.vectors import prefetch
 from streammetrics.statistics.retrieval.standings import (
@@ -54,7 +53,7 @@ def _kth(work: Array, row: int, size: int, k: int) -> float:
         pool[held], pooled[held] = work[row, i], work[COUNTS, i]
         held += np.uint64(work[row, i] > bar)
         if held == room or i + np.uint64(1) == size:
-            stand(pool, pooled, np.int64(held), np.int64(held), above, level)
+            stand(pool, pooled, np.int64(held), np.int64(held), above, level)  # type: ignore[arg-type]
             for j in range(held):
                 bar = pool[j] if (above[j] < k) & (level[j] >= k) else bar
             if i + np.uint64(1) < size:
@@ -68,7 +67,11 @@ def _kth(work: Array, row: int, size: int, k: int) -> float:
 
 @scalar
 def _shortened(work: Array, size: int, gaining: int, depth: Depth, kinds: Array, out: Array) -> int:
-    """Write the entries that stand alone, and then one for each kind of the others."""
+    """Write the entries that stand alone, and then one for each kind of the others.
+
+    A kind's score is below the bar or on it, and its gain is none, below the least of the ideal
+    order, or that. `kinds` gets the count and the total gain of each.
+    """
     bar = _kth(work, SCORES, size, depth.scores)
     least = max(_kth(work, GAINS, gaining, depth.gains), 0.0) if depth.gains else np.inf
     kinds[:] = 0
@@ -86,10 +89,10 @@ def _shortened(work: Array, size: int, gaining: int, depth: Depth, kinds: Array,
         kind = np.uint64(3 * (score == bar) + (gain > 0) + ((gain > 0) & (gain == least)))
         kinds[kind * np.uint64(not alone), 0] += count
         kinds[kind * np.uint64(not alone), 1] += count * gain
-    for kind in range(1, 6):
-        count = kinds[kind, 0]
-        out[kept, GAINS] = least if kind % 3 == 2 else kinds[kind, 1] / count
-        out[kept, SCORES], out[kept, COUNTS] = bar if kind >= 3 else -np.inf, count
+    for place in range(1, 6):
+        count = kinds[place, 0]
+        out[kept, GAINS] = least if place % 3 == 2 else kinds[place, 1] / count
+        out[kept, SCORES], out[kept, COUNTS] = bar if place >= 3 else -np.inf, count
         kept += np.uint64(count > 0)
     return np.int64(kept)  # type: ignore[return-value]
 
@@ -129,7 +132,8 @@ def _copy(
 ) -> None:
     for j in range(stop - start):
         i, row = np.uint64(start + j), np.uint64(place + j)
-        out[row, GAINS], out[row, SCORES], out[row, COUNTS] = gains[i], scores[i], at(counts, i, 1)
+        out[row, GAINS], out[row, SCORES] = gains[i], scores[i]
+        out[row, COUNTS] = 1 if counts is None else counts[i]
 
 
 def shortened(queries: Queries, depth: Depth) -> Queries:
@@ -170,9 +174,9 @@ def _scatter(
     own, rows = np.empty(_BLOCK, np.int64), np.empty(_BLOCK, np.int64)
     for low in range(0, len(targets), _BLOCK):
         found = np.uint64(0)
-        for i in range(np.uint64(low), np.uint64(min(low + _BLOCK, len(targets)))):
-            own[found] = i
-            found += np.uint64((first <= targets[i]) & (targets[i] < last))
+        for j, target in enumerate(targets[low : low + _BLOCK]):
+            own[found] = low + j
+            found += np.uint64((first <= target) & (target < last))
         for j in range(found):
             i = np.uint64(own[j])
             rows[j] = places[np.uint64(targets[i])]

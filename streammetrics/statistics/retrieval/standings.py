@@ -10,7 +10,6 @@ import numpy as np
 
 from streammetrics.kernels.compile import Array, helper, scalar, summing
 from streammetrics.kernels.intrinsics import reinterpret
-from streammetrics.kernels.rows import at
 from streammetrics.kernels.sort import argsort
 from streammetrics.kernels.vectors import LANES, cast, load, store, where
 
@@ -38,7 +37,7 @@ def fill(work: Array, start: int, stop: int, gains: Array, scores: Array, counts
         place = where(relevant, front, back)
         work[GAINS, place], work[SCORES, place] = gains[i], scores[i]
         if counts is not None:
-            work[COUNTS, place] = at(counts, i, 1.0)
+            work[COUNTS, place] = counts[i]
         front, back = front + np.uint64(relevant), back - np.uint64(not relevant)
     return np.int64(front)  # type: ignore[return-value]
 
