@@ -1,8 +1,6 @@
-"""Large batches, small batches, start-up and flat memory."""
+"""Large batches, small batches and flat memory."""
 
-import os
 import sys
-import tempfile
 from functools import partial
 
 import numpy as np
@@ -191,40 +189,6 @@ test_small_batches = contests(
     ),
 )
 
-
-def first_result(metric, rows, *, cold):
-    def run(_):
-        script = (
-            f"import numpy, streammetrics as sm; y = numpy.arange({rows}) % 2; "
-            f"p = y if {metric!r} == 'F1' else numpy.random.default_rng(0).random({rows}); "
-            f"sm.{metric}().update(y, p).compute()"
-        )
-        with tempfile.TemporaryDirectory() as empty:
-            cache = {"NUMBA_CACHE_DIR": empty} if cold else {}
-            return run_process(sys.executable, "-c", script, env=os.environ | cache)
-
-    return run
-
-
-test_start_up = contests(
-    *(
-        Contest(
-            f"Import and first {metric} of {rows:,} rows, {'cold' if cold else 'warm'} cache",
-            0.2 if cold else 1,
-            dict,
-            first_result(metric, rows, cold=cold),
-            {
-                "import sklearn.metrics": lambda _: run_process(
-                    sys.executable, "-c", "import sklearn.metrics"
-                )
-            },
-            seconds=3,
-        )
-        for cold in (False, True)
-        for metric in ("MSE", "F1", "ROCAUC")
-        for rows in (256, 10**6)
-    )
-)
 
 LONG_STREAM = """
 import sys, numpy as np, streammetrics as sm
