@@ -13,6 +13,7 @@ from streammetrics.batch.domains import FLAGS, BadRows, Domain
 from streammetrics.batch.ids import read_ids
 from streammetrics.batch.protocols import offers_arrow, to_arrow
 from streammetrics.batch.settings import Settings
+from streammetrics.batch.sparse import Sparse
 from streammetrics.batch.tensors import from_tensor, is_tensor
 from streammetrics.errors import InputError, role_name, worded
 from streammetrics.kernels.compile import Array
@@ -127,9 +128,8 @@ def _as_lists(role: str, column: Column) -> Lists:
         raise InputError.about(
             role, f"has shape {data.shape}, beside a list in each row", "give it a list a row too"
         )
-    items = Column(
-        np.asarray(data).reshape(-1), names, None if missing is None else missing.reshape(-1)
-    )
+    data = data.dense() if isinstance(data, Sparse) else data
+    items = Column(data.reshape(-1), names, None if missing is None else missing.reshape(-1))
     return Lists.of(np.full(len(data), data.shape[1]), items)
 
 

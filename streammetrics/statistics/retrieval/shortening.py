@@ -139,7 +139,7 @@ def _copy(
 def shortened(queries: Queries, depth: Depth) -> Queries:
     """A copy in which no query is longer than it has to be. To do this twice changes nothing."""
     lengths = queries.stops - queries.starts
-    room = np.minimum(lengths, depth.entries)
+    room = np.where(lengths > depth.entries, depth.entries // 2, lengths)
     places, ends = np.cumsum(room) - room, np.empty_like(room)
     entries = np.zeros((int(room.sum()), 3))
     if len(lengths):

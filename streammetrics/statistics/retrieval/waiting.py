@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streammetrics.batch.arrays import frozen
+from streammetrics.batch.domains import Domain, scan
 from streammetrics.batch.queries import Queries
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.index import Index
@@ -18,6 +19,7 @@ from streammetrics.statistics.retrieval.shortening import (
     tally,
 )
 
+_BYTES = Domain(0.0, 255.0)
 _LEAST = 1 << 16  # Entries, below which tidying would save too little.
 
 
@@ -45,6 +47,7 @@ class Waiting:
         self._weights: Array | None = None  # By number, once any is not 1.
         self.held = self._tidied = 0  # Entries now, and after the last tidying.
         self._sliced = False
+        self._positions = np.arange(0)  # Shared by the batches whose parts are single rows.
 
     @property
     def is_weighted(self) -> bool:
@@ -76,11 +79,21 @@ class Waiting:
         entries = int(queries.stops.sum() - queries.starts.sum())
         whole = entries == len(queries.gains)
         if whole and (self.depth is None or entries <= self.depth.entries * len(ids)):
-            gains, scores = frozen(queries.gains.copy()), frozen(queries.scores.copy())
-            queries = queries._replace(gains=gains, scores=scores)
+            queries = self._copied(queries)
         else:
             queries = shortened(queries, self.depth or Depth(entries, 0))
         self._append(Part(self._numbers(ids, weights), slots, queries))
+
+    def _copied(self, queries: Queries) -> Queries:
+        """A copy in few bytes. Fresh memory costs more time than all else that an update does."""
+        starts, stops, gains, scores, _ = queries
+        small = gains.dtype.kind in "iu" and not scan(gains, _BYTES)[0]
+        if len(starts) == len(gains) and (stops - starts == 1).all():
+            if len(self._positions) <= len(gains):
+                self._positions = np.arange(len(gains) + 1)
+            starts, stops = self._positions[: len(gains)], self._positions[1 : len(gains) + 1]
+        gains = gains.astype(np.uint8 if small else gains.dtype)
+        return Queries(starts, stops, frozen(gains), frozen(scores.copy()))
 
     def _append(self, part: Part) -> None:
         self.parts.append(part)
