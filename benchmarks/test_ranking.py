@@ -1,13 +1,15 @@
 """Ranking by query, from a row for each item."""
 
 import functools
+import time
+import tracemalloc
 
 import numpy as np
 import polars as pl
 import pytest
 
 import streammetrics as sm
-from benchmarks.harness import Contest, contests, with_peak
+from benchmarks.harness import Contest, contests
 
 ROWS, BATCHES, ITEMS, K = 10**6, 10, 40, 10
 
@@ -20,12 +22,13 @@ def items(rows, seed=0):
 
 
 @functools.cache
-def search_log(shuffled):
+def search_log(order):
     def data():
         grades, scores = items(BATCHES * ROWS)
         ids = (np.arange(len(grades)) + 7) // ITEMS  # Each batch cuts a query in two.
+        ids = ids * 0x9E3779B97F4A7C1 if order == "adjacent" else ids  # As hashes, in no order.
         frame = pl.DataFrame({"y": grades, "s": scores, "q": ids})
-        frame = frame.sample(fraction=1, shuffle=True, seed=0) if shuffled else frame
+        frame = frame.sample(fraction=1, shuffle=True, seed=0) if order == "shuffled" else frame
         batches = [[x.to_numpy() for x in part] for part in frame.iter_slices(ROWS)]
         return frame, batches
 
@@ -71,30 +74,32 @@ POLARS = {"Polars": polars_by_places}
 
 test_ranking = contests(
     *(
-        Contest(name, target, search_log(shuffled), ours(make), POLARS, BATCHES, 1e-9, 1)
-        for name, target, shuffled, make in [
-            ("NDCG@10, adjacent", 6, False, lambda: sm.NDCG(K)),
-            ("NDCG@10, adjacent and contiguous", 6, False, lambda: sm.NDCG(K, contiguous=True)),
-            ("Six metrics at 10 against NDCG alone, adjacent", 2, False, six_metrics),
-            ("NDCG@10, shuffled", 2, True, lambda: sm.NDCG(K)),
+        Contest(name, target, search_log(order), ours(make), POLARS, BATCHES, 1e-9, 1)
+        for name, target, order, make in [
+            ("NDCG@10, sorted by query", 6, "sorted", lambda: sm.NDCG(K)),
+            ("Six metrics at 10 against NDCG alone, sorted", 2, "sorted", six_metrics),
+            ("NDCG@10, adjacent", 6, "adjacent", lambda: sm.NDCG(K)),
+            ("NDCG@10, adjacent, contiguous", 6, "adjacent", lambda: sm.NDCG(K, contiguous=True)),
+            ("NDCG@10, shuffled", 2, "shuffled", lambda: sm.NDCG(K)),
         ]
     )
 )
 
 
 def _peak(metric, batches, ids_of):
-    """How far so many batches raise resident memory, in MB."""
+    """The most MB of arrays that so many batches hold. Resident memory moves with the contests."""
     grades, scores = items(ROWS)
     metric.copy().update(grades, scores, query=ids_of(0)).compute()  # Compiles.
 
-    def run(_):
-        for number in range(batches):
-            metric.update(grades, scores, query=ids_of(number))
-        return metric.compute()
-
-    _, seconds, peak = with_peak(run, None)
+    tracemalloc.start()
+    start = time.perf_counter()
+    for number in range(batches):
+        metric.update(grades, scores, query=ids_of(number))
+    metric.compute()
+    seconds, peak = time.perf_counter() - start, tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
     saved = len(metric.to_bytes())
-    print(f"\n{metric}: {peak / 1e6:.0f} MB more, {saved:,} bytes saved, {seconds:.1f} s")
+    print(f"\n{metric}: {peak / 1e6:.0f} MB at most, {saved:,} bytes saved, {seconds:.1f} s")
     return peak / 1e6
 
 
@@ -110,5 +115,5 @@ def test_contiguous_memory_is_flat_over_a_billion_rows(kind):
 
 def test_memory_in_any_order_follows_queries_times_k():
     ids = np.random.default_rng(0).integers(0, 100_000, ROWS)
-    few, many = (_peak(sm.NDCG(K), n, lambda number: np.roll(ids, number)) for n in (20, 100))
+    few, many = (_peak(sm.NDCG(K), n, lambda number: np.roll(ids, number)) for n in (30, 120))
     assert many < 1.25 * few

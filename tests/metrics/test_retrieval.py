@@ -214,6 +214,12 @@ def test_ids_of_every_kind_name_the_same_queries():
     assert pages.update([0], [0.5], query="one").compute() == 0.25
 
 
+def test_ids_that_ascend_and_then_come_back():
+    metric = in_batches(report(), rows(SORTED, slice(0, None, 2)), 3)
+    agrees(metric, rows(SORTED, slice(0, None, 2)))
+    agrees(in_batches(metric, rows(SORTED, slice(1, None, 2)), 50))
+
+
 def test_an_id_for_each_cell_is_not_taken_for_a_row_of_ids():
     with pytest.raises(ValueError, match="query has an id for each cell; flatten"):
         sm.MRR().update([[1, 0]], [[0.1, 0.2]], query=np.array([[1, 2]]))

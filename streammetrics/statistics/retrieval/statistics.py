@@ -11,6 +11,8 @@ from streammetrics.batch.domains import FINITE, Domain
 from streammetrics.batch.queries import Queries, items
 from streammetrics.batch.scores import OF_RANKS
 from streammetrics.kernels.compile import Array
+from streammetrics.kernels.rows import at
+from streammetrics.kernels.threads import chunks_for, threaded
 from streammetrics.roles import QUERY, Y_TRUE
 from streammetrics.statistics.base import Context, require
 from streammetrics.statistics.retrieval.measures import ITEMS, RELEVANT
@@ -21,20 +23,39 @@ from streammetrics.statistics.sums import first, sum_by_slot
 _GAINS = Domain(0.0, FINITE.high, "relevance must not be negative")
 
 
+@threaded
+def _find_runs(
+    chunk: int, start: int, stop: int, ids: Array, slots: Any, weights: Any, places: Array, out: Any
+) -> None:
+    """Count the rows that differ from the one before, or list them in `out` from `places` on."""
+    place = places[chunk]
+    if start == 0:
+        place, start = place + 1, 1
+        if out is not None:
+            out[0] = 0
+    for i in range(np.uint64(start), np.uint64(stop)):
+        j = i - np.uint64(1)
+        new = ids[i] != ids[j]
+        new |= (at(slots, i, 0) != at(slots, j, 0)) | (at(weights, i, 0) != at(weights, j, 0))  # type: ignore[arg-type]
+        if out is not None:  # noqa: SIM102  # Alone, this test is settled by the compiler.
+            if new:
+                out[place] = i
+        place += new
+    places[chunk] = place
+
+
 @derived
 def _spans(batch: Batch) -> tuple[Array, list[Array | None]]:
     """Where each run begins, and the last ends; and the runs' ids, slots and weights."""
     if QUERY not in batch.columns:
         return np.arange(batch.size + 1), [None, batch.slots, batch.weights]
-    ids, changes = batch.numbers(QUERY), np.ones(batch.size + 1, np.bool_)
-    np.not_equal(ids[1:], ids[:-1], out=changes[1:-1])
-    for column in (batch.slots, batch.weights):
-        if column is not None:
-            changes[1:-1] |= column[1:] != column[:-1]
-    columns = [ids, batch.slots, batch.weights]
-    if np.count_nonzero(changes) > 0.75 * batch.size:  # Runs would save less than they cost.
+    columns = [batch.numbers(QUERY), batch.slots, batch.weights]
+    counts = np.zeros(chunks_for(batch.size), np.int64)
+    _find_runs(batch.size, len(counts), *columns, counts, None)
+    if counts.sum() > 0.75 * batch.size:  # Runs would save less than they cost.
         return np.arange(batch.size + 1), columns
-    edges = np.flatnonzero(changes)
+    edges = np.full(counts.sum() + 1, batch.size)
+    _find_runs(batch.size, len(counts), *columns, np.cumsum(counts) - counts, edges)
     return edges, [None if x is None else x.take(edges[:-1]) for x in columns]
 
 

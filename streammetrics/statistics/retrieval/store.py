@@ -94,7 +94,7 @@ class Ranker:
     def check_merge(self, other: "Ranker") -> None:
         ours, theirs = self.waiting, other.waiting
         if ours.is_weighted or theirs.is_weighted:
-            weights = theirs.weights(np.arange(theirs.index.size))
+            weights = theirs.weights(np.arange(theirs.known.size))
             if ours.reweighed(theirs.ids, weights).any():
                 raise InputError(worded("a query has another {sample_weight} in each"), _ONE_WEIGHT)
         if self.order and other.order and self.order.clashes(other.order):
@@ -177,11 +177,13 @@ class Ranker:
             numbers, slots, pieces = self.waiting.pieces()
             values = np.empty((len(self.measures) + 2, len(numbers)))
             for places, queries in pieces:
-                values[:, places] = measured(queries, self.measures)
+                for row, found in zip(values, measured(queries, self.measures), strict=True):
+                    row[places] = found
             tables, size = [Table(2) for _ in self.closed], self.closed[0].size
             for table, closed in zip(tables, self.closed, strict=True):
                 table.merge(closed, Routes(np.arange(size), size))
-            self._sum(tables, values, slots, self.waiting.weights(numbers), size)
+            weights = self.waiting.weights(numbers) if self.waiting.is_weighted else None
+            self._sum(tables, values, slots, weights, size)
             self._tables = tables
         return self._tables
 

@@ -10,7 +10,9 @@ from streammetrics.batch.domains import Domain, scan
 from streammetrics.batch.queries import Queries
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.index import Index
+from streammetrics.kernels.threads import chunks_for, threaded
 from streammetrics.statistics.base import Routes, require
+from streammetrics.statistics.retrieval.order import index_of
 from streammetrics.statistics.retrieval.shortening import (
     Depth,
     joined,
@@ -34,6 +36,44 @@ class Part(NamedTuple):
         return Part(self.numbers[chosen], self.slots[chosen], self.queries.take(chosen))
 
 
+@threaded
+def _copy(chunk: int, start: int, stop: int, a: Array, b: Array, to_a: Array, to_b: Array) -> None:
+    for i in range(np.uint64(start), np.uint64(stop)):
+        to_a[i], to_b[i] = a[i], b[i]
+
+
+class Numbering:
+    """Numbers ids in the order of their first appearance. While they ascend, none is hashed."""
+
+    def __init__(self) -> None:
+        self.size, self._index = 0, Index(1)
+        self._ascending: list[Array] = []
+
+    @property
+    def index(self) -> Index:
+        if self._ascending:
+            self._index, self._ascending = index_of(self.ids), []
+        return self._index
+
+    @property
+    def ids(self) -> Array:
+        if len(self._ascending) > 1:
+            self._ascending = [np.concatenate(self._ascending)]
+        return self._ascending[0] if self._ascending else self._index.keys[:, 0]
+
+    def numbers(self, ids: Array) -> Array:
+        if len(ids) and not self._index.size and (ids[1:] > ids[:-1]).all():
+            last = self._ascending[-1][-1] if self._ascending else None
+            if last is None or ids[0] >= last:
+                if len(new := ids[int(ids[0] == last) :].copy()):
+                    self._ascending.append(new)
+                self.size += len(new)
+                return np.arange(self.size - len(ids), self.size)
+        numbers = self.index.ids(ids)
+        self.size = self._index.size
+        return numbers
+
+
 class Waiting:
     """Batches are listed as they come, and joined by query once that would halve them.
 
@@ -42,7 +82,7 @@ class Waiting:
     """
 
     def __init__(self, depth: Depth | None) -> None:
-        self.depth, self.index = depth, Index(1)
+        self.depth, self.known = depth, Numbering()
         self.parts: list[Part] = []
         self._weights: Array | None = None  # By number, once any is not 1.
         self.held = self._tidied = 0  # Entries now, and after the last tidying.
@@ -58,18 +98,18 @@ class Waiting:
 
     def reweighed(self, ids: Array, weights: Array | None) -> Array:
         """Which of these ids are here with another weight."""
-        numbers = self.index.find(ids)
+        numbers = self.known.index.find(ids)
         known: Array = numbers >= 0
         known[known] = self.weights(numbers[known]) != (1 if weights is None else weights[known])
         return known
 
     def _numbers(self, ids: Array, weights: Array | None) -> Array:
-        numbers = self.index.ids(ids)
+        numbers = self.known.numbers(ids)
         if self._weights is None and (weights is None or (weights == 1).all()):
             return numbers
         known = np.ones(0) if self._weights is None else self._weights
-        if len(known) < self.index.size:
-            known = np.append(known, np.ones(2 * self.index.size - len(known)))
+        if len(known) < self.known.size:
+            known = np.append(known, np.ones(2 * self.known.size - len(known)))
         known[numbers] = 1 if weights is None else weights
         self._weights = known
         return numbers
@@ -92,8 +132,9 @@ class Waiting:
             if len(self._positions) <= len(gains):
                 self._positions = np.arange(len(gains) + 1)
             starts, stops = self._positions[: len(gains)], self._positions[1 : len(gains) + 1]
-        gains = gains.astype(np.uint8 if small else gains.dtype)
-        return Queries(starts, stops, frozen(gains), frozen(scores.copy()))
+        copies = np.empty(len(gains), np.uint8 if small else gains.dtype), np.empty_like(scores)
+        _copy(len(gains), chunks_for(len(gains)), gains, scores, *copies)
+        return Queries(starts, stops, frozen(copies[0]), frozen(copies[1]))
 
     def _append(self, part: Part) -> None:
         self.parts.append(part)
@@ -112,7 +153,7 @@ class Waiting:
 
     @property
     def ids(self) -> Array:
-        return self.index.keys[:, 0]
+        return self.known.ids
 
     def is_untidy(self, *, closing: bool) -> bool:
         """Whether to join the parts. With `closing`, most queries would then leave."""
@@ -120,7 +161,7 @@ class Waiting:
             return True
         if not (closing or self.depth):
             return False
-        needed = self.index.size * self.depth.entries if self.depth and not closing else 0
+        needed = self.known.size * self.depth.entries if self.depth and not closing else 0
         return self.held > max(needed, 2 * self._tidied, _LEAST if closing else 0)
 
     def _grouped(self) -> tuple[Array, Array, list[Array], Array]:
@@ -130,7 +171,7 @@ class Waiting:
             targets = [pairs.ids(np.column_stack(part[:2])) for part in self.parts]
             numbers, slots = pairs.keys.T.copy()
         else:
-            numbers, slots = np.arange(self.index.size), np.zeros(self.index.size, np.int64)
+            numbers, slots = np.arange(self.known.size), np.zeros(self.known.size, np.int64)
             targets = [part.numbers for part in self.parts]
         totals = np.zeros((len(numbers), 2), np.int64)
         for own, part in zip(targets, self.parts, strict=True):
@@ -164,12 +205,12 @@ class Waiting:
             if 2 * np.count_nonzero(ready) < len(ready):
                 yield np.arange(len(ready)), self._joined(rest, totals[:, 1])
                 return
-            places = np.cumsum(~ready) - 1
+            others = np.flatnonzero(~ready)
             for i, (own, queries) in enumerate(rest):
                 alone = ready[own]
                 yield own[alone], queries.take(alone)
-                rest[i] = places[own[~alone]], queries.take(~alone)
-            yield np.flatnonzero(~ready), self._joined(rest, totals[~ready, 1])
+                rest[i] = others.searchsorted(own[~alone]), queries.take(~alone)
+            yield others, self._joined(rest, totals[others, 1])
 
         return numbers, slots, found()
 
@@ -179,7 +220,7 @@ class Waiting:
         if kept is not None:
             whole = whole.take(np.flatnonzero(kept))
             ids, weights = self.ids[whole.numbers], self.weights(whole.numbers)
-            self.index, self._weights = Index(1), None
+            self.known, self._weights = Numbering(), None
             depth = self.depth or Depth(len(whole.queries.gains), 0)
             whole = Part(self._numbers(ids, weights), whole.slots, shortened(whole.queries, depth))
         if len(whole.numbers):
@@ -187,7 +228,7 @@ class Waiting:
         self._tidied = self.held
 
     def dump(self) -> dict[str, Array]:
-        if not self.index.size:
+        if not self.known.size:
             return {}
         numbers, slots, queries = self.whole()
         lengths = queries.stops - queries.starts
