@@ -1,32 +1,58 @@
-"""Print a table for each test function, with the worst contest first."""
+"""Print a table for each test function, with the worst contest first, and write it to results/."""
 
 import gc
 from collections import defaultdict
+from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.harness import OURS
 
+BY_HAND = ("NumPy", "Polars", "torch")  # Peers of these names are a few lines, not a metric.
+RESULTS = Path(__file__).with_name("results")
+_incomplete = set()
+
 
 class Outcome(NamedTuple):
-    """Our seconds and peak bytes, and those of the fastest peer."""
+    """Our seconds and peak bytes, and those of each peer."""
 
     target: float
     ours: tuple[float, int]
-    peer: str
-    theirs: tuple[float, int]
+    peers: dict[str, tuple[float, int]]
 
     @property
-    def ratio(self):
-        return self.theirs[0] / self.ours[0]
+    def fastest(self):
+        return min(self.peers, key=self.peers.get)
+
+    @property
+    def library(self):
+        """The fastest library, if a few lines were faster still."""
+        names = [name for name in self.peers if name.split(" `")[0].rstrip("†") not in BY_HAND]
+        name = min(names, key=self.peers.get, default=self.fastest)
+        return "" if name == self.fastest else f"{times(self.ratio(name))} {name}"
+
+    def ratio(self, peer=None):
+        return self.peers[peer or self.fastest][0] / self.ours[0]
 
     @property
     def marked(self):
-        text = f"{self.ratio:.3g}x" if self.ratio < 999 else f"{self.ratio:,.0f}x"
-        return text if self.ratio >= self.target else f"**{text}**"
+        text = times(self.ratio())
+        return text if self.ratio() >= self.target else f"**{text}**"
+
+
+def _function_of(report):
+    return report.nodeid.partition("[")[0]
 
 
 def pytest_collection_finish():
     gc.freeze()  # Spares each later collection a walk through the peers' modules.
+
+
+def pytest_deselected(items):
+    _incomplete.update(map(_function_of, items))
+
+
+def times(ratio):
+    return f"{ratio:.3g}x" if ratio < 999 else f"{ratio:,.0f}x"
 
 
 def duration(seconds):
@@ -37,45 +63,49 @@ def duration(seconds):
 
 
 def one_each(works):
-    yield "Work", "Ours", "Fastest peer", "Its time", "Ratio", "Target", "Our peak", "Its peak"
-    yield "---", "--:", "---", *["--:"] * 5
+    yield "Work", "Ours", "Fastest peer", "Ratio", "Target", "Library", "Our peak", "Its peak"
+    yield "---", "--:", "---", "--:", "--:", "---", "--:", "--:"
     for name, columns in works:
         x = columns[""]
-        peaks = (f"{side[1] / 2**20:.0f} MiB" for side in (x.ours, x.theirs))
-        times = duration(x.ours[0]), x.peer, duration(x.theirs[0])
-        yield name, *times, x.marked, f"{x.target:g}x", *peaks
+        peaks = (f"{side[1] / 2**20:.0f} MiB" for side in (x.ours, x.peers[x.fastest]))
+        yield name, duration(x.ours[0]), x.fastest, x.marked, f"{x.target:g}x", x.library, *peaks
 
 
 def side_by_side(works):
     headings = list(works[0][1])
-    yield "Work", *headings, "Fastest peers"
-    yield "---", *["--:"] * len(headings), "---"
+    yield "Work", *headings, "Fastest peers", "Library, last column"
+    yield "---", *["--:"] * len(headings), "---", "---"
     for name, columns in works:
-        cells = {
-            heading: f"{duration(x.ours[0])}, {x.marked}{'†' * x.peer.endswith('†')}"
-            for heading, x in columns.items()
-        }
-        peers = dict.fromkeys(x.peer.rstrip("†") for x in columns.values())
-        yield name, *(cells.get(heading, "") for heading in headings), ", ".join(peers)
+        cells = {key: f"{duration(x.ours[0])}, {x.marked}" for key, x in columns.items()}
+        peers = ", ".join(dict.fromkeys(x.fastest for x in columns.values()))
+        yield name, *(cells.get(x, "") for x in headings), peers, [*columns.values()][-1].library
+
+
+def _lines(raced):
+    table = defaultdict(dict)
+    for (name, column, target), found in raced.items():
+        if (ours := found.pop(OURS, None)) and found:
+            table[name][column] = Outcome(target, ours, found)
+    works = sorted(table.items(), key=lambda w: min(x.ratio() / x.target for x in w[1].values()))
+    for cells in (one_each if "" in works[0][1] else side_by_side)(works) if works else ():
+        yield f"| {' | '.join(cells)} |"
 
 
 def pytest_terminal_summary(terminalreporter):
-    raced, notes = defaultdict(dict), []
+    """A file is replaced only if all the contests of its function ran and passed."""
+    raced, notes = defaultdict(lambda: defaultdict(dict)), defaultdict(list)
+    _incomplete.update(map(_function_of, terminalreporter.stats.get("failed", [])))
     for report in terminalreporter.stats.get("passed", []):
         for kind, value in report.user_properties:
             if kind == "contest":
-                raced[report.nodeid.partition("[")[0], *value[:3]][value[3]] = value[4:]
+                raced[_function_of(report)][value[:3]][value[3]] = value[4:]
             else:
-                notes.append(value)
-    tables = defaultdict(lambda: defaultdict(dict))
-    for (title, name, column, target), times in raced.items():
-        if (ours := times.pop(OURS, None)) and times:
-            peer = min(times, key=times.get)
-            tables[title][name][column] = Outcome(target, ours, peer, times[peer])
-    for title, table in tables.items():
-        works = sorted(table.items(), key=lambda w: min(x.ratio / x.target for x in w[1].values()))
-        terminalreporter.write_line(f"\n{title}\n")
-        for cells in (one_each if "" in works[0][1] else side_by_side)(works):
-            terminalreporter.write_line(f"| {' | '.join(cells)} |")
-    for note in notes:
-        terminalreporter.write_line(f"\n{note}")
+                notes[_function_of(report)].append(f"- {value}")
+    for function in dict.fromkeys([*raced, *notes]):
+        text = "\n".join([f"`pytest {function}`\n", *_lines(raced[function]), *notes[function], ""])
+        terminalreporter.write_line(f"\n{text}")
+        if function not in _incomplete:
+            path, _, test = function.partition("::")
+            parts = dict.fromkeys(x.removeprefix("test_") for x in (Path(path).stem, test))
+            RESULTS.mkdir(exist_ok=True)
+            (RESULTS / f"{'-'.join(parts)}.md").write_text(text, encoding="utf-8")

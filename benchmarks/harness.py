@@ -1,6 +1,7 @@
 """A contest runs us and our peers on the same data. `conftest.py` prints the table."""
 
 import ctypes
+import functools
 import gc
 import re
 import subprocess
@@ -9,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 OURS = "streammetrics"
@@ -16,7 +18,10 @@ OURS = "streammetrics"
 
 @dataclass(eq=False)
 class Contest:
-    """Functions of what `data()` returns. Float results must agree to `rtol`, unless it is None.
+    """Functions of what `data()` returns, whose results must agree to `rtol`.
+
+    That is None only where a peer is a yardstick, such as a dot product or an import. Contenders
+    that are whole processes compare their own output. `then` brings a result to a common form.
 
     `target` is the least ratio of the fastest peer's time to ours. `per` divides the times, for
     example by the number of updates. Contests of one name stand in one line, each in its `column`.
@@ -73,6 +78,32 @@ def with_peak(function, data):
     return result, seconds, result.peak if isinstance(result, Process) else peak
 
 
+def then(function, convert):
+    """A contender whose result is compared as `convert(result, data)`, which is not timed."""
+
+    @functools.wraps(function)
+    def run(data):
+        return function(data)
+
+    run.convert = convert
+    return run
+
+
+def numbers(result):
+    """All the numbers of a result, in order."""
+    if isinstance(result, dict):
+        result = list(result.values())
+    if isinstance(result, tuple | list):
+        return np.concatenate([numbers(part) for part in result])
+    return np.ravel(result.toarray() if hasattr(result, "toarray") else np.asarray(result, float))
+
+
+def _label(who, function):
+    """The peer, and which of its functions was raced. † marks one that gets all rows at once."""
+    name, whole = getattr(function, "label", None), not getattr(function, "takes_batches", True)
+    return who + f" `{name}`" * bool(name and who != OURS) + "†" * whole
+
+
 _loaded = {}
 
 
@@ -90,17 +121,17 @@ def contests(*listed):
         if who == OURS:
             function(data)  # Compiles.
         result, seconds, peak = with_peak(function, data)
-        time.sleep(0.05)  # Lets the last contender's threads stop spinning.
-        rounds = max(1, min(50, round(contest.seconds / seconds)))
+        time.sleep(0.02)  # Lets the last contender's threads stop spinning.
+        rounds = max(1, min(25, round(contest.seconds / seconds / 2)))
         benchmark.group = f"{contest.name} {contest.column}"
-        benchmark.pedantic(function, (data,), rounds=rounds)
-        best = min(benchmark.stats["min"], seconds) / contest.per
-        label = who if getattr(function, "takes_batches", True) else f"{who}†"
-        record_property(
-            "contest", (contest.name, contest.column, contest.target, label, best, peak)
-        )
-        contest.results[who] = result
-        if contest.rtol is not None and isinstance(result, float) and OURS in contest.results:
-            assert result == pytest.approx(contest.results[OURS], rel=contest.rtol)
+        benchmark.pedantic(function, (data,), rounds=2 * rounds)
+        median = np.median([seconds, *benchmark.stats["data"]]) / contest.per
+        entry = contest.name, contest.column, contest.target, _label(who, function), median, peak
+        record_property("contest", entry)
+        if contest.rtol is not None and not isinstance(result, Process):
+            found = numbers(getattr(function, "convert", lambda x, _: x)(result, data))
+            expected = contest.results.setdefault("first", found)
+            slack = contest.rtol * np.abs(expected).max() / 100  # For entries next to 0.
+            np.testing.assert_allclose(found, expected, contest.rtol, slack, equal_nan=False)
 
     return test

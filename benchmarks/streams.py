@@ -128,6 +128,13 @@ def ours(make, role=None, kind="arrays"):
     return run
 
 
+def _name_of(function):
+    while isinstance(function, functools.partial):
+        function = function.func
+    own = getattr(function, "__module__", "").startswith("benchmarks")
+    return None if own else function.__name__
+
+
 def torch_peer(make):
     """The same for torcheval and torchmetrics, which take the prediction first."""
 
@@ -138,6 +145,7 @@ def torch_peer(make):
         result = metric.compute()
         return result.item() if torch.is_tensor(result) and result.numel() == 1 else result
 
+    run.label = _name_of(make)
     return run
 
 
@@ -150,7 +158,33 @@ def peer(kind, *args, **options):
 
 def mean_of(loss):
     """A bare torch formula, averaged over the batches."""
-    return lambda data: float(np.mean([float(loss(p, y)) for y, p in data.tensors]))
+
+    def run(data):
+        return float(np.mean([float(loss(p, y)) for y, p in data.tensors]))
+
+    run.label = _name_of(loss)
+    return run
+
+
+def sum_of(terms, finish):
+    """A few lines of torch: sums over each batch, and a formula of those and the count of rows."""
+
+    def run(data):
+        sums = sum(terms(*reversed(batch)) for batch in data.tensors)
+        return finish(sums, len(data.whole[0]))
+
+    return run
+
+
+def pair_counts(classes, finish):
+    """A few lines of NumPy: a formula of the table of true against predicted classes."""
+
+    def run(data):
+        counts = sum(np.bincount(y * classes + p, minlength=classes**2) for y, p in data.arrays)
+        return finish(counts.reshape(classes, classes))
+
+    run.label = "bincount"
+    return run
 
 
 def whole(function, **options):
@@ -160,5 +194,5 @@ def whole(function, **options):
         result = function(*data.whole, **options)
         return float(result) if np.isscalar(result) else result
 
-    run.takes_batches = False
+    run.takes_batches, run.label = False, _name_of(function)
     return run

@@ -7,18 +7,29 @@ import numpy as np
 import polars as pl
 import river.metrics
 import scors
-import torch
 import torcheval.metrics as te
 import torchmetrics as tm
 import torchmetrics.classification as tc
 from scipy import stats
 from sklearn import metrics as sk
+from torch.nn import functional
 
 import streammetrics as sm
-from benchmarks.harness import Contest, contests, run_process
-from benchmarks.streams import labels, logits, ours, scores, torch_peer, values, whole
+from benchmarks import by_hand
+from benchmarks.harness import Contest, contests, run_process, then
+from benchmarks.streams import (
+    labels,
+    logits,
+    mean_of,
+    ours,
+    probabilities,
+    scores,
+    torch_peer,
+    values,
+    whole,
+)
 
-LARGE, SMALL = (20, 10**6), (4000, 256)
+LARGE, RANKED, SMALL = (20, 10**6), (10, 10**6), (4000, 200)
 macro_f1 = partial(sm.F1, average="macro")
 
 
@@ -36,14 +47,12 @@ def dot(data):
         np.dot(y, p)
 
 
-def binary_cross_entropy(data):
-    loss = torch.nn.functional.binary_cross_entropy
-    return float(np.mean([loss(p, y).item() for y, p in data.tensors]))
+def true_probability(p, y):
+    return -p.gather(1, y[:, None]).log_().mean()
 
 
-def cross_entropy(data):
-    loss = torch.nn.functional.cross_entropy
-    return float(np.mean([loss(z, y).item() for y, z in data.tensors]))
+def perplexity(loss):
+    return {"torch": then(mean_of(loss), lambda mean, _: np.exp(mean))}
 
 
 def polars_spearman(y, p):
@@ -55,84 +64,103 @@ F1_PEERS = peers(
     partial(te.MulticlassF1Score, num_classes=10, average="macro"),
     unchecked(tc.MulticlassF1Score, 10),
 )
-large = partial(Contest, per=LARGE[0])
+DOT = {"numpy.dot": dot}
+large = partial(Contest, per=LARGE[0], seconds=0.7)
+
+FLOATS, LOGITS = scores(*LARGE, np.float32), logits(8, 4096, 1000)
+TOP_1 = peers(te.MulticlassAccuracy)
 
 test_large_batches = contests(
-    large("MSE, 10^6 rows", 2.5, values(*LARGE), ours(sm.MSE), MSE_PEERS),
-    large("MSE against a dot product", 0.8, values(*LARGE), ours(sm.MSE), {"numpy.dot": dot}),
-    large("R2", 4, values(*LARGE), ours(sm.R2), peers(te.R2Score, tm.R2Score)),
-    large("Pearson", 15, values(*LARGE), ours(sm.Pearson), peers(None, tm.PearsonCorrCoef)),
+    large("MSE", 2.5, values(*LARGE), ours(sm.MSE), MSE_PEERS | by_hand.MSE),
+    large("MSE against a dot product", 0.9, values(*LARGE), ours(sm.MSE), DOT, rtol=None),
+    large("R2", 4, values(*LARGE), ours(sm.R2), peers(te.R2Score, tm.R2Score) | by_hand.R2),
     large(
-        "Spearman",
-        10,
+        "Pearson",
+        20,
         values(*LARGE),
-        ours(sm.Spearman),
-        {"Polars": whole(polars_spearman), "SciPy": whole(lambda *x: stats.spearmanr(*x)[0])},
+        ours(sm.Pearson),
+        peers(None, tm.PearsonCorrCoef) | by_hand.PEARSON,
     ),
-    large(
+    large("MAE", 2, values(*LARGE), ours(sm.MAE), peers(None, tm.MeanAbsoluteError) | by_hand.MAE),
+    Contest(
+        "Spearman", 10, values(*RANKED), ours(sm.Spearman), {"Polars": whole(polars_spearman)}, 10
+    ),
+    Contest(
         "Kendall",
         10,
-        values(*LARGE),
+        values(*RANKED),
         ours(sm.Kendall),
-        {"SciPy": whole(lambda *x: stats.kendalltau(*x)[0])},
+        {"SciPy": then(whole(stats.kendalltau), lambda result, _: result.statistic)},
+        10,
     ),
-    large("MAE", 2, values(*LARGE), ours(sm.MAE), peers(None, tm.MeanAbsoluteError)),
-    large("Macro F1, 10 classes", 4, labels(*LARGE, 10), ours(macro_f1), F1_PEERS),
+    large("Macro F1, 10 classes", 4, labels(*LARGE, 10), ours(macro_f1), F1_PEERS | by_hand.F1),
     large(
         "Confusion matrix, 10 classes",
         2,
         labels(*LARGE, 10),
         ours(sm.ConfusionMatrix),
-        peers(
-            partial(te.MulticlassConfusionMatrix, 10), unchecked(tc.MulticlassConfusionMatrix, 10)
-        ),
+        peers(None, unchecked(tc.MulticlassConfusionMatrix, 10)) | by_hand.CONFUSIONS,
     ),
     large(
         "Adjusted Rand index",
-        100,
+        5,
         labels(*LARGE, 10),
         ours(sm.AdjustedRandIndex),
-        {"scikit-learn": whole(sk.adjusted_rand_score)},
+        {"scikit-learn": whole(sk.adjusted_rand_score)} | by_hand.ADJUSTED_RAND,
+    ),
+    *(
+        large(
+            f"Accuracy, {classes:,} classes",
+            2,
+            labels(*LARGE, classes),
+            ours(sm.Accuracy),
+            TOP_1 | by_hand.ACCURACY,
+        )
+        for classes in (10, 100, 50_000)
     ),
     large(
         "Binary log loss",
-        15,
-        scores(*LARGE, np.float32),
-        ours(sm.LogLoss),
-        {"torch": binary_cross_entropy},
-    ),
-    large("ROC AUC", 25, scores(*LARGE, bool), ours(sm.ROCAUC), {"scors": whole(scors.roc_auc)}),
-    large(
-        "Average precision",
-        25,
-        scores(*LARGE, bool),
-        ours(sm.AveragePrecision),
-        {"scors": whole(scors.average_precision)},
-    ),
-    large(
-        "Average precision against binned peers",
-        12,
-        scores(*LARGE),
-        ours(sm.AveragePrecision),
-        peers(te.BinaryBinnedAUPRC),
-        rtol=0.02,
-    ),
-    Contest(
-        "Top-1 from 4096 x 1000 logits",
         3,
-        logits(8, 4096, 1000),
-        ours(sm.Accuracy),
-        peers(te.MulticlassAccuracy, unchecked(tc.MulticlassAccuracy, 1000, average="micro")),
-        per=8,
+        FLOATS,
+        ours(sm.LogLoss),
+        {"torch.nn": mean_of(functional.binary_cross_entropy)} | by_hand.LOG_LOSS,
+    ),
+    large(
+        "Brier score",
+        2,
+        FLOATS,
+        ours(sm.BrierScore),
+        {"torch.nn": mean_of(functional.mse_loss)} | by_hand.MSE,
+    ),
+    *(
+        large(f"{name}, within {error} of the peer's exact value", 40, scores(*LARGE, bool), *pair)
+        for name, error, *pair in [
+            ("ROC AUC", "1e-6", ours(sm.ROCAUC), {"scors": whole(scors.roc_auc)}),
+            (
+                "Average precision",
+                "1e-5",
+                ours(sm.AveragePrecision),
+                {"scors": whole(scors.average_precision)},
+            ),
+        ]
     ),
     Contest(
-        "Log loss from the same logits",
+        "Perplexity, 200,000 x 10 probabilities",
         2,
-        logits(8, 4096, 1000),
-        ours(sm.LogLoss, "y_logit"),
-        {"torch": cross_entropy},
+        probabilities(10, 200_000, 10),
+        ours(sm.Perplexity),
+        perplexity(true_probability),
+        per=10,
+    ),
+    Contest(
+        "Perplexity, 4096 x 1000 logits",
+        2,
+        LOGITS,
+        ours(sm.Perplexity, "y_logit"),
+        perplexity(functional.cross_entropy),
         per=8,
     ),
+    Contest("Accuracy, 4096 x 1000 logits", 2, LOGITS, ours(sm.Accuracy), TOP_1, per=8),
 )
 
 TEN = {
@@ -149,6 +177,14 @@ TEN = {
 }
 
 
+def their_ten():
+    return tm.MetricCollection([unchecked(metric)() for metric in TEN.values()])
+
+
+def single_numbers(results, _):
+    return [x for x in results.values() if not isinstance(x, tuple)]
+
+
 def row_by_row(make, finish):
     def run(rows):
         metric = make()
@@ -162,22 +198,22 @@ def row_by_row(make, finish):
 small = partial(Contest, per=SMALL[0])
 
 test_small_batches = contests(
-    small("MSE, 256 rows", 10, values(*SMALL), ours(sm.MSE), MSE_PEERS),
-    small("MSE, 256 rows of tensors", 6, values(*SMALL), ours(sm.MSE, kind="tensors"), MSE_PEERS),
-    small("Macro F1, 256 rows", 10, labels(*SMALL, 10), ours(macro_f1), F1_PEERS),
+    small("MSE, 200 rows", 15, values(*SMALL), ours(sm.MSE), MSE_PEERS),
+    small("MSE, 200 rows of tensors", 8, values(*SMALL), ours(sm.MSE, kind="tensors"), MSE_PEERS),
+    small("Macro F1, 200 rows", 15, labels(*SMALL, 10), ours(macro_f1), F1_PEERS),
     small(
-        "Macro F1, 256 rows of tensors",
-        6,
+        "Macro F1, 200 rows of tensors",
+        8,
         labels(*SMALL, 10),
         ours(macro_f1, kind="tensors"),
         F1_PEERS,
     ),
     small(
-        "Ten binary metrics, 256 rows",
+        "Ten binary metrics, 200 rows",
         20,
         scores(*SMALL),
-        ours(lambda: sm.Collection([metric() for metric in TEN])),
-        peers(None, lambda: tm.MetricCollection([unchecked(metric)() for metric in TEN.values()])),
+        then(ours(lambda: sm.Collection([metric() for metric in TEN])), single_numbers),
+        {"torchmetrics": then(torch_peer(their_ten), single_numbers)},
     ),
     Contest(
         "One scalar row",

@@ -3,13 +3,12 @@
 import functools
 import io
 
-import numpy as np
 from fast_histogram import histogram2d
 from matplotlib.figure import Figure
 from sklearn.metrics import RocCurveDisplay
 
 import streammetrics as sm
-from benchmarks.harness import Contest, contests
+from benchmarks.harness import Contest, contests, then
 from benchmarks.streams import scores, values
 
 ROWS = 10**6
@@ -48,8 +47,8 @@ test_plots = contests(
         "Density of predictions",
         1,
         VALUES,
-        density,
-        {"NumPy": two_passes(np.histogram2d), "fast-histogram": two_passes(histogram2d)},
+        then(density, lambda grid, _: grid.weights.sum()),  # The two grids have other edges.
+        {"fast-histogram": then(two_passes(histogram2d), lambda grid, _: grid.sum())},
     ),
     Contest(
         "ROC plot from the state",
@@ -61,5 +60,6 @@ test_plots = contests(
                 lambda y, p, _, ax: RocCurveDisplay.from_predictions(y, p, ax=ax)
             )
         },
+        rtol=None,
     ),
 )

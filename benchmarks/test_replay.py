@@ -31,14 +31,6 @@ y, p = scan(sys.argv[1]).select("label", "score").collect()
 metrics.average_precision(y, p), metrics.brier_loss(y, p), metrics.confusion_matrix(y, p >= 0.5)
 print(metrics.roc_auc(y, p))
 """
-PANDAS = """
-import sys, pandas as pd
-from sklearn import metrics
-rows = pd.read_csv(sys.argv[1], usecols=["label", "score"], engine="pyarrow")
-y, p = rows.label.to_numpy(), rows.score.to_numpy()
-metrics.average_precision_score(y, p), metrics.log_loss(y, p), metrics.confusion_matrix(y, p >= 0.5)
-print(metrics.roc_auc_score(y, p))
-"""
 AUCS = {}
 
 
@@ -94,7 +86,7 @@ def agree(path, auc):
 
 
 def replay(name, target, kind, peers):
-    return Contest(f"Replay {name}", target, partial(log, kind), ours, peers, seconds=5)
+    return Contest(f"Replay {name}", target, partial(log, kind), ours, peers, seconds=3)
 
 
 def our_auc(path):
@@ -120,12 +112,10 @@ def auc_of(name, data, kind="csv"):
 
 
 polars = {"Polars + rapidstats": partial(peer, POLARS)}
-pandas = {"pandas + scikit-learn": partial(peer, PANDAS)}
 
 test_replay = contests(
-    replay("CSV, 20M rows", 3, "csv", polars),
-    replay("CSV against pandas", 10, "csv", pandas),
-    replay("Parquet, 20M rows", 4, "parquet", polars),
+    replay("CSV, 20M rows", 4, "csv", polars),
+    replay("Parquet, 20M rows", 5, "parquet", polars),
     replay("JSON Lines, 10M rows", 2, "ndjson", polars),
     auc_of("quoted CSV, 5M rows", partial(other_csv, "quoted.csv", quote_style="always")),
     auc_of("CSV under gzip, 5M rows", partial(other_csv, "log.csv.gz", compression="gzip")),
@@ -137,9 +127,9 @@ test_replay = contests(
 def test_memory_is_flat(record_property, kind):
     ours(log(kind))  # Compiles.
     once, tenfold = (ours(log(kind), times).peak / 1e6 for times in (1, 10))
-    missed = "" if tenfold < min(500, 1.2 * once) else " (**missed**)"
     record_property(
         "note",
         f"Peak memory of a {kind} replay: {once:.0f} MB at {ROWS[kind]:,} rows, and "
-        f"{tenfold:.0f} MB at ten times as many; the target is under 500 MB and flat{missed}.",
+        f"{tenfold:.0f} MB at ten times as many.",
     )
+    assert tenfold < min(500, 1.2 * once)

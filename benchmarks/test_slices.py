@@ -17,6 +17,7 @@ ROWS = 10**6
 KEYS = {
     "integers": pl.col("key"),
     "sparse integers": pl.col("key") * 1009,
+    "skewed": (pl.col("key") ** 4 // 3000**3) * 1_000_003,
     "64-bit ids": (pl.col("key").hash() // 2).cast(pl.Int64),
     "text keys": "store-" + pl.col("key").cast(pl.String),
     "dates": pl.col("key").cast(pl.Date),
@@ -25,12 +26,12 @@ KEYS = {
 
 
 @functools.cache
-def grouped(source, batches, groups, kind="integers"):
+def grouped(source, batches, groups, kind="integers", rows=ROWS):
     def data():
         y, p = source(batches, ROWS)().whole
         keys = np.random.default_rng(1).integers(0, groups, len(y))
         frame = pl.DataFrame({"y": y, "p": p, "key": keys}).with_columns(key=KEYS[kind])
-        parts = [part.get_columns() for part in frame.iter_slices(ROWS)]
+        parts = [part.get_columns() for part in frame.iter_slices(rows)]
         return frame, [(y.to_numpy(), p.to_numpy(), key) for y, p, key in parts]
 
     return data
@@ -67,6 +68,13 @@ test_groups = contests(
         ]
     ),
     Contest(
+        "MSE by 3,000 skewed, sparse integers, in one batch of 8M rows",
+        5,
+        grouped(values, 8, 3000, "skewed", 8 * ROWS),
+        ours(sm.MSE),
+        POLARS,
+    ),
+    Contest(
         "Pearson by 100,000 groups",
         2,
         grouped(values, 20, 100_000),
@@ -83,7 +91,7 @@ test_groups = contests(
         per=20,
     ),
     Contest(
-        "ROC AUC by 1,000 groups", 5, grouped(scores, 10, 1000), ours(sm.ROCAUC), POLARS_DS, 10
+        "ROC AUC by 1,000 groups", 15, grouped(scores, 10, 1000), ours(sm.ROCAUC), POLARS_DS, 10
     ),
 )
 

@@ -19,7 +19,7 @@ from sklearn import metrics as sk
 import streammetrics as sm
 from benchmarks import streams
 from benchmarks.entrants import ENTRANTS, VARIANTS, of_classes
-from benchmarks.harness import Contest, contests, with_peak
+from benchmarks.harness import Contest, contests, then, with_peak
 from benchmarks.streams import peer, torch_peer, whole
 
 BATCHES = {32: 2000, 4096: 200, 10**6: 6}
@@ -58,11 +58,11 @@ def race(entrant, rows, form="", *, change=None, run=None, peers=None):
         f"{entrant.name}{form and ', '}{form}",
         2,
         changed(data, change) if change else data,
-        run or ours(entrant.make, roles=entrant.roles),
+        then(run or ours(entrant.make, roles=entrant.roles), lambda x, _: entrant.part(x)),
         peers or entrant.peers,
         per=size[0],
-        rtol=None,
-        seconds=0.15,
+        rtol=entrant.rtol,
+        seconds=0.1,
         column=f"{rows:,} rows" if rows < 10**6 else "Large",
     )
 
@@ -80,8 +80,11 @@ def changed(source, change):
         made.arrays = [change(*batch) for batch in made.arrays]
         if type(made.arrays[0][0]) is np.ndarray:
             made.whole = [np.concatenate(column) for column in zip(*made.arrays, strict=True)]
-            if made.whole[-1].dtype.kind == "f":  # torch cannot index with small integers.
-                made.tensors = [tuple(map(torch.from_numpy, batch)) for batch in made.arrays]
+            if made.whole[-1].dtype.kind != "U":  # torch cannot index with small integers.
+                kind = made.tensors[0][-1].dtype if made.whole[-1].itemsize == 1 else None
+                made.tensors = [
+                    tuple(torch.from_numpy(x).to(kind) for x in batch) for batch in made.arrays
+                ]
         return made
 
     return data
@@ -133,12 +136,39 @@ def polars_counts(data):
     return frame.group_by("y", "p").len()
 
 
-polars_counts.takes_batches = False
+def f1_of(counts, _=None):
+    y, p, weights = counts.select("y", "p", "len")
+    return sk.f1_score(y, p, sample_weight=weights, average="macro")
+
+
+polars_counts.takes_batches, polars_counts.convert = False, f1_of
 
 
 @functools.cache
 def ramp(rows, dtype=np.float32):
     return np.linspace(0.5, 2, rows, dtype=dtype)
+
+
+def all_weights(data, dtype=np.float32):
+    return np.tile(ramp(len(data.arrays[0][0]), dtype), len(data.arrays))
+
+
+def with_weights(function, keyword="sample_weight", **options):
+    """A peer that gets all rows at once, and their weights at no cost."""
+
+    def run(data):
+        if not hasattr(data, "weights"):
+            data.weights = all_weights(data)
+        return function(*data.whole, **{keyword: data.weights}, **options)
+
+    run.takes_batches, run.label = False, function.__name__
+    return run
+
+
+def weighted_log_loss(data):
+    weights = torch.from_numpy(ramp(len(data.arrays[0][0])))
+    losses = [-(p + y - 1).abs_().log_().dot(weights) for y, p in data.tensors]
+    return sum(losses) / len(losses) / weights.sum()
 
 
 def weighted(make):
@@ -161,29 +191,30 @@ def weighted_torcheval(kind, keyword):
     return {"torcheval": run}
 
 
-def weighted_sklearn(function, **options):
-    return {"sklearn": whole(lambda y, p: function(y, p, sample_weight=ramp(len(y)), **options))}
-
-
 WEIGHTED = {
     "MSE": weighted_torcheval(te.MeanSquaredError, "sample_weight"),
-    "R2": weighted_sklearn(sk.r2_score),
-    "F1": weighted_sklearn(sk.f1_score, average="macro"),
-    "LogLoss": weighted_torcheval(te.BinaryNormalizedEntropy, "weight"),
-    "ROCAUC": {"scors": whole(lambda y, p: scors.roc_auc(y, p, weights=ramp(len(y), p.dtype)))},
+    "R2": {"sklearn": with_weights(sk.r2_score)},
+    "F1": {"sklearn": with_weights(sk.f1_score, average="macro")},
+    "LogLoss": {"torch": weighted_log_loss},
+    "ROCAUC": {"scors": with_weights(scors.roc_auc, "weights")},
 }
 
 
 def with_classes(name, classes):
     peers = {
-        "Accuracy": {"torcheval": peer(te.MulticlassAccuracy)},
+        "Accuracy": NAMED["Accuracy"].peers,
         "F1": {"torcheval": torch_peer(of_classes(te.MulticlassF1Score, classes))},
-        "AdjustedRandIndex": NAMED["AdjustedRandIndex"].peers,
+        "AdjustedRandIndex": {"sklearn": whole(sk.adjusted_rand_score)},
     }[name]
     if name == "F1" and classes <= 100:  # Its table is quadratic in the classes.
         peers["torchmetrics"] = peer(tc.MulticlassF1Score, classes)
     source = partial(lambda batches, rows: streams.labels(batches, rows, classes))
     return NAMED[name]._replace(source=source, peers=peers)
+
+
+def libraries(entrant):
+    """Its peers but for lines of NumPy, which would get the columns in our form."""
+    return {name: run for name, run in entrant.peers.items() if name != "NumPy"}
 
 
 def forms(rows):
@@ -193,11 +224,11 @@ def forms(rows):
         yield race(entrant, rows, "weighted", run=weighted(entrant.make), peers=peers)
         yield race(entrant, rows, "tensors", run=ours(entrant.make, "tensors"))
         for form, change in LAYOUTS.items():
-            yield race(entrant, rows, form, change=change)
+            yield race(entrant, rows, form, change=change, peers=libraries(entrant))
         if name != "F1":
             yield race(entrant, rows, "float64", change=FLOAT64)
     for name in ("MAE", "F1"):
-        yield race(NAMED[name], rows, "int8", change=NARROW)
+        yield race(NAMED[name], rows, "int8", change=NARROW, peers=libraries(NAMED[name]))
     for name in ("Accuracy", "F1", "AdjustedRandIndex"):
         for classes in (2, 100, 50_000):
             yield race(with_classes(name, classes), rows, f"{classes:,} classes")
@@ -253,7 +284,11 @@ def grouped(name, query, rows):
     def theirs(data):
         return query(data.frame)
 
-    theirs.takes_batches = False
+    def in_order(found, _):
+        parts = found.sort("key").partition_by("key") if name == "F1" else ()
+        return [*map(f1_of, parts)] or found.sort("key")[:, 1].to_numpy()
+
+    theirs.takes_batches, theirs.convert = False, in_order
     contest = race(NAMED[name], rows, "100 groups", run=run, peers={"Polars": theirs})
     contest.data = with_keys(contest.data)
     return contest
@@ -317,7 +352,7 @@ def state_contests(name, entrant, kind):
             data,
             lambda pair, mine=mine: mine(pair[0]),
             {"torcheval": lambda pair, other=other: other(pair[1])},
-            rtol=None,
+            rtol=None if action in ("save", "load") else 1e-3,
             seconds=0.15,
             column=action,
         )
@@ -350,3 +385,4 @@ def test_time_is_linear_and_memory_flat(record_property):
         cases = ", ".join(f"{text.format(found[name][position])} ({name})" for name in worst)
         record_property("note", f"The most that ten times the rows cost any metric: {cases}.")
     assert max(seconds for seconds, _, _ in found.values()) < 20
+    assert max(peak for _, peak, _ in found.values()) < 64

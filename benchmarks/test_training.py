@@ -24,7 +24,7 @@ def each_step(make, *, truth_first):
 
 def stepping(name, data, make, peer):
     rivals = {"torchmetrics": each_step(peer, truth_first=False)}
-    return Contest(name, 2, data, each_step(make, truth_first=True), rivals, per=500)
+    return Contest(name, 5, data, each_step(make, truth_first=True), rivals, per=500)
 
 
 def tokens(dtype):
