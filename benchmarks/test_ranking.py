@@ -86,7 +86,7 @@ test_ranking = contests(
 )
 
 
-def _peak(metric, batches, ids_of):
+def _peak(note, metric, batches, ids_of):
     """The most MB of arrays that so many batches hold. Resident memory moves with the contests."""
     grades, scores = items(ROWS)
     metric.copy().update(grades, scores, query=ids_of(0)).compute()  # Compiles.
@@ -99,21 +99,30 @@ def _peak(metric, batches, ids_of):
     seconds, peak = time.perf_counter() - start, tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     saved = len(metric.to_bytes())
-    print(f"\n{metric}: {peak / 1e6:.0f} MB at most, {saved:,} bytes saved, {seconds:.1f} s")
+    name = repr(metric).strip("<>")
+    note("note", f"`{name}`: {peak / 1e6:.0f} MB at most, {saved:,} bytes saved, {seconds:.1f} s.")
     return peak / 1e6
 
 
 @pytest.mark.parametrize("kind", [sm.NDCG, sm.MAP])
-def test_contiguous_memory_is_flat_over_a_billion_rows(kind):
+def test_contiguous_memory_is_flat_over_a_billion_rows(record_property, kind):
     ids, k = (np.arange(ROWS) + 7) // ITEMS, K if kind is sm.NDCG else None
     few, many = (
-        _peak(kind(k, contiguous=True), batches, lambda number: ids + number * (ROWS // ITEMS))
+        _peak(
+            record_property,
+            kind(k, contiguous=True),
+            batches,
+            lambda number: ids + number * (ROWS // ITEMS),
+        )
         for batches in (30, 1000)
     )
     assert many < few + 10
 
 
-def test_memory_in_any_order_follows_queries_times_k():
+def test_memory_in_any_order_follows_queries_times_k(record_property):
     ids = np.random.default_rng(0).integers(0, 100_000, ROWS)
-    few, many = (_peak(sm.NDCG(K), n, lambda number: np.roll(ids, number)) for n in (30, 120))
+    few, many = (
+        _peak(record_property, sm.NDCG(K), n, lambda number: np.roll(ids, number))
+        for n in (30, 120)
+    )
     assert many < 1.25 * few

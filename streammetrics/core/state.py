@@ -140,6 +140,7 @@ class Storage:
         self.stores = {statistic: statistic.store() for statistic in self.stores}
         self.ranked = share_rankers(self.stores)  # A statistic for each ranker of queries.
         self.pools: dict[Statistic, Pools] = {}  # Of the statistics whose slots are crowded.
+        self.summaries: dict[Statistic, Any] = {}  # Of one step, in place of the stores.
         self.slot_rows[:] = 0
         self.unplaced = 0  # Rows in no slot: those of weight 0, and those of expired windows.
         self.skipped = 0
@@ -156,6 +157,8 @@ class Storage:
         return self._context
 
     def read(self, statistic: Statistic, slot: int) -> Any:
+        if self.summaries:
+            return self.summaries[statistic]
         return statistic.read(self.stores[statistic], slot, self.context)
 
     def commit(self, entry: Entry, routes: Routes) -> None:

@@ -1,6 +1,7 @@
 """Undefined results: formulas give their reasons, and each `compute` warns once."""
 
 import math
+import operator
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -37,10 +38,17 @@ def quietly() -> Iterator[dict[str, None]]:
         _reasons.reset(token)
 
 
+_without_errors = np.errstate(all="ignore")(operator.call)
+
+
 def warning_once(evaluate: Callable[[], T], depth: int) -> T:
     """Evaluate formulas `depth` calls below the user's, with one warning for all undefined."""
-    with quietly() as reasons:
-        result = evaluate()
+    reasons: dict[str, None] = {}
+    token = _reasons.set(reasons)
+    try:  # As `quietly`, whose generator would be a third of a small step.
+        result = _without_errors(evaluate)
+    finally:
+        _reasons.reset(token)
     if reasons:
         text = reduce(lambda one, other: one + "; " + other, reasons)  # `join` drops the flags.
         warnings.warn(UndefinedMetricWarning(text), stacklevel=depth + 2)

@@ -18,6 +18,7 @@ from streammetrics.execute.mistakes import with_cause
 from streammetrics.execute.stage import Stage
 from streammetrics.execute.stage_columns import MOST_CELLS
 from streammetrics.execute.stage_domains import safe_domains
+from streammetrics.execute.steps import Steps
 from streammetrics.roles import MASK, QUERY
 from streammetrics.statistics.guards import new_lock
 
@@ -43,6 +44,8 @@ class Executor:
         self.stage, self._updated = _CLOSED, False
         self.device: DeviceExecutor | None = None
         self._alone: State | None = None
+        self._steps: Steps | None = None
+        self._full_steps = 0  # Those in a row that have taken the full path.
 
     def update(self, values: tuple[Any, ...], named: Mapping[str, Any]) -> None:
         """Take in a batch that the stage has turned down."""
@@ -98,13 +101,25 @@ class Executor:
 
     def step(self, values: tuple[Any, ...], named: Mapping[str, Any]) -> State:
         """Take in a batch, and return a state that holds it alone until the next step."""
+        steps, alone = self._steps, self._alone
+        if steps and alone and steps.stage is self.stage and steps.take(values, named):
+            self._full_steps = 1
+            return alone
+        self._steps, self._full_steps = None, self._full_steps + 1
         self.flush_stage()
         given = self.signature.bind(values, named)
         entries = self._on_device().step(given) if on_device(given) else self.add(given)
-        self._alone = alone = self._alone or State(self.state.needs)
+        self._alone = alone = alone or State(self.state.needs)
         for storage in alone.storages.values():
             storage.clear()
         alone.commit(entries)
+        # A single call would not repay a stage. Where none serves, it is tried ever more seldom.
+        due = self._full_steps > 1 and self._full_steps.bit_count() == 1 and not self.device
+        as_passed = due and [*map(id, (*values, *named.values()))] == [*map(id, given.values())]
+        if as_passed and Steps.suit(self.state, given):
+            if domains := self._safe_domains(entries):
+                self.stage = Stage.after(given, values, named, domains)
+            self._steps = None if self.stage.coders else Steps(self.stage, alone)
         return alone
 
     def merge(self, other: "Executor") -> None:

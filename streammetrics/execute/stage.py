@@ -147,8 +147,8 @@ class Stage:
         rows = {role: column[:held] for role, column in self.columns.items()}
         return rows | {role: coder.restored(rows[role]) for role, coder in self.coders.items()}
 
-    def clear(self) -> None:
-        self.buffer[HELD] = 0
+    def clear(self, kept: int = 0) -> None:
+        self.buffer[HELD] = kept
 
 
 class _TensorStage(Stage):

@@ -1,7 +1,7 @@
 """Hits, misses and false alarms for each class, in memory linear in the classes."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from streammetrics.batch.labels import NEGATIVE, Coded, Label, code_of
 from streammetrics.batch.truth import coded, note
 from streammetrics.kernels.compile import Array, kernel
 from streammetrics.kernels.tally import spanning, tally_matches, window
-from streammetrics.roles import Y_TRUE
+from streammetrics.roles import Y_PRED, Y_TRUE
 from streammetrics.statistics.base import Context, require
 from streammetrics.statistics.cells import Cells, Part
 from streammetrics.statistics.contingency import OfPredictions, confusions
@@ -165,12 +165,41 @@ class ClassCounts(OfPredictions):
     def read(self, store: Cells, slot: int, context: Context) -> Counts:
         slots = np.array(slot, ndmin=1)
         keys, weights = store.of_slots(slots[0], slots[-1])
-        labels, positive = context.labels, context.settings.positive
-        size = len(labels) + 1
+        size = len(context.labels) + 1
         places = keys[:, 2] * size + context.positions(keys[:, 1])
         if len(slots) > 1:
             places = places * len(slots) + slots.searchsorted(keys[:, 0])
         cells = np.bincount(places, weights, 3 * size * len(slots))
         fn, tp, fp = cells.reshape(3, size, *np.shape(slot))[:, :-1]
-        place = labels.index(positive) if positive in labels else None
-        return Counts(tp, fp, fn, others(tp + fn), place, labels)
+        return _counts(tp, fp, fn, context)
+
+    def read_rows(self, rows: Mapping[str, Array], context: Context) -> Counts | None:
+        if self.threshold is not None or not (found := positions_of(rows, context)):
+            return None
+        (truth, guess), size = found, len(context.labels)
+        tp = np.bincount(truth, truth == guess, size)
+        true, claimed = np.bincount(truth, minlength=size), np.bincount(guess, minlength=size)
+        known = len(true) == len(claimed) == size
+        return _counts(tp, claimed - tp, true - tp, context) if known else None
+
+
+def _counts(tp: Array, fp: Array, fn: Array, context: Context) -> Counts:
+    labels, positive = context.labels, context.settings.positive
+    place = labels.index(positive) if positive in labels else None
+    return Counts(tp, fp, fn, others(tp + fn), place, labels)
+
+
+def positions_of(rows: Mapping[str, Array], context: Context) -> tuple[Array, Array] | None:
+    """Where the true and the predicted class of some checked rows stand among the labels.
+
+    One that is new stands past their end. None if the prediction is a single score.
+    """
+    ((role, guess),) = (pair for pair in rows.items() if pair[0] != Y_TRUE)
+    if guess.ndim == 2 and guess.shape[1] > 1 and context.settings.is_positional:
+        guess = guess.argmax(axis=1)
+    elif role != Y_PRED:
+        return None
+    if guess.ndim > 1 or rows[Y_TRUE].ndim > 1:
+        return None
+    truth, guess = (x.astype(np.int64, copy=False) for x in (rows[Y_TRUE], guess))
+    return context.positions(truth), context.positions(guess)

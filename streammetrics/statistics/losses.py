@@ -2,10 +2,12 @@
 
 import math
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from streammetrics.batch.arrays import frozen
 from streammetrics.batch.batch import OUTPUTS, Batch
 from streammetrics.batch.domains import CLUSTERS, FINITE, LABELS, Domain
 from streammetrics.kernels.compile import Array
@@ -15,7 +17,7 @@ from streammetrics.roles import VALUES, Y_PRED, Y_TRUE
 from streammetrics.statistics.base import Context
 from streammetrics.statistics.partials import DeviceBatch, Partial, on_arrays, summed
 from streammetrics.statistics.statistic import Statistic
-from streammetrics.statistics.sums import sum_rows, sum_terms, verified
+from streammetrics.statistics.sums import Sums, sum_by_slot, sum_rows, sum_terms, verified
 
 _EPSILON, _TINY = sys.float_info.epsilon, sys.float_info.min
 _ABOVE_MINUS_ONE = Domain(math.nextafter(-1, 0), FINITE.high, "log(1 + x) needs values above -1")
@@ -34,6 +36,13 @@ class ValueLoss(Statistic):
     def summarise(self, batch: Batch) -> Array:
         tables = sum_terms(batch, type(self).term, *batch.pair(strided=True), self.parameter)
         return verified(batch, tables, **self.inputs)
+
+    def read_rows(self, rows: Mapping[str, Array], context: Context) -> Sums | None:
+        y, p = frozen(rows[Y_TRUE]), frozen(rows[Y_PRED])
+        if y.shape != p.shape or y.dtype.kind != "f" or p.dtype.kind != "f":
+            return None
+        tables = sum_by_slot(type(self).term, y, p, self.parameter, None, None, 1)
+        return Sums(float(len(y)), tables[0, 0, :, 1]) if len(tables) == 1 else None
 
     def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
         return summed(batch, on_arrays(type(self).term)(*batch.pair(), self.parameter))

@@ -50,6 +50,9 @@ class Statistic:
     keys: ClassVar[Any] = None
     check: ClassVar[Any] = None
 
+    read_rows: ClassVar[Any] = None
+    """From a few checked rows by role, and a context: what `read` would give of them, or None."""
+
     stageable: ClassVar[bool] = False
     """Promises that no row whose values lie in the domains of `inputs` is refused.
 
@@ -85,6 +88,8 @@ class Statistic:
             cls.runs_on_device = "on_device" in own
         if "stageable" not in own and own.keys() & {"term", "keys", "summarise"}:
             cls.stageable = cls.__module__.startswith("streammetrics.")
+        if "read_rows" not in own and own.keys() & {"summarise", "read"}:
+            cls.read_rows = None
         if cls.__annotations__:
             dataclasses.dataclass(cls, frozen=True)
 
