@@ -174,14 +174,41 @@ def list_folder(url: str) -> dict[str, ObjectStatus]:
     """What is directly in a folder, by name. Empty objects that only mark folders are left out."""
     client, kind, path = _client(url)
     with _explained(url):
-        listed = [(x["name"][len(path) + 1 :], _status(x)) for x in client.ls(path, detail=True)]
-    if kind == "s3" and ("", FOLDER) in listed:
+        listed = _listed(client, kind, path)
+    if ("", FOLDER) in listed:
         raise ValueError(f"some keys start with {url}//, which names no folder; rename them")
     found = {name: status for name, status in listed if name and status == FOLDER}
     for name, status in listed:
         if name and found.setdefault(name, status) != status and status.st_size:
             raise ValueError(f"{url}/{name} is both an object and a folder; rename one")
     return found
+
+
+def _listed(client: Any, kind: str, path: str) -> list[tuple[str, ObjectStatus]]:
+    """Keys that start with path// are a folder without a name."""
+    if kind == "azure":
+        return [*import_module("fsspec.asyn").sync(client.loop, _blobs, client, path)]
+    listed = [(x["name"][len(path) + 1 :], _status(x)) for x in client.ls(path, detail=True)]
+    if kind == "gcs" and ("", FOLDER) in listed:  # gcsfs lists the folder's marker so too.
+        try:
+            client.ls(path, prefix="/")
+        except FileNotFoundError:
+            return [x for x in listed if x[0]]
+    return listed
+
+
+async def _blobs(client: Any, path: str) -> list[tuple[str, ObjectStatus]]:
+    """`ls` of adlfs leaves out keys with //, and all the keys in a folder that has a marker."""
+    (container, prefix), listed = f"{path}/".split("/", 1), []
+    async with client.service_client.get_container_client(container) as blobs:
+        async for blob in blobs.walk_blobs(name_starts_with=prefix):
+            name = blob.name[len(prefix) :]
+            if name.endswith("/"):
+                listed.append((name[:-1], FOLDER))
+            else:
+                etag = '"' + blob.etag.strip('"') + '"'  # As `info` has it.
+                listed.append((name, _status({**blob, "type": "file", "etag": etag})))
+    return listed
 
 
 def read(url: str, status: ObjectStatus, start: int, end: int) -> bytes:

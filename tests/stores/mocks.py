@@ -23,12 +23,13 @@ class Bucket:
     def put(self, key, data):
         self.objects[key] = data, next(self.versions)
 
-    def page(self, prefix, token):
-        """Keys and folders, and the token of the next page."""
+    def page(self, prefix, token, delimiter="/"):
+        """Keys and folders, each with whether it is a key, and the token of the next page."""
         inside = (key[len(prefix) :] for key in self.objects if key.startswith(prefix))
-        names = sorted({prefix + "".join(rest.partition("/")[:2]) for rest in inside})
+        names = sorted({prefix + "".join(rest.partition(delimiter)[:2]) for rest in inside})
         end = int(token or 0) + PAGE
-        return names[end - PAGE : end], str(end) * (end < len(names))
+        page = {x: x == prefix or not x.endswith(delimiter) for x in names[end - PAGE : end]}
+        return page, str(end) * (end < len(names))
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -81,8 +82,8 @@ class Google(Handler):
         if not key:
             names, token = bucket.page(query.get("prefix", ""), query.get("pageToken"))
             found = {"kind": "storage#objects", "nextPageToken": token or None}
-            found["items"] = [described(x) for x in names if x in bucket.objects]
-            found["prefixes"] = [x for x in names if x not in bucket.objects]
+            found["items"] = [described(x) for x in names if names[x]]
+            found["prefixes"] = [x for x in names if not names[x]]
             return 200, {}, json.dumps(found).encode()
         data, version = bucket.objects.get(key, (None, None))
         if data is None or query.get("generation", str(version)) != str(version):
@@ -102,7 +103,7 @@ class Azure(Handler):
 
     def reply(self, bucket, path, query, span, body):
         def described(key):
-            if key not in bucket.objects:
+            if not names[key]:
                 return f"<BlobPrefix><Name>{key}</Name></BlobPrefix>"
             data, version = bucket.objects[key]
             return (
@@ -113,7 +114,8 @@ class Azure(Handler):
 
         key = path.removeprefix("/me/box").lstrip("/")
         if query.get("comp") == "list":
-            names, token = bucket.page(prefix := query.get("prefix", ""), query.get("marker"))
+            prefix, delimiter = query.get("prefix", ""), query.get("delimiter", "\0")
+            names, token = bucket.page(prefix, query.get("marker"), delimiter)
             listing = (
                 f'<EnumerationResults ServiceEndpoint="me" ContainerName="box"><Prefix>{prefix}'
                 f"</Prefix><Delimiter>/</Delimiter><Blobs>{''.join(map(described, names))}</Blobs>"

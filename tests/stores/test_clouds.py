@@ -50,6 +50,16 @@ def test_a_daily_job(cloud, cli):
     assert "b.parquet has changed since the checkpoint" in cli(command).error
 
 
+@pytest.mark.parametrize("key", ["logs//b.csv", "logs/day//b.csv", "logs//day/b.csv", "/b.csv"])
+def test_markers_and_two_slashes_hide_no_keys(cloud, cli, key):
+    url, bucket = cloud
+    bucket.put("logs/", b"")  # This only marks a folder.
+    bucket.put("logs/a.csv", b"y,p\n1,2\n")
+    assert found(url) == (1, 1)
+    bucket.put(key, b"y,p\n1,2\n")
+    assert "//, which names no folder" in cli(f"replay {url} {MAE}").error
+
+
 def test_an_object_replaced_during_a_read(cloud, cli, monkeypatch):
     url, bucket = cloud
     monkeypatch.setattr(remote, "PIECE", 16)
