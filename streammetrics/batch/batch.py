@@ -315,7 +315,9 @@ class Batch:
     ) -> NoReturn:
         """Refuse the flagged ones of the current rows, of which the first holds `value`."""
         rows = np.flatnonzero(flags) if self.index is None else self.index[flags]
-        raise BadRows(role, rows, value, problem, missing and role != MASK)
+        raise BadRows(
+            role, rows, value, problem, missing and role != MASK, math.prod(self.shape[1:])
+        )
 
 
 @derived

@@ -20,13 +20,21 @@ class BadRows(InputError):  # noqa: N818
     """Some rows of a batch were refused for one reason. The message describes the first.
 
     `rows` are their positions in the batch, and `missing` says whether `nan_policy="omit"`
-    drops them.
+    drops them. Each sample of the batch has `inner` rows, as a sentence has tokens.
     """
 
-    def __init__(self, role: str, rows: Array, value: Any, problem: str, missing: bool = False):
-        self.args, self.column = (role, rows, value, problem, missing), role
+    def __init__(
+        self,
+        role: str,
+        rows: Array,
+        value: Any,
+        problem: str,
+        missing: bool = False,
+        inner: int = 1,
+    ) -> None:
+        self.args, self.column = (role, rows, value, problem, missing, inner), role
         self.role, self.rows, self.value = role, rows, value
-        self.problem, self.missing = problem, missing
+        self.problem, self.missing, self.inner = problem, missing, inner
 
     @property
     def skippable(self) -> bool:

@@ -84,5 +84,6 @@ def places_of(batch: Batch) -> Iterator[tuple[Batch, Array]]:
             places = places.keeping(positions[rows] >= 0).unmasked()
         yield places, positions[places.take(rows)]
     except BadRows as error:
-        raise BadRows(error.role, np.unique(rows[error.rows]), *error.args[2:]) from None
+        whole = np.unique(rows[error.rows])
+        raise BadRows(error.role, whole, error.value, error.problem, error.missing) from None
     batch.seen = places.seen

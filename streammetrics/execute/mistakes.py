@@ -46,7 +46,9 @@ def with_cause(error: InputError, given: Mapping[str, Any], state: State) -> Inp
             remedy = SWAP if swapped and _are_swapped(given[Y_TRUE], given[role]) else None
         if remedy is None:
             return error
-        return BadRows(error.role, error.rows, error.value, advised(problem, remedy))
+        return BadRows(
+            error.role, error.rows, error.value, advised(problem, remedy), inner=error.inner
+        )
     truth, scores = (to_column(x, given[x]).data.shape for x in (Y_TRUE, role))
     if len(truth) > len(scores) and _are_swapped(given[Y_TRUE], given[role]):
         return InputError.about(Y_TRUE, f"has shape {truth}, and holds scores", SWAP)

@@ -22,7 +22,7 @@ def first_bad_row(
     first, keep = None, None
     while True:
         try:
-            _update(metric, columns, keep)
+            _update(metric, columns, keep, math.prod(shape[1:]))
         except BadRows as error:
             if first is not None and error.rows[0] >= first.rows[0]:
                 return first
@@ -47,7 +47,7 @@ def skipping_bad_rows(
         part = columns if stop - start == len(keep) else _slice(columns, start, stop)
         for _ in range(_RETRIES):
             try:
-                _update(metric, part, keep[start:stop] if skipped else None)
+                _update(metric, part, keep[start:stop] if skipped else None, inner)
                 break
             except BadRows as bad:
                 rows = bad.rows + start * inner
@@ -64,11 +64,19 @@ def skipping_bad_rows(
     count_skipped(metric, skipped)
 
 
-def _update(metric: Accumulator, columns: Mapping[str, Any], keep: Array | None) -> None:
-    if keep is None:
-        metric.update(**columns)
-    elif keep.any():
-        metric.update(**masked(columns, keep))
+def _update(
+    metric: Accumulator, columns: Mapping[str, Any], keep: Array | None, inner: int
+) -> None:
+    """A sample has `inner` rows here. If the metric sees more, a bad one spoils its sample."""
+    try:
+        if keep is None:
+            metric.update(**columns)
+        elif keep.any():
+            metric.update(**masked(columns, keep))
+    except BadRows as bad:
+        if bad.inner > inner:
+            bad.rows = np.unique(bad.rows // (bad.inner // inner))
+        raise
 
 
 def masked(columns: Mapping[str, Any], keep: Array) -> dict[str, Any]:
@@ -76,7 +84,7 @@ def masked(columns: Mapping[str, Any], keep: Array) -> dict[str, Any]:
     if MASK in columns:
         mask = np.asarray(columns[MASK])
         if mask.size > keep.size and mask.shape[:1] == keep.shape:  # A flag for each item.
-            keep = np.where(keep[:, None], mask, False)
+            keep = np.where(keep.reshape(-1, *[1] * (mask.ndim - 1)), mask, False)
         else:
             keep = np.where(keep, np.reshape(mask, keep.shape), False)
     return {**columns, MASK: keep}
