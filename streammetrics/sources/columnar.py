@@ -172,7 +172,8 @@ def _may_pass(test: Filter, group: Any, leaf: int | None) -> bool:
         low, high = known.min, known.max
     except (ValueError, OverflowError):  # Python's types cannot hold them.
         return True
-    kind = np.float32 if column.physical_type == "FLOAT" else None
+    kind: Any = np.float32 if column.physical_type == "FLOAT" else None
+    kind = np.uint64 if isinstance(high, int) and high >> 63 > 0 else kind  # Or they become floats.
     bounds = np.array([low, high], kind if isinstance(low, int | float) else object)
     return low is None or test.may_pass(bounds, known.null_count != 0)
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import date, datetime
+from datetime import date, datetime, time
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -104,6 +104,8 @@ class Filter(NamedTuple):
     def judge(self, array: Any, spelling: Spelling, *, keys: bool = False) -> Verdict:
         """Compare each cell of an Arrow array. A missing one passes only where null is named."""
         array, none = plain(array), np.zeros(len(array), np.bool_)
+        if self.words and (typed := self._for_type(array.type)) != self:
+            return typed.judge(array, spelling, keys=keys)
         absent = self._absent(array, spelling, keys or self.keys)
         passes, unknown, reason = none, none, ""
         for values, compare in [
@@ -118,6 +120,21 @@ class Filter(NamedTuple):
         unknown = unknown & ~(passes | absent)
         passes = (~(passes | unknown) if self.operator == "!=" else passes) & ~absent
         return Verdict(passes | absent if self._takes_null else passes, unknown, reason)
+
+    def _for_type(self, kind: Any) -> "Filter":
+        """As in SQL, a quoted time or number is no text if the column's type is that of such."""
+        types, timed = pa.types, _is_moment(kind)
+        numeric = types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind)
+        with suppress(ValueError):
+            if types.is_time(kind):
+                clocks = pa.array(map(time.fromisoformat, self.words), kind).cast(pa.string())
+                return self._replace(words=tuple(clocks.to_pylist()))
+            if timed or (numeric and self._orders):
+                bare = self.parse("x" + self.operator + ",".join(self.words), self.time_format)
+                if len(bare.times if timed else bare.numbers) == len(self.words):
+                    numbers, times = self.numbers + bare.numbers, self.times + bare.times
+                    return self._replace(words=(), numbers=numbers, times=times)
+        return self
 
     def refusal(self, cell: Any, verdict: Verdict) -> str:
         """What is wrong with a cell that cannot be compared."""
@@ -171,7 +188,8 @@ class Filter(NamedTuple):
             others = np.array([not isinstance(x, int | float) for x in data], np.bool_)
             data[others] = np.nan
         passes = self._compared(data, self.numbers)
-        return Verdict(passes, others & self._orders, "it is no number").spread(cells)
+        unknown = others & (self._orders or _is_moment(array.type))
+        return Verdict(passes, unknown, "it is no number").spread(cells)
 
     def _with_times(self, array: Any, spelling: Spelling) -> Verdict:
         cells = self._cells(array, spelling, "times")
@@ -251,6 +269,10 @@ def filtered(request: Request, texts: Iterable[str], time_format: TimeFormat | N
         where.append(test._replace(name=name, keys=keys))
         known.setdefault(folded(name), name)
     return replace(request, where=tuple(where))
+
+
+def _is_moment(kind: Any) -> bool:
+    return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind))
 
 
 def _items(text: str) -> list[str]:

@@ -239,3 +239,31 @@ def test_a_filter_that_cannot_be_read_is_refused(where, message):
 def test_a_filter_can_be_sent_to_a_worker():
     test = Filter.parse("day in 2026-12-08,null")
     assert pickle.loads(pickle.dumps(test)) == test
+
+
+HOURS = [dt.datetime(2026, 12, 8, hour) for hour in (1, 5, 23)]
+
+
+@pytest.mark.parametrize(
+    ("column", "where", "expected"),
+    [
+        (pa.array([5, 2**63 + 2, 0], pa.uint64()), f"c>{2**63 + 1}", 2),
+        (pa.array(HOURS), "c=='2026-12-08 05:00:00'", 2),
+        (pa.array(HOURS), "c<='2026-12-08 05:00'", 3),
+        (pa.array(HOURS), "c>'2026-12-08T04:00'", 6),
+        (pa.array(HOURS, pa.timestamp("ms", "Asia/Tokyo")), "c<'2026-12-08 05:00'", 1),
+        (pa.array([x.time() for x in HOURS]), "c in 05:00:00,23:00", 6),
+        (pa.array([x.time() for x in HOURS], pa.time32("ms")), "c<='05:00'", 3),
+        (pa.array([5, 10, 100]), "c>'7'", 6),
+    ],
+)
+def test_a_value_is_compared_in_its_columns_type(tmp_path, column, where, expected):
+    table = pa.table({"x": [1, 2, 4], "c": column})
+    pq.write_table(table, tmp_path / "a.parquet", row_group_size=2)
+    for source in (table, tmp_path):
+        assert sm.accumulate(sm.Sum(), source, values="x", where=where).compute() == expected
+
+
+def test_a_date_is_not_just_unequal_to_a_number():
+    with pytest.raises(ValueError, match="cannot compare"):
+        sm.accumulate(sm.Sum(), TABLE, values="x", where="day!=20261208")
