@@ -54,9 +54,12 @@ def _dump_marks(marks: Mapping[str, Mark]) -> dict[str, Any]:
 
 def _load_marks(kept: Mapping[str, Any]) -> Iterator[tuple[str, Mark]]:
     headers = [x if x is None else x.encode(_BYTES) for x in kept["headers"]]
-    for key, (*position, path, log, header, tail, live, rotated, gone, ignored) in kept["files"]:
+    for key, fields in kept["files"]:
+        *position, path, log, header, tail, live, rotated, gone, ignored, replaced = fields
         mark = _position(*position)._replace(path=str(path), log=str(log), ignored=str(ignored))
-        mark = mark._replace(header=headers[header], tail=tail.encode(_BYTES))
+        mark = mark._replace(
+            header=headers[header], tail=tail.encode(_BYTES), replaced=bool(replaced)
+        )
         yield str(key), mark._replace(live=bool(live), rotated=bool(rotated), gone=bool(gone))
 
 

@@ -155,7 +155,7 @@ def run(
         raise UsageError(f"every row is bad; the first is {first}")
     if complete and not replay.metric.rows:
         first, *others = replay.names_read or options["files"]
-        which = f" where {' and '.join(options['where'])}" * bool(request.where)
+        which = f" where {request.filters}" * bool(request.where)
         raise UsageError(
             f"there are no rows in {first}{' or the other files' * bool(others)}{which}"
         )

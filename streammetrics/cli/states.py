@@ -41,7 +41,7 @@ class Record(NamedTuple):
             passed_over["unfinished line"] += sum(bool(x.tail) for x in replay.marks.values())
         origin = Origin(
             columns=replay.request.roles,
-            where=[" and ".join(x.text for x in replay.request.where)] * bool(replay.request.where),
+            where=[replay.request.filters] * bool(replay.request.where),
             files=len(replay.names_read) if replay.query is None else None,
             passed_over=passed_over,
             gaps=replay.gaps,

@@ -81,7 +81,7 @@ class Slices(State):
         part = Slices(self.needs, plan)
         numbers = [self.plan.number(x, model) for x in breakdowns for model in models]
         part.install({(n, x): self.keyed_states[numbers[n], x] for n, x in part.keyed_states})
-        part.facts, part.columns = facts, columns
+        part.facts, part.columns, part.where = facts, columns, self.where
         return part
 
     def require_whole(self) -> None:

@@ -275,6 +275,7 @@ class Wrapper(Accumulator[Result]):
                 part._state.absorb(keyed_states[0, False], Routes())
             taken = part._executor.signature.roles
             part._state.columns = {k: x for k, x in self._state.columns.items() if k in taken}
+            part._state.where = self._state.where
         return part
 
     def __repr__(self) -> str:

@@ -10,7 +10,7 @@ from streammetrics.batch.labels import Label
 from streammetrics.batch.settings import Settings
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.help import SETTINGS
-from streammetrics.core.state import Need, State, Storage
+from streammetrics.core.state import UNFILTERED, Need, State, Storage, joined_filters
 from streammetrics.execute.arguments import Signature
 from streammetrics.kernels.compile import Array
 from streammetrics.statistics.base import Context
@@ -89,6 +89,18 @@ def takes_lists(accumulator: Accumulator) -> bool:
 def columns_of(accumulator: Accumulator) -> Mapping[str, Sequence[str]]:
     """The names of each role's columns; none unless its rows were read by name."""
     return accumulator._state.columns
+
+
+def where_of(accumulator: Accumulator) -> Sequence[str]:
+    """The filters that chose its rows, as `Origin` has them."""
+    return accumulator._state.where
+
+
+def note_filters(filled: A, before: Accumulator, where: str) -> A:
+    """Record that its rows are those it had `before`, and others that passed `where`."""
+    with before._flushed() as state:
+        filled._state.where = joined_filters(state.filters, [where or UNFILTERED])
+    return filled
 
 
 def flush(accumulator: Accumulator) -> None:

@@ -194,7 +194,8 @@ class Accumulator(ABC, Generic[Result]):
     def _encode(self, more: Mapping[str, Any]) -> bytes:
         with (self.copy() if self._is_member else self)._flushed() as state:
             tree = {"accumulator": self._description, "state": state.dump()}
-            origin = {"origin": {"columns": state.columns}} if state.columns else {}
+            known = {"columns": state.columns} | ({"where": state.where} if state.where else {})
+            origin = {"origin": known} if state.columns else {}
             return saving.encode({**tree, **origin, **more})
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -327,6 +328,7 @@ def decoded(
         accumulator: Accumulator = _build(tree["accumulator"], kinds)
         accumulator._state.restore(tree["state"])
         name_columns(accumulator, tree.get("origin", {}).get("columns", {}))
+        accumulator._state.where = [*map(str, tree.get("origin", {}).get("where", ()))]
     except (LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise ValueError(f"the saved state is inconsistent: {error!r}") from error
     return accumulator, tree

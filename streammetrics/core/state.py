@@ -17,8 +17,15 @@ from streammetrics.statistics.guards import Changes
 from streammetrics.statistics.retrieval.store import share_rankers
 from streammetrics.statistics.statistic import Statistic
 
+UNFILTERED = "no filter"
 _UNGROUPED = Routes()
 _MOST_COLUMNS = 1 << 24
+
+
+def joined_filters(*parts: Sequence[str]) -> list[str]:
+    """The `where` of the rows of several states, from the `filters` of each."""
+    where = list(dict.fromkeys(text for part in parts for text in part))
+    return [] if where == [UNFILTERED] else where
 
 
 class Need(NamedTuple):
@@ -61,6 +68,12 @@ class State:
         }
         self.changes = Changes()
         self.columns: Mapping[str, Sequence[str]] = {}  # Of each role, if rows were read by name.
+        self.where: Sequence[str] = ()  # The filters of each part of the rows, if any had one.
+
+    @property
+    def filters(self) -> Sequence[str]:
+        """Like `where`, with an entry for rows that no filter chose."""
+        return self.where or [UNFILTERED] * any(x.rows for x in self.storages.values())
 
     @property
     def takes_lists(self) -> bool:

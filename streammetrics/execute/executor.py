@@ -9,7 +9,7 @@ import numpy as np
 from streammetrics.batch.domains import BadRows, Domain
 from streammetrics.batch.queries import read_columns
 from streammetrics.batch.sequences import read_ragged
-from streammetrics.core.state import State
+from streammetrics.core.state import State, joined_filters
 from streammetrics.errors import InputError, count_of
 from streammetrics.execute import host
 from streammetrics.execute.arguments import Signature
@@ -129,9 +129,11 @@ class Executor:
             self.flush()
             other.flush()
             commit = self.state.prepare_merge(other.state)
+            where = joined_filters(self.state.filters, other.state.filters)
             with self.state.changes:
                 self.stage = _CLOSED
                 commit()
+                self.state.where = where
                 self.state.columns = self.state.columns or other.state.columns
 
     def flush(self) -> None:

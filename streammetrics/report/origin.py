@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from streammetrics.batch.labels import Label
+from streammetrics.core.state import UNFILTERED, joined_filters
 from streammetrics.errors import count_of
 from streammetrics.roles import AGAINST, SCORES, Y_PRED
 from streammetrics.sources.names import markers_last, some_of
 
 _MOST_KEPT = 100
 _MOST_SHOWN = 3
-_UNFILTERED = "no filter"
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,6 @@ class Origin:
 
     def __add__(self, other: "Origin") -> "Origin":
         named = markers_last({**self.files_passed_over, **other.files_passed_over})
-        where = [*(self.where or [_UNFILTERED]), *(other.where or [_UNFILTERED])]
         return replace(
             self,
             columns=self.columns or other.columns,
@@ -65,7 +64,7 @@ class Origin:
             passed_over=Counter(self.passed_over) + Counter(other.passed_over),
             files_passed_over=dict(named[:_MOST_KEPT]),
             gaps=[*self.gaps, *other.gaps][-_MOST_KEPT:],
-            where=list(dict.fromkeys(where)) if self.where or other.where else [],
+            where=joined_filters(self.where or [UNFILTERED], other.where or [UNFILTERED]),
         )
 
     @property

@@ -14,7 +14,7 @@ import numpy as np
 from streammetrics.compose.drift import Baseline
 from streammetrics.compose.view import View
 from streammetrics.core import saving
-from streammetrics.core.access import columns_of
+from streammetrics.core.access import columns_of, where_of
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.extras import needs_extra
 from streammetrics.core.metric import Metric
@@ -62,7 +62,7 @@ def write_report(
     check_level(level)
     if not isinstance(metric, Accumulator):
         raise TypeError(f"write_report takes a metric, then a path; got {type(metric).__name__}")
-    origin = origin or Origin(columns=columns_of(metric))
+    origin = origin or Origin(columns=columns_of(metric), where=where_of(metric))
     earlier = None if baseline is None else Baseline(baseline.copy())
     result = Sliced(metric.copy(), origin=origin, lead=lead, baseline=earlier)
     write_page(result, path, title=title, read=read, skipped=skipped, level=level)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from streammetrics.compose.access import plan_of
-from streammetrics.core.access import A, signature_of, storages_of
+from streammetrics.core.access import A, note_filters, signature_of, storages_of
 from streammetrics.core.accumulator import Accumulator, name_columns
 from streammetrics.roles import GROUP, own_roles
 from streammetrics.sources.dialect import Dialect
@@ -88,13 +88,13 @@ def accumulate(
         request = filtered(
             request, [where] if isinstance(where, str) else where, panes.spelling if panes else None
         )
-    metric = metric.copy()
+    before, metric = metric, metric.copy()
     name_columns(metric, request.roles)
     if (paths := _paths(source)) is None:
         from streammetrics.sources import engines, frames
 
         fill = engines.fill if engines.adapter_for(source) else frames.fill
-        return fill(metric, source, request, skip_bad_rows)
+        return note_filters(fill(metric, source, request, skip_bad_rows), before, request.filters)
 
     from streammetrics.sources.replay import Replay
 
@@ -104,7 +104,7 @@ def accumulate(
     # Markers such as _SUCCESS are in most folders that a job has written.
     if passed := {x: why for x, why in replay.files_passed_over.items() if not is_marker(x, why)}:
         warnings.warn(f"passed over {some_of(passed)}", stacklevel=2)
-    return replay.fill(metric)
+    return note_filters(replay.fill(metric), before, request.filters)
 
 
 def _paths(source: Any) -> list[str] | None:

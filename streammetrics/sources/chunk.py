@@ -52,6 +52,7 @@ class Mark(NamedTuple):
     rotated: bool = False  # Whether it is elsewhere now.
     gone: bool = False
     ignored: str = ""  # Why it does not count, if it does not.
+    replaced: bool = False  # Whether it is gone, and a file that may hold its rows was let in.
 
     def unread(self) -> "Mark":
         return self._replace(offset=0, lines=0, checksum=0, last=(0, 0), finished=False, tail=b"")

@@ -5,10 +5,8 @@ import re
 from collections.abc import Collection, Container, Mapping
 from functools import lru_cache
 
-LOG_SUFFIXES = frozenset(
-    {"csv", "tsv", "tab", "txt", "log", "json", "jsonl", "ndjson"}
-    | {"parquet", "pq", "arrow", "arrows", "feather", "ipc"}
-)
+COLUMNAR_SUFFIXES = frozenset({"parquet", "pq", "arrow", "arrows", "feather", "ipc"})
+LOG_SUFFIXES = COLUMNAR_SUFFIXES | {"csv", "tsv", "tab", "txt", "log", "json", "jsonl", "ndjson"}
 HIDDEN = "hidden"
 _MOST_NAMED = 3
 _MOST_DIGITS = 5  # More make a date.

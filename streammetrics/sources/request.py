@@ -78,6 +78,11 @@ class Request:
         """Each column to read, once."""
         return list(dict.fromkeys([*self.with_roles, *(test.name for test in self.where)]))
 
+    @property
+    def filters(self) -> str:
+        """All of `where`, as a state records it."""
+        return " and ".join(test.text for test in self.where)
+
     def unmet(self, lacking: Mapping[str, str]) -> dict[str, str]:
         """Of the errors for columns that a file lacks, those that its partition leaves."""
         return {name: error for name, error in lacking.items() if name not in self.partition}

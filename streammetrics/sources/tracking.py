@@ -4,6 +4,7 @@ import os
 import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
+from functools import cache
 
 from streammetrics.errors import InputError
 from streammetrics.sources import names
@@ -20,7 +21,7 @@ from streammetrics.sources.matching import (
     is_like,
     starts_as_marked,
 )
-from streammetrics.sources.names import is_compressed
+from streammetrics.sources.names import COLUMNAR_SUFFIXES, is_compressed
 
 _COPY, _COUNTED = "a copy of a log that is read", "a rotation that was read as the log"
 _MOST_NUMBERED = 99  # Larger numbers are no count of rotations.
@@ -48,9 +49,10 @@ class Survey(Matching):
         self._live = {mark.log for mark in before.values() if mark.live}
         self._check_listed()
         new = self._new_files()
-        self.doubts = [*self._repeats(new), *self._overwritten(new)]
+        self.doubts = list(self._repeats(new))
         for key in self.lost:
             self._give_up(key, new.get(before[key].log, []))
+        self.doubts += self._rewritten(new)
         for log, files in new.items():
             self._add_all(log, files)
         for key, file in self.files.items():
@@ -121,16 +123,36 @@ class Survey(Matching):
                         "so they may count twice"
                     )
 
-    def _overwritten(self, new: Mapping[str, list[File]]) -> Iterator[str]:
-        """A job that is run again replaces its partition with files of other names."""
-        read = {key: os.path.dirname(x.log) for key, x in self.before.items() if new and x.offset}
-        kept = {read[key] for key in read if key in self.files or key in self._held}
-        for folder in sorted({*map(os.path.dirname, new)}.intersection(read.values()) - kept):
-            if "=" in os.path.basename(folder):
-                yield (
-                    f"the files of {folder} that were read have all been replaced by others, "
-                    "so its rows may count twice"
-                )
+    def _rewritten(self, new: Mapping[str, list[File]]) -> Iterator[str]:
+        """A compaction, or a job that is run again, replaces files with others of new names.
+
+        Those may come before the old ones go, or after, and may hold their rows in any order.
+        """
+        gone = {key: x for key, x in self.marks.items() if x.gone and x.offset and not x.replaced}
+        lost, fresh = set(self.lost), {file for files in new.values() for file in files}
+        folders: dict[str, list[File]] = defaultdict(list)
+        for file in self.disk.listed if gone and (lost or fresh) else ():
+            folders[os.path.dirname(file.path)].append(file)
+
+        @cache
+        def latest(folder: str, any_format: bool) -> File | None:
+            """Plain logs are deleted as they age, so elsewhere only a columnar file is suspect."""
+            files = sorted(folders.get(folder, ()), key=lambda x: (x in fresh, x.stat[2]))[::-1]
+            suspects = (x for x in files if any_format or names.suffix(x.name) in COLUMNAR_SUFFIXES)
+            return next(suspects, None)
+
+        for key, mark in gone.items() if folders else ():
+            if self.disk.at(mark.log if mark.lines else mark.path):
+                continue  # It was rotated, or has changed.
+            partitioned = _is_partition(os.path.dirname(mark.log))
+            for file in filter(None, (latest(x, partitioned) for x in _around(mark.log))):
+                if file in fresh or (key in lost and file.stat[2] >= mark.stat[2]):
+                    self.marks[key] = mark._replace(replaced=True)
+                    yield (
+                        f"{mark.path or mark.log} is gone and may have been rewritten as "
+                        f"{file.path}, so its rows may count twice"
+                    )
+                    break
 
     def _give_up(self, key: str, new: list[File]) -> None:
         """A mark's file is nowhere. Its rows stay, and so does the mark, in case it comes back."""
@@ -139,7 +161,7 @@ class Survey(Matching):
         if key in self._held:
             self.marks[key] = mark._replace(path="", rotated=True)
             return
-        self.marks[key] = mark._replace(gone=True)
+        self.marks[key] = mark._replace(gone=True, replaced=False)
         successor = self.disk.at(mark.path)
         shifted = mark.rotated and self.disk.at(mark.log) and not self._is_in_place(mark.log)
         if successor and successor not in self.keys and not shifted:
@@ -231,3 +253,14 @@ class Survey(Matching):
             between = range(last, max(newer, default=0)) if rising else range(1, last)
             if missed := set(between) - set(numbers.values()):
                 self.gaps.append(f"rotation {min(missed)} of {log} was deleted before it was read")
+
+
+def _around(path: str) -> Iterator[str]:
+    """A file's folder, and those of which that is a partition."""
+    yield (folder := os.path.dirname(path))
+    if _is_partition(folder):
+        yield from _around(folder)
+
+
+def _is_partition(folder: str) -> bool:
+    return "=" in os.path.basename(folder)

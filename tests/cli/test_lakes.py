@@ -1,6 +1,7 @@
 """Partitions and filters on the command line, and with checkpoints."""
 
 import json
+import os
 import shutil
 import uuid
 from pathlib import Path
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import streammetrics as sm
 from streammetrics.cli import checkpoints
 
 REPLAY = "replay lake --values x --metrics mean --format json"
@@ -44,6 +46,23 @@ def test_the_result_and_the_state_record_their_filters(cli, kind):
     cli(f"{REPLAY} --save c.sm")
     assert "where dt<2 and x != 50 | dt==2" in cli("merge a.sm b.sm").out
     assert cli("merge c.sm b.sm --format json").json["settled"]["where"] == ["no filter", "dt==2"]
+
+
+def test_a_state_from_python_records_its_filters(cli, kind):
+    def filled(source, where=(), metric=None):
+        return sm.accumulate(metric or sm.Mean(), source, values="x", where=where)
+
+    def shown(metric):
+        metric.save("a.sm")
+        sm.load("a.sm").copy().save("b.sm")
+        return cli("show b.sm --format json").json["settled"]["where"]
+
+    first, frame = filled("lake", ["dt<2", "x!=50"]), {"x": [1, 2]}
+    assert shown(sm.Mean() + first + sm.Mean()) == ["dt<2 and x!=50"]
+    assert shown(first + filled(frame, "x>1")) == ["dt<2 and x!=50", "x>1"]
+    assert shown(filled(frame, "x>1", sm.Mean().update([1]))) == ["no filter", "x>1"]
+    assert shown(filled(frame, metric=first)) == ["dt<2 and x!=50", "no filter"]
+    assert shown(filled(frame)) == shown(first.reset().update([1])) == []
 
 
 @pytest.mark.parametrize("where", ["dt>5", "x>99"])
@@ -82,8 +101,40 @@ def test_a_partition_that_is_overwritten_does_not_count_twice(cli, kind):
     shutil.rmtree("lake/dt=2")
     cli(DAILY)
     put(f"dt=2/country=US/again.{kind}", 4, 2, 3)
-    assert "have all been replaced" in cli(DAILY).error
+    assert "may count twice" in cli(DAILY).error
     assert groups(cli(f"{DAILY} --allow-gaps")) == groups(cli(DAILY)) == {1: (2, 2), 2: (5, 3)}
+
+
+@pytest.mark.parametrize("order", ["delete write", "delete run write", "write run delete"])
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("dt=1/{}.parquet", "dt=1/all.parquet"),
+        ("dt=1/{}.csv", "dt=1/all.csv"),
+        ("dt=1/hour={0}/{0}.parquet", "dt=1/all.parquet"),
+        ("{}.parquet", "all.parquet"),
+        ("{}.csv", "all.parquet"),
+    ],
+)
+def test_a_compaction_of_some_files_is_noticed(cli, order, old, new):
+    command = f"{REPLAY} --checkpoint c.sm"
+    for name, x in zip("abc", (1, 2, 4), strict=True):
+        put(old.format(name), x)
+    steps = {
+        "run": lambda: cli(command).json,
+        "delete": lambda: [Path("lake", old.format(name)).unlink() for name in "ab"],
+        "write": lambda: put(new, 2, 1),
+    }
+    if order == "delete run write":  # Or else c might be the compacted file.
+        os.utime(Path("lake", old.format("c")), (0, 0))
+    for step in ["run", *order.split()]:
+        steps[step]()
+    for _ in range(2):
+        error = cli(command).error
+        assert str(Path("lake", new)) in error and "may count twice" in error
+    assert cli(f"{command} --allow-gaps").json["rows"] == 5
+    put(old.format("d"), 8)
+    assert cli(command).json["rows"] == 6
 
 
 @pytest.mark.parametrize("change", ["delete", "update", "compact", "overwrite"])
