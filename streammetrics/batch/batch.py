@@ -198,7 +198,10 @@ class Batch:
 
     def take(self, column: Array) -> Array:
         """The entries of an original-length column for the rows that count."""
-        return column if self.index is None else column[self.index]
+        if self.index is None:
+            return column
+        whole = type(column) is np.ndarray and column.flags.c_contiguous  # Or `take` would copy it.
+        return column.take(self.index, axis=0) if whole else column[self.index]
 
     @property
     def weights(self) -> Array | None:
@@ -211,6 +214,10 @@ class Batch:
     def slot_rows(self) -> Array:
         """The number of rows in each slot."""
         return np.array([self.size]) if self.all_slots.of_row is None else _slot_rows(self)
+
+    def has(self, function: Any, *args: Hashable) -> bool:
+        """Whether a `derived` function has been computed with these arguments."""
+        return (function.__wrapped__, args) in self.cache
 
     def settle(self, fact: str, value: str | int) -> None:
         """Record something that all batches of an accumulator must share."""

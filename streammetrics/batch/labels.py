@@ -73,6 +73,10 @@ class Vocabulary:
     def codes(self) -> Array:
         return self.index.keys[:, 0]
 
+    @property
+    def size(self) -> int:
+        return self.index.size
+
     def union(self, codes: Array, names: Mapping[int, Label]) -> "Vocabulary":
         """With these codes too. `names` may speak of others as well."""
         if not names.items() <= self.names.items() and any(
@@ -88,11 +92,9 @@ class Vocabulary:
         return Vocabulary(index, {**self.names, **{code: names[code] for code in added}})
 
     def __or__(self, other: "Vocabulary") -> "Vocabulary":
-        if not other.index.size or (
-            not (self.names or other.names) and self.is_run_over(*other.window)
-        ):
+        if not other.size or (not (self.names or other.names) and self.is_run_over(*other.window)):
             return self
-        return self.union(other.codes, other.names) if self.index.size else other
+        return self.union(other.codes, other.names) if self.size else other
 
     def labels(self) -> list[Label]:
         """The labels, in no stated order."""
@@ -118,4 +120,42 @@ class Vocabulary:
     def is_run_over(self, low: int, span: int) -> bool:
         """Whether the codes are consecutive, and include a window."""
         start, size = self.window
-        return size == self.index.size and start <= low and low + span <= start + size
+        return size == self.size and start <= low and low + span <= start + size
+
+    def flags(self, low: int, span: int) -> Array:
+        """A new array with 1 for each code, over a window that holds them all."""
+        flags = np.zeros(span, np.uint8)
+        if self.size:
+            start = self.window[0] - low
+            flags[start : start + len(self._flags)] = self._flags
+        return flags
+
+    @functools.cached_property
+    def _flags(self) -> Array:
+        return np.bincount(self.codes - self.window[0]).astype(np.uint8)
+
+    def grown_to(self, low: int, flags: Array) -> "Vocabulary":
+        """The integers that are flagged, which include all of these."""
+        size = int(np.count_nonzero(flags))
+        return self if size == self.size else _Flagged(low, flags.tobytes(), size)
+
+
+class _Flagged(Vocabulary):
+    """Integers that lie close together, as a flag for each. It is indexed only once it is read."""
+
+    _size: int
+
+    def __init__(self, low: int, flags: bytes, size: int) -> None:
+        first, last = flags.find(1), flags.rfind(1)
+        kept = np.frombuffer(flags, np.uint8)[first : last + 1]
+        vars(self).update(names={}, window=(low + first, len(kept)), _flags=kept, _size=size)
+
+    @functools.cached_property
+    def index(self) -> Index:  # type: ignore[override]
+        index = Index(1, self.size)
+        index.ids(self.window[0] + np.flatnonzero(self._flags))
+        return index
+
+    @property
+    def size(self) -> int:
+        return self._size

@@ -14,6 +14,7 @@ from streammetrics.statistics.class_counts import ClassCounts
 from streammetrics.statistics.contingency import Confusions, Contingency
 from streammetrics.statistics.histogram import ScoreHistogram
 from streammetrics.statistics.losses import SelfPairs
+from streammetrics.statistics.matches import Matches
 
 _SPELLING = ("tz", "day_first", "time_format")
 _NEEDS = {
@@ -22,7 +23,7 @@ _NEEDS = {
     **dict.fromkeys(_SPELLING, ("time", "where")),
     **dict.fromkeys(("unit", "resamples", "seed"), ("interval", AGAINST)),
 }
-_COUNTS = (ClassCounts, Confusions, Contingency, SelfPairs)
+_COUNTS = (ClassCounts, Confusions, Contingency, Matches, SelfPairs)
 
 
 class Parts(NamedTuple):

@@ -18,6 +18,7 @@ from streammetrics.statistics.cells import Cells
 from streammetrics.statistics.class_counts import FALSE_ALARM, ClassCounts
 from streammetrics.statistics.histogram.store import Histograms
 from streammetrics.statistics.label_counts import LabelCounts
+from streammetrics.statistics.matches import Matches
 from streammetrics.statistics.ranks.store import RankTables
 from streammetrics.statistics.retrieval.statistics import QueryStatistic
 from streammetrics.statistics.retrieval.store import QuerySums
@@ -38,6 +39,9 @@ def _weights(statistic: Statistic, store: Any, rows: Array) -> tuple[Array, Arra
         keys, weights = store.listed()
         true = (keys[:, 2] != FALSE_ALARM) | (not isinstance(statistic, ClassCounts))
         return keys[true, 0], keys[true, 1], weights[true]
+    if isinstance(statistic, Matches):  # It has classes, but does not tell them apart.
+        slots = np.flatnonzero(rows)
+        return slots, np.ones_like(slots), store.data[slots, 0].sum(axis=1)
     if isinstance(store, RankTables):
         truth = store.settled().truth
         rows = np.bincount(truth.slots // store.width, truth.weights) / store.width

@@ -132,7 +132,10 @@ class Storage:
         self.binary = any(need.binary for need in needs)
         self.distributions = any(need.distributions for need in needs)
         self.per_class = any(need.per_class for need in needs)
-        self.stores: dict[Statistic, Any] = {x: None for need in needs for x in need.statistics}
+        statistics = (x for need in needs for x in need.statistics)
+        self.stores: dict[Statistic, Any] = dict.fromkeys(
+            sorted(statistics, key=lambda x: x.coarsens is not None)
+        )
         fixed = self.binary or self.per_class or self.settings.labels
         self.any_columns = not fixed and all(statistic.any_columns for statistic in self.stores)
         keys = [statistic.saved_key for statistic in self.stores]
@@ -278,13 +281,18 @@ class Storage:
         require(all(isinstance(x, int) and 0 <= x <= _MOST_COLUMNS for x in sizes), "a shape")
         self._context = None
         self._check_labels(self.seen)
-        require(
-            set(tree["statistics"]) == {x.saved_key for x in self.stores}, "its list of statistics"
-        )
-        for statistic, store in self.stores.items():
-            store.restore(tree["statistics"][statistic.saved_key], len(self.slot_rows))
-            statistic.check_saved(store, self.context)
-            if saved := tree.get("pools", {}).get(statistic.saved_key):
+        arrays, slots = tree["statistics"], len(self.slot_rows)
+        sources = {x: x if x.saved_key in arrays else x.coarsens or x for x in self.stores}
+        require(set(arrays) == {x.saved_key for x in sources.values()}, "its list of statistics")
+        for statistic, source in sources.items():
+            store = self.stores[statistic] if source is statistic else source.store()
+            store.restore(arrays[source.saved_key], slots)
+            source.check_saved(store, self.context)
+            if source is not statistic:
+                if self.slot_rows.any():
+                    routes = Routes(np.arange(slots), slots)
+                    self.stores[statistic].add(statistic.from_finer(store), routes)
+            elif saved := tree.get("pools", {}).get(statistic.saved_key):
                 self.pools[statistic] = Pools(statistic, store)
                 self.pools[statistic].restore(saved, self.context)
 

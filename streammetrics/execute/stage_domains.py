@@ -83,7 +83,7 @@ def _known_labels(storage: Storage, clusters: bool) -> Domain:
     if known.names or (not clusters and allowed and isinstance(allowed[0], str)):
         return _NOTHING._replace(texts=known.texts)
     if clusters:
-        return WHOLE if known.index.size else _NOTHING
+        return WHOLE if known.size else _NOTHING
     if _is_binary(storage):
         allowed = known.labels()
     elif allowed is None:

@@ -19,6 +19,7 @@ from streammetrics.statistics.base import Context, plain
 from streammetrics.statistics.class_counts import ClassCounts, Counts
 from streammetrics.statistics.contingency import Confusions
 from streammetrics.statistics.label_counts import LabelCounts, RowMatches
+from streammetrics.statistics.matches import Matches
 from streammetrics.statistics.statistic import Statistic
 from streammetrics.statistics.sums import Sums
 
@@ -176,7 +177,7 @@ class WholeRowMetric(LabelMetric[float]):
         return SHARE if self.normalize else POSITIVE
 
     def statistics(self) -> tuple[Statistic, ...]:
-        return (RowMatches(self.threshold),) if self.multilabel else super().statistics()
+        return ((RowMatches if self.multilabel else Matches)(self.threshold),)
 
     def right_and_wrong(self, rows: Counts | Sums) -> Array:
         both = rows.total if isinstance(rows, Sums) else np.array([rows.tp, rows.fn]).sum(axis=1)

@@ -19,6 +19,7 @@ from streammetrics.metrics.labels import LabelMetric
 from streammetrics.statistics.class_counts import ClassCounts, Counts
 from streammetrics.statistics.histogram import Ranking
 from streammetrics.statistics.histogram.pieces import unit
+from streammetrics.statistics.matches import Matches
 
 __all__ = [
     "BestF1Threshold",
@@ -223,9 +224,8 @@ class MetricAtThresholds(RankingMetric[ValuesAtThresholds]):
     sklearn = ("metric_at_thresholds",)
 
     def check_options(self) -> None:
-        counts = isinstance(self.metric, LabelMetric) and self.metric.statistics() == (
-            ClassCounts(),
-        )
+        counted = (ClassCounts(),), (Matches(),)
+        counts = isinstance(self.metric, LabelMetric) and self.metric.statistics() in counted
         plain = counts and settings_of(self.metric) == Settings()
         plain = plain and not getattr(self.metric, "classes", None)
         self.require("metric", plain, "a metric of class counts without settings, such as F1()")

@@ -13,18 +13,21 @@ from streammetrics.core.metric import Metric
 from streammetrics.core.results import SHARE
 from streammetrics.metrics.calibration import CalibrationMetric
 from streammetrics.metrics.density import DensityMetric, PredictionDensity, ResidualDensity
-from streammetrics.metrics.distances import OF_NUMBERS
+from streammetrics.metrics.distances import OF_CLASSES, OF_NUMBERS
 from streammetrics.metrics.regression import RegressionMetric
 from streammetrics.metrics.retrieval import CutoffMetric
 from streammetrics.report.readings import COMPANION
 from streammetrics.roles import SCORES, VALUES, Y_PRED
 from streammetrics.statistics.class_counts import ClassCounts
+from streammetrics.statistics.contingency import OfPredictions
 from streammetrics.statistics.forecasts import Pinballs
+from streammetrics.statistics.matches import Matches
 from streammetrics.statistics.moments import Moments, ValueMoments
 
 _MOST_RANKED = 1000
 _MOST_LINES = 4
 _DISTRIBUTION = COMPANION + metrics.PredictionQuantile.name
+_CLASSES = COMPANION + metrics.BalancedAccuracy.name  # It keeps the counts of each class.
 _OF_PROBABILITIES = (
     metrics.LogLoss,
     metrics.BrierScore,
@@ -62,21 +65,26 @@ def companions(
 
 
 def for_drift(metric: Accumulator, roles: Collection[str]) -> dict[str, Metric]:
-    """A companion that keeps the distribution of the predictions, unless a member does."""
+    """Companions that keep the distribution of the predictions, unless a member does."""
     held, members = predictions_of(metric), members_of(metric).values()
     settings = {name: getattr(settings_of(metric), name) for name in SETTINGS}
     amounts = any(isinstance(x, RegressionMetric | DensityMetric) for x in members)
     role: Any = next((x for x in (*SCORES, *[Y_PRED] * amounts) if x in roles), None)
+    added: dict[str, Metric] = {}
+    matches = [x for member in members for x in member.statistics() if isinstance(x, Matches)]
+    if OF_CLASSES not in held and matches:
+        added[_CLASSES] = metrics.BalancedAccuracy(threshold=matches[0].threshold, **settings)
     if OF_NUMBERS not in held and role:
-        return {_DISTRIBUTION: metrics.PredictionQuantile(of=role, **settings)}
-    if OF_NUMBERS not in held and VALUES in roles and VALUES in signature_of(metric).roles:
-        return {COMPANION + metrics.Quantile.name: metrics.Quantile(**settings)}
-    return {}
+        added[_DISTRIBUTION] = metrics.PredictionQuantile(of=role, **settings)
+    elif OF_NUMBERS not in held and VALUES in roles and VALUES in signature_of(metric).roles:
+        added[COMPANION + metrics.Quantile.name] = metrics.Quantile(**settings)
+    return added
 
 
 def lacks_companions(metric: Accumulator, roles: Collection[str], score_columns: int) -> bool:
     """Whether an accumulator was made without the companions that its page would draw."""
-    return not _names(metric) - {_DISTRIBUTION} and bool(companions(metric, roles, score_columns))
+    drawn = _names(metric) - {_DISTRIBUTION, _CLASSES}
+    return not drawn and bool(companions(metric, roles, score_columns))
 
 
 def without_companions(metric: Accumulator, kept: Collection[str] = ()) -> Any:
@@ -107,7 +115,8 @@ def _wanted(
         yield metrics.Quantile, {}
     if scored := isinstance(member, _OF_PROBABILITIES):
         yield metrics.ExpectedCalibrationError, {}
-    if isinstance(counts := statistics.get(ClassCounts), ClassCounts):
+    if isinstance(counts := statistics.get(ClassCounts, statistics.get(Matches)), OfPredictions):
+        yield metrics.BalancedAccuracy, {"threshold": counts.threshold}
         yield metrics.ConfusionMatrix, {"threshold": counts.threshold}
         scored = Y_PRED not in roles and any(role in roles for role in SCORES)
         scored &= score_columns == 1  # Only the top class is read from several.

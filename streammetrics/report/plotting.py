@@ -88,8 +88,9 @@ def _default(model: Snapshot) -> str:
         if allows(model, name):
             return name
     raise ValueError(
-        f"{model.source!r} keeps nothing to draw; for a regression, accumulate "
-        "PredictionDensity or ResidualDensity, and for probabilities CalibrationCurve"
+        f"{model.source!r} keeps nothing to draw; for classes, accumulate ConfusionMatrix or F1, "
+        "for a regression PredictionDensity or ResidualDensity, and for probabilities "
+        "CalibrationCurve"
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streammetrics.batch import scores
-from streammetrics.batch.batch import Batch
+from streammetrics.batch.batch import Batch, derived
 from streammetrics.batch.labels import NEGATIVE, Coded, Label, code_of
 from streammetrics.batch.truth import coded, note
 from streammetrics.kernels.compile import Array, kernel
@@ -105,7 +105,7 @@ def _by_class(batch: Batch, truth: Coded, role: str, guess: Coded) -> Part | Non
         likely = spanning(window(truth.values), window(guess.values))
     if likely[1] ** 2 <= max(_FEW_PAIRS, batch.size // 256):
         return None  # Counting pairs takes one step a row, where this takes two.
-    if batch.size < batch.seen.classes.index.size:  # Few rows would share a class, as of tokens.
+    if batch.size < batch.seen.classes.size:  # Few rows would share a class, as of tokens.
         pairs = np.empty((batch.size, 3), np.int64)
         pairs[:, 0] = 0 if batch.slots is None else batch.slots
         pairs[:, 1], pairs[:, 2] = truth.values, guess.values
@@ -119,6 +119,15 @@ def _by_class(batch: Batch, truth: Coded, role: str, guess: Coded) -> Part | Non
         note(batch, Y_TRUE, truth, codes[~guessed])
         note(batch, role, guess, codes[guessed])
     return part
+
+
+@derived
+def outcomes(batch: Batch, threshold: float | None) -> Part:
+    """The weight of each (slot, class, kind of outcome) of a batch."""
+    role, guess = scores.predicted(batch, threshold)
+    if (part := _by_class(batch, coded(batch, Y_TRUE), role, guess)) is not None:
+        return part
+    return _of_pairs(confusions(batch, threshold), batch.settings.positive)
 
 
 class ClassCounts(OfPredictions):
@@ -136,10 +145,7 @@ class ClassCounts(OfPredictions):
         return Cells()
 
     def summarise(self, batch: Batch) -> Part:
-        role, guess = scores.predicted(batch, self.threshold)
-        if (part := _by_class(batch, coded(batch, Y_TRUE), role, guess)) is not None:
-            return part
-        return _of_pairs(confusions(batch, self.threshold), batch.settings.positive)
+        return outcomes(batch, self.threshold)
 
     def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
         truth, guess = batch.predicted(self.threshold)

@@ -33,7 +33,8 @@ class Partial:
     """An array on a device, by slot, to which `combine` adds that of later batches.
 
     On the host, `finish` makes of it a part for the store; it must hold on to no batch. If that
-    part is cells, `classes` and `clusters` say which columns of their keys hold labels.
+    part is cells, `classes` and `clusters` say which columns of their keys hold labels, and
+    `coarsen` may then drop those.
     """
 
     totals: Any
@@ -41,6 +42,7 @@ class Partial:
     combine: Callable[[Any, Any], Any] = np.add
     classes: tuple[int, ...] = ()
     clusters: tuple[int, ...] = ()
+    coarsen: Callable[[Part], Any] | None = None
 
     def read(self, totals: Array, settings: Settings, seen: Seen) -> tuple[Any, Seen]:
         """From the totals on the host: the part, and what has been seen with its labels."""
@@ -51,7 +53,7 @@ class Partial:
             seen = seen._replace(classes=seen.classes.union(np.unique(codes), {}))
         for j in self.clusters:
             seen = seen._replace(clusters=seen.clusters.union(np.unique(part[0][:, j]), {}))
-        return part, seen
+        return self.coarsen(part) if self.coarsen else part, seen
 
 
 def summarised(seen: Seen, *, weighted: bool = False) -> Any:

@@ -125,6 +125,18 @@ class Statistic:
     def saved_key(self) -> str:
         return self.key.format_map(vars(self))
 
+    @property
+    def coarsens(self) -> "Statistic | None":
+        """A finer statistic that it follows from, and that earlier releases saved in its place.
+
+        It is summarised last, so that it can use the other's work.
+        """
+        return None
+
+    def from_finer(self, store: Any) -> Any:
+        """What `Store.add` needs of a store of the statistic that it `coarsens`."""
+        raise NotImplementedError
+
     def is_stageable(self, settings: Settings) -> bool:
         return self.stageable and not self.check
 

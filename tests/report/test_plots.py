@@ -72,7 +72,7 @@ def test_models_overlay_or_stand_side_by_side():
     assert legend(ax) == [f"_new: AUC {area:.3f}", f"old: AUC {1 - area:.3f}"]
     compared = sm.Compare(sm.ROCAUC()).update(Y, SCORE, against=-SCORE)
     assert legend(sm.plot(compared)) == [f"model: AUC {area:.3f}", f"against: AUC {1 - area:.3f}"]
-    matrices = dict.fromkeys("ab", sm.Accuracy().update(Y, y_score=SCORE))
+    matrices = dict.fromkeys("ab", sm.F1().update(Y, y_score=SCORE))
     assert [x.get_title("left")[0] for x in sm.plot(matrices)] == ["a", "b"]
     with pytest.raises(ValueError, match="needs 2 axes"):
         sm.plot(matrices, ax)
