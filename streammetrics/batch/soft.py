@@ -14,7 +14,7 @@ from streammetrics.errors import InputError, advised, role_name, worded
 from streammetrics.kernels.compile import Array, summing
 from streammetrics.kernels.threads import chunks_for, threaded
 from streammetrics.kernels.vectors import exp
-from streammetrics.roles import Y_LOGIT, Y_SCORE, Y_TRUE
+from streammetrics.roles import SCORES, Y_LOGIT, Y_SCORE, Y_TRUE
 
 _TARGETS = Domain(0.0, 1.0, "soft targets are probabilities, and lie in [0, 1]")
 
@@ -31,6 +31,27 @@ def is_soft(batch: Batch) -> bool:
     if settings.positive != 1 or not settings.is_positional or scores.columns(batch) > 1:
         return False
     return two_labels(batch) is None and bool((np.ceil(x := batch.numbers(Y_TRUE)) > x).any())
+
+
+def refuse_unnamed_classes(batch: Batch) -> None:
+    """Scores and a truth of one dense shape are binary rows, unless they may be of classes."""
+    shape, settings, (data, names, _) = batch.shape, batch.settings, batch.columns[batch.lead]
+    if settings.elementwise or settings.class_axis != -1 or names is not None:
+        return
+    if batch.shapes.get(Y_TRUE) != shape or shape not in map(batch.shapes.get, SCORES):
+        return
+    counts = np.zeros(len(data), np.bool_)
+    counts[slice(None) if batch.index is None else batch.index] = True
+    truth, counts = data.reshape(shape), counts.reshape(shape)
+    for axis in (x for x in (len(shape) - 1, 1) if shape[x] > 1):
+        sums = truth.sum(axis, np.float64, where=counts)[counts.all(axis)]
+        if len(sums) and (np.abs(sums - 1) <= scores.slack_for(shape[axis])).all():
+            raise InputError.about(
+                Y_TRUE,
+                f"has shape {shape} and sums to 1 on axis {axis}, as one-hot or soft targets do",
+                f"set class_axis={axis} if that axis has the classes, or elementwise=True if each "
+                "entry is a binary row",
+            )
 
 
 def chances(batch: Batch) -> Array:

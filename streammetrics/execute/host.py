@@ -10,6 +10,7 @@ from streammetrics.batch.batch import Batch, Seen, Slots
 from streammetrics.batch.domains import BadRows
 from streammetrics.batch.scores import require_distributions
 from streammetrics.batch.sequences import as_rows
+from streammetrics.batch.soft import refuse_unnamed_classes
 from streammetrics.batch.truth import note_columns
 from streammetrics.core.state import Entry, Storage
 from streammetrics.kernels.compile import Array
@@ -57,6 +58,8 @@ def summarise(
 
 def parts_of(storage: Storage, batch: Batch) -> list[Any]:
     """What each statistic makes of a batch whose rows all count."""
+    if len(batch.shape) > 2 and not batch.seen.form:  # The first batch settles it for all.
+        refuse_unnamed_classes(batch)
     for statistic in storage.stores:
         if statistic.check:
             statistic.enforce(batch)

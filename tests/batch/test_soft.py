@@ -71,3 +71,26 @@ def test_classes_that_are_ruled_out():
 def test_refusals(metric, truth, scores, words):
     with pytest.raises(sm.InputError, match=words):
         metric.update(truth, scores)
+
+
+@pytest.mark.parametrize("axis", [1, 2])
+@pytest.mark.parametrize("targets", [TARGETS, np.eye(5)[TARGETS.argmax(1)]])
+def test_dense_targets_of_classes_never_pass_for_binary_rows(targets, axis):
+    counts = np.arange(80) % 8 < 6
+    y, z, mask = (
+        np.moveaxis(x.reshape(10, 8, -1), 2, axis)
+        for x in (targets * counts[:, None], LOGITS, counts)
+    )
+    for metric in (sm.LogLoss(), sm.Accuracy(), sm.ROCAUC(), sm.PerSample(sm.BrierScore())):
+        with pytest.raises(sm.InputError, match=f"class_axis={axis} .* or elementwise=True"):
+            metric.update(y, y_logit=z, mask=mask)
+    of_classes = sm.LogLoss(class_axis=axis)(y, y_logit=z, mask=counts.reshape(10, 8))
+    assert_close(of_classes, as_weighted_labels(targets[counts], y_logit=LOGITS[counts]))
+    binary = as_weighted_labels(targets[counts].ravel(), y_logit=LOGITS[counts].ravel())
+    assert_close(sm.LogLoss(elementwise=True)(y, y_logit=z, mask=mask), binary)
+
+
+def test_a_first_batch_of_binary_masks_settles_what_later_ones_are():
+    y, z = np.array([np.tri(4), np.eye(4)]), LOGITS[:8, :4].reshape(2, 4, 4)
+    loss = sm.LogLoss().update(y[:1], y_logit=z[:1]).update(y[1:], y_logit=z[1:])
+    assert_close(loss.compute(), sk.log_loss(y.ravel(), expit(z.ravel())))
