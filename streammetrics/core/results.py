@@ -132,10 +132,21 @@ def key_headings(
 
 def scalars(rows: Sequence[Mapping[str, Any]]) -> dict[str, float]:
     """Tidy rows as one value for each name, with any keys after it: "f1/de"."""
-    named = {}
-    for row in rows:
+
+    def name_of(row: Mapping[str, Any]) -> str:
         keys = list(row.values())[: list(row).index("metric")]
-        named["/".join(map(str, [row["metric"], *keys]))] = row["value"]
+        return "/".join(map(str, [row["metric"], *keys]))
+
+    return by_name((name_of(row), row["value"]) for row in rows)
+
+
+def by_name(results: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """A dict that loses no result, as it would if the keys None and "None" both had one."""
+    named: dict[str, Any] = {}
+    for name, result in results:
+        if name in named:
+            raise ValueError(f"two results would be named {name!r}; rename a key, or use tidy()")
+        named[name] = result
     return named
 
 

@@ -36,7 +36,8 @@ class Deferred(torch.Tensor):
     def wait(self) -> torch.Tensor:
         """The plain tensor. torch's own pending tensors have this method too."""
         if not isinstance(source := self._source, torch.Tensor):
-            self._source = source = source()
+            with torch.inference_mode(False):  # It outlives the mode of whatever reads it first.
+                self._source = source = source()
         return source
 
     def detach(self) -> Self:

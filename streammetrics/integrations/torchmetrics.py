@@ -3,6 +3,7 @@
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 from typing import Any, Self
 
@@ -12,7 +13,7 @@ from streammetrics.compose.access import axes_of, members_of
 from streammetrics.core.access import empty_like, from_bytes_like, settings_of, signature_of
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.extras import needs_extra
-from streammetrics.core.results import key_fields
+from streammetrics.core.results import by_name, key_fields
 from streammetrics.errors import InputError
 from streammetrics.execute.mistakes import SWAP
 from streammetrics.roles import PREDICTIONS, QUERY, SAMPLE_WEIGHT, VALUES, Y_PRED, Y_TRUE, X
@@ -100,7 +101,8 @@ class TorchMetric(torchmetrics.Metric):
             value = steps.defer(copied, self._float, self._device)
         else:
             result = self._add(self._local, call)
-            steps.are_numbers = type(result) is float
+            if type(result) is float and not steps.are_numbers:
+                steps.begin(call)
             value = self._as_tensors(result)
         vars(self)["_forward_cache"] = value
         return value
@@ -139,7 +141,7 @@ class TorchMetric(torchmetrics.Metric):
 
     def _as_tensors(self, result: Any) -> Any:
         if isinstance(result, Mapping):
-            result = dict(_named_parts(result, self._local))
+            result = by_name(_named_parts(result, self._local))
         return _tensors(result, self._float, self._device)
 
     @property
@@ -221,6 +223,7 @@ class _Calls:
             self.theirs = self.preds, Y_TRUE, third
             self.roles |= {"preds": self.preds, "target": Y_TRUE}
         self.knows_axis = settings_of(metric).class_axis != -1
+        self.multilabel = settings_of(metric).multilabel
 
     def translate(self, batch: tuple[Any, ...], columns: Mapping[str, Any]) -> Call:
         if self.knows_axis and len(batch) == 2 and not columns and self.theirs[1] == Y_TRUE:
@@ -234,17 +237,19 @@ class _Calls:
             raise TypeError("pass preds and target once, and further columns by name")
         if not self.knows_axis:
             self._check_axis(*(np.shape(given.get(role, 0)) for role in (self.preds, Y_TRUE)))
-        if VALUES in given:  # torchmetrics takes any shape, and spreads the weights over it.
+        if VALUES in given:  # torchmetrics takes any shape. With three axes, each entry is a row.
             values = _tensor(given[VALUES])
-            if SAMPLE_WEIGHT in given:
+            shape = (*values.shape, 1) if values.ndim == 2 else values.shape
+            given[VALUES] = values.reshape(shape)
+            # Its weights line up with the last axes, and `sample_weight` with the first.
+            if given.get(SAMPLE_WEIGHT) is not None and not np.ndim(columns.get(SAMPLE_WEIGHT)):
                 weights = _tensor(given[SAMPLE_WEIGHT])
-                given[SAMPLE_WEIGHT] = weights.broadcast_to(values.shape).reshape(-1)
-            given[VALUES] = values.reshape(-1)
+                given[SAMPLE_WEIGHT] = weights.broadcast_to(values.shape).reshape(shape)
         return (), given
 
     def _check_axis(self, preds: tuple[int, ...], target: tuple[int, ...]) -> None:
         """torchmetrics has classes on axis 1. The first batch must show that these have not."""
-        if len(preds) > 2 and (preds[0], *preds[2:]) == target == preds[:-1]:
+        if len(preds) > 2 and (self.multilabel or (preds[0], *preds[2:]) == target == preds[:-1]):
             raise InputError(
                 f"preds of shape {tuple(preds)} may have their classes on axis 1 or on the last",
                 f"give the metric class_axis=1 or class_axis={len(preds) - 1}",
@@ -271,9 +276,14 @@ class _Steps:
         self.are_numbers = False  # The first step shows it.
         self.latest: deque[weakref.ref[Deferred]] = deque()
 
+    def begin(self, call: Call) -> None:
+        """The twin must read later batches in the light of the first, as the metric does."""
+        self.are_numbers = self.twin.update(*call[0], **call[1]).rows > 0
+
     def defer(self, call: Call, dtype: torch.dtype, device: torch.device) -> Deferred:
         if len(self.latest) >= _MOST_DEFERRED and (old := self.latest.popleft()()) is not None:
-            old.wait()
+            with suppress(InputError):  # A bad batch from a device is for a read to report.
+                old.wait()
         value = Deferred.of(
             lambda: _tensors(self.twin(*call[0], **call[1]), dtype, device), dtype, device
         )

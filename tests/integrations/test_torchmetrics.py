@@ -255,3 +255,56 @@ def test_ranks_without_a_group_are_refused(monkeypatch):
     metric.update(1.0)
     with pytest.raises(ValueError, match="2 ranks, but no process group"):
         metric.compute()
+
+
+def test_dense_labels_need_their_axis():
+    preds, target = CHANCES.movedim(-1, 1), FLAGS.movedim(-1, 1)
+    with pytest.raises(sm.InputError, match="class_axis=1 or class_axis=2"):
+        of_scores(sm.F1(multilabel=True, average="macro"))(preds, target)
+    ours = of_scores(sm.F1(multilabel=True, average="macro", class_axis=1))
+    assert_close(ours(preds, target), tc.MultilabelF1Score(3)(preds, target))
+
+
+@pytest.mark.parametrize("shape", [(3, 3), (3, 3, 3), (3, 1, 2, 3)])
+def test_values_keep_their_samples(shape):
+    values, weights = torch.rand(shape), torch.tensor([1.0, 0.0, 0.0])
+    mean, rows = TorchMetric(sm.Mean()), values.flatten(1)
+    assert_close(mean(values, weights), tm.MeanMetric()(values, weights))
+    assert_close(mean(values, weight=weights), values[..., 0].mean())
+    assert_close(mean(values, sample_weight=weights), values[0].mean())
+    assert_close(mean(values, sample_weight=None), values.mean())
+    assert_close(mean(values, mask=values > 0.2), values[values > 0.2].mean())
+    assert_close(TorchMetric(sm.PerSample(sm.Sum()))(values), rows.sum(1).mean())
+    grouped = TorchMetric(sm.Grouped(sm.Mean()))(values, group=torch.arange(3))
+    assert_close(torch.stack([*grouped.values()]), rows.mean(1))
+
+
+def test_a_last_batch_with_one_candidate_has_no_loss():
+    loss = of_logits(sm.LogLoss())
+    loss(torch.randn(4, 4), torch.arange(4))
+    assert loss(torch.tensor([[3.0]]), torch.arange(1)) == 0
+
+
+def test_a_bad_step_on_a_device_is_reported_only_by_reads(monkeypatch):
+    monkeypatch.setattr(devices, "CPU_IS_HOST", False)
+    mean = TorchMetric(sm.Mean())
+    values = [mean(torch.tensor(x)) for x in (1.0, math.nan, *[1.0] * 8)]
+    for read in (values[1].item, mean.compute):
+        with pytest.raises(sm.InputError, match="finite"):
+            read()
+    assert (mean.compute(), mean.accumulator.rows) == (1, 9)
+
+
+def test_a_value_outlives_the_mode_of_its_first_reader():
+    mean = TorchMetric(sm.Mean())
+    value = [mean(torch.ones(2)) for _ in range(2)][-1]
+    with torch.inference_mode():
+        assert value == 1
+    assert value.mul_(100) == 100
+
+
+def test_results_of_one_name_are_refused():
+    keys = [["a/b", "a"], ["c", "b/c"]]
+    grouped = sm.Grouped(sm.Mean())
+    with pytest.raises(ValueError, match="two results would be named 'mean/a/b/c'"):
+        TorchMetric(grouped)([1.0, 2.0], group=keys)

@@ -81,3 +81,9 @@ def test_names_of_other_labels(options):
 def test_refusals(options, words):
     with pytest.raises(ValueError, match=words):
         sm.F1(**{"average": "macro"} | options).update(Y, P)
+
+
+def test_scalars_lose_no_result_to_another_of_its_name():
+    grouped = sm.Grouped(sm.Mean()).update([1, 2], group=["None", None])
+    with pytest.raises(ValueError, match="two results would be named 'mean/None'"):
+        grouped.scalars()
