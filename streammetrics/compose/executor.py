@@ -12,6 +12,7 @@ from streammetrics.batch.settings import Settings
 from streammetrics.compose.keyed import GROUP as GROUP_COLUMN
 from streammetrics.compose.keyed import PANE, Variant
 from streammetrics.compose.keys import MISSING, counted
+from streammetrics.compose.retention import NEVER
 from streammetrics.compose.routing import Placed, Router
 from streammetrics.compose.slices import Routed, Slices
 from streammetrics.compose.slicing import Slicing
@@ -22,11 +23,12 @@ from streammetrics.execute.executor import Executor
 from streammetrics.execute.host import NO_ROWS, omitted_unevenly
 from streammetrics.execute.stage import MOST_ROWS
 from streammetrics.execute.stage_domains import safe_domains
+from streammetrics.execute.transfers import Run
 from streammetrics.kernels.compile import Array
 from streammetrics.roles import AGAINST, GROUP, RIVALS, TIME, UNIT
 
 if TYPE_CHECKING:
-    from streammetrics.execute.shards import Shard
+    from streammetrics.execute.shards import Rows, Shard
 
 _STAGE_NAMES = 1 << 12  # Each new name costs a pass over all of them.
 _DEVICE_GROUPS = 1 << 16
@@ -34,7 +36,7 @@ _KEYS = Domain(-9e18, 9e18, whole=True)
 
 
 class _RoutingOnDevice(DeviceExecutor):
-    """Slots for one column of integer groups, and for `Running`. Other keys are the host's."""
+    """Slots for one column of integer groups, and for a step number. Other keys are the host's."""
 
     state: Slices
     keys_of_rows = staticmethod(counted)
@@ -42,11 +44,16 @@ class _RoutingOnDevice(DeviceExecutor):
     def __init__(self, host: Executor) -> None:
         super().__init__(host)
         plan = self.state.plan
-        plain = replace(plan, grouped=False)
-        if plan.running:
-            plain = replace(plain, panes=None, keep=None, running=False)
-        self.able &= plain == Slicing()
-        self.keeps_shards &= not plan.running
+        self.able &= replace(plan, grouped=False, panes=None, keep=None, running=False) == Slicing()
+        self.keeps_shards &= not plan.panes
+
+    def _rows(self, run: Run) -> "Rows | None":
+        if not (panes := self.state.plan.panes):
+            return super()._rows(run)
+        step = run.columns.get(TIME)
+        if panes.kind != "steps" or type(step) is not int or abs(step) >= 2**60:
+            return None
+        return super()._rows(run._replace(columns=run.columns | {TIME: step // panes.width}))
 
     def _groups(self) -> Array | None:
         if not self.state.plan.grouped:
@@ -58,14 +65,20 @@ class _RoutingOnDevice(DeviceExecutor):
         return known
 
     def _summary(self, entries: list[Entry], shard: "Shard") -> Routed:
-        panes = [0] if shard.times is None else shard.times
+        plan, panes = self.state.plan, np.unique(shard.panes)
+        if plan.panes and plan.keep:
+            timely = self.state.facts.kept.without_late(shard.panes, plan.panes, plan.keep)
+            if (timely == NEVER).any():
+                raise TypeError("only the host counts late rows")
         columns = [panes, [0], *([] if shard.groups is None else [shard.groups])]
         keys = np.stack(np.meshgrid(*columns, indexing="ij"), -1).reshape(-1, len(columns))
         facts, placed = replace(self.state.facts, names={}), []
         for entry in entries:
             filled = np.flatnonzero(entry.rows)
             placed.append(Placed(entry, filled, keys[filled], {}))
-            facts.kept = self.state.plan.keeping(facts.kept, keys[filled, PANE])
+            facts.kept = plan.keeping(facts.kept, keys[filled, PANE])
+        if plan.panes:
+            self.state.check_room((0, False), [x.keys for x in placed])
         return Routed(None, {(0, False): placed}, facts)  # type: ignore[arg-type]
 
     def _entries(self, summary: Routed) -> Iterable[Entry]:

@@ -13,7 +13,7 @@ from streammetrics.compose.slices import Slices
 from streammetrics.compose.wrapper import Wrapper, whole_number
 from streammetrics.core.accumulator import Accumulator, Result
 from streammetrics.core.help import shows_roles
-from streammetrics.roles import Columns
+from streammetrics.roles import TIME, Columns
 
 __all__ = ["Running"]
 
@@ -61,6 +61,8 @@ class Running(Wrapper[Result]):
     @shows_roles
     def update(self, *batch: Any, **columns: Unpack[Columns]) -> Self:
         """Add a batch, whole or not at all, in place of the oldest."""
+        if TIME in columns:
+            raise TypeError("Running counts updates, and takes no time=; Windowed does")
         with self._executor.lock:
             self._updates = max([self._updates, *self._state.facts.kept.windows[-1:]]) + 1
             return super().update(*batch, **columns, time=self._updates)  # type: ignore[misc]

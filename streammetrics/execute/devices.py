@@ -151,6 +151,8 @@ class DeviceExecutor:
             load = self.loads[0]
             if load.shard and len(self.loads) <= leave and not load.transfer.is_done:
                 return
+            if load.shard and not self.keeps_shards:
+                self.host.flush_stage()  # Those rows came first, and must not be taken for late.
             self.loads.popleft()
             if not load.shard or self._commit(load) is None:
                 for run in (Transfer([*load.runs]) if load.shard else load.transfer).arrive():
@@ -164,6 +166,7 @@ class DeviceExecutor:
                 return None
             totals = report.get("totals")
             entries = load.shard.entries(self._storages, totals) if totals else []
+            summary = entries and self._summary(entries, load.shard)
         except Exception:  # As from a formula on one sample. The host finds the batch at fault.
             return None
         if entries:
@@ -172,7 +175,7 @@ class DeviceExecutor:
                 if objection(batch.seen.classes, batch.seen, storage.settings, storage.binary):
                     return None
             with self.state.changes:
-                self.state.commit(self._summary(entries, load.shard))
+                self.state.commit(summary)
         self._count(load.rows)
         return entries
 
@@ -204,7 +207,7 @@ class DeviceExecutor:
         return None
 
     def _summary(self, entries: list[Entry], shard: "Shard") -> Any:
-        """What `State.commit` takes."""
+        """What `State.commit` takes. A load for which this raises goes to the host."""
         return entries
 
     def _entries(self, summary: Any) -> Iterable[Entry]:

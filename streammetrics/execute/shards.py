@@ -37,7 +37,7 @@ class Rows(NamedTuple):
     columns: list[dict[str, Any]]
     shapes: list[Shape]
     of_samples: bool  # Whether there is one weight for each sample.
-    time: int | None
+    pane: int  # Of a window, which all the rows share.
 
     @classmethod
     def of(
@@ -64,7 +64,7 @@ class Rows(NamedTuple):
             form += len(batch.shape), *((type(x), x.shape[1:], _dtypes(x)) for x in flat.values())
             read.append(flat)
             shapes.append(batch.shape)
-        return cls(tuple(form), read, shapes, of_samples, given.get(TIME))
+        return cls(tuple(form), read, shapes, of_samples, given.get(TIME, 0))
 
 
 def _tensors(column: Any) -> list[Any]:
@@ -110,18 +110,19 @@ class Shard:
     """What batches of one form have added up to.
 
     Each storage has a `Partial` for each statistic, and others, by name, for its counts of rows.
-    There is a slot for each of the `times` and, within that, for each of the `groups`.
+    There is a slot for each of the distinct `panes` and, within that, for each of the `groups`.
     """
 
     def __init__(self, groups: Array | None) -> None:
         """`groups` are the keys that the state has so far, if it is grouped."""
         self.groups = None if groups is None else likely_keys(groups)
-        self.times: Array | None = None
+        self.panes = np.zeros(1, np.int64)  # Of each batch of the last load.
         self.partials: list[dict[Any, Partial]] = []
 
     def add(self, storages: Collection[Storage], batches: Sequence[Rows]) -> Any:
         """Take in all these rows or none. Returns a tensor that is true if it was none."""
         doubts: list[Any] = []
+        self.panes = np.array([rows.pane for rows in batches])
         added, before = [], self.partials or [{} for _ in storages]
         for position, (storage, kept) in enumerate(zip(storages, before, strict=True)):
             read = [rows.columns[position] for rows in batches]
@@ -129,7 +130,7 @@ class Shard:
             samples = Samples([rows.shapes[position] for rows in batches], batches[0].of_samples)
             batch = DeviceBatch(columns, samples, storage.settings, storage.seen, storage.binary)
             new = _choose_rows(batch, alone=len(storages) == 1)
-            self._place(batch, [rows.time for rows in batches])
+            self._place(batch)
             new |= {"rows": Partial(batch.rows())} | partials_of(storage, batch)
             doubts += batch.doubts
             for name, partial in new.items():
@@ -150,17 +151,16 @@ class Shard:
         ]
         return doubt.tensor
 
-    def _place(self, batch: DeviceBatch, times: list[int | None]) -> None:
+    def _place(self, batch: DeviceBatch) -> None:
         if self.groups is not None:
             batch.slots = batch.place(batch.columns[GROUP], self.groups).positions
             batch.slot_count = len(self.groups)
-        if None not in times:
-            self.times, places = np.unique(np.array(times), return_inverse=True)
-            if len(self.times) > 1:
-                sizes = np.array([*map(math.prod, batch.samples.shapes)])
-                first = batch.spread(places * batch.slot_count, sizes)
-                batch.slots = first if batch.slots is None else first + batch.slots
-                batch.slot_count *= len(self.times)
+        distinct, places = np.unique(self.panes, return_inverse=True)
+        if len(distinct) > 1:
+            sizes = np.array([*map(math.prod, batch.samples.shapes)])
+            first = batch.spread(places * batch.slot_count, sizes)
+            batch.slots = first if batch.slots is None else first + batch.slots
+            batch.slot_count *= len(distinct)
 
     def tensors(self) -> list[Any]:
         return [x for kept in self.partials for one in kept.values() for x in one.totals.parts]

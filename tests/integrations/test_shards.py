@@ -296,6 +296,24 @@ def test_other_wrappers_are_left_to_the_host(wrap, sent, device):
     assert (ours.compute(), sent) == (theirs.compute(), {1, 2, 3, 4, 5})
 
 
+@pytest.mark.filterwarnings("ignore:12 rows came too late")
+@pytest.mark.parametrize("grouped", [False, True])
+@pytest.mark.parametrize("options", [{}, {"step": 2}, {"keep": 2}, {"keep": 2, "step": 2}])
+@pytest.mark.parametrize("late", [False, True])
+def test_windows_of_steps_stay_on_the_device(late, options, grouped, sent, device):
+    random, inner = np.random.default_rng(0), sm.Collection([sm.MSE(), sm.R2()])
+    ours = sm.Windowed(sm.Grouped(inner) if grouped else inner, size=4, **options)
+    theirs = ours.copy()
+    for step in (*range(-3, 14), 0 if late else 13, 30, 31, 32):
+        batch = dict(zip(("y_true", "y_pred"), random.normal(size=(2, 12)), strict=True))
+        batch |= {"group": np.arange(12) % 3} if grouped else {}
+        theirs.update(**batch, time=step)
+        ours.update(**{k: torch.tensor(x, device=device) for k, x in batch.items()}, time=step)
+    assert ours.scalars() == pytest.approx(theirs.scalars(), rel=1e-10)
+    assert (ours.rows, ours.late) == (theirs.rows, theirs.late)
+    assert sent == ({1, 17, 18, 19} if ours.late else {1})
+
+
 MEMBERS = [
     lambda: sm.F1(average="macro"),
     lambda: sm.Recall(average=None),
