@@ -76,7 +76,8 @@ def places_of(batch: Batch) -> Iterator[tuple[Batch, Array]]:
     else:
         columns, rows = _listed(batch)
     options: dict[str, Any] = {x.name: getattr(batch.settings, x.name) for x in fields(Settings)}
-    places = Batch(columns, Settings(**options | {"elementwise": True}), batch.seen, batch.binary)
+    options["elementwise"] = True
+    places = Batch(columns, Settings(**options), batch.seen, batch.binary)
     positions = np.full(batch.shape, -1)
     positions[batch.take(np.arange(len(positions)))] = np.arange(batch.size)
     try:

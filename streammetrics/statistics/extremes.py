@@ -148,4 +148,5 @@ class Extremes(Statistic):
         require((store.data[..., 1] <= store.data[..., 2]).all(), "the order of its extremes")
 
     def read(self, store: Table, slot: int, context: Context) -> Array:
-        return store.data[slot].T[1:]
+        ends: Array = store.data[slot].T[1:]
+        return ends

@@ -31,7 +31,7 @@ class Observations(NamedTuple):
     slots: Any
 
     def take(self, rows: Array | slice) -> "Observations":
-        return self._make(x if x is None else x[rows] for x in self)
+        return Observations(*(x if x is None else x[rows] for x in self))
 
     def copied(self) -> "Observations":
         """A copy in float64, with weights."""
