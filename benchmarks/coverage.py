@@ -1,4 +1,4 @@
-"""Print the table of coverage in docs/intervals.md.
+"""Print the table of coverage in docs/coverage.md.
 
     python -m benchmarks.coverage [REPLICATIONS [PATTERN]]
 

@@ -24,7 +24,9 @@ class Block(NamedTuple):
 
     @property
     def runner(self):
-        """What runs it: "doctest", an engine, or the test of its language."""
+        """What runs it: "tutorial", "doctest", an engine, or the test of its language."""
+        if self.page == "tutorial.md":
+            return "tutorial"
         if self.language == "python" and self.text.startswith(">>>"):
             return "doctest"
         if self.language == "python" and self.heading in ("Dask", "Spark", "Ray"):

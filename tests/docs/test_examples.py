@@ -20,7 +20,7 @@ ROWS = 200
 
 
 def test_no_block_escapes(pytestconfig):
-    runners = {"doctest", "python", "sh", "json", "dask", "spark", "ray", "s3", "text"}
+    runners = {"doctest", "python", "sh", "json", "dask", "spark", "ray", "s3", "text", "tutorial"}
     assert [str(block) for block in BLOCKS if block.runner not in runners] == []
     assert [str(block) for block in blocks("text") if ">>>" in block.text] == []
     assert {"README.md", "docs"} <= set(pytestconfig.getini("testpaths"))
@@ -80,6 +80,19 @@ def test_commands(block, folder):
     assert output
     if "make demo" in block.text:
         assert "All results agree" in output and (folder / "report.html").exists()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the commands are for a POSIX shell")
+def test_tutorial(tmp_path):
+    """Save its files and run its commands, in order, and compare what they print."""
+    for block in blocks("tutorial"):
+        if block.language == "python":
+            (tmp_path / re.match(r"# (\S+)", block.text)[1]).write_text(block.text)
+        elif block.language == "sh":
+            printed = run_shell(f"exec 2>&1\n{block.text}", tmp_path)
+        else:
+            assert printed == block.text
+    assert "BR" in (tmp_path / "report.html").read_text().partition("<svg")[0]
 
 
 @pytest.mark.parametrize("block", blocks("json"), ids=str)
