@@ -81,6 +81,7 @@ class Chunk:
     key: str = ""
     mark: Mark | None = None
     marks: Mapping[str, Mark] | None = None  # Those of all files, if files have come or moved.
+    ends: Mapping[str, Mark] = field(default_factory=dict)  # Those of files that it holds whole.
     finishes: bool = False  # Whether the file's last mark was at its end.
     gaps: Sequence[str] = ()  # Where rows may be gone.
     unfinished: bool = False
@@ -195,6 +196,7 @@ def note_marks(marks: dict[str, Mark], chunk: Chunk) -> None:
     if chunk.marks is not None:
         marks.clear()
         marks.update(chunk.marks)
+    marks.update(chunk.ends)
     if chunk.mark and chunk.key in marks:
         marks[chunk.key] = chunk.mark
     if chunk.finishes:

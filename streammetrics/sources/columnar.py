@@ -235,6 +235,7 @@ class ParquetFiles:
         kinds = {i: self._schema.column(i).physical_type for i in self._wanted.leaves}
         self._coded = [i for i, kind in kinds.items() if kind == "BYTE_ARRAY"]
         self.spelling, self.lacking = Spelling.of(request), self._wanted.lacking
+        self.header = None
         self.counts: list[int] = []
         self._tables: list[Any] = []
 

@@ -309,18 +309,18 @@ class DelimitedFiles:
     """Small files with the header of a `first` one."""
 
     def __init__(self, layout: Delimited, first: bytes) -> None:
-        self._layout, self._header = layout, first[: layout.header_size]
+        self._layout, self.header = layout, first[: layout.header_size]
         self.spelling, self.lacking = layout.spelling, layout.lacking
         self.counts: list[int] = []
         self._bodies: list[bytes] = []
         header = layout.header
         usual = header.lines == 1 and layout.width == len(header.names) and not layout.lacking
-        self._usual = usual and self._header.endswith(b"\n")
+        self._usual = usual and self.header.endswith(b"\n")
 
     def add(self, data: bytes) -> bool:
-        if not (self._usual and data.startswith(self._header)):
+        if not (self._usual and data.startswith(self.header)):
             return False
-        body = data[len(self._header) :] + b"\n" * (not data.endswith(b"\n"))
+        body = data[len(self.header) :] + b"\n" * (not data.endswith(b"\n"))
         if not self._layout.is_layout_of(body):
             return False
         self._bodies.append(body)

@@ -200,6 +200,7 @@ class JsonLinesFiles:
     def __init__(self, layout: JsonLines) -> None:
         self._layout, self.spelling = layout, Spelling.of(layout.request)
         self.lacking = layout.request.unmet(layout.lacking)
+        self.header = b""
         self.counts: list[int] = []
         self._texts: list[bytes] = []
 

@@ -1,9 +1,11 @@
 """Read what is new in some logs: once from a checkpoint, or round after round."""
 
+import itertools
 import os
 import time
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from streammetrics.sources.chunk import Chunk, Mark, note_marks
@@ -11,6 +13,7 @@ from streammetrics.sources.columnar import MAGIC
 from streammetrics.sources.disk import File
 from streammetrics.sources.files import ChangedError, LogFile, head_of, is_object, read_ahead
 from streammetrics.sources.finding import Listing
+from streammetrics.sources.joining import joined, runs
 from streammetrics.sources.matching import fingerprint, starts_as_marked
 from streammetrics.sources.names import is_compressed, may_be_own_log
 from streammetrics.sources.reading import (
@@ -56,8 +59,7 @@ class Follower:
         self.marks, self.follow, self._allow_gaps = dict(marks), follow, allow_gaps
         self.passed_over = dict(listing.passed_over)
         self._headers = Headers(request)
-        for mark in sorted(marks.values(), key=lambda mark: (not mark.rotated, mark.stat[2])):
-            self._headers.known |= {mark.log: mark.header} if mark.header else {}
+        self._note_headers(sorted(marks.values(), key=lambda x: (not x.rotated, x.stat[2])))
         self._held: dict[str, tuple[FileReader, float]] = {}
         self._checked: set[str] = set()
         # The size and time at which a file could not be read.
@@ -118,7 +120,10 @@ class Follower:
         if survey.marks != self.marks:
             yield Chunk(marks=survey.marks, gaps=survey.gaps)
         moved = None
-        for file in read_ahead(self._in_order(survey)):
+        for file in self._joined(read_ahead(self._in_order(survey)), survey):
+            if isinstance(file, Chunk):
+                yield file
+                continue
             key = file.key
             try:
                 yield from self._read(key, file, survey)
@@ -191,6 +196,41 @@ class Follower:
                 # A log is empty for a while after its rotation.
                 may_be_empty = known.matched or rotated or len(survey.marks) > len(listed)
                 yield known._replace(key=keys[file], matched=may_be_empty)
+
+    def _joined(self, files: Iterator[LogFile], survey: Survey) -> Iterator[LogFile | Chunk]:
+        """The same files, but with the rows of new small ones in their place, where those join."""
+
+        def is_new(file: LogFile) -> bool:
+            mark = survey.marks[file.key]
+            return not (self.follow or mark.offset or mark.tail or mark.gone)
+
+        for new, neighbours in itertools.groupby(files, is_new):
+            for run in runs(neighbours) if new else ([file] for file in neighbours):
+                groups = joined(run, self.request, survey.marks) if run[1:] else [(run, None)]
+                for some, chunk in groups:
+                    if chunk:
+                        chunk.apart = partial(self._apart, some, chunk.ends) if chunk.size else None
+                        self._note_headers(chunk.ends.values())
+                    yield from [chunk] if chunk else some
+
+    def _apart(
+        self, files: Sequence[LogFile], ends: Mapping[str, Mark]
+    ) -> Generator[Chunk | None, None, None]:
+        """The chunks of files that were joined. `marks` are at their `ends`, so none may differ."""
+
+        def steps() -> Generator[Step, None, None]:
+            for file in files:
+                mark = ends[file.key].unread()
+                with closing(FileReader(file, self.request, Headers(self.request), mark)) as reader:
+                    with reader.naming_errors():
+                        if reader.open().stat != tuple(mark.stat):
+                            raise ChangedError
+                    yield from reader.steps()
+
+        return read_chunks(steps())
+
+    def _note_headers(self, marks: Iterable[Mark]) -> None:
+        self._headers.known |= {mark.log: mark.header for mark in marks if mark.header}
 
     def _has_more(self, key: str, file: File, survey: Survey) -> bool:
         mark = survey.marks[key]

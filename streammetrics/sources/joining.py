@@ -11,16 +11,18 @@ from typing import Any, Protocol
 import pyarrow as pa
 
 from streammetrics.sources.cells import Spelling
-from streammetrics.sources.chunk import Chunk
+from streammetrics.sources.chunk import Chunk, Mark
 from streammetrics.sources.columnar import MAGIC, ParquetFiles
 from streammetrics.sources.columns import repeated
 from streammetrics.sources.delimited import Delimited, DelimitedFiles
 from streammetrics.sources.documents import Document, JsonLinesFiles
-from streammetrics.sources.files import LogFile, contents
+from streammetrics.sources.files import HEAD, LogFile, contents
+from streammetrics.sources.matching import fingerprint
 from streammetrics.sources.names import is_compressed
 from streammetrics.sources.partitions import values_of, within
+from streammetrics.sources.records import count_lines
 from streammetrics.sources.request import Request
-from streammetrics.sources.text import layout_of
+from streammetrics.sources.text import layout_of, past
 
 _LARGEST = 1 << 19  # The bytes of a small file.
 _MOST_BYTES, _MOST_FILES = 1 << 21, 256  # Of a run.
@@ -34,6 +36,10 @@ class Alike(Protocol):
     spelling: Spelling
     lacking: dict[str, str]
     counts: list[int]  # The rows of each.
+
+    @property
+    def header(self) -> bytes | None:
+        """What comes before the rows of each, if they are text."""
 
     def add(self, data: bytes) -> bool:
         """Take a file, unless it differs."""
@@ -60,29 +66,54 @@ def runs(files: Iterable[LogFile]) -> Iterator[list[LogFile]]:
 
 
 def joined(
-    files: Sequence[LogFile], request: Request
+    files: Sequence[LogFile], request: Request, marks: Mapping[str, Mark] | None = None
 ) -> Iterator[tuple[list[LogFile], Chunk | None]]:
-    """The files in order, in groups, each with its rows if those could be read together."""
+    """The files in order, in groups, each with its rows if those could be read together.
+
+    With the `marks` of the files, which are unread, a chunk also has those at their `ends`.
+    """
+
+    def takes(alike: Alike, file: LogFile, data: bytes) -> bool:
+        if marks is None:
+            return alike.add(data)
+        # A last line without its end may yet grow.
+        if not ((alike.header is None or data.endswith(b"\n")) and alike.add(data)):
+            return False
+        ends[file.key] = _at_end(marks[file.key], data, alike)
+        return True
+
+    ends: dict[str, Mark] = {}
     groups: list[tuple[list[LogFile], Alike | None]] = []
     alike, names = None, None
     for file in files:
         added = False
         with suppress(*_ERRORS):
             data, named = _unpacked(contents(file)), [name for name, _ in file.partition]
-            if alike and named == names and alike.add(data):
+            if alike and named == names and takes(alike, file, data):
                 groups[-1][0].append(file)
                 continue
             alike, names = _starting_with(data, within(request, file.partition)), named
-            added = bool(alike and alike.add(data))
+            added = bool(alike and takes(alike, file, data))
         alike = alike if added else None
         groups.append(([file], alike))
     left: list[LogFile] = []
     for some, alike in groups:
         if chunk := alike and _chunk(some, alike, request):
+            chunk.ends = {file.key: ends[file.key] for file in some if ends}
             yield from [(left, None)] * bool(left)
             yield some, chunk
         left = [] if chunk else left + some
     yield from [(left, None)] * bool(left)
+
+
+def _at_end(mark: Mark, data: bytes, alike: Alike) -> Mark:
+    """The mark of the file that was added last."""
+    mark = mark._replace(first=fingerprint(data[:HEAD]), finished=True)
+    if alike.header is None:
+        return mark._replace(offset=alike.counts[-1])
+    return past(mark, data)._replace(
+        offset=len(data), lines=count_lines(data, ord("\n")), header=alike.header
+    )
 
 
 def _unpacked(data: bytes) -> bytes:

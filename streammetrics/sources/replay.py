@@ -239,6 +239,7 @@ class Replay:
             if joinable and fit and chunk.size <= (self._arguments.most_rows or chunk.size):
                 columns = self._arguments.of(chunk)
                 self._adapted(columns).update(**columns)
+                note_marks({} if self.marks is None else self.marks, chunk)
                 self.progress[chunk.key] = chunk.progress
                 return
         with closing(apart()) as chunks:

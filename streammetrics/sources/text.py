@@ -113,7 +113,7 @@ def holds_text(stream: Stream, mark: Mark, *, quick: bool = False) -> bool:
     return checksum == mark.checksum
 
 
-def _past(mark: Mark, text: bytes | memoryview) -> Mark:
+def past(mark: Mark, text: bytes | memoryview) -> Mark:
     last = (min(len(text), _EDGE), zlib.crc32(text[-_EDGE:])) if len(text) else mark.last
     return mark._replace(checksum=zlib.crc32(text, mark.checksum), last=last)
 
@@ -122,7 +122,7 @@ def _last_line(layout: Layout, mark: Mark, progress: int, *, counts: bool) -> Pa
     """The task for a mark's `tail`. One that `counts` for good moves the mark past it."""
     block = Block(memoryview(mark.tail), mark.lines, 1, b'"' in mark.tail, last=True)
     offset, lines = mark.offset + len(mark.tail), mark.lines + 1
-    after = _past(mark, mark.tail)._replace(offset=offset, lines=lines, tail=b"")
+    after = past(mark, mark.tail)._replace(offset=offset, lines=lines, tail=b"")
     return Parse(layout, block, after if counts else None, progress)
 
 
@@ -246,6 +246,6 @@ class TextReader:
 
     def _advance(self, text: memoryview) -> None:
         assert self.layout is not None
-        mark = _past(self.mark, text) if self._checksums else self.mark
+        mark = past(self.mark, text) if self._checksums else self.mark
         lines = mark.lines + count_lines(text, self.layout.newline)
         self.mark = mark._replace(offset=mark.offset + len(text), lines=lines)

@@ -1,5 +1,6 @@
 """Partitions and filters on the command line, and with checkpoints."""
 
+import gzip
 import json
 import os
 import shutil
@@ -12,6 +13,8 @@ import pytest
 
 import streammetrics as sm
 from streammetrics.cli import checkpoints
+from streammetrics.core import saving
+from streammetrics.sources import joining
 
 REPLAY = "replay lake --values x --metrics mean --format json"
 DAILY = f"{REPLAY} --by dt --where country==US --checkpoint daily.sm"
@@ -182,3 +185,35 @@ def test_a_streams_file_counts_once_it_is_committed(cli):
     assert "some of its batches are missing" in cli(DAILY).error
     (log / "2").write_text("v2\n")
     assert "Spark's log cannot be read" in cli(DAILY).error
+
+
+@pytest.mark.parametrize("bad", [False, True])
+@pytest.mark.parametrize("suffix", ["csv", "csv.gz", "jsonl", "parquet"])
+def test_small_files_have_the_same_marks_together_as_alone(cli, monkeypatch, suffix, bad):
+    def write(name, *values, end="\n"):
+        if suffix == "parquet":
+            return put(f"{name}.parquet", *values)
+        lines = [json.dumps({"x": x}) for x in values] if suffix == "jsonl" else ["x", *values]
+        text = ("\n".join(map(str, lines)) + end).encode()
+        packed = gzip.compress(text) if suffix == "csv.gz" else text
+        return Path("lake", f"{name}.{suffix}").write_bytes(packed)
+
+    def run(checkpoint):
+        printed = cli(f"{REPLAY} --skip-bad-rows --checkpoint {checkpoint}").json
+        marks = dict(checkpoints._load_marks(saving.decode(saving.read(checkpoint))["replay"]))
+        counts = printed["rows"], printed["skipped"], printed["metrics"]["mean"]
+        return counts, [mark._replace(last=()) for mark in marks.values()]
+
+    Path("lake").mkdir()
+    write("a", 1, 2)
+    write("b", 3, 4, *[float("inf")] * bad)
+    write("c", 5, 6, end="")
+    write("d", 7, 8)
+    write("e", 9, 10)
+    together = run("together.sm")
+    monkeypatch.setattr(joining, "_LARGEST", 0)
+    assert together == run("alone.sm") and together[0] == (10, bad, 5.5)
+    if suffix != "parquet":
+        write("d", 7, 8, 11)
+    write("f", *[11] * (suffix == "parquet"), 12, 13)
+    assert run("together.sm")[0] == (13, bad, 7)
