@@ -23,6 +23,7 @@ from streammetrics.batch.reduced import (
 from streammetrics.batch.tiles import (
     Kernel,
     Matrix,
+    Phases,
     Tile,
     classes_at,
     filled,
@@ -46,7 +47,7 @@ Answer = tuple[Array, Array]  # Values, and which of them stand.
 class Reduction(NamedTuple):
     """Where scores of these `roles` are on a device, it computes `features` for `answer`."""
 
-    kernel: Kernel
+    kernel: Kernel | Phases
     features: tuple[Feature, ...] = ()
     answer: Any = None
     roles: tuple[str, ...] = SCORES
@@ -64,7 +65,7 @@ class Reduction(NamedTuple):
 
 
 def reduction(
-    kernel: Kernel, *features: Feature, roles: tuple[str, ...] = SCORES
+    kernel: Kernel | Phases, *features: Feature, roles: tuple[str, ...] = SCORES
 ) -> Callable[[Callable[[Reduced, Array, float], Answer]], Reduction]:
     """Declare a reduction above its answer, which may read the top score and column too."""
     return lambda answer: Reduction(kernel, features, answer, roles)
@@ -174,14 +175,17 @@ def hinge(rows: Reduced, truth: Array, unused: float) -> Answer:
 @scalar
 def _probabilities(tile: Tile, truth: Vector, slack: float) -> tuple[Vector, Vector]:
     """The true class's score, if the row is a distribution, and the others' sum of squares."""
-    own = least = largest = score_of(tile, truth)
-    total, squares = filled(tile, 0), cast(0, np.float64)
+    own = least = largest = total = filled(tile, 0)
+    squares = cast(0, np.float64)
     for step in range(tile.steps):
         look_ahead(tile, step)
-        scores = others_at(tile, step, truth, 0)
+        scores, true = scores_at(tile, step, 0), classes_at(tile, step) == truth
         least, largest = where(scores < least, scores, least), larger(scores, largest)
-        total, squares = total + scores, squares + _wide(scores) * _wide(scores)
-    excess = _wide(fold_sum(tile, total) + own) - 1
+        own, total = where(true, scores, own), total + scores
+        others = _wide(where(true, 0, scores))
+        squares = squares + others * others
+    own = score_of(tile, truth) if tile.along else own
+    excess = _wide(fold_sum(tile, total)) - 1
     faults = where((least >= 0) & (largest <= 1) & (excess >= -slack), 0, cast(1, np.int32))
     return _checked(tile, own, excess, faults, slack), fold_sum(tile, squares)
 
@@ -226,15 +230,16 @@ def misses_of_probabilities(rows: Reduced, truth: Array, slack: float) -> Answer
 
 @scalar
 def _softmax(tile: Tile, chosen: Vector, precision: Vector) -> tuple[Vector, ...]:
-    """The chosen logit's gap to the top; against the top, its odds, and the sum of the others' odds
-    and of their squares. NaN for a row with NaN, +inf or only -inf.
+    """How far the chosen logit is below the best other; and against that one, the sum of the
+    others' odds and of their squares. NaN for a row with NaN, +inf or only -inf.
 
-    The others are summed against the best of them, so a small loss keeps its digits in float32.
+    Apart from the chosen class, a small loss keeps its digits in float32.
     """
-    own, rival = _wide(score_of(tile, chosen)), filled(tile, -math.inf)
+    own = rival = filled(tile, -math.inf)
     for step in range(tile.steps):
-        rival = larger(others_at(tile, step, chosen, -math.inf), rival)
-    rival = fold_max(tile, rival)
+        scores, true = scores_at(tile, step, -math.inf), classes_at(tile, step) == chosen
+        own, rival = where(true, scores, own), where(true, rival, larger(scores, rival))
+    own, rival = score_of(tile, chosen) if tile.along else own, fold_max(tile, rival)
     base = cast(where(rival == -math.inf, 0, rival), precision)
     rest = squares = cast(0, np.float64)
     for low in range(0, tile.steps, _RUN):
@@ -244,18 +249,28 @@ def _softmax(tile: Tile, chosen: Vector, precision: Vector) -> tuple[Vector, ...
             odds = exp(cast(others_at(tile, step, chosen, -math.inf), base) - base)
             some, some_squares = some + odds, some_squares + odds * odds
         rest, squares = rest + _wide(some), squares + _wide(some_squares)
-    gap = where(own < math.inf, _wide(rival) - own, math.nan)
-    lesser = exp(where(gap < 0, gap, 0 - gap))
-    mine, scale = where(gap < 0, 1, lesser), where(gap < 0, lesser, 1)
-    rest, squares = fold_sum(tile, rest) * scale, fold_sum(tile, squares) * scale * scale
-    return where(gap < 0, 0, gap), mine, rest, squares
+    gap = where(own < math.inf, _wide(rival) - _wide(own), math.nan)
+    return gap, fold_sum(tile, rest), fold_sum(tile, squares)
 
 
 @scalar
-def _cross_entropy(tile: Tile, truth: Vector, unused: float) -> Vector:
+def _odds_of_others(tile: Tile, chosen: Vector, unused: float) -> tuple[Vector, ...]:
+    gap, rest, _ = _softmax(tile, chosen, filled(tile, 0))
+    return gap, rest, rest  # The compiler drops the squares.
+
+
+@scalar
+def _against_top(gap: Vector) -> tuple[Vector, Vector]:
+    """The odds of the chosen class and of the best other, against the better of the two."""
+    lesser = exp(where(gap < 0, gap, 0 - gap))
+    return where(gap < 0, 1, lesser), where(gap < 0, lesser, 1)
+
+
+@scalar
+def _cross_entropy(gap: Vector, rest: Vector, unused: Vector) -> Vector:
     """Minus the log-softmax at the true class."""
-    gap, mine, rest, _ = _softmax(tile, truth, filled(tile, 0))
-    return log1p(rest + (mine - 1)) + gap
+    mine, rival = _against_top(gap)
+    return log1p(rest * rival + (mine - 1)) + where(gap < 0, 0, gap)
 
 
 def _odds(on: OnDevice) -> tuple[Any, Any]:
@@ -272,27 +287,40 @@ def _surprise(rows: Reduced) -> Any:
     return np.log1p(rows[_odds_sum]) + (rows[top_score] - rows[_true_score])
 
 
-@reduction(_cross_entropy, _true_score, _odds_sum, roles=(Y_LOGIT,))
+@reduction(Phases(_odds_of_others, _cross_entropy), _true_score, _odds_sum, roles=(Y_LOGIT,))
 def cross_entropy(rows: Reduced, truth: Array, unused: float) -> Answer:
     return _surprise(rows), np.isfinite(rows[top_score])
 
 
 @scalar
-def _odds_against(tile: Tile, top: Vector, unused: float) -> Vector:
-    """The odds against the top class, in float64 throughout, for results that are ranked."""
-    _, mine, rest, _ = _softmax(tile, top, cast(0, np.float64))
-    return rest / mine
+def _precise_odds(tile: Tile, top: Vector, unused: float) -> tuple[Vector, ...]:
+    """In float64 throughout, for results that are ranked."""
+    gap, rest, _ = _softmax(tile, top, cast(0, np.float64))
+    return gap, rest, rest
 
 
-@reduction(_odds_against, _odds_sum, roles=(Y_LOGIT,))
+@scalar
+def _odds_against(gap: Vector, rest: Vector, unused: Vector) -> Vector:
+    """The odds against the top class."""
+    mine, rival = _against_top(gap)
+    return rest * rival / mine
+
+
+@reduction(Phases(_precise_odds, _odds_against), _odds_sum, roles=(Y_LOGIT,))
 def odds_against(rows: Reduced, top: Array, unused: float) -> Answer:
     return rows[_odds_sum], np.isfinite(rows[top_score])
 
 
 @scalar
-def _misses_of_logits(tile: Tile, truth: Vector, unused: float) -> Vector:
+def _odds_and_squares(tile: Tile, truth: Vector, unused: float) -> tuple[Vector, ...]:
+    return _softmax(tile, truth, filled(tile, 0))
+
+
+@scalar
+def _misses_of_logits(gap: Vector, rest: Vector, squares: Vector) -> Vector:
     """The squared distance of the softmax from the truth."""
-    _, mine, rest, squares = _softmax(tile, truth, filled(tile, 0))
+    mine, rival = _against_top(gap)
+    rest, squares = rest * rival, squares * rival * rival
     return (squares + rest * rest) / ((mine + rest) * (mine + rest))
 
 
@@ -303,7 +331,12 @@ def _other_squared_odds(on: OnDevice) -> Any:
     return others.square_().sum(-1, keepdim=True)
 
 
-@reduction(_misses_of_logits, *cross_entropy.features, _other_squared_odds, roles=(Y_LOGIT,))
+@reduction(
+    Phases(_odds_and_squares, _misses_of_logits),
+    *cross_entropy.features,
+    _other_squared_odds,
+    roles=(Y_LOGIT,),
+)
 def misses_of_logits(rows: Reduced, truth: Array, unused: float) -> Answer:
     others = rows[_other_squared_odds] / (1 + rows[_odds_sum]) ** 2
     return others + np.expm1(-_surprise(rows)) ** 2, np.isfinite(rows[top_score])

@@ -58,6 +58,17 @@ Kernel = Callable[[Tile, Vector, float], Vector]
 """From a tile, a class chosen for each row, and a parameter: a float64 a row, NaN if it is bad."""
 
 
+class Phases(NamedTuple):
+    """A kernel whose `scan` gives three values a row, of which `finish` makes the one.
+
+    The finish is a loop of its own, with a row in each lane however the tiles lie. There its long
+    chains of operations overlap.
+    """
+
+    scan: Kernel
+    finish: Callable[[Vector, Vector, Vector], Vector]
+
+
 class Matrix:
     """Scores by (rows, classes) or (outer rows, inner rows, classes), and which rows count."""
 
@@ -83,7 +94,7 @@ class Matrix:
         self.layout = (*data.shape[1:], *strides)
 
     def reduce(
-        self, kernel: Kernel, chosen: Array, parameter: float = 0.0, dtype: Any = float
+        self, kernel: Kernel | Phases, chosen: Array, parameter: float = 0.0, dtype: Any = float
     ) -> tuple[Array, Array]:
         """A value for each row, and flags for the rows that are bad."""
         out, bad = np.empty(self.size, dtype), np.empty(self.size, np.bool_)
@@ -148,8 +159,6 @@ def classes_at(tile: Tile, step: int) -> Vector:
 @scalar
 def others_at(tile: Tile, step: int, chosen: Vector, filler: float) -> Vector:
     """As `scores_at`, with `filler` for the chosen class too."""
-    if tile.along and (step != vectors.first(chosen) // LANES) & (step != tile.steps - 1):
-        return _number(load(tile.cells, tile.start + step * LANES))
     return where(classes_at(tile, step) == chosen, filler, scores_at(tile, step, filler))
 
 
@@ -241,9 +250,10 @@ def _collect(cells: Array, layout: Layout, starts: Array, size: int, panel: Arra
 
 
 @functools.cache
-def _walker(reduce: Kernel, along: bool) -> Callable[..., None]:
+def _walker(kernel: Kernel | Phases, along: bool) -> Callable[..., None]:
     """The kernel that applies a reduction to one kind of tile."""
-    height = 1 if along else LANES
+    height, phased = 1 if along else LANES, isinstance(kernel, Phases)
+    scan, finish = kernel if isinstance(kernel, Phases) else (kernel, kernel)
 
     def walk(
         chunk: int,
@@ -260,8 +270,12 @@ def _walker(reduce: Kernel, along: bool) -> Callable[..., None]:
     ) -> None:
         _, classes, _, row_stride, class_stride = layout
         stop, width = min(last * height, len(out)), cells.itemsize
-        starts, found = np.empty(most + LANES, np.int64), np.empty(most + LANES)
-        picks = np.zeros(most + LANES, np.int32)
+        room = most + LANES
+        starts, picks, found = (
+            np.empty(room, np.int64),
+            np.zeros(room, np.int32),
+            np.empty(3 * room),
+        )
         if along:
             source = cells
         else:
@@ -286,10 +300,18 @@ def _walker(reduce: Kernel, along: bool) -> Callable[..., None]:
                 start = start if along else i * classes
                 tile = Tile(source, start, classes, steps, along, ahead, pitch)
                 pick = cast(picks[i], picks) if along else load(picks, i)
-                store(found, i, reduce(tile, pick, parameter))
+                if phased:
+                    for k, part in enumerate(scan(tile, pick, parameter)):
+                        store(found, k * room + i, part)
+                else:
+                    store(found, i, scan(tile, pick, parameter))
+            if phased:
+                for i in range(0, size, LANES):
+                    a, b, c = load(found, i), load(found, room + i), load(found, 2 * room + i)
+                    store(found, i, finish(a, b, c))
             values, flags = out[low : low + size], bad[low : low + size]
             for i in range(size):
-                flags[i] = math.isnan(found[i])
-                values[i] = 0 if math.isnan(found[i]) else found[i]
+                value = found[i]  # Read once, or the loop does not vectorise.
+                flags[i], values[i] = math.isnan(value), 0 if math.isnan(value) else value
 
     return threaded(walk)

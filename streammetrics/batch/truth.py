@@ -205,5 +205,7 @@ def true_class(batch: Batch, classes: int) -> Array:
         )
         problem = problem if declared is None else batch.settings.undeclared
         batch.refuse(Y_TRUE, flags, column.names.get(code, code), problem)
-    note(batch, Y_TRUE, column, codes)
+    plain = positions is column.values and ONE_COLUMN not in batch.seen.form
+    if not (plain and batch.seen.classes.is_run_over(low, span)):  # This spares a pass.
+        note(batch, Y_TRUE, column, codes)
     return frozen(positions.astype(np.int64, copy=False))
