@@ -255,9 +255,12 @@ class Batch:
         except OverflowError as error:
             raise InputError.about(role, "has an integer too large for float64") from error
 
-    def numbers(self, role: str) -> Array:
-        """One number a row, or a row of outputs. The caller checks them, or calls `verify`."""
-        return _numbers(self, role)
+    def numbers(self, role: str, *, strided: bool = False) -> Array:
+        """One number a row, or a row of outputs. The caller checks them, or calls `verify`.
+
+        `strided` spares copying a long column.
+        """
+        return (_in_place if strided and self.size > CHUNK else _numbers)(self, role)
 
     def checked(self, role: str, domain: Domain) -> Array:
         """Like `numbers`, for callers that would not notice a value outside the domain."""
@@ -275,9 +278,9 @@ class Batch:
         return frozen(flags)
 
     def pair(self, *, strided: bool = False) -> tuple[Array, Array]:
-        """True and predicted values, with the same outputs. `strided` spares copying long ones."""
-        read = _in_place if strided and self.size > CHUNK else _numbers
-        y_true, y_pred = read(self, Y_TRUE), read(self, Y_PRED)
+        """True and predicted values, with the same outputs."""
+        y_true = self.numbers(Y_TRUE, strided=strided)
+        y_pred = self.numbers(Y_PRED, strided=strided)
         if len(self.shape) == 2 == len(self.shapes[Y_TRUE]) and not self.settings.elementwise:
             raise InputError.about(
                 Y_PRED, worded("has one axis more than {y_true}"), "make their shapes alike"
@@ -291,9 +294,9 @@ class Batch:
         self.settle(OUTPUTS, y_true.shape[1] if y_true.ndim > 1 else 1)
         return y_true, y_pred
 
-    def values(self) -> Array:
+    def values(self, *, strided: bool = False) -> Array:
         """The single column of a one-column statistic."""
-        values = self.numbers(VALUES)
+        values = self.numbers(VALUES, strided=strided)
         if values.ndim > 1:
             raise InputError.about(
                 VALUES, f"has shape {values.shape}", "pass one column, or set elementwise=True"

@@ -15,9 +15,10 @@ from streammetrics.kernels.threads import chunks_for, threaded
 from streammetrics.kernels.vectors import exp, where
 from streammetrics.roles import Y_LOGIT
 from streammetrics.statistics.base import Context, require
+from streammetrics.statistics.binary import in_one_pass, of_zero_or_one
 from streammetrics.statistics.partials import DeviceBatch, Partial, on_arrays, summed
 from streammetrics.statistics.statistic import Statistic
-from streammetrics.statistics.sums import as_outputs, sum_flags, sum_terms, verified
+from streammetrics.statistics.sums import as_outputs, first, sum_flags, sum_terms, verified
 from streammetrics.statistics.table import Table
 
 _BLOCK = 512
@@ -161,7 +162,7 @@ def _probability(score: float, unused: float, parameter: float) -> float:
 
 
 def _of_logit(logit: float, unused: float, parameter: float) -> Any:
-    return _sigmoid(logit)
+    return where(logit < math.inf, _sigmoid(logit), math.nan)
 
 
 class PositiveSums(Statistic):
@@ -171,8 +172,16 @@ class PositiveSums(Statistic):
     inputs = scores.OF_PROBABILITIES
 
     def summarise(self, batch: Batch) -> Array:
-        hits, column, logits = outcomes(batch, top=False)
-        expected = sum_terms(batch, _of_logit if logits else _probability, column, column)
+        term = _of_logit if scores.score_role(batch) == Y_LOGIT else _probability
+
+        def add(truth: Array, column: Array) -> Array:
+            actual = sum_terms(batch, of_zero_or_one(first), truth)
+            return np.concatenate([sum_terms(batch, term, column), actual], axis=2)
+
+        if (tables := in_one_pass(batch, add)) is not None:
+            return tables
+        hits, column, _ = outcomes(batch, top=False)
+        expected = sum_terms(batch, term, column)
         verified(batch, expected, **{scores.score_role(batch): PROBABILITIES})
         return as_outputs(expected, sum_flags(batch, hits))
 

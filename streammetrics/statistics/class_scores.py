@@ -20,10 +20,15 @@ from streammetrics.kernels.tally import count
 from streammetrics.kernels.vectors import exp, where
 from streammetrics.roles import Y_LOGIT, Y_SCORE, Y_TRUE
 from streammetrics.statistics.base import Context, require
+from streammetrics.statistics.binary import in_one_pass, of_zero_or_one
 from streammetrics.statistics.partials import DeviceBatch, Partial, on_arrays, summed
 from streammetrics.statistics.statistic import Statistic
 from streammetrics.statistics.sums import Sums, Term, sum_rows, sum_terms, verified
 from streammetrics.statistics.table import Table
+
+
+def _sum_in_one_pass(batch: Batch, term: Term) -> Array | None:
+    return in_one_pass(batch, lambda y, p: sum_terms(batch, of_zero_or_one(term), y, p))
 
 
 def sum_binary(batch: Batch, of_score: Term, of_logit: Term, truth: Array | None = None) -> Array:
@@ -33,6 +38,8 @@ def sum_binary(batch: Batch, of_score: Term, of_logit: Term, truth: Array | None
     """
     role = scores.score_role(batch)
     term, domain = (of_logit, LOGITS) if role == Y_LOGIT else (of_score, PROBABILITIES)
+    if truth is None and (tables := _sum_in_one_pass(batch, term)) is not None:
+        return tables
     if not batch.settings.multilabel:
         column = scores.single_column(batch, role) if truth is None else batch.numbers(role)
         truth, ignored = is_positive(batch) if truth is None else truth, None
@@ -42,7 +49,7 @@ def sum_binary(batch: Batch, of_score: Term, of_logit: Term, truth: Array | None
     if ignored is None:
         return verified(batch, sum_terms(batch, term, truth, column), **{role: domain})
     column = frozen(np.where(ignored, domain.low, batch.checked(role, domain)))
-    tables: Array = sum_terms(batch, term, truth, column).sum(axis=0, keepdims=True)
+    tables = sum_terms(batch, term, truth, column).sum(axis=0, keepdims=True)
     # Each label gets an even share of the known cells, so the mean of labels is that of cells.
     tables[..., 0] = sum_rows(batch, (~ignored).mean(axis=1))[..., 1].sum(axis=0)
     return tables
@@ -115,6 +122,8 @@ class Hinges(Statistic):
         role = scores.score_role(batch)
         if batch.has_classes(role):
             return sum_rows(batch, scores.hinges(batch))
+        if (tables := _sum_in_one_pass(batch, _hinge)) is not None:
+            return tables
         column = scores.single_column(batch, role)
         tables = sum_terms(batch, _hinge, is_positive(batch), column)
         return verified(batch, tables, **{role: FINITE})

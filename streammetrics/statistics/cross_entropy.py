@@ -1,5 +1,6 @@
 """The sum behind log loss."""
 
+import functools
 import math
 import sys
 from typing import Any
@@ -11,19 +12,21 @@ from streammetrics.batch.batch import Batch
 from streammetrics.batch.domains import LOGITS, PROBABILITIES
 from streammetrics.batch.truth import is_positive
 from streammetrics.kernels import vectors
-from streammetrics.kernels.compile import Array, scalar, summing
+from streammetrics.kernels.compile import Array, scalar
 from streammetrics.kernels.maths import log
-from streammetrics.kernels.threads import CHUNK, chunks_for, threaded
-from streammetrics.kernels.vectors import LANES, cast, exp, larger, load, log1p, store, where
+from streammetrics.kernels.rows import at, blockwise
+from streammetrics.kernels.threads import chunks_for
+from streammetrics.kernels.vectors import LANES, Vector, cast, exp, larger, load, log1p, view, where
 from streammetrics.roles import Y_LOGIT, Y_SCORE, Y_TRUE
 from streammetrics.statistics.base import Context
+from streammetrics.statistics.binary import LONG, in_one_pass, of_zero_or_one
 from streammetrics.statistics.class_scores import sum_binary, sum_binary_on_device
 from streammetrics.statistics.partials import DeviceBatch, Partial, on_arrays, summed
 from streammetrics.statistics.statistic import Statistic
-from streammetrics.statistics.sums import sum_rows, sum_terms
+from streammetrics.statistics.sums import sum_rows, sum_terms, verified
 
 _EPSILON = sys.float_info.epsilon
-_PRODUCTS = 256
+_BLOCK = 4096  # Each lane's product of 1 + odds stays finite.
 
 
 @scalar
@@ -62,67 +65,83 @@ def _of_soft_logit(chance: float, logit: float, parameter: float) -> Any:
     return where(logit < math.inf, loss, math.nan)
 
 
-@threaded
-def _by_products(
-    chunk: int, start: int, stop: int, positive: Array, score: Array, tables: Array
+_row_of_score = scalar(of_zero_or_one(_of_binary_score))
+_row_of_logit = scalar(of_zero_or_one(_of_binary_logit))
+
+
+@scalar
+def _total(values: Vector) -> Any:
+    for _ in range(4):
+        even, odd = vectors.pairs(values)
+        values = even + odd
+    return vectors.first(values)
+
+
+@blockwise
+@scalar
+def _of_scores(
+    score: Array, truth: Any, unused: float, weights: None, slots: None, table: Array, which: int
 ) -> None:
-    """Unweighted binary log loss with one logarithm for 16 rows, whose product cannot underflow."""
-    products, total, valid = np.empty(_PRODUCTS), 0.0, True
-    for block in range(start, stop, 16 * _PRODUCTS):
-        for i in range(_PRODUCTS):
-            products[i] = 1.0
-        for low in range(block, min(block + 16 * _PRODUCTS, stop), _PRODUCTS):
-            flags, values = positive[low:stop], score[low : min(low + _PRODUCTS, stop)]
-            for i in range(len(values)):
-                products[i] *= _of_truth(flags[i], np.float64(values[i]))
-                valid &= (values[i] >= 0) & (values[i] <= 1)
-        total -= _sum_of_logs(products)
-    tables[chunk, 0, 0, 0], tables[chunk, 0, 0, 1] = stop - start, total if valid else math.nan
+    """Minus the logarithm of the rows' product. Without a truth, all are positive.
+
+    Sixteen factors cannot underflow, and after those the product's exponent is set aside.
+    """
+    product, powers = cast(1, np.float64), cast(0, np.int64)
+    whole = len(score) // LANES * LANES
+    for low in range(0, whole, 16 * LANES):
+        for row in range(low, min(low + 16 * LANES, whole), LANES):
+            given = load(score, row)
+            chance, fine = cast(given, np.float64), (given >= 0) & (given <= 1)
+            if truth is not None:
+                label = load(truth, row)
+                chance = where(label == 0, 1 - chance, chance)
+                fine = fine & ((label == 0) | (label == 1))
+            chance = larger(chance, _EPSILON)
+            product = product * where(fine, where(chance < 1 - _EPSILON, chance, 1 - _EPSILON), 0)
+        bits = view(product, np.int64)
+        power = where(product > 0, (bits >> 52) - 1023, 0)
+        product, powers = view(bits - (power << 52), product), powers + power
+    logs = log1p(where(product > 0, product - 1, math.nan)) + cast(powers, np.float64) * math.log(2)
+    table[0, 0, 0] += len(score)
+    table[0, 0, 1] -= _total(logs)
+    for row in range(whole, len(score)):
+        table[0, 0, 1] += _row_of_score(np.float64(at(truth, row, 1)), np.float64(score[row]), 0.0)
 
 
-@summing
-def _sum_of_logs(values: Array) -> float:
-    total = 0.0
-    for i in range(len(values)):
-        total += log(values[i])
-    return total
-
-
-@threaded
-def _by_vectors(
-    chunk: int, start: int, stop: int, positive: Array, logit: Array, tables: Array
+@blockwise
+@scalar
+def _of_logits(
+    logit: Array, truth: Array, unused: float, weights: None, slots: None, table: Array, which: int
 ) -> None:
-    """The same from logits, in vectors of rows. `grown` is a product of 1 + odds, less 1."""
-    total, each = cast(0, np.float64), np.empty(LANES)
-    for block in range(start, stop, 512):
-        grown = cast(0, np.float64)
-        for row in range(block * LANES, min(block + 512, stop) * LANES, LANES):
-            z = load(logit, row)
-            against = where(load(positive, row) > 0, 0 - z, z)
-            odds = cast(vectors.exp(0 - larger(z, 0 - z)), np.float64)
-            grown = grown * (1 + odds) + odds
-            total = total + cast(where(z < np.inf, larger(against, cast(0, z)), np.nan), np.float64)
-        total = total + vectors.log1p(grown)
-    store(each, 0, total)
-    tables[chunk, 0, 0, 0] = (stop - start) * LANES
-    for lane in range(LANES):
-        tables[chunk, 0, 0, 1] += each[lane]
+    """The same from logits. `grown` is a product of 1 + odds, less 1."""
+    total = grown = cast(0, np.float64)
+    whole = len(logit) // LANES * LANES
+    for row in range(0, whole, LANES):
+        z, label = load(logit, row), load(truth, row)
+        against = larger(where(label == 0, z, 0 - z), 0)
+        fine = (z < np.inf) & ((label == 0) | (label == 1))
+        odds = cast(exp(0 - larger(z, 0 - z)), np.float64)
+        grown = grown * (1 + odds) + odds
+        total = total + cast(where(fine, against, math.nan), np.float64)
+    table[0, 0, 0] += len(logit)
+    table[0, 0, 1] += _total(total + log1p(grown))
+    for row in range(whole, len(logit)):
+        table[0, 0, 1] += _row_of_logit(np.float64(truth[row]), np.float64(logit[row]), 0.0)
 
 
-def _in_bulk(batch: Batch, role: str) -> Array | None:
-    """The sum for one plain column with few logarithms, unless rows are bad or losses tiny."""
-    column = scores.single_column(batch, role)
-    positive, tables = is_positive(batch), np.zeros((chunks_for(batch.size) + 1, 1, 1, 2))
-    if role == Y_SCORE:
-        _by_products(batch.size, len(tables) - 1, positive, column, tables)
-    elif column.dtype.kind == "f":
-        whole = batch.size // LANES
-        _by_vectors(whole, len(tables) - 1, positive, column, tables)
-        if whole * LANES < batch.size:
-            rest = slice(whole * LANES, None)
-            tables[-1:] = sum_terms(batch, _of_binary_logit, positive[rest], column[rest])
-    # Products round away smaller losses.
-    return tables if 1e-4 * batch.size < tables[..., 1].sum() < math.inf else None
+def _of_long_column(batch: Batch, truth: Array | None, column: Array) -> Array:
+    """The sum with few logarithms where it can be. It is NaN if a label or a score is bad."""
+    logits = scores.score_role(batch) == Y_LOGIT
+    if batch.weights is None and batch.slots is None and column.dtype.kind == "f":
+        tables = np.zeros((chunks_for(batch.size), 1, 1, 2))
+        kernel = _of_logits if logits else _of_scores
+        kernel(batch.size, len(tables), _BLOCK, column, truth, 0.0, None, None, tables)
+        if not tables[:, 0, 0, 1].sum() < 1e-4 * batch.size:  # Products round away smaller losses.
+            return tables
+    if truth is None:
+        return sum_terms(batch, _of_probability, column)
+    term = of_zero_or_one(_of_binary_logit if logits else _of_binary_score)
+    return sum_terms(batch, term, truth, column)
 
 
 def _of_soft_rows(batch: DeviceBatch) -> Any:
@@ -147,6 +166,8 @@ class CrossEntropy(Statistic):
 
     def summarise(self, batch: Batch) -> Array:
         role = scores.score_role(batch)
+        if (tables := in_one_pass(batch, functools.partial(_of_long_column, batch))) is not None:
+            return tables
         if soft.is_soft(batch):
             if batch.settings.multilabel or batch.column(Y_TRUE).data.ndim == 1:
                 return sum_binary(batch, _of_soft_score, _of_soft_logit, soft.chances(batch))
@@ -155,10 +176,13 @@ class CrossEntropy(Statistic):
             if role == Y_LOGIT:
                 return sum_rows(batch, scores.cross_entropy(batch))
             rows = scores.true_probability(batch)
-            return sum_terms(batch, _of_probability, rows, rows)
-        plain = batch.weights is None and batch.slots is None and not batch.settings.multilabel
-        if plain and batch.size > CHUNK // 4 and (tables := _in_bulk(batch, role)) is not None:
-            return tables
+            if batch.size > LONG:
+                return _of_long_column(batch, None, rows)
+            return sum_terms(batch, _of_probability, rows)
+        if batch.size > LONG and not batch.settings.multilabel:
+            column = scores.single_column(batch, role)
+            tables = _of_long_column(batch, is_positive(batch), column)
+            return verified(batch, tables, **{role: self.inputs[role]})
         return sum_binary(batch, _of_binary_score, _of_binary_logit)
 
     def on_device(self, batch: DeviceBatch, store: Any) -> Partial:

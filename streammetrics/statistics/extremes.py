@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from streammetrics.batch.arrays import frozen
 from streammetrics.batch.batch import OUTPUTS, Batch
 from streammetrics.batch.domains import FINITE, Domain
-from streammetrics.kernels.compile import Array, helper, scalar
+from streammetrics.kernels.compile import Array, helper, kernel, scalar
 from streammetrics.kernels.intrinsics import reinterpret
+from streammetrics.kernels.maths import flipped
 from streammetrics.kernels.rows import block_rows, blockwise
 from streammetrics.kernels.threads import chunks_for
 from streammetrics.roles import VALUES, Y_PRED, Y_TRUE
@@ -71,10 +71,11 @@ class LargestError(Statistic):
 
 
 @scalar
-def _widen(cell: Array, value: float) -> None:
-    """A NaN stays."""
-    cell[0] = value if (value < cell[0]) | (value != value) else cell[0]
-    cell[1] = value if value > cell[1] else cell[1]
+def _widen(cell: Array, least: float, most: float) -> None:
+    """The fields are 1 if there is a row, and then the least and the greatest. A NaN stays."""
+    cell[1] = least if (cell[0] == 0) | (least < cell[1]) | (least != least) else cell[1]
+    cell[2] = most if (cell[0] == 0) | (most > cell[2]) | (most != most) else cell[2]
+    cell[0] = 1
 
 
 @blockwise
@@ -82,29 +83,26 @@ def _widen(cell: Array, value: float) -> None:
 def _ends(
     x: Array, absent: None, unused: float, weights: None, slots: Any, table: Array, which: int
 ) -> None:
-    """Of floats. Their bits vectorise, and have the ends and any NaN among three extremes."""
+    """Sort keys vectorise, and put any NaN at one end."""
     if slots is not None:
         for i in range(len(x)):
-            _widen(table[slots[i], which], x[i])
+            _widen(table[slots[i], which], np.float64(x[i]), np.float64(x[i]))
         return
-    least = most = reinterpret(x[0])
+    least = most = flipped(reinterpret(np.float64(x[0])))
     for i in range(len(x)):
-        least, most = min(least, reinterpret(x[i])), max(most, reinterpret(x[i]))
-    most_negative = least
-    for i in range(len(x)):
-        most_negative = max(most_negative, reinterpret(x[i]) if reinterpret(x[i]) < 0 else least)
-    for bits in (least, most, most_negative):
-        _widen(table[0, which], reinterpret(bits))
+        key = flipped(reinterpret(np.float64(x[i])))
+        least, most = min(least, key), max(most, key)
+    _widen(table[0, which], reinterpret(flipped(least)), reinterpret(flipped(most)))
 
 
+@kernel
 def _keep_ends(table: Array, parts: Array, targets: Array) -> None:
-    """The fields are 1 if there is a row, and then the least and the greatest value."""
-    for part in parts[:, : len(targets)]:
-        kept = np.flatnonzero((targets[: len(part)] >= 0) & (part[:, 0, 0] > 0))
-        new = kept[table[targets[kept], 0, 0] == 0]
-        table[targets[new]] = part[new]
-        np.minimum.at(table[..., 1], targets[kept], part[kept, :, 1])
-        np.maximum.at(table[..., 2], targets[kept], part[kept, :, 2])
+    for chunk in range(len(parts)):
+        for slot in range(min(parts.shape[1], len(targets))):
+            for which in range(parts.shape[2]):
+                part = parts[chunk, slot, which]
+                if targets[slot] >= 0 and part[0] > 0:
+                    _widen(table[targets[slot], which], part[1], part[2])
 
 
 def _ends_on_device(a: Any, b: Any) -> Any:
@@ -126,15 +124,11 @@ class Extremes(Statistic):
         return Table(3, _keep_ends)
 
     def summarise(self, batch: Batch) -> Array:
-        x = batch.values() if self.role == VALUES else batch.pair()[0]
-        x = x if x.dtype.kind == "f" else frozen(x.astype(np.float64))
+        x = batch.values(strided=True) if self.role == VALUES else batch.pair(strided=True)[0]
         slots, outputs = batch.all_slots.size, x.size // len(x)
-        ends = np.full((chunks_for(x.size, slots * outputs), slots, outputs, 2), [np.inf, -np.inf])
-        _ends(len(x), len(ends), block_rows(outputs), x, None, 0.0, None, batch.slots, ends)
-        filled, table = batch.slot_rows() > 0, np.ones((1, slots, outputs, 3))
-        table[0, ..., 1], table[0, ..., 2] = ends[..., 0].min(axis=0), ends[..., 1].max(axis=0)
-        table[0, ~filled] = 0
-        return verified(batch, table, **{self.role: FINITE})
+        tables = np.zeros((chunks_for(x.size, slots * outputs), slots, outputs, 3))
+        _ends(len(x), len(tables), block_rows(outputs), x, None, 0.0, None, batch.slots, tables)
+        return verified(batch, tables, **{self.role: FINITE})
 
     def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
         x = batch.checked(self.role, FINITE)

@@ -17,7 +17,7 @@ from streammetrics.roles import VALUES, Y_PRED, Y_TRUE
 from streammetrics.statistics.base import Context
 from streammetrics.statistics.partials import DeviceBatch, Partial, on_arrays, summed
 from streammetrics.statistics.statistic import Statistic
-from streammetrics.statistics.sums import Sums, sum_by_slot, sum_rows, sum_terms, verified
+from streammetrics.statistics.sums import Sums, first, sum_by_slot, sum_terms, verified
 
 _EPSILON, _TINY = sys.float_info.epsilon, sys.float_info.min
 _ABOVE_MINUS_ONE = Domain(math.nextafter(-1, 0), FINITE.high, "log(1 + x) needs values above -1")
@@ -165,7 +165,7 @@ class Total(Statistic):
     inputs = {VALUES: FINITE}
 
     def summarise(self, batch: Batch) -> Array:
-        return verified(batch, sum_rows(batch, batch.values()), values=FINITE)
+        return verified(batch, sum_terms(batch, first, batch.values(strided=True)), values=FINITE)
 
     def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
         return summed(batch, batch.numbers(VALUES))
@@ -188,7 +188,7 @@ class SelfPairs(Statistic):
     def summarise(self, batch: Batch) -> Array:
         if batch.weights is None:
             return batch.slot_rows()[None, :, None, None] * [1.0, 1.0]
-        return sum_terms(batch, _at_most_one, batch.weights, batch.weights)
+        return sum_terms(batch, _at_most_one, batch.weights)
 
     def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
         if batch.weights is None:

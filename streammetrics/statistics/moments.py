@@ -19,6 +19,7 @@ from streammetrics.statistics.table import Table
 # A cell's fields. Three follow each of the middle names: truth, prediction and residual. A mean is
 # ORIGIN + OFFSET, because one float64 rounds too coarsely to merge data far from 0.
 WEIGHT, ORIGIN, OFFSET, SQUARES, PRODUCTS, FIELDS = 0, 1, 4, 7, 10, 11
+_IN_PLACE = 1 << 14  # Rows of a block that need no gathering. Longer ones round more.
 
 
 class Series(NamedTuple):
@@ -188,6 +189,7 @@ class Moments(Statistic):
         tables = np.zeros((chunks, slots, outputs, FIELDS))
         # Each block costs a step for each slot, so with slots a chunk is one block.
         step = block_rows(outputs) if batch.slots is None else len(y) // chunks + 1
+        step = max(step, _IN_PLACE) if y.strides == (y.itemsize,) else step
         _moments(len(y), chunks, step, y, p, 0.0, batch.weights, batch.slots, tables)
         return verified(batch, tables, **self.inputs)
 
@@ -230,4 +232,4 @@ class ValueMoments(Moments):
     inputs = {VALUES: FINITE}
 
     def series(self, batch: Batch) -> tuple[Array, None]:
-        return batch.values(), None
+        return batch.values(strided=True), None

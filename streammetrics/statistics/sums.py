@@ -14,6 +14,7 @@ from streammetrics.kernels.rows import at, block_rows, blockwise
 from streammetrics.kernels.threads import chunks_for, threaded
 
 _LANES = 512
+_GATHERED = 256  # Short, so that both columns keep loading.
 
 Term = Callable[[float, float, float], float]
 """A row's value from its two columns and a parameter; NaN or infinite if the row is bad."""
@@ -37,12 +38,12 @@ def _summer(term: Term) -> tuple[Callable[..., None], Callable[..., None]]:
 
     @summing
     def add_block(
-        a: Array, b: Array, parameter: float, weights: Any, slots: Any, table: Array, which: int
+        a: Array, b: Any, parameter: float, weights: Any, slots: Any, table: Array, which: int
     ) -> None:
         mass = total = 0.0
         for i in range(len(a)):
             weight = np.float64(at(weights, i, 1.0))
-            weighted = weight * value(np.float64(a[i]), np.float64(b[i]), parameter)
+            weighted = weight * value(np.float64(a[i]), np.float64(at(b, i, 0.0)), parameter)
             if slots is None:
                 mass += weight
                 total += weighted
@@ -62,7 +63,8 @@ def _summer(term: Term) -> tuple[Callable[..., None], Callable[..., None]]:
     ) -> None:
         """Several unweighted outputs, read as they lie in memory, into lanes of whole rows."""
         outputs = tables.shape[2]
-        lanes = np.zeros(outputs * max(1, _LANES // outputs))
+        # A multiple of 32 rows leaves no remainder to a vectorised loop.
+        lanes = np.zeros(outputs * (32 * -(-_LANES // 32 // outputs) if outputs < 128 else 1))
         for low in range(start * outputs, stop * outputs, len(lanes)):
             high = min(low + len(lanes), stop * outputs)
             add_lanes(a[low:high], b[low:high], parameter, lanes)
@@ -73,7 +75,9 @@ def _summer(term: Term) -> tuple[Callable[..., None], Callable[..., None]]:
     return blockwise(add_block), threaded(sum_plain)
 
 
-def sum_terms(batch: Batch, term: Term, a: Array, b: Array, parameter: float = 0.0) -> Array:
+def sum_terms(
+    batch: Batch, term: Term, a: Array, b: Array | None = None, parameter: float = 0.0
+) -> Array:
     """Sum a term over a batch's rows, as a part for a `Table`."""
     return sum_by_slot(term, a, b, parameter, batch.weights, batch.slots, batch.all_slots.size)
 
@@ -81,7 +85,7 @@ def sum_terms(batch: Batch, term: Term, a: Array, b: Array, parameter: float = 0
 def sum_by_slot(
     term: Term,
     a: Array,
-    b: Array,
+    b: Array | None,
     parameter: float,
     weights: Array | None,
     slots: Array | None,
@@ -92,9 +96,12 @@ def sum_by_slot(
     tables = np.zeros((chunks_for(a.size, size * outputs), size, outputs, 2))
     general, plain = _summer(term)
     if outputs > 1 and weights is None and slots is None:
-        plain(len(a), len(tables), a.reshape(-1), b.reshape(-1), parameter, tables)
+        cells = a.reshape(-1), (a if b is None else b).reshape(-1)
+        plain(len(a), len(tables), *cells, parameter, tables)
     else:
-        general(len(a), len(tables), block_rows(outputs), a, b, parameter, weights, slots, tables)
+        in_place = a.flags.c_contiguous and (b is None or b.flags.c_contiguous)
+        step = block_rows(outputs) if in_place else _GATHERED
+        general(len(a), len(tables), step, a, b, parameter, weights, slots, tables)
     return tables
 
 
@@ -105,7 +112,7 @@ def first(value: float, unused: float, parameter: float) -> float:
 def sum_rows(batch: Batch, *columns: Array) -> Array:
     """Sum values that are known for each row. Further columns make further outputs."""
     views = (frozen(x.view(np.uint8) if x.dtype == np.bool_ else x) for x in columns)
-    parts = [sum_terms(batch, first, x, x) for x in views]
+    parts = [sum_terms(batch, first, x) for x in views]
     return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
 
 
@@ -122,7 +129,7 @@ def as_outputs(*parts: Array) -> Array:
 
 
 def all_finite(tables: Array) -> bool:
-    return bool(np.isfinite(tables).all())
+    return bool(np.count_nonzero(np.isfinite(tables)) == tables.size)
 
 
 def verified(batch: Batch, tables: Array, **domains: Domain) -> Array:

@@ -110,7 +110,7 @@ class QueryStatistic(Statistic):
         if (factors := self.counted(measured)) is not None:
             weights = factors.astype(np.float64) * (1 if weights is None else weights)
         weights, slots = (None if x is None else frozen(x) for x in (weights, slots))
-        return sum_by_slot(first, frozen(values), frozen(values), 0.0, weights, slots, size)
+        return sum_by_slot(first, frozen(values), None, 0.0, weights, slots, size)
 
     def read(self, store: Any, slot: int, context: Context) -> Any:
         table = store.table() if isinstance(store, QuerySums) else store
