@@ -135,6 +135,9 @@ class RoutingExecutor(Executor):
             result.entry.batch.seen = seen
         return results
 
+    def _row_axes(self, summary: Routed) -> int:
+        return 1  # Keys and slots may belong to samples, which rows on one axis would lose.
+
     def _may_stage(self) -> bool:
         return all(self.state.room(variant) >= MOST_ROWS for variant in self.state.keyed_states)
 

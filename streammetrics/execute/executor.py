@@ -17,7 +17,7 @@ from streammetrics.execute.devices import DeviceExecutor, on_device
 from streammetrics.execute.mistakes import with_cause
 from streammetrics.execute.stage import Stage
 from streammetrics.execute.stage_columns import MOST_CELLS
-from streammetrics.execute.stage_domains import safe_domains
+from streammetrics.execute.stage_domains import row_axes, safe_domains
 from streammetrics.execute.steps import Steps
 from streammetrics.roles import MASK, QUERY
 from streammetrics.statistics.guards import new_lock
@@ -63,7 +63,7 @@ class Executor:
         summary = self.add(given)
         # A stage has a kernel to compile, which a single update would not repay.
         if self._updated and (domains := self._safe_domains(summary)):
-            self.stage = Stage.after(given, values, named, domains)
+            self.stage = Stage.after(given, values, named, domains, self._row_axes(summary))
         self._updated = True
 
     def add(self, given: Mapping[str, Any], *, staged: bool = False) -> Any:
@@ -94,6 +94,9 @@ class Executor:
         """The values under which batches like the one just committed are sure to pass, if any."""
         small = summary[0].batch.size <= MOST_CELLS
         return safe_domains(self.state.storages.values(), summary) if small else {}
+
+    def _row_axes(self, summary: Any) -> int:
+        return row_axes(self.state.storages.values(), summary)
 
     def _may_stage(self) -> bool:
         """Whether a full stage could be taken in without passing a limit."""

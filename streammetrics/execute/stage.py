@@ -47,15 +47,17 @@ class Stage:
         values: tuple[Any, ...],
         named: Mapping[str, Any],
         domains: Mapping[str, Domain],
+        axes: int = 1,
     ) -> "Stage":
         """A stage for calls like one that has just passed, if its columns are small and plain.
 
-        Its arguments, but for None, are the columns in `given`.
+        Its arguments, but for None, are the columns in `given`. Each has rows on its first `axes`.
         """
         stage, passed = cls(), (*values, *named.values())
         domains = {role: domains.get(role, NUMBERS) for role in given}
         try:
             values = stage._choose_converters(passed, domains)
+            values = _as_rows(values, axes) if axes > 1 else values
             arrays = dict(zip(given, (np.asarray(x) for x in values if x is not None), strict=True))
         except Exception:  # The batch has been counted, so nothing may refuse it now.
             return cls()
@@ -63,6 +65,10 @@ class Stage:
             return cls()
         stage.kernel = taker(tuple(map(numba.typeof, values)))
         stage.keywords, stage.types = tuple(named), tuple(map(type, passed))
+        if axes > 1:
+            kernel = stage.kernel
+            stage.kernel = lambda buffer, *columns: kernel(buffer, *_as_rows(columns, axes))
+            return stage
         by_address = (
             len(passed) == 2 and not named and len(set(stage.types)) == 1 and is_tensor(passed[0])
         )
@@ -149,6 +155,16 @@ class Stage:
 
     def clear(self, kept: int = 0) -> None:
         self.buffer[HELD] = kept
+
+
+def _as_rows(columns: tuple[Any, ...], axes: int) -> tuple[Any, ...]:
+    """Columns whose first `axes` are alike, with those as one."""
+    shape, rows = columns[0].shape[:axes], []
+    for column in columns:
+        if column.ndim < axes or column.shape[:axes] != shape:
+            raise ValueError("the columns have different rows")
+        rows.append(column.reshape(-1, *column.shape[axes:]))
+    return tuple(rows)
 
 
 class _TensorStage(Stage):

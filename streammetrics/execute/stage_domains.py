@@ -31,6 +31,21 @@ def safe_domains(storages: Iterable[Storage], entries: Iterable[Entry]) -> dict[
     return domains
 
 
+def row_axes(storages: Iterable[Storage], entries: Iterable[Entry]) -> int:
+    """How many first axes may be staged as one: those of labels with class scores on the last."""
+    axes = 1
+    for storage, (batch, *_) in zip(storages, entries, strict=True):
+        settings, roles = storage.settings, batch.columns.keys() & PREDICTIONS
+        if settings.class_axis != -1 or settings.multilabel or settings.of_sequences:
+            return 1
+        if not roles or storage.ranked or batch.shapes.get(Y_TRUE) != batch.shape:
+            return 1
+        if not all(map(batch.has_classes, roles)):
+            return 1
+        axes = len(batch.shape)
+    return axes
+
+
 def _declared(storage: Storage, batch: Batch) -> Iterator[tuple[str, Domain]]:
     """Each declared domain, as it applies to this batch's layout and to the labels seen so far."""
     declared = [(SAMPLE_WEIGHT, WEIGHTS), (MASK, FLAGS), (QUERY, WHOLE)]

@@ -210,3 +210,38 @@ def test_each_column_of_a_matrix_of_keys_keeps_its_kind(rows):
     with pytest.raises(ValueError, match="was numbers and is now text"):
         mae.update(y, y, group=np.array([["a", "a"]] * rows, object))
     assert mae.rows == 3 * rows
+
+
+def tokens(seed, shape=(3, 4)):
+    random = np.random.default_rng(seed)
+    return random.choice([-100, 0, 1, 2], shape), random.normal(size=(*shape, 3))
+
+
+def test_batches_of_tokens_of_any_length_count_as_their_rows():
+    metric = sm.Collection([sm.LogLoss(ignore_index=-100), sm.Accuracy(ignore_index=-100)])
+    batches = [tokens(k, (1 + k % 3, 1 + k % 5)) for k in range(2, 120)]
+    for y, z in batches:
+        metric.update(y, y_logit=z)
+    y, z = (np.concatenate([x[k].reshape(x[0].size, -1) for x in batches]) for k in (0, 1))
+    y, odds = y[y >= 0], np.exp(z[y[:, 0] >= 0])
+    loss = sk.log_loss(y, odds / odds.sum(1, keepdims=True))
+    assert_close([*metric.compute().values()], [loss, sk.accuracy_score(y, odds.argmax(1))])
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda y, z: (y.reshape(4, 3), z), "does not fit"),
+        (lambda y, z: (y.ravel(), z), "does not fit"),
+        (lambda y, z: (y, z[..., :2]), "was 3 and is now 2"),
+        (lambda y, z: (y * 0 + 3, z), "classes 0 to 2"),
+        (lambda y, z: (y * 0, z * np.nan), "must be finite"),
+    ],
+)
+def test_a_bad_batch_of_tokens_is_refused_at_once(change, words):
+    metric, (y, z) = sm.LogLoss(ignore_index=-100), tokens(0)
+    for _ in range(100):
+        metric.update(y, y_logit=z)
+    y, z = change(y, z)
+    with pytest.raises(ValueError, match=words):
+        metric.update(y, y_logit=z)
