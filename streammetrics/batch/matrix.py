@@ -33,6 +33,7 @@ from streammetrics.batch.tiles import (
     others_at,
     score_of,
     scores_at,
+    widen,
 )
 from streammetrics.kernels.compile import Array, scalar
 from streammetrics.kernels.vectors import Vector, cast, exp, larger, log1p, where
@@ -72,15 +73,10 @@ def reduction(
 
 
 @scalar
-def _wide(values: Vector) -> Vector:
-    return cast(values, np.float64)
-
-
-@scalar
 def _checked(tile: Tile, values: Vector, largest: Vector, faults: Vector, most: float) -> Vector:
     """NaN for the rows with a fault in some lane, or a score above `most`."""
-    fine = (fold_max(tile, faults) == 0) & (_wide(largest) <= most)
-    return where(fine, _wide(values), math.nan)
+    fine = (fold_max(tile, faults) == 0) & (widen(largest) <= most)
+    return where(fine, widen(values), math.nan)
 
 
 @scalar
@@ -147,7 +143,7 @@ def _lead(tile: Tile, chosen: Vector, unused: float) -> Vector:
         look_ahead(tile, step)
         scores = others_at(tile, step, chosen, -math.inf)
         rival, faults = larger(scores, rival), where(scores < math.inf, faults, 1)
-    return _checked(tile, _wide(own) - _wide(fold_max(tile, rival)), own, faults, _LARGEST)
+    return _checked(tile, widen(own) - widen(fold_max(tile, rival)), own, faults, _LARGEST)
 
 
 lead = Reduction(_lead)  # Only asked of two columns, which come to the host as they are.
@@ -182,10 +178,10 @@ def _probabilities(tile: Tile, truth: Vector, slack: float) -> tuple[Vector, Vec
         scores, true = scores_at(tile, step, 0), classes_at(tile, step) == truth
         least, largest = where(scores < least, scores, least), larger(scores, largest)
         own, total = where(true, scores, own), total + scores
-        others = _wide(where(true, 0, scores))
+        others = widen(where(true, 0, scores))
         squares = squares + others * others
     own = score_of(tile, truth) if tile.along else own
-    excess = _wide(fold_sum(tile, total)) - 1
+    excess = widen(fold_sum(tile, total)) - 1
     faults = where((least >= 0) & (largest <= 1) & (excess >= -slack), 0, cast(1, np.int32))
     return _checked(tile, own, excess, faults, slack), fold_sum(tile, squares)
 
@@ -248,8 +244,8 @@ def _softmax(tile: Tile, chosen: Vector, precision: Vector) -> tuple[Vector, ...
             look_ahead(tile, step)
             odds = exp(cast(others_at(tile, step, chosen, -math.inf), base) - base)
             some, some_squares = some + odds, some_squares + odds * odds
-        rest, squares = rest + _wide(some), squares + _wide(some_squares)
-    gap = where(own < math.inf, _wide(rival) - _wide(own), math.nan)
+        rest, squares = rest + widen(some), squares + widen(some_squares)
+    gap = where(own < math.inf, widen(rival) - widen(own), math.nan)
     return gap, fold_sum(tile, rest), fold_sum(tile, squares)
 
 

@@ -6,17 +6,33 @@ from typing import Any
 import numpy as np
 
 from streammetrics.batch import multilabel, scores
+from streammetrics.batch.arrays import frozen
 from streammetrics.batch.batch import CLASSES, ONE_COLUMN, Batch
 from streammetrics.batch.domains import AS_LOGITS, LOGITS, PROBABILITIES, Domain
 from streammetrics.batch.labels import Coded
+from streammetrics.batch.tiles import across_max, across_sum, widen
 from streammetrics.batch.truth import note, settle_classes, two_labels
 from streammetrics.errors import InputError, advised, role_name, worded
-from streammetrics.kernels.compile import Array, summing
+from streammetrics.kernels.compile import Array, scalar, summing
+from streammetrics.kernels.maths import log
 from streammetrics.kernels.threads import chunks_for, threaded
-from streammetrics.kernels.vectors import exp
-from streammetrics.roles import SCORES, Y_LOGIT, Y_SCORE, Y_TRUE
+from streammetrics.kernels.vectors import (
+    LANES,
+    Vector,
+    cast,
+    count,
+    exp,
+    first,
+    lanes,
+    larger,
+    load,
+    prefetch,
+    where,
+)
+from streammetrics.roles import SCORES, Y_SCORE, Y_TRUE
 
 _TARGETS = Domain(0.0, 1.0, "soft targets are probabilities, and lie in [0, 1]")
+_AHEAD = 2048  # Cells to prefetch by, so that memory is not idle during a row's exponentials.
 
 
 def is_soft(batch: Batch) -> bool:
@@ -83,39 +99,103 @@ def _refuse_swapped(batch: Batch, truth: Array) -> None:
         )
 
 
-@summing
-def _of_row(targets: Array, logits: Array, top: float, slack: float) -> float:
-    """The loss; NaN unless the targets are a distribution, and the logits valid."""
-    mass = gaps = rest = ties = 0.0
-    valid: Any = True
-    for j in range(len(logits)):
-        gap, target = np.float64(logits[j]) - top, np.float64(targets[j])
-        odds = exp(gap)
-        rest += odds if gap < 0 else 0.0  # Apart from the top's 1, a small loss keeps its digits.
-        ties += 1.0 if gap == 0 else 0.0
-        gaps += target * gap if target > 0 else 0.0
-        mass += target
-        valid &= (gap <= 0) & (target >= 0) & (target <= 1)
-    loss = mass * math.log1p(rest + (ties - 1)) - gaps
-    return loss if valid and abs(mass - 1) <= slack else math.nan
+@scalar
+def _part(cells: Array, start: int, stop: int, filler: float) -> Vector:
+    """A vector of cells from `start`, in any lanes, and `filler` for those from `stop` on."""
+    if start + LANES <= stop:
+        return load(cells, start)
+    low = min(start, len(cells) - LANES)
+    inside = (lanes() >= start - low) & (lanes() < stop - low)
+    return where(inside, load(cells, low), filler)
+
+
+@scalar
+def _largest_below(cells: Array, start: int, stop: int, limit: Any) -> Vector:
+    largest = cast(-math.inf, cells)
+    for low in range(start, stop, LANES):
+        values = _part(cells, low, stop, -math.inf)
+        largest = larger(where(values < limit, values, -math.inf), largest)
+    return across_max(largest)
+
+
+@scalar
+def _of_logits(targets: Array, logits: Array, start: int, stop: int, slack: float) -> float:
+    """A row's loss; NaN unless the targets are a distribution, and the logits valid.
+
+    The odds below the top are summed against the best of them, so a small loss keeps its digits.
+    """
+    top = _largest_below(logits, start, stop, math.inf)
+    rival = _largest_below(logits, start, stop, top)
+    base, ties = where(rival == -math.inf, top, rival), 0
+    mass = gaps = rest = cast(0, np.float64)
+    for low in range(start, stop, LANES):
+        z, target = _part(logits, low, stop, -math.inf), widen(_part(targets, low, stop, 0))
+        fine = (z <= top) & (target >= 0) & (target <= 1)
+        ties += count(z == top)
+        rest = rest + widen(exp(where(z < top, z - base, -math.inf)))
+        gaps = gaps + where(target > 0, target * (widen(top) - widen(z)), 0)
+        mass = mass + where(fine, target, math.nan)
+        prefetch(np.int64(logits.ctypes.data) + (low + _AHEAD) * logits.itemsize)
+        prefetch(np.int64(targets.ctypes.data) + (low + _AHEAD) * targets.itemsize)
+    total, lead = first(across_sum(mass)), np.float64(first(top)) - np.float64(first(base))
+    others = first(across_sum(rest)) * math.exp(-lead) + (ties - 1)
+    loss: float = total * math.log1p(others) + first(across_sum(gaps))
+    return loss if abs(total - 1) <= slack else math.nan
 
 
 @threaded
-def _of_rows(
-    chunk: int, start: int, stop: int, targets: Array, logits: Array, slack: float, out: Array
+def _of_rows_of_logits(
+    chunk: int,
+    start: int,
+    stop: int,
+    targets: Array,
+    logits: Array,
+    classes: int,
+    slack: float,
+    out: Array,
 ) -> None:
-    """`out` holds each row's largest logit, and gets its loss."""
     for i in range(start, stop):
-        out[i] = _of_row(targets[i], logits[i], out[i], slack)
+        out[i] = _of_logits(targets, logits, i * classes, (i + 1) * classes, slack)
 
 
-def _distributions(batch: Batch, role: str, domain: Domain, remedy: str) -> Array:
+@summing
+def _of_scores(targets: Array, given: Array, least: float, slack: float) -> float:
+    """A row's loss; NaN unless both are distributions."""
+    mass = total = loss = 0.0
+    for j in range(len(given)):
+        target, chance = np.float64(targets[j]), np.float64(given[j])
+        fine = (target >= 0) & (target <= 1) & (chance >= 0) & (chance <= 1)
+        mass, total = mass + target, total + (chance if fine else math.inf)
+        loss -= target * log(min(max(chance, least), 1 - least))
+    return loss if abs(mass - 1) <= slack and abs(total - 1) <= slack else math.nan
+
+
+@threaded
+def _of_rows_of_scores(
+    chunk: int,
+    start: int,
+    stop: int,
+    targets: Array,
+    given: Array,
+    least: float,
+    slack: float,
+    out: Array,
+) -> None:
+    for i in range(start, stop):
+        out[i] = _of_scores(targets[i], given[i], least, slack)
+
+
+def _in_vectors(rows: Array) -> Array:
+    """The cells of a matrix on one axis, and enough of them for a vector."""
+    return rows.reshape(-1) if rows.size >= LANES else frozen(np.resize(rows, LANES))
+
+
+def _require_distributions(batch: Batch, role: str, domain: Domain, remedy: str) -> None:
     rows = batch.checked(role, domain)
     sums = rows.sum(axis=1, dtype=np.float64)
     if (wrong := np.abs(sums - 1) > scores.slack_for(rows.shape[1])).any():
         problem = advised("a row's probabilities must sum to 1", remedy)
         batch.refuse(role, wrong, rows[wrong.argmax()].tolist(), problem)
-    return rows
 
 
 def cross_entropy(batch: Batch, least: float) -> Array:
@@ -129,17 +209,19 @@ def cross_entropy(batch: Batch, least: float) -> Array:
         )
     settle_classes(batch, shape[1])
     remedy = "set multilabel=True for several labels a row, or elementwise=True for binary entries"
+    targets, given, losses = batch.numbers(Y_TRUE), batch.numbers(role), np.empty(batch.size)
+    chunks, slack = min(batch.size, chunks_for(given.size)), scores.slack_for(shape[1])
     if role == Y_SCORE:
-        targets = _distributions(batch, Y_TRUE, _TARGETS, remedy)
-        _refuse_swapped(batch, targets)
-        given = _distributions(batch, role, PROBABILITIES, AS_LOGITS)
-        logs = np.log(np.clip(given.astype(np.float64), least, 1 - least))
-        return -np.einsum("ij,ij->i", targets, logs)  # type: ignore[no-any-return]
-    targets, logits = batch.numbers(Y_TRUE), batch.numbers(Y_LOGIT)
-    losses: Array = logits.max(axis=1).astype(np.float64)
-    chunks = min(batch.size, chunks_for(logits.size))
-    _of_rows(batch.size, chunks, targets, logits, scores.slack_for(shape[1]), losses)
+        _of_rows_of_scores(batch.size, chunks, targets, given, least, slack, losses)
+    else:
+        cells = map(
+            _in_vectors, (targets, given if given.dtype.kind == "f" else frozen(1.0 * given))
+        )
+        _of_rows_of_logits(batch.size, chunks, *cells, shape[1], slack, losses)
     if (bad := np.isnan(losses)).any():
-        _distributions(batch, Y_TRUE, _TARGETS, remedy)
-        scores.refuse_rows(batch, role, LOGITS, bad)
+        _require_distributions(batch, Y_TRUE, _TARGETS, remedy)
+    _refuse_swapped(batch, targets)
+    if role == Y_SCORE and bad.any():
+        _require_distributions(batch, role, PROBABILITIES, AS_LOGITS)
+    scores.refuse_rows(batch, role, LOGITS, bad)
     return losses

@@ -171,22 +171,36 @@ def look_ahead(tile: Tile, step: int) -> None:
 
 
 @scalar
-def fold_sum(tile: Tile, values: Vector) -> Vector:
-    """Each row's total over its lanes, in all of them."""
-    if tile.along:
-        for _ in range(4):
-            even, odd = vectors.pairs(values)
-            values = even + odd
+def widen(values: Vector) -> Vector:
+    return cast(values, np.float64)
+
+
+@scalar
+def across_sum(values: Vector) -> Vector:
+    """The total of the lanes, in all of them."""
+    for _ in range(4):
+        even, odd = vectors.pairs(values)
+        values = even + odd
     return values
 
 
 @scalar
-def fold_max(tile: Tile, values: Vector) -> Vector:
-    if tile.along:
-        for _ in range(4):
-            even, odd = vectors.pairs(values)
-            values = vectors.larger(even, odd)
+def across_max(values: Vector) -> Vector:
+    for _ in range(4):
+        even, odd = vectors.pairs(values)
+        values = vectors.larger(even, odd)
     return values
+
+
+@scalar
+def fold_sum(tile: Tile, values: Vector) -> Vector:
+    """Each row's total over its lanes, in all of them."""
+    return across_sum(values) if tile.along else values
+
+
+@scalar
+def fold_max(tile: Tile, values: Vector) -> Vector:
+    return across_max(values) if tile.along else values
 
 
 @scalar

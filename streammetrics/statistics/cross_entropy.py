@@ -10,13 +10,13 @@ import numpy as np
 from streammetrics.batch import matrix, scores, soft
 from streammetrics.batch.batch import Batch
 from streammetrics.batch.domains import LOGITS, PROBABILITIES
+from streammetrics.batch.tiles import across_sum
 from streammetrics.batch.truth import is_positive
-from streammetrics.kernels import vectors
 from streammetrics.kernels.compile import Array, scalar
 from streammetrics.kernels.maths import log
 from streammetrics.kernels.rows import at, blockwise
 from streammetrics.kernels.threads import chunks_for
-from streammetrics.kernels.vectors import LANES, Vector, cast, exp, larger, load, log1p, view, where
+from streammetrics.kernels.vectors import LANES, cast, exp, first, larger, load, log1p, view, where
 from streammetrics.roles import Y_LOGIT, Y_SCORE, Y_TRUE
 from streammetrics.statistics.base import Context
 from streammetrics.statistics.binary import LONG, in_one_pass, of_zero_or_one
@@ -69,14 +69,6 @@ _row_of_score = scalar(of_zero_or_one(_of_binary_score))
 _row_of_logit = scalar(of_zero_or_one(_of_binary_logit))
 
 
-@scalar
-def _total(values: Vector) -> Any:
-    for _ in range(4):
-        even, odd = vectors.pairs(values)
-        values = even + odd
-    return vectors.first(values)
-
-
 @blockwise
 @scalar
 def _of_scores(
@@ -103,7 +95,7 @@ def _of_scores(
         product, powers = view(bits - (power << 52), product), powers + power
     logs = log1p(where(product > 0, product - 1, math.nan)) + cast(powers, np.float64) * math.log(2)
     table[0, 0, 0] += len(score)
-    table[0, 0, 1] -= _total(logs)
+    table[0, 0, 1] -= first(across_sum(logs))
     for row in range(whole, len(score)):
         table[0, 0, 1] += _row_of_score(np.float64(at(truth, row, 1)), np.float64(score[row]), 0.0)
 
@@ -124,7 +116,7 @@ def _of_logits(
         grown = grown * (1 + odds) + odds
         total = total + cast(where(fine, against, math.nan), np.float64)
     table[0, 0, 0] += len(logit)
-    table[0, 0, 1] += _total(total + log1p(grown))
+    table[0, 0, 1] += first(across_sum(total + log1p(grown)))
     for row in range(whole, len(logit)):
         table[0, 0, 1] += _row_of_logit(np.float64(truth[row]), np.float64(logit[row]), 0.0)
 

@@ -94,3 +94,24 @@ def test_a_first_batch_of_binary_masks_settles_what_later_ones_are():
     y, z = np.array([np.tri(4), np.eye(4)]), LOGITS[:8, :4].reshape(2, 4, 4)
     loss = sm.LogLoss().update(y[:1], y_logit=z[:1]).update(y[1:], y_logit=z[1:])
     assert_close(loss.compute(), sk.log_loss(y.ravel(), expit(z.ravel())))
+
+
+@pytest.mark.parametrize("classes", [2, 16, 37])
+@pytest.mark.parametrize("gap", [0, 0.1, 31.7, 300.1])
+def test_small_losses_keep_their_digits_in_float32(classes, gap):
+    z = np.full((3, classes), 77.7 - gap, np.float32)
+    z[:, -1] = 77.7
+    loss = np.log1p((classes - 1) * np.exp(float(z[0, 0]) - float(z[0, -1])))
+    found = sm.LogLoss()(np.eye(classes)[[-1] * 3], y_logit=z)
+    assert found == pytest.approx(loss, rel=1e-6, abs=0)
+
+
+@pytest.mark.parametrize("role", ["y_logit", "y_score"])
+@pytest.mark.parametrize("row", [0, 40, 79])
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_a_bad_row_of_classes_is_named(role, row, value):
+    for spoilt in ("y_true", role):
+        columns = {"y_true": TARGETS.copy(), role: softmax(LOGITS, axis=1)}
+        columns[spoilt][row, slice(None) if value < 0 else -1] = value
+        with pytest.raises(sm.InputError, match=f"{spoilt} has .* in row {row}"):
+            sm.LogLoss().update(**columns)
