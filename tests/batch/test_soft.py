@@ -43,7 +43,7 @@ def test_torch_agrees():
     losses = torch.nn.functional
     y, z = (torch.tensor(x.reshape(4, 20, 5)) for x in (TARGETS, LOGITS))
     each = losses.binary_cross_entropy_with_logits(z, y).item()
-    assert_close(sm.LogLoss()(y, y_logit=z), each)
+    assert_close(sm.LogLoss(elementwise=True)(y, y_logit=z), each)
     assert_close(sm.LogLoss(multilabel=True)(y, y_logit=z), each)
     y, z = y.movedim(2, 1), z.movedim(2, 1)
     assert_close(sm.LogLoss(class_axis=1)(y, y_logit=z), losses.cross_entropy(z, y).item())
