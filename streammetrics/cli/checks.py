@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from streammetrics.cli.messages import UsageError
 from streammetrics.compose.access import axes_of, breakdowns_of, members_of, plan_of
+from streammetrics.compose.view import View
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.results import places
 from streammetrics.errors import count_of
@@ -16,6 +17,7 @@ from streammetrics.report.outcomes import Failure, Outcome
 from streammetrics.report.readings import COMPANION, key_text
 from streammetrics.report.slices import Breakdown, Slice, Sliced
 from streammetrics.roles import AGAINST, folded
+from streammetrics.sources.cells import Spelling, key_of
 from streammetrics.sources.comparisons import OPERATORS, Comparison
 
 ROWS, WINDOW = "rows", "window"
@@ -56,6 +58,8 @@ class Check(NamedTuple):
     def parse(cls, text: str) -> "Check":
         rest, each, latest, limit = text, None, False, math.nan
         while scope := _SCOPE.match(rest):
+            if each is not None and not scope[2]:
+                raise UsageError(f"--check {text}: write each once, and a check for each breakdown")
             rest, latest = rest[scope.end() :], latest or bool(scope[2])
             each = each if scope[2] else scope[1] or ""
         if comparison := Comparison.parse(rest):
@@ -82,6 +86,8 @@ class Check(NamedTuple):
                     f"drift has {', '.join(drifts)} here" if drifts else "it needs --baseline"
                 )
             self._refuse(f"the metrics are {', '.join([*members, *drifts])}")
+        if self.name in members and self.name in (*COUNTS, *drifts):
+            self._refuse(f"{self.name} may mean a metric or not; give the metric another name")
         if self.name in COUNTS[1:] and (self.each is not None or self.latest or self.brackets):
             self._refuse(f"{self.name} is a single number, counted for the whole log")
         if self.field and (self.name in drifts or self.name not in members):
@@ -129,9 +135,12 @@ class Check(NamedTuple):
         columns = {folded(name): name for x in result.breakdowns for name in x.by}
         is_metric = self.name != ROWS and self.name not in result.drift
         has_parts = is_metric and isinstance(result.overall.values.get(self.name), list | dict)
-        picks = _Picks({})
+        picks, named = _Picks({}), set()
         for text in self.brackets:
             name, equals, value = map(str.strip, text.partition("="))
+            if equals and folded(name) in named:
+                self._refuse(f"{name} is named twice; write a check for each")
+            named.add(folded(name) if equals else "")
             if equals and folded(name) in columns:
                 picks.columns[columns[folded(name)]] = value.lstrip("= ")
             elif equals and name == WINDOW and WINDOW in axes_of(result.metric):
@@ -211,19 +220,21 @@ def _is_named(text: str, columns: Sequence[str]) -> bool:
 
 
 def _latest(windows: Breakdown, least: int) -> Any:
-    """The start of the newest window. A small one may have just begun, and so yields to those
-    before it, as far back as the first that has ended.
+    """The start of the longest window with the newest rows; those that slide after it are parts.
+
+    A small one may have just begun, and so yields to the one before it.
     """
-    panes = plan_of(windows.result.metric).panes
-    assert panes is not None
-    newest = windows.slices[::-1][: 1 + math.ceil(panes.size / panes.step)]
-    return next((x.window for x in [*(x for x in newest if x.rows >= least), *newest]), None)
+    if not windows.slices:
+        return None
+    count = View.of(windows.accumulator, windows=False).open_windows()
+    newest = windows.slices[::-1][min(count, len(windows.slices)) - 1 :][:2]
+    return next((x for x in newest if x.rows >= least), newest[0]).window
 
 
 def _is_picked(piece: Slice, picks: _Picks) -> bool:
     group = piece.group if picks.columns or picks.key is not None else {}
     return (
-        all(key_text(group[name]) == text for name, text in picks.columns.items())
+        all(_spells(text, group[name]) for name, text in picks.columns.items())
         and (picks.key is None or _starts_with(tuple(group.values()), picks.key))
         and (picks.window is None or _is_start(piece.window, picks.window))
     )
@@ -238,6 +249,13 @@ def _is_start(window: Any, text: str) -> bool:
     return False
 
 
+def _spells(text: str, key: Any) -> bool:
+    """As results write the key, or as a log may: 1.0 for 1, and True for true."""
+    return key_text(key) == text or (key is not None and key == key_of(text, Spelling(frozenset())))
+
+
 def _starts_with(key: tuple[Any, ...], text: str) -> bool:
-    parts, wanted = [*map(key_text, key)], [part.strip() for part in text.split(",")]
-    return parts[: len(wanted)] == wanted or parts[:1] == [text]
+    return any(
+        len(parts) <= len(key) and all(map(_spells, parts, key))
+        for parts in ([text], [part.strip() for part in text.split(",")])
+    )

@@ -48,7 +48,22 @@ _REMEDY = Message(
 _COARSE = 4e-3  # Bins with this share of the weight keep errors well under 0.001.
 _HEAVIEST = 1e-4  # The share of one point, among those that stand for a bin of several values.
 _REMEMBERED = 16  # Distributions of the baseline. Slices come in the order of their keys.
+_DECILES = 10
 _BITS = 36  # Of probabilities from logits, so that ties stay ties however each was worked out.
+
+
+class Drift(NamedTuple):
+    """The measures by name. `chance` is about the PSI of two such samples of one distribution."""
+
+    measures: dict[str, float]
+    chance: float = math.nan
+
+
+class Sample(NamedTuple):
+    """A `Distribution` for each column, or the weight of each class, as of so many even rows."""
+
+    spread: Any
+    size: float
 
 
 class Predictions(NamedTuple):
@@ -91,17 +106,18 @@ class Predictions(NamedTuple):
         """Whether it stays on the scale of logits, as a single one does."""
         return self.role == Y_LOGIT and self.columns[0][0] is None
 
-    def read(self, view: View, slot: int) -> Any:
-        """A `Distribution` for each column, or the weight of each class. None without rows."""
+    def read(self, view: View, slot: int) -> Sample | None:
+        """None without rows."""
         storage = view.keyed_states[0, False].storages[self.settings]
-        if not storage.slot_rows[slot : slot + 1].any():
+        if not (rows := int(storage.slot_rows[slot : slot + 1].sum())):
             return None
         found = storage.read(self.statistic, slot)
         if not isinstance(self.statistic, Histogram):
-            return _by_class(found, storage.context.labels)
+            return Sample(_by_class(found, storage.context.labels), rows)
         rankings = [found] if isinstance(found, Ranking) else list(found)
         lanes = len(rankings) // len(self.columns)  # A class's scores may be split by the truth.
-        return [self._joined(rankings[k : k + lanes]) for k in range(0, len(rankings), lanes)]
+        spread = [self._joined(rankings[k : k + lanes]) for k in range(0, len(rankings), lanes)]
+        return Sample(spread, rows * (spread[0].evenness if storage.weighted else 1))
 
     def _joined(self, rankings: Sequence[Ranking]) -> Distribution:
         parts = [x.points(_HEAVIEST) for x in rankings if len(x.keys)]
@@ -178,7 +194,9 @@ class Baseline:
         view = View.of(part.pooled("window") if "window" in axes_of(part) else part)
         return view, {_spelt(key): slot for slot, (key,) in view.slices(["group"])}
 
-    def _read(self, names: tuple[str, ...], breakdown: int | None = None, key: Any = None) -> Any:
+    def _read(
+        self, names: tuple[str, ...], breakdown: int | None = None, key: Any = None
+    ) -> Sample | None:
         """What `Predictions.read` gives for all rows, or for one group."""
         view, slots = self._slices(breakdown)
         slot = slots.get(_spelt(key))
@@ -201,7 +219,7 @@ class Baseline:
 
     def measure(
         self, current: Accumulator, breakdown: int | None = None
-    ) -> Callable[[View, int, Any], dict[str, float]]:
+    ) -> Callable[[View, int, Any], Drift]:
         """A function from a view of `current`, a slot and its group's key to that slice's drift.
 
         A group is set against the same group of this `breakdown`, or without one against all rows.
@@ -210,14 +228,18 @@ class Baseline:
         theirs = predictions_of(current)[names]
         pairs = _paired(self.held[names], theirs) if names == OF_NUMBERS and current.rows else []
 
-        def of_slice(view: View, slot: int, key: Any) -> dict[str, float]:
+        def of_slice(view: View, slot: int, key: Any) -> Drift:
             was = self.read(names, breakdown, None if breakdown is None else key)
             if not (now := theirs.read(view, slot)) or not was:
                 reason = "a group has no rows in the baseline" if now else "there are no rows"
-                return dict.fromkeys(names, undefined(f"drift is undefined: {reason}"))
+                return Drift(dict.fromkeys(names, undefined(f"drift is undefined: {reason}")))
             if names == OF_CLASSES:
-                return between_classes(was, now)
-            return greatest([between_numbers(was[i], now[j]) for i, j in pairs])
+                found = between_classes(was.spread, now.spread)
+                bins = max(len(was.spread), len(now.spread), _DECILES)
+            else:
+                found = greatest([between_numbers(was.spread[i], now.spread[j]) for i, j in pairs])
+                bins = _DECILES
+            return Drift(found, bins * (1 / was.size + 1 / now.size))
 
         return of_slice
 
@@ -278,7 +300,7 @@ def drift(reference: Accumulator, current: Accumulator) -> dict[Any, Any]:
             entry = nested
             for key in keys:
                 entry = entry.setdefault(key, {})
-            entry |= measure(view, slot, dict(zip(axes, keys, strict=True)).get("group"))
+            entry |= measure(view, slot, dict(zip(axes, keys, strict=True)).get("group")).measures
         return nested
 
     def of_all() -> Any:

@@ -33,7 +33,7 @@ class Inference:
     ):
         self._metric, self._keyed_states, self._plan = metric, keyed_states, plan
         self._slices = keyed_states[0, False]
-        self._ends: dict[float, Any] = {}
+        self._ends: dict[tuple[float, bool], Any] = {}
         self._dicts: dict[int, Any] = {}  # By slot, the results whose keys may vary with the rows.
         self._sizes = np.zeros(max(len(self._slices.keys), 1), np.int64)  # Of each slot's part.
         with quietly():
@@ -95,20 +95,23 @@ class Inference:
                 resamples.add(numbers)
         return [resamples.scatter() for resamples in moments]
 
-    def at(self, slot: int, result: Any, level: float) -> tuple[Any, ...]:
-        """The low and high end, and for two models the p-value, each shaped like a result."""
+    def at(self, slot: int, result: Any, level: float, *, paired: bool) -> tuple[Any, ...]:
+        """The ends of the first model's interval, each shaped like a result.
+
+        If `paired`, those of the two models' difference, and its p-value.
+        """
         if not self._sizes[slot]:
-            return (shaped_like(result, flat(result) * math.nan),) * (2 + self._plan.compared)
-        if level not in self._ends:
+            return (shaped_like(result, flat(result) * math.nan),) * (2 + paired)
+        if (level, paired) not in self._ends:
             models = list(zip(self._estimates, self._scatters, strict=False))
             with quietly():
-                self._ends[level] = (
+                self._ends[level, paired] = (
                     paired_test(models, self._scatters[-1], level)
-                    if self._plan.compared
+                    if paired
                     else interval(*models[0], level, ties=self._ties)
                 )
         own = slice(self._stops[slot] - self._sizes[slot], self._stops[slot])
-        return tuple(shaped_like(result, x[own]) for x in self._ends[level])
+        return tuple(shaped_like(result, x[own]) for x in self._ends[level, paired])
 
 
 def _with_difference(models: list[Array]) -> list[Array]:

@@ -149,7 +149,9 @@ class Router:
             bags = Keys.of(bags_of_rows(batch, self.plan.seed, self.facts.offered, together))
         columns = split_matrix(batch, self.groups) if self.groups else ()
         if len(columns) > MOST_COLUMNS:
-            raise InputError(f"group has {len(columns)} columns; the limit is {MOST_COLUMNS}")
+            raise InputError(
+                worded("{group} has {} columns; the limit is {}", len(columns), MOST_COLUMNS)
+            )
         self.plan.require_columns(len(columns))
         self.encoded = {
             j: cut(batch, columns[j], edges)

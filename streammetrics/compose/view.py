@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from copy import deepcopy
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -181,16 +182,22 @@ class View:
         bounded = isinstance(metric, BoundedMetric)
         return metric._bounds(self.keyed_states[0, False], slot) if bounded else None  # type: ignore[attr-defined]
 
-    def _resampled(self, metric: Metric, slot: int, level: float) -> tuple[Any, ...]:
-        """The ends of an interval from the bags, and for two models the p-value."""
+    def _resampled(
+        self, metric: Metric, slot: int, level: float, *, alone: bool = False
+    ) -> tuple[Any, ...]:
+        """The ends of an interval from the bags, and for two models the p-value.
+
+        With `alone`, the interval is of the first model's own value.
+        """
+        paired = self.plan.compared and not alone
         if is_curve(result := self.value(metric, slot)):
             undefined(f"{metric.name} is a curve, which has no interval or difference")
-            return (math.nan,) * (2 + self.plan.compared)
+            return (math.nan,) * (2 + paired)
         if metric not in self._inferences:
             self._inferences[metric] = Inference(
                 metric, self.keyed_states, self.plan, units=self.by_units
             )
-        return explained(self._inferences[metric].at(slot, result, level))
+        return explained(self._inferences[metric].at(slot, result, level, paired=paired))
 
     @property
     def by_units(self) -> bool:
@@ -224,12 +231,13 @@ class View:
         return self._resampled(metric, slot, level)[:2]
 
     def model_interval(self, metric: Metric, slot: int, level: float) -> tuple[Any, Any]:
-        """The interval of the model's own value, which in a comparison only its state can give."""
+        """The interval of the model's own value, in a comparison too."""
         if not self.plan.compared:
             return self.interval(metric, slot, level)
-        if self.by_units:
-            raise NoInterval("units leave a compared model with no interval of its own")
-        return self._from_state(metric, slot, level)
+        if not self.by_units:
+            with suppress(NoInterval):
+                return self._from_state(metric, slot, level)
+        return self._resampled(metric, slot, level, alone=True)
 
     def period(self) -> tuple[Any, Any] | None:
         """Where the first pane with rows starts and the last one ends, if these are panes."""
@@ -239,6 +247,12 @@ class View:
         ends = np.array([keyed.keys[:, PANE].min(), keyed.keys[:, PANE].max() + 1])
         first, last = panes.edges(ends, self.facts.kinds.get(CLOCK))
         return first, last
+
+    def open_windows(self) -> int:
+        """How many windows hold the newest pane with rows, if these are panes."""
+        panes, newest = self.plan.panes, self.keyed_states[0, False].keys[:, PANE].max()
+        assert panes is not None
+        return math.ceil((panes.size - newest % panes.step) / panes.step)
 
     def comparison(self, metric: Metric, slot: int) -> Comparison:
         model, against = self.value(metric, slot), self.value(metric, slot, 1)

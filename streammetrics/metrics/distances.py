@@ -30,6 +30,12 @@ class Distribution:
     def deciles(self) -> Array:
         return np.unique(of_sorted(self.values, self.weights, self.rows, _DECILES, "linear"))
 
+    @property
+    def evenness(self) -> float:
+        """Kish's effective number of the values, as a share of their number."""
+        shares = np.diff(self.shares)
+        return float(1 / (shares @ shares) / len(shares))
+
     @cached_property
     def median(self) -> float:
         return float(self.values[self.shares[1:].searchsorted(0.5)])

@@ -5,7 +5,7 @@ do: where base rates differ, a pooled AUC is above that of every slice of a heal
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -20,27 +20,31 @@ from streammetrics.metrics.regression import MAE, MSE, RMSE
 from streammetrics.metrics.retrieval import RetrievalMetric
 from streammetrics.report.slices import Breakdown, Slice, Sliced
 from streammetrics.report.snapshot import Snapshot
+from streammetrics.statistics.contingency import Contingency
 from streammetrics.statistics.density import ResidualGrid
 
 FALSE_ALARMS = 0.01  # The chance that a page names any slice of a model that is alike in all.
 _LEAST_GAP = 0.01  # With very many rows, chance allows nothing, but so small a share is no news.
 _MOST_TESTED = 200  # In each breakdown, the most suspect first.
+_FEW = 1 / 3  # While the worse slices are under this share, the others are tested anew.
 _LOSSES = {MAE: (1, 1), MSE: (2, 1), RMSE: (2, 2)}  # Powers of a residual, and of the value.
 
 Test = Callable[[Slice, float, float, float], bool]
-"""From a slice, its value, its size and the typical value: whether it is surely worse."""
+"""From a slice, its value, its size and the typical value: whether the two surely differ."""
 
 
 class Worse(NamedTuple):
     """The slices of a breakdown that are, the worst first, with their values.
 
     `others` is the mean of the rest. With `more`, there may be further ones that were not tested.
+    `undefined` are the slices that have no value.
     """
 
     breakdown: Breakdown
     slices: list[tuple[Slice, float]]
     others: float
     more: bool
+    undefined: list[Slice]
 
 
 class Verdict(NamedTuple):
@@ -48,6 +52,10 @@ class Verdict(NamedTuple):
 
     name: str
     breakdowns: list[Worse]
+
+    @property
+    def is_bad(self) -> bool:
+        return any(x.slices for x in self.breakdowns)
 
 
 def _by_interval(result: Sliced, name: str, alarm: float) -> Test | None:
@@ -115,33 +123,86 @@ def _by_rows(result: Sliced, name: str, alarm: float) -> Test | None:
 def _size(view: View, metric: Metric, slot: int) -> float:
     """What a slice's value rests on: its rows, those of its rarer class, or its queries."""
     storage = view.storage(metric)
+    if storage.weighted:  # Weights may be on any scale.
+        return float(storage.slot_rows[slot])
     summaries = [storage.read(statistic, slot) for statistic in metric.statistics()]
     ranked = isinstance(metric, RetrievalMetric)
     size = summaries[0].weight if ranked else np.min(metric.weight_behind(*summaries))
     return float(np.clip(size, 1, storage.slot_rows[slot]))
 
 
+class _Search:
+    """The slices of a breakdown that have a value, and which of them were `found` to be worse."""
+
+    def __init__(self, breakdown: Breakdown, name: str, test: Test) -> None:
+        view, metric = breakdown.views[0], breakdown.members[0][name]
+        filled = [x for x in breakdown.slices if x.rows]
+        values = {x.slot: view.value(metric, x.slot) for x in filled}
+        self.undefined = [x for x in filled if not math.isfinite(values[x.slot])]
+        self.pieces = [x for x in filled if math.isfinite(values[x.slot])]
+        self.values = np.array([values[x.slot] for x in self.pieces])
+        self.sizes = np.array([_size(view, metric, x.slot) for x in self.pieces])
+        self.found, self.more = np.zeros(len(self.pieces), np.bool_), False
+        self._test, self._sign = test, 1 if metric.higher_is_better else -1
+        self._power = _LOSSES.get(type(metric), (1, 1))[1]  # type: ignore[arg-type]
+        self._bias = self._flattery(metric, breakdown.result.overall.values[name])
+
+    def _flattery(self, metric: Metric, pooled: float) -> float:
+        """How much small slices improve the mean, so that large ones would look worse.
+
+        The value of all rows shows it, but a broken slice may spoil that too. So it is limited to
+        about their noise, except for mutual information and its kin, which many cells inflate.
+        """
+        mean = self.mean()
+        noise = abs(mean) * np.sqrt(self.sizes).sum() / max(self.sizes.sum(), 1)
+        most = math.inf if any(type(x) is Contingency for x in metric.statistics()) else noise
+        return float(np.clip(self._sign * (mean - pooled), 0, most))
+
+    def mean(self) -> float:
+        """Of those that were not found."""
+        sizes, values = self.sizes[~self.found], self.values[~self.found]
+        return float(((sizes / sizes.sum()) @ values**self._power) ** (1 / self._power))
+
+    def _apart(self, gaps: Array, typical: float) -> list[int]:
+        """Those with a gap that is wide enough, and sure."""
+        suspects = np.flatnonzero((gaps > _LEAST_GAP * abs(typical)) & ~self.found)
+        suspects = suspects[np.argsort(-gaps[suspects] * np.sqrt(self.sizes[suspects]))]
+        sure = [
+            k
+            for k in suspects[:_MOST_TESTED].tolist()
+            if self._test(self.pieces[k], self.values[k], self.sizes[k], typical)
+        ]
+        self.more |= len(suspects) > _MOST_TESTED and suspects[_MOST_TESTED - 1] in sure
+        return sure
+
+    def _round(self) -> list[int]:
+        typical = self.mean() - self._sign * self._bias
+        gaps = self._sign * (typical - self.values)
+        if found := self._apart(gaps, typical):
+            return found
+        # A slice with most of the rows is itself the mean. It is worse if most others are better.
+        sizes = np.where(self.found, 0, self.sizes)
+        rest = sizes.sum() - sizes[largest := int(sizes.argmax())]
+        if rest < sizes[largest] and gaps[largest] * sizes.sum() > _LEAST_GAP * abs(typical) * rest:
+            more = self.more
+            better, self.more = self._apart(-gaps, typical), more
+            return [largest] if 2 * sizes[better].sum() > rest else []
+        return []
+
+    def run(self) -> None:
+        """A very bad slice spoils the mean and so hides others, until it is left out."""
+        while not self.more and self.sizes @ self.found < _FEW * self.sizes.sum():
+            if not (found := self._round()):
+                return
+            self.found[found] = True
+
+
 def _worse(breakdown: Breakdown, name: str, test: Test) -> Worse:
-    view, metric = breakdown.views[0], breakdown.members[0][name]
-    pieces = [x for x in breakdown.slices if x.rows and math.isfinite(view.value(metric, x.slot))]
-    values = np.array([view.value(metric, x.slot) for x in pieces])
-    sizes = np.array([_size(view, metric, x.slot) for x in pieces])
-    power = _LOSSES.get(type(metric), (1, 1))[1]  # type: ignore[arg-type]
-
-    def mean(weights: Array) -> float:
-        return float((weights @ values**power / weights.sum()) ** (1 / power))
-
-    typical, found = mean(sizes), []
-    gaps = (typical - values) * (1 if metric.higher_is_better else -1)
-    suspects = np.flatnonzero(gaps > _LEAST_GAP * abs(typical))
-    suspects = suspects[np.argsort(-gaps[suspects] * np.sqrt(sizes[suspects]))]
-    for k in suspects[:_MOST_TESTED].tolist():
-        if test(pieces[k], values[k], sizes[k], typical):
-            found.append(k)
-    more = len(suspects) > _MOST_TESTED and suspects[_MOST_TESTED - 1] in found
-    sizes[found] = 0
-    worst = [(pieces[k], values[k]) for k in sorted(found, key=lambda k: -gaps[k])]
-    return Worse(breakdown, worst, mean(sizes), more)
+    search = _Search(breakdown, name, test)
+    search.run()
+    worst = [(search.pieces[k], search.values[k]) for k in np.flatnonzero(search.found)]
+    worst.sort(key=lambda pair: pair[1], reverse=not breakdown.members[0][name].higher_is_better)
+    return Worse(breakdown, worst, search.mean(), search.more, search.undefined)
 
 
 def _names(result: Sliced) -> Iterator[str]:
@@ -153,12 +214,24 @@ def _names(result: Sliced) -> Iterator[str]:
             yield name
 
 
-def verdict(result: Sliced) -> Verdict | None:
-    """By the first metric whose state says enough for a test. None if none does."""
+def _verdicts(result: Sliced, names: Iterable[str], alarm: float) -> Iterator[Verdict]:
+    """By each of these metrics whose state says enough for a test."""
     breakdowns = [x for x in result.single_breakdowns if len(x.slices) > 1]
-    alarm = FALSE_ALARMS / max(sum(len(x.slices) for x in breakdowns), 1)
+    alarm /= max(sum(len(x.slices) for x in breakdowns), 1)
+    for name in names if breakdowns else ():
+        if test := _by_interval(result, name, alarm) or _by_rows(result, name, alarm):
+            yield Verdict(name, [_worse(x, name, test) for x in breakdowns])
+
+
+def verdict(result: Sliced) -> Verdict | None:
+    """By the first metric that can be tested. None if none can."""
+    names, kinds = [*_names(result)], {name: type(x) for name, x in result.members.items()}
+    # One wild row makes squared errors too uncertain to tell anything, and absolute ones less so.
+    squared = bool(names) and kinds[names[0]] in (MSE, RMSE)
+    spare = [name for name in names if kinds[name] is MAE and squared][:1]
+    alarm = FALSE_ALARMS / (1 + len(spare))
     with quietly():
-        for name in _names(result) if breakdowns else ():
-            if test := _by_interval(result, name, alarm) or _by_rows(result, name, alarm):
-                return Verdict(name, [_worse(x, name, test) for x in breakdowns])
-    return None
+        first = next(_verdicts(result, names, alarm), None)
+        if not first or first.is_bad:
+            return first
+        return next((x for x in _verdicts(result, spare, alarm) if x.is_bad), first)

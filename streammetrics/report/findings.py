@@ -14,6 +14,7 @@ from streammetrics.roles import GROUP
 
 _MOST_NAMED = 3
 _MOVED, _MOVED_FAR = 0.1, 0.25  # The customary limits of the population stability index.
+_CHANCES = 8  # So many times the index that chance gives is rare even among very many slices.
 
 
 class Finding(NamedTuple):
@@ -42,14 +43,25 @@ def _listed(items: Sequence[str], count: int) -> str:
     return "; ".join(items[:_MOST_NAMED]) + more
 
 
-def _all(breakdown: Breakdown) -> str:
+def _all(breakdown: Breakdown, less: int = 0) -> str:
     """Such as "3 slices by country"."""
-    by, count = f" by {', '.join(breakdown.by)}" * (breakdown.by != (GROUP,)), len(breakdown.slices)
+    by = f" by {', '.join(breakdown.by)}" * (breakdown.by != (GROUP,))
+    count = len(breakdown.slices) - less
     return count_of(count, "slice") + by if breakdown.by else count_of(count, "window")
 
 
-def _share(count: int, breakdown: Breakdown) -> str:
-    return f"{count:,} of the {_all(breakdown)}"
+def _some(pieces: Sequence[Slice]) -> str:
+    """The place of a single slice, or else how many they are."""
+    breakdown = pieces[0].breakdown
+    if len(pieces) == 1:
+        return _place(pieces[0], breakdown.result)
+    return f"{len(pieces):,} of the {_all(breakdown)}"
+
+
+def _largest(pieces: Sequence[Slice]) -> str:
+    piece = max(pieces, key=lambda x: x.rows)
+    rows, place = count_of(piece.rows, "row"), _place(piece, piece.breakdown.result)
+    return f"The largest is {place}, with {rows}." if len(pieces) > 1 else f"It has {rows}."
 
 
 def _failure(failure: Failure, result: Sliced) -> str:
@@ -78,11 +90,10 @@ def _of_checks(result: Sliced) -> Iterator[Finding]:
 
 def _of_worse(worse: Worse, name: str) -> Finding:
     (first, value), count = worse.slices[0], len(worse.slices)
+    where = "at least " * worse.more + _some([piece for piece, _ in worse.slices])
     if count == 1:
-        where = _place(first, worse.breakdown.result)
         values = f"{number_text(value)}, on {count_of(first.rows, 'row')}"
     else:
-        where = "at least " * worse.more + _share(count, worse.breakdown)
         values = _listed([_in(x, piece) for piece, x in worse.slices[:_MOST_NAMED]], count)
     detail = f"Its {name} is {values}. The others average {number_text(worse.others)}."
     return Finding("bad", f"The model does worse in {where}.", detail)
@@ -96,38 +107,56 @@ def _of_slices(result: Sliced, verdict: Verdict | None) -> Iterator[Finding]:
             yield Finding("plain", "Slices and windows were not tested.", remedy)
         return
     yield from (_of_worse(x, verdict.name) for x in verdict.breakdowns if x.slices)
-    if even := [x.breakdown for x in verdict.breakdowns if not x.slices]:
-        kinds = " or ".join(map(_all, even))
-        detail = f"None of the {kinds} has a worse {verdict.name} than chance allows."
-        alone = len(even) == len(verdict.breakdowns)
+    for pieces in filter(None, (x.undefined for x in verdict.breakdowns)):
+        yield Finding("plain", f"There is no {verdict.name} in {_some(pieces)}.", _largest(pieces))
+    even = [
+        _all(x.breakdown, len(x.undefined))
+        for x in verdict.breakdowns
+        if not x.slices and len(x.breakdown.slices) - len(x.undefined) > 1
+    ]
+    if even:
+        alone = not any(x.slices or x.undefined for x in verdict.breakdowns)
+        detail = f"None of the {' or '.join(even)} has a worse {verdict.name} than chance allows."
         yield Finding("good", f"Nothing {'else ' * (not alone)}stands out.", detail)
+
+
+def _has_moved(piece: Slice) -> bool:
+    measures, chance = piece.breakdown.drift(piece)
+    return measures["psi"] >= _MOVED + _CHANCES * chance
+
+
+def _of_drift_in(breakdown: Breakdown, *, overall: bool) -> Iterator[Finding]:
+    """With `overall`, all rows together have drifted."""
+    if breakdown.is_unmatched:
+        claim = f"Drift by {', '.join(breakdown.by)} is not known."
+        detail = "The baseline has no such groups, so their psi is against all its rows."
+        yield Finding("plain", claim, detail)
+        return
+    found = sorted(filter(_has_moved, breakdown.slices), key=lambda x: -x.drift["psi"])
+    if found and not (overall and len(found) == len(breakdown.slices)):
+        named = _listed([_in(x.drift["psi"], x) for x in found[:_MOST_NAMED]], len(found))
+        yield Finding("bad", f"Predictions have drifted in {_some(found)}.", f"The psi is {named}.")
+    if new := [x for x in breakdown.slices if x.rows and math.isnan(x.drift["psi"])]:
+        yield Finding("plain", f"The baseline has no rows of {_some(new)}.", _largest(new))
 
 
 def _of_drift(result: Sliced) -> Iterator[Finding]:
     if math.isnan(psi := result.drift["psi"]):
         return
-    bins = max(10, len(result.overall.labels) * ("jensen_shannon" in result.drift))
-
-    def has_moved(piece: Slice) -> bool:
-        # Two samples of one distribution differ by a chi-squared of about `bins`, over rows / 2.
-        return bool(piece.rows and piece.drift["psi"] >= _MOVED + 8 * bins / piece.rows)
-
     figures = ", ".join(f"{name} {number_text(x)}" for name, x in result.drift.items())
     scale = f"A psi from {_MOVED} is a shift, and from {_MOVED_FAR} a large one."
     detail = f"Over all rows: {figures}. {scale}"
-    if moved := has_moved(result.whole):
+    if moved := _has_moved(result.whole):
         far = "far " * (psi >= _MOVED_FAR)
         yield Finding("bad", f"Predictions have drifted {far}from the baseline.", detail)
-    for breakdown in result.single_breakdowns:
-        found = sorted(filter(has_moved, breakdown.slices), key=lambda x: -x.drift["psi"])
-        if found and len(found) < len(breakdown.slices):
-            named = _listed([_in(x.drift["psi"], x) for x in found[:_MOST_NAMED]], len(found))
-            where = _share(len(found), breakdown) if len(found) > 1 else _place(found[0], result)
-            yield Finding("bad", f"Predictions have drifted in {where}.", f"The psi is {named}.")
-            moved = True
-    if not moved and psi < _MOVED:
-        yield Finding("good", "Predictions have not drifted from the baseline.", detail)
-    elif not moved:
+    local = [x for y in result.single_breakdowns for x in _of_drift_in(y, overall=moved)]
+    yield from local
+    if moved or any(x.tone == "bad" for x in local):
+        return
+    if psi < _MOVED:
+        claim = f"Predictions{' as a whole' * bool(local)} have not drifted from the baseline."
+        yield Finding("good", claim, detail)
+    else:
         yield Finding("plain", "There are too few rows to tell drift from chance.", detail)
 
 

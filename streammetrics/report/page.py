@@ -99,7 +99,8 @@ def write_page(
     files = [read] if isinstance(read, str | os.PathLike) else list(read)
     page = environment.get_template("page.html").render(
         title=title or "Evaluation report",
-        rows=metric.rows,
+        rows=result.overall.rows,
+        expired=result.expired,
         skipped=metric.skipped if skipped is None else skipped,
         late=getattr(metric, "late", 0),
         files=files[:_MOST_LISTED],

@@ -65,7 +65,9 @@ def _cells(piece: Slice, first: str | None) -> dict[str, str]:
             text += f" ({_span(line)})" * bool(_span(line))
             heading = line["metric"] + words * result.compared
             found.append((line["metric"] != first, place, heading, text))
-    found += [(name != first, len(found), name, f"{x:.4g}") for name, x in piece.drift.items()]
+    for name, value in piece.drift.items():
+        heading = "drift " * (name in result.overall.values) + name
+        found.append((name != first, len(found), heading, f"{value:.4g}"))
     return {heading: text for *_, heading, text in sorted(found, key=lambda x: x[:2])}
 
 

@@ -16,7 +16,7 @@ from streammetrics.compose.access import (
     plan_of,
     unwrapped,
 )
-from streammetrics.compose.drift import Baseline, other_groups
+from streammetrics.compose.drift import Baseline, Drift, other_groups
 from streammetrics.compose.view import View
 from streammetrics.compose.wrapper import Wrapper
 from streammetrics.core.accumulator import Accumulator, leaves, name_columns
@@ -96,7 +96,7 @@ class Slice:
     @property
     def drift(self) -> Mapping[str, float]:
         """Each measure of its distance from the baseline; none without one."""
-        return self.breakdown.drift(self)
+        return self.breakdown.drift(self).measures if self.breakdown.result.baseline else {}
 
 
 def _explain(error: NoInterval) -> None:
@@ -112,7 +112,7 @@ class Breakdown:
     def __init__(self, result: "Sliced", axes: Sequence[str], position: int = 0) -> None:
         self.result, self.axes, self.position = result, list(axes), position
         self.by = breakdowns_of(result.metric)[position] if "group" in axes else ()
-        self._drifts: dict[int, Mapping[str, float]] = {}
+        self._drifts: dict[int, Drift] = {}
 
     @cached_property
     def accumulator(self) -> Accumulator:
@@ -145,20 +145,28 @@ class Breakdown:
         ]
 
     @cached_property
-    def _measure(self) -> Callable[[View, int, Any], dict[str, float]]:
-        baseline = self.result.baseline
-        assert baseline is not None
-        same = baseline.matching(self.result.metric, self.position) if self.by else None
-        if self.by and same is None:
-            undefined(other_groups(self.by))
-        return baseline.measure(self.result.metric, same)
+    def _in_baseline(self) -> int | None:
+        assert self.result.baseline is not None
+        return self.result.baseline.matching(self.result.metric, self.position) if self.by else None
 
-    def drift(self, piece: Slice) -> Mapping[str, float]:
-        if self.result.baseline and piece.slot not in self._drifts:
+    @property
+    def is_unmatched(self) -> bool:
+        """Whether the baseline has no such groups, so that each is set against all its rows."""
+        return bool(self.by) and self._in_baseline is None
+
+    @cached_property
+    def _measure(self) -> Callable[[View, int, Any], Drift]:
+        assert self.result.baseline is not None
+        if self.is_unmatched:
+            undefined(other_groups(self.by))
+        return self.result.baseline.measure(self.result.metric, self._in_baseline)
+
+    def drift(self, piece: Slice) -> Drift:
+        if piece.slot not in self._drifts:
             with self.result.noting():
                 found = self._measure(self.views[0], piece.slot, piece.keys.get("group"))
             self._drifts[piece.slot] = found
-        return self._drifts.get(piece.slot, {})
+        return self._drifts[piece.slot]
 
 
 class Order(NamedTuple):

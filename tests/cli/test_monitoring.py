@@ -111,12 +111,31 @@ def test_the_latest_window_may_have_just_begun(cli):
     command = "replay log.csv --values x --time t --window 1 --check latest:mean<2"
     assert "9 in the window 2" in cli(command).err
     assert cli(f"{command} --min-rows 2").status == 0
-    sliding = command.replace("--window 1", "--window 3 --step 1")
-    assert "in the window 0 (7 rows)" in cli(f"{sliding} --min-rows 5").err
     Path("log.csv").write_text("x,t\n" + "1,0\n" * 3 + "1,1\n1,2\n1,0\nnone,2\n")
     assert "nothing is left to test" in cli(f"{command} --min-rows 2 --skip-bad-rows").err
     err = cli(f"{command} --keep 2 --skip-bad-rows --check late==0 --check skipped==0").err
     assert "late==0, but the value is 1\n" in err and "skipped==0, but the value is 1\n" in err
+
+
+@pytest.mark.parametrize(("size", "step", "start"), [(4, 1, 6), (4, 2, 6), (5, 2, 6), (5, 3, 6)])
+def test_the_latest_of_sliding_windows_is_the_longest_with_the_newest_rows(cli, size, step, start):
+    Path("log.csv").write_text("x,t\n" + "".join(f"{9 * (5 < t < 9)},{t}\n" for t in range(10)))
+    command = f"replay log.csv --values x --time t --window {size} --step {step}"
+    assert f"6.75 in the window {start} (4 rows)" in cli(f"{command} --check latest:mean<5").err
+
+
+def test_a_check_names_a_key_as_the_log_writes_it(cli):
+    Path("log.csv").write_text("x,new,n,zip\n1,True,1.0,01\n3,False,2.0,1\n")
+    command = "replay log.csv --values x --by new --by n --by zip"
+    for key in ("new=True", "true", "n=1.0", "n=1", "zip=01"):
+        assert cli(f"{command} --check mean[{key}]==1").status == 0
+
+
+def test_a_name_with_two_meanings_is_refused(cli, log):
+    cli(f"{LOG} --save old.sm")
+    command = f"{LOG} --baseline old.sm --metrics ks=ks_statistic --by device"
+    assert "another name" in cli(f"{command} --check ks<0.1").err
+    assert "drift ks" in cli(command).out
 
 
 @pytest.mark.parametrize(
@@ -126,6 +145,8 @@ def test_the_latest_window_may_have_just_begun(cli):
         ("--by country --check latest:roc_auc>0", "needs --time"),
         ("--by country --check 'each shop:roc_auc>0'", "write each with country"),
         ("--by country --check each:skipped==0", "whole log"),
+        ("--by country --check 'each country:each window:roc_auc>0'", "write each once"),
+        ("--by country --check roc_auc[country=BR][country=US]>0.7", "named twice"),
         ("--check every:roc_auc>0", "write --check in quotes"),
         ("--check roc_auc>nan", "write --check in quotes"),
         ("--check roc_auc.difference>0", "needs --against"),

@@ -132,6 +132,95 @@ def test_a_page_says_where_predictions_have_drifted():
     assert "drifted far from the baseline" in findings(state(1), baseline=baseline)[0][1]
 
 
+def claims(metric, **options):
+    return [text for tone, text in findings(metric, **options) if tone == "bad"]
+
+
+def spread(values, group, **columns):
+    return sm.Grouped(sm.Quantile()).update(values, group=group, **columns)
+
+
+def test_chance_in_the_baseline_or_in_weights_is_no_drift():
+    random, group = np.random.default_rng(0), np.arange(40_000) % 40
+    one, other = random.normal(size=(2, len(group)))
+    kept = (group >= 20) | (np.arange(len(group)) < 800)
+    assert not claims(spread(one, group), baseline=spread(other[kept], group[kept]))
+    weights = random.lognormal(0, 2, len(group))
+    assert not claims(spread(one, group, sample_weight=weights), baseline=spread(other, group))
+    moved = spread(one + 2 * (group == 7), group, sample_weight=weights**0.25)
+    assert "in group 7" in claims(moved, baseline=spread(other, group))[0]
+
+
+def test_groups_that_always_differed_have_not_drifted_and_those_that_swapped_have():
+    group = np.arange(4000) % 2
+    noise = np.random.default_rng(0).normal(size=len(group))
+    now = spread(noise + 2 * group, group)
+    unknown, whole = findings(now, baseline=now.pooled())
+    assert "by group is not known" in unknown[1] and "as a whole have not drifted" in whole[1]
+    ((_, text),) = findings(now, baseline=spread(noise + 2 * (1 - group), group))
+    assert "drifted in 2 of the 2 slices" in text
+    new = findings(now, baseline=spread(noise[group == 0], group[group == 0]))
+    assert ("plain", "The baseline has no rows of group 1. It has 2,000 rows.") in new
+
+
+def scored(random, rows=30_000):
+    clicked = random.random(rows) < 0.1
+    return clicked, special.expit(random.normal(size=rows) + 1.5 * clicked - 2)
+
+
+def test_a_broken_slice_with_nearly_all_rows_is_named():
+    clicked, score = scored(random := np.random.default_rng(0))
+    group = (random.random(len(score)) < 0.985) * 1
+    broken = np.where(group, random.permutation(score), score)
+    assert named(sm.Grouped(sm.ROCAUC()).update(clicked, broken, group=group))[1] == [1]
+    assert named(sm.Grouped(sm.ROCAUC()).update(clicked, score, group=group))[1] == []
+
+
+def test_a_slice_without_a_value_is_not_called_healthy():
+    (clicked, score), group = scored(np.random.default_rng(0)), np.arange(30_000) % 3
+    lacking, rest = findings(
+        sm.Grouped(sm.ROCAUC()).update(clicked * (group > 0), score, group=group)
+    )
+    assert lacking[1] == "There is no roc_auc in group 0. It has 10,000 rows."
+    assert "None of the 2 slices" in rest[1]
+
+
+def test_neither_a_worse_slice_nor_a_wild_row_hides_a_broken_slice():
+    group = np.arange(12_000) % 6
+    errors = np.random.default_rng(0).normal(size=len(group)) * np.where(group == 2, 5, 1)
+    members = sm.Collection({"rmse": sm.RMSE(), "mae": sm.MAE()} | companions(sm.RMSE()))
+    for factor, expected in (
+        (np.where(group == 1, 100, 1), ("rmse", [1, 2])),
+        (np.where(np.arange(len(group)), 1, 500 / errors[0]), ("mae", [2])),
+    ):
+        metric = sm.Grouped(members).update(errors * factor, 0 * errors, group=group)
+        assert named(metric) == expected
+
+
+def test_a_large_slice_is_not_worse_where_small_ones_flatter_a_metric():
+    clicked, score = scored(random := np.random.default_rng(0))
+    group = np.where(random.random(len(score)) < 0.4, 0, random.integers(1, 200, len(score)))
+    ks = sm.Grouped(sm.Bootstrap(sm.KSStatistic())).update(clicked, score, group=group)
+    truth, other = random.integers(0, 50, (2, len(score)))
+    clusters = np.where(clicked, other, truth)
+    information = sm.Grouped(sm.NormalizedMutualInfo()).update(truth, clusters, group=group)
+    assert named(ks)[1] == named(information)[1] == []
+
+
+def test_the_slices_of_a_comparison_by_units_are_tested():
+    log = clicks(1)
+    metric = sm.Grouped(sm.Compare(sm.ROCAUC())).update(
+        log.click, log.p, against=log.old, group=log.country, unit=log.index // 4
+    )
+    assert named(metric) == ("roc_auc", ["BR"])
+
+
+def test_the_heading_counts_the_rows_of_the_windows_that_are_kept():
+    findings(sm.Windowed(sm.Mean(), 10, keep=2).update(range(50), time=range(50)))
+    page = Path("out.html").read_text("utf-8")
+    assert 'id="rows" value="20"' in page and "30 more are in windows that were not kept" in page
+
+
 def test_weights_need_resamples_and_the_page_says_so():
     random, group = np.random.default_rng(0), np.arange(3000) % 3
     columns = {"y_true": random.normal(size=3000) * (1 + (group == 2)), "y_pred": np.zeros(3000)}

@@ -50,7 +50,8 @@ def _classes(ax: Axes, weights: dict[str, dict[str, float]]) -> None:
 
 def predictions(ax: Axes, models: Sequence[Snapshot]) -> None:
     names = Baseline(models[0].plain).measures(models[-1].plain)
-    spreads = {model.name: Baseline(model.plain).read(names) for model in models}
+    samples = {model.name: Baseline(model.plain).read(names) for model in models}
+    spreads = {name: sample.spread for name, sample in samples.items() if sample}
     if names != OF_NUMBERS:
         _classes(ax, spreads)
         return
