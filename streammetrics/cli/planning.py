@@ -99,6 +99,8 @@ def plan(
     form = None
     if "ranking" in kinds:
         inferred = {"multilabel": sample.width(Y_TRUE) > 1 or bool(sample.lists(Y_TRUE))}
+    elif task == "multilabel" and scores and Y_TRUE not in sample.roles:
+        inferred = {"multilabel": True}
     elif (
         "tagging" not in kinds
         and Y_TRUE in sample.roles

@@ -15,6 +15,7 @@ from streammetrics.core.metric import Metric
 from streammetrics.metrics.areas import AreaMetric
 from streammetrics.metrics.curves import RankingMetric
 from streammetrics.metrics.labels import LabelMetric
+from streammetrics.metrics.predictions import PredictionQuantile
 from streammetrics.metrics.retrieval import QueryMetric
 from streammetrics.report.readings import COMPANION
 from streammetrics.roles import MASK, RIVALS, SAMPLE_WEIGHT, Y_SCORE
@@ -90,7 +91,7 @@ class Fallback:
     def _takes_any_score(self, member: Metric) -> bool:
         if isinstance(member, LabelMetric):
             return member.threshold is not None or not reads_scores(type(member), None, self.roles)
-        return isinstance(member, AreaMetric | QueryMetric | RankingMetric)
+        return isinstance(member, AreaMetric | QueryMetric | RankingMetric | PredictionQuantile)
 
 
 def _may_leave_range(scores: Any) -> bool:

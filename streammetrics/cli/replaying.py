@@ -29,7 +29,7 @@ from streammetrics.cli.wrapping import Parts, check_wrapping, wrapped
 from streammetrics.compose.drift import Baseline
 from streammetrics.compose.times import TimeFormat
 from streammetrics.compose.zones import zone_named
-from streammetrics.core.access import count_skipped, empty_like
+from streammetrics.core.access import count_skipped, empty_like, settings_of
 from streammetrics.errors import Message, count_of
 from streammetrics.metrics.distances import OF_CLASSES
 from streammetrics.report.slices import Sliced
@@ -130,7 +130,9 @@ def run(
         task = options["task"] or (None if roles.keys() & LEADS else _task_of(output.baseline))
         chosen = plan(sample, specs, task, shared, checked)
         base = fallback.before(chosen.metric, sample) if replay.adapt else chosen.metric
-        drifting = bool(output.baseline or ((save or checkpoint) and not specs))
+        # Lists to rank may differ in length, which a histogram for each place would refuse.
+        lists = settings_of(base).multilabel and "ranking" in chosen.task
+        drifting = bool(output.baseline or ((save or checkpoint) and not specs and not lists))
         metric = wrapped(base, sample, parts, options, drawn=bool(report), drifting=drifting)
         chosen = chosen._replace(metric=metric)
         if keeper and keeper.plan:  # It has no good row, and so has settled nothing.
@@ -305,8 +307,11 @@ def _shared(options: Mapping[str, Any]) -> dict[str, Any]:
 
 def _task_of(baseline: Baseline | None) -> str | None:
     """What a baseline tells of predictions that come without a truth."""
-    held = [*baseline.held] if baseline else []
-    return None if not held else "classification" if OF_CLASSES in held else "regression"
+    if not baseline:
+        return None
+    if settings_of(baseline.reference).multilabel:
+        return "multilabel"
+    return "classification" if OF_CLASSES in baseline.held else "regression"
 
 
 def _described(options: Mapping[str, Any]) -> dict[str, str]:

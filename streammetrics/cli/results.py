@@ -46,9 +46,11 @@ class Output:
         """From a command's options. It removes its own, but for `interval`."""
         checks, baseline = [*map(Check.parse, options.pop("checks"))], None
         if path := options.pop("baseline"):
-            reference = states.load(path)[0].metric
+            plan, record, _ = states.load(path)
+            if not record.origin.columns:  # It is from 0.3.0.
+                migrate_keys(plan.metric)
             with states.reading(path):
-                baseline = Baseline(reference)
+                baseline = Baseline(plan.metric)
         order = Order(*map(options.pop, ("sort", "worst", "min_rows")))
         style, lead, report, title = map(options.pop, ("style", "lead", "report", "title"))
         if title is not None and not report:

@@ -103,8 +103,8 @@ class Predictions(NamedTuple):
 
     @property
     def is_logit(self) -> bool:
-        """Whether it stays on the scale of logits, as a single one does."""
-        return self.role == Y_LOGIT and self.columns[0][0] is None
+        """Whether it stays on the scale of logits, as a single one does, and each label's."""
+        return self.role == Y_LOGIT and (self.settings.multilabel or self.columns[0][0] is None)
 
     def read(self, view: View, slot: int) -> Sample | None:
         """None without rows."""
@@ -255,6 +255,11 @@ def _paired(reference: Predictions, current: Predictions) -> list[tuple[int, int
     if any(x.is_logit for x in both) and any(x.role == Y_SCORE for x in both):
         raise InputError(
             worded("one state is of {y_score} and the other of {y_logit}"), "give both on one scale"
+        )
+    if reference.role == current.role and reference.is_logit != current.is_logit:
+        raise InputError(
+            "the logits of one state each stand alone, and those of the other share a softmax",
+            "give both the same columns and task",
         )
     ours, theirs = reference.columns, current.columns
     if len(ours) == len(theirs) == 1:

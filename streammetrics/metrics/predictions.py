@@ -20,7 +20,8 @@ __all__ = ["ClassShares", "PredictionQuantile"]
 class PredictionQuantile(Quantile):
     """Quantile `q` of the scores or predicted values, or of each of their columns.
 
-    of: the role of the predictions. Several logits a row are turned into probabilities.
+    of: the role of the predictions. Several logits a row are turned into probabilities, unless
+        they are `multilabel`.
 
     >>> PredictionQuantile(0.5).update([[0.9, 0.1], [0.5, 0.5], [0.8, 0.2]]).compute()
     array([0.8, 0.2])

@@ -127,14 +127,10 @@ def _has_moved(piece: Slice) -> bool:
 
 def _of_drift_in(breakdown: Breakdown, *, overall: bool) -> Iterator[Finding]:
     """With `overall`, all rows together have drifted."""
-    if breakdown.is_unmatched:
-        claim = f"Drift by {', '.join(breakdown.by)} is not known."
-        detail = "The baseline has no such groups, so their psi is against all its rows."
-        yield Finding("plain", claim, detail)
-        return
     found = sorted(filter(_has_moved, breakdown.slices), key=lambda x: -x.drift["psi"])
     if found and not (overall and len(found) == len(breakdown.slices)):
         named = _listed([_in(x.drift["psi"], x) for x in found[:_MOST_NAMED]], len(found))
+        named = named if len(found) > 1 else number_text(found[0].drift["psi"])
         yield Finding("bad", f"Predictions have drifted in {_some(found)}.", f"The psi is {named}.")
     if new := [x for x in breakdown.slices if x.rows and math.isnan(x.drift["psi"])]:
         yield Finding("plain", f"The baseline has no rows of {_some(new)}.", _largest(new))
@@ -149,7 +145,11 @@ def _of_drift(result: Sliced) -> Iterator[Finding]:
     if moved := _has_moved(result.whole):
         far = "far " * (psi >= _MOVED_FAR)
         yield Finding("bad", f"Predictions have drifted {far}from the baseline.", detail)
-    local = [x for y in result.single_breakdowns for x in _of_drift_in(y, overall=moved)]
+    matched = [x for x in result.single_breakdowns if not x.is_unmatched]
+    local = [finding for x in matched for finding in _of_drift_in(x, overall=moved)]
+    if others := [", ".join(x.by) for x in result.single_breakdowns if x.is_unmatched]:
+        reason = "The baseline has no such groups, so their psi is against all its rows."
+        local.append(Finding("plain", f"Drift by {' or '.join(others)} is not known.", reason))
     yield from local
     if moved or any(x.tone == "bad" for x in local):
         return
@@ -166,13 +166,13 @@ def _of_comparison(result: Sliced, rival: int, name: str, level: float) -> Findi
     values = f"Its {name} is {number_text(row['model'])} against {number_text(row['against'])}"
     p_value, higher_wins = row["p_value"], result.members[name].higher_is_better
     if p_value * len(result.rivals) < 1 - level:
-        detail = f"{values}, a wider gap than chance allows (p {p_text(p_value)})."
+        detail = f"{values}, a wider gap than chance allows (p-value {p_text(p_value)})."
         if higher_wins is None:
             return Finding("plain", f"{ours} differs from {theirs}.", detail)
         if (row["value"] > 0) == higher_wins:
             return Finding("good", f"{ours} beats {theirs}.", detail)
         return Finding("bad", f"{ours} loses to {theirs}.", detail)
-    doubt = f"chance could explain that (p {p_text(p_value)})"
+    doubt = f"chance could explain that (p-value {p_text(p_value)})"
     detail = f"{values}, and {'the rows are too few to tell' if math.isnan(p_value) else doubt}."
     return Finding("plain", f"{ours} is not clearly better or worse than {theirs}.", detail)
 

@@ -69,7 +69,9 @@ def sections(result: Sliced, verdict: Verdict | None, level: float) -> Iterator[
     worse = {x.breakdown: x.slices for x in verdict.breakdowns} if verdict else {}
     named = result.origin.name_of(GROUP) or plan_of(result.metric).by
     pairs = sorted(product(result.single_breakdowns, result.rivals), key=lambda pair: pair[1])
-    for breakdown, rival in pairs[:_MOST_SECTIONS]:
+    # If they are too many, those with a finding stay, and the windows.
+    wanted = sorted(pairs, key=lambda x: (x[1], not worse.get(x[0]), bool(x[0].by)))
+    for breakdown, rival in (x for x in pairs if x in wanted[:_MOST_SECTIONS]):
         if not (series := _series(breakdown, rival, level)) or not series.readings:
             continue
         series.flagged = [piece.slot for piece, _ in worse.get(breakdown, ())]

@@ -6,34 +6,39 @@ import numpy as np
 
 from streammetrics.batch.arrays import frozen
 from streammetrics.batch.batch import OUTPUTS, Batch
-from streammetrics.batch.domains import FINITE, LABELS, Domain
+from streammetrics.batch.domains import FINITE, LABELS, LOGITS, NUMBERS, Domain
 from streammetrics.batch.labels import Label
+from streammetrics.batch.scores import refuse_rows
 from streammetrics.batch.truth import coded, note
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.tally import tally
-from streammetrics.roles import Y_LOGIT, Y_PRED
+from streammetrics.roles import Y_LOGIT, Y_PRED, Y_SCORE
 from streammetrics.statistics.base import Context
 from streammetrics.statistics.cells import Cells, Part
 from streammetrics.statistics.histogram.columns import ValueHistogram
 from streammetrics.statistics.statistic import Statistic
 
+_DOMAINS = {Y_PRED: FINITE, Y_SCORE: NUMBERS, Y_LOGIT: LOGITS}
+
 
 class PredictionHistogram(ValueHistogram):
-    """The distribution of each column of a role. Several logits a row count as probabilities."""
+    """The distribution of each column of a role. The logits of classes count as probabilities."""
 
     role: str
     key = "PredictionHistogram({role})"
 
     @property
     def inputs(self) -> Mapping[str, Domain]:  # type: ignore[override]
-        return {self.role: FINITE}
+        return {self.role: _DOMAINS[self.role]}
 
     def column(self, batch: Batch) -> Array:
-        values = batch.checked(self.role, FINITE).reshape(batch.size, -1)
+        values = batch.checked(self.role, _DOMAINS[self.role]).reshape(batch.size, -1)
         batch.settle(OUTPUTS, values.shape[1])
-        if self.role != Y_LOGIT or values.shape[1] == 1:
+        if self.role != Y_LOGIT or values.shape[1] == 1 or batch.settings.multilabel:
             return values
-        odds = np.exp(np.subtract(values, values.max(axis=1, keepdims=True), dtype=np.float64))
+        top = values.max(axis=1, keepdims=True)
+        refuse_rows(batch, self.role, LOGITS, np.isinf(top[:, 0]))
+        odds = np.exp(np.subtract(values, top, dtype=np.float64))
         return frozen(odds / odds.sum(axis=1, keepdims=True))
 
 

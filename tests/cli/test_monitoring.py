@@ -13,6 +13,7 @@ from pytest import approx
 from scipy import stats
 from sklearn import metrics as sk
 
+import streammetrics as sm
 from tests.compose.test_drift import of_classes, of_numbers
 
 LOG = "replay log.csv --true click --score p"
@@ -252,7 +253,7 @@ def test_the_page_has_every_breakdown_and_comparison(cli, log):
     flags = "--by country --by device --against old --against best --resamples 20"
     assert not cli(f"{AUC} {flags} --report page.html").status
     page = Path("page.html").read_text()
-    assert page.count("Worst slices against") == 4 and page.count('<dl class="cards">') == 2
+    assert page.count('<section id="slices') == 4 and page.count('<dl class="cards">') == 2
     assert all(f"<bdi>{word}</bdi>" in page for word in ("BR", "ios", "old", "best"))
 
 
@@ -320,6 +321,62 @@ def test_columns_of_scores_are_paired_by_name(cli):
     widest = max(stats.ks_2samp(old[x], new[x]).statistic for x in ("p_a", "p_b", "p_c"))
     assert found["drift"]["ks"] == approx(widest)
     assert "same columns" in cli("replay new.csv --score p_a --baseline old.sm").error
+
+
+def test_the_logits_of_labels_each_stand_alone(cli):
+    random = np.random.default_rng(0)
+    was, now = random.normal(size=(2, 500, 3))
+    for name, logits in (("was.csv", was), ("now.csv", now)):
+        flags = pd.DataFrame((random.logistic(size=was.shape) < logits) * 1, columns=[*"abc"])
+        flags.join(pd.DataFrame(logits, columns=[*"xyz"])).to_csv(name, index=False)
+    expected = max(map(stats.wasserstein_distance, was.T, now.T))
+    for first in ("--true a,b,c", "--task multilabel"):
+        assert not cli(f"replay was.csv {first} --logit x,y,z --save was.sm").status
+        for second in ("--true a,b,c", ""):
+            out = cli(f"replay now.csv {second} --logit x,y,z --baseline was.sm --format json").out
+            assert json.loads(out)["drift"]["wasserstein"] == approx(expected)
+
+
+def test_logits_on_unlike_scales_are_refused(cli):
+    Path("log.csv").write_text("y,a,b\n0,0.5,0.1\n1,0.2,0.9\n")
+    cli("replay log.csv --logit a,b --save softmax.sm")
+    for flags in ("--logit b", "--logit a,b --task multilabel"):
+        assert "share a softmax" in cli(f"replay log.csv {flags} --baseline softmax.sm").err
+
+
+def test_a_ranking_serves_as_a_baseline(cli):
+    Path("log.csv").write_text("q,y,s,t\n1,0,-2,1\n1,1,3,4\n2,1,5,6\n2,0,0,7\n")
+    command = "replay log.csv --true y --query q"
+    assert not cli(f"{command} --score s --save was.sm").err
+    found = json.loads(cli(f"{command} --score t --baseline was.sm --format json").out)
+    assert found["drift"]["ks"] == approx(stats.ks_2samp([-2, 3, 5, 0], [1, 4, 6, 7]).statistic)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "flags"),
+    [
+        ("log.csv", "q,y,s\n1,0,-inf\n1,1,3\n2,1,inf\n2,0,0\n", "--query q"),
+        ("log.jsonl", '{"y":[1,0,0],"s":[1,2,3]}\n{"y":[0,1],"s":[5,-2]}\n', "--task ranking"),
+    ],
+)
+def test_saving_refuses_no_further_row(cli, name, text, flags):
+    Path(name).write_text(text)
+    command = f"replay {name} --true y --score s {flags}"
+    assert cli(f"{command} --save state.sm") == cli(command) and not cli(command).status
+
+
+def test_a_class_that_is_ruled_out_has_no_probability():
+    logits = [[-np.inf, 0, 0], [0, -np.inf, 0]]
+    most = sm.PredictionQuantile(1.0, of="y_logit")
+    assert most.update(logits).compute() == approx([0.5] * 3)
+    with pytest.raises(ValueError, match="some logit must be finite"):
+        most.update([[-np.inf] * 3])
+
+
+def test_keys_of_a_baseline_from_0_3_0_are_spelt_anew(cli):
+    sm.Grouped(sm.Quantile()).update([1, 2], group=["True", "False"]).save("old.sm")
+    Path("log.csv").write_text("x,new\n1,True\n2,False\n")
+    assert not cli("replay log.csv --values x --by new --baseline old.sm --check each:ks==0").status
 
 
 def test_a_baseline_without_a_distribution_is_refused(cli, log):
