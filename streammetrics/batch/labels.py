@@ -151,7 +151,7 @@ class _Flagged(Vocabulary):
         vars(self).update(names={}, window=(low + first, len(kept)), _flags=kept, _size=size)
 
     @functools.cached_property
-    def index(self) -> Index:  # type: ignore[override]
+    def index(self) -> Index:
         index = Index(1, self.size)
         index.ids(self.window[0] + np.flatnonzero(self._flags))
         return index

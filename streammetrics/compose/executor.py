@@ -70,7 +70,7 @@ class _RoutingOnDevice(DeviceExecutor):
             timely = self.state.facts.kept.without_late(shard.panes, plan.panes, plan.keep)
             if (timely == NEVER).any():
                 raise TypeError("only the host counts late rows")
-        columns = [panes, [0], *([] if shard.groups is None else [shard.groups])]
+        columns: list[Any] = [panes, [0], *([] if shard.groups is None else [shard.groups])]
         keys = np.stack(np.meshgrid(*columns, indexing="ij"), -1).reshape(-1, len(columns))
         facts, placed = replace(self.state.facts, names={}), []
         for entry in entries:

@@ -242,9 +242,9 @@ class _Calls:
             shape = (*values.shape, 1) if values.ndim == 2 else values.shape
             given[VALUES] = values.reshape(shape)
             # Its weights line up with the last axes, and `sample_weight` with the first.
-            if given.get(SAMPLE_WEIGHT) is not None and not np.ndim(columns.get(SAMPLE_WEIGHT)):
-                weights = _tensor(given[SAMPLE_WEIGHT])
-                given[SAMPLE_WEIGHT] = weights.broadcast_to(values.shape).reshape(shape)
+            weights = given.get(SAMPLE_WEIGHT)
+            if weights is not None and not np.ndim(columns.get(SAMPLE_WEIGHT, 1)):
+                given[SAMPLE_WEIGHT] = _tensor(weights).broadcast_to(values.shape).reshape(shape)
         return (), given
 
     def _check_axis(self, preds: tuple[int, ...], target: tuple[int, ...]) -> None:

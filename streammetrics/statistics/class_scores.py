@@ -49,7 +49,7 @@ def sum_binary(batch: Batch, of_score: Term, of_logit: Term, truth: Array | None
     if ignored is None:
         return verified(batch, sum_terms(batch, term, truth, column), **{role: domain})
     column = frozen(np.where(ignored, domain.low, batch.checked(role, domain)))
-    tables = sum_terms(batch, term, truth, column).sum(axis=0, keepdims=True)
+    tables: Array = sum_terms(batch, term, truth, column).sum(axis=0, keepdims=True)
     # Each label gets an even share of the known cells, so the mean of labels is that of cells.
     tables[..., 0] = sum_rows(batch, (~ignored).mean(axis=1))[..., 1].sum(axis=0)
     return tables

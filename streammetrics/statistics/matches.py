@@ -64,7 +64,7 @@ def _all_set(flags: Array) -> bool:
     every = np.uint8(1)
     for i in range(len(flags)):
         every &= flags[i]
-    return every == 1
+    return bool(every == 1)
 
 
 @threaded

@@ -31,7 +31,8 @@ class Observations(NamedTuple):
     slots: Any
 
     def take(self, rows: Array | slice) -> "Observations":
-        return Observations(*(x if x is None else x[rows] for x in self))
+        columns: list[Any] = [x if x is None else x[rows] for x in self]
+        return Observations(*columns)
 
     def copied(self) -> "Observations":
         """A copy in float64, with weights."""
