@@ -354,6 +354,10 @@ def _slots(batch: Batch) -> Array:
 
 @derived
 def _slot_rows(batch: Batch) -> Array:
+    if len(batch.shape) > 1 and batch.index is None:  # A sample's rows often share a slot.
+        grid = _slots(batch).reshape(batch.shape[0], -1)
+        if grid.shape[1] > 64 and (grid == grid[:, :1]).all():
+            return np.bincount(grid[:, 0], minlength=batch.all_slots.size) * grid.shape[1]
     rows = count(_slots(batch), None, None, None, [(0, batch.all_slots.size), (0, 1), (0, 1)])
     assert rows is not None
     return rows.astype(np.int64)

@@ -12,12 +12,16 @@ from streammetrics.batch.keys import Dates
 from streammetrics.batch.labels import NEGATIVE, Label, as_label, code_of
 from streammetrics.batch.shapes import over_rows
 from streammetrics.errors import InputError
-from streammetrics.kernels.compile import Array
+from streammetrics.kernels.compile import Array, kernel, scalar
 from streammetrics.kernels.index import Index
 from streammetrics.kernels.tally import window
+from streammetrics.kernels.threads import chunks_for, threaded
+from streammetrics.kernels.vectors import prefetch
 
 MISSING = NEGATIVE  # No label has this code.
 _ROOM = 1 << 12  # For distinct keys, before a batch's index has to grow.
+_LONG, _SAMPLE = 1 << 16, 1 << 15  # A sample's positions fit in 16 bits.
+_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Keys(NamedTuple):
@@ -30,6 +34,8 @@ class Keys(NamedTuple):
     def of(cls, values: Array) -> "Keys":
         """Keys whose codes are these integers."""
         values = frozen(values)
+        if len(values) >= _LONG and (few := _few_and_far_apart(values)):
+            return few
         low, span = window(values)
         if 0 <= low <= span // 4:
             low, span = 0, low + span  # Then the values are their own positions.
@@ -53,6 +59,56 @@ class Keys(NamedTuple):
         codes = np.empty((max(len(ours), len(theirs)), width + theirs.shape[1]), np.int64)
         codes[:, :width], codes[:, width:] = ours, theirs
         return Keys(positions, codes)
+
+
+@scalar
+def _cell(key: int, bits: int) -> np.uint64:
+    return np.uint64(np.int64(key)) * _ODD >> np.uint64(64 - bits)
+
+
+@kernel
+def _fill(table: Array, bits: int, keys: Array) -> None:
+    for position in range(len(keys) - 1, -1, -1):  # Early keys win, as the likeliest to be common.
+        table[_cell(keys[position], bits)] = position
+
+
+@threaded
+def _recall(
+    chunk: int,
+    start: int,
+    stop: int,
+    values: Array,
+    table: Array,
+    bits: int,
+    keys: Array,
+    positions: Array,
+    missed: Array,
+) -> None:
+    """Look for each row's key in one cell of a table, and flag the rows that have another."""
+    source, target, flags = values[start:stop], positions[start:stop], missed[start:stop]
+    for i in range(len(source)):
+        prefetch(source.ctypes.data + source.itemsize * i + 4096)
+        target[i] = position = table[_cell(source[i], bits)]
+        flags[i] = keys[position] != np.int64(source[i])
+
+
+def _few_and_far_apart(values: Array) -> Keys | None:
+    """The keys of a long column, if a sample of it shows that it repeats a few scattered ones."""
+    step = max(32, len(values) // _SAMPLE) | 1
+    if window(frozen(values[:: 65 * step]))[1] <= max(len(values) // 64, _ROOM):
+        return None
+    sample, index = values[::step], Index(1, _ROOM)
+    once = np.count_nonzero(np.bincount(index.ids(sample)) == 1)
+    if 4 * once > len(sample):  # That share of all rows has keys that the sample lacks.
+        return None
+    bits, keys = min(index.size.bit_length() + 6, 18), index.keys[:, 0]
+    table, missed = np.zeros(1 << bits, np.uint16), np.empty(len(values), np.bool_)
+    positions = np.empty(len(values), np.int32)
+    _fill(table, bits, keys)
+    _recall(len(values), chunks_for(len(values)), values, table, bits, keys, positions, missed)
+    rest = np.flatnonzero(missed)
+    positions[rest] = index.ids(values[rest])
+    return Keys(positions, index.keys)
 
 
 def counted(batch: Batch, role: str, data: Array) -> Array:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streammetrics.batch import scores
-from streammetrics.batch.batch import Batch, derived
+from streammetrics.batch.batch import ONE_COLUMN, Batch, derived
 from streammetrics.batch.domains import CLUSTERS, LABELS, Domain
 from streammetrics.batch.labels import Coded, code_of
 from streammetrics.batch.settings import Settings
@@ -34,8 +34,22 @@ def _tally(batch: Batch, truth: Array, guess: Array) -> Part:
     return tally(truth, guess, batch.slots, batch.weights)
 
 
+def _of_known(batch: Batch, truth: Coded, guess: Coded, *, clusters: bool) -> Part | None:
+    """The pairs, if all labels are among a few consecutive ones that earlier batches admitted."""
+    rows, columns = batch.seen.classes, batch.seen.clusters if clusters else batch.seen.classes
+    box = [rows.window, columns.window, (0, batch.all_slots.size)]
+    plain = truth.codes is None and guess.codes is None and ONE_COLUMN not in batch.seen.form
+    runs = (rows.size, columns.size) == (box[0][1], box[1][1]) and not (rows.names or columns.names)
+    if not (plain and runs and 0 < rows.size * columns.size * box[2][1] <= batch.size):
+        return None
+    totals = count(truth.values, guess.values, batch.slots, batch.weights, box)
+    return None if totals is None else occupied(totals, box[0] + box[1] + box[2], columns.size)
+
+
 def _pairs(batch: Batch, role: str, guess: Coded, *, clusters: bool) -> Part:
     truth = coded(batch, Y_TRUE)
+    if part := _of_known(batch, truth, guess, clusters=clusters):
+        return part
     keys, weights = _tally(batch, truth.values, guess.values)
     for place, name, column in ((1, Y_TRUE, truth), (2, role, guess)):
         keys[:, place] = column.decode(keys[:, place])
