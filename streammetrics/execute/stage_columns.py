@@ -29,7 +29,7 @@ class Texts(dict[Any, int]):
         if isinstance(column, str):
             return self[column]
         if len(column) <= FEW_TEXTS:
-            return np.fromiter(map(self.__getitem__, self.lister(column)), np.int32)
+            return np.fromiter(map(self.__getitem__, self.lister(column)), np.int32, len(column))
         if len(column) <= MOST_CELLS:
             positions, names, missing = to_column("", column)
             if names and missing is None and positions.ndim == 1:

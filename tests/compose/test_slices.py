@@ -403,3 +403,16 @@ def test_a_missing_key_column_is_named_in_the_error():
     with pytest.raises(sm.InputError, match="group is missing: got values; pass group=") as caught:
         sm.Grouped(sm.Mean()).update([1])
     assert (caught.value.column, caught.value.remedy) == ("group", "pass group=")
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.int32])
+@pytest.mark.parametrize("skew", [1.05, 1.5])
+def test_a_long_column_of_skewed_and_scattered_keys(dtype, skew):
+    random = np.random.default_rng(0)
+    limits = np.iinfo(dtype)
+    distinct = np.unique(random.integers(limits.min + 1, limits.max, 3000, dtype))
+    places, values = random.zipf(skew, 300_000) % len(distinct), random.random(300_000)
+    result = sm.Grouped(sm.Mean()).update(values, group=distinct[places]).compute()
+    used = np.unique(places)
+    means = np.bincount(places, values)[used] / np.bincount(places)[used]
+    assert result == pytest.approx(dict(zip(distinct[used].tolist(), means, strict=True)), 1e-12)

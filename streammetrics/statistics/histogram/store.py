@@ -79,7 +79,7 @@ class Histograms:
         step = max(1, max(self._patience, _PIECE) // part.scores.shape[1])
         for start in range(0, len(part.scores), step):
             rows = part.take(slice(start, start + step))
-            if 2 * rows.scores.size > self._patience:
+            if 2 * rows.scores.size > self._patience or self._fills_cells(rows):
                 self._take_in(rows)
                 continue
             full = self._waiting.size + rows.scores.size >= self._patience
@@ -91,6 +91,11 @@ class Histograms:
     def _patience(self) -> int:
         """How many scores may wait."""
         return min(_WAITING * self._size, _MOST_WAITING)
+
+    def _fills_cells(self, rows: Rows) -> bool:
+        """Whether there is a row for each fixed bin of many slots, so that waiting gains nothing."""
+        grid = self._fixed_bins if self._size > 1 == self.width else None
+        return grid is not None and 2 * len(rows.scores) > grid.mass.size
 
     def _take_in(self, rows: Rows) -> None:
         limit = None
