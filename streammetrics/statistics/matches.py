@@ -13,6 +13,7 @@ from streammetrics.kernels.compile import Array, summing
 from streammetrics.kernels.rows import at, part
 from streammetrics.kernels.tally import Window, spanning, window
 from streammetrics.kernels.threads import chunks_for, threaded
+from streammetrics.kernels.vectors import prefetch
 from streammetrics.roles import Y_TRUE
 from streammetrics.statistics.base import Context
 from streammetrics.statistics.cells import Part
@@ -52,6 +53,9 @@ def _weigh(a: Array, b: Array, weights: Array | None, slots: Array | None, table
 def _flag(a: Array, b: Array, first: int, flags: Array) -> None:
     known = np.uint8(1)
     for i in range(len(a)):
+        if not i % 8:  # The next rows load meanwhile.
+            prefetch(a.ctypes.data + a.itemsize * (i + _BLOCK))
+            prefetch(b.ctypes.data + b.itemsize * (i + _BLOCK))
         x, y = np.uint64(np.int64(a[i]) - first), np.uint64(np.int64(b[i]) - first)
         known &= flags[x] & flags[y]
     if not known:  # Threads that only read share the flags at no cost.

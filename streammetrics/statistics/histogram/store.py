@@ -93,7 +93,7 @@ class Histograms:
         return min(_WAITING * self._size, _MOST_WAITING)
 
     def _fills_cells(self, rows: Rows) -> bool:
-        """Whether there is a row for each fixed bin of many slots, so that waiting gains nothing."""
+        """Whether each fixed bin of many slots gets a row, so that waiting gains nothing."""
         grid = self._fixed_bins if self._size > 1 == self.width else None
         return grid is not None and 2 * len(rows.scores) > grid.mass.size
 
