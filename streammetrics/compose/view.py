@@ -252,7 +252,7 @@ class View:
         """How many windows hold the newest pane with rows, if these are panes."""
         panes, newest = self.plan.panes, self.keyed_states[0, False].keys[:, PANE].max()
         assert panes is not None
-        return math.ceil((panes.size - newest % panes.step) / panes.step)
+        return math.ceil((panes.size - int(newest) % panes.step) / panes.step)
 
     def comparison(self, metric: Metric, slot: int) -> Comparison:
         model, against = self.value(metric, slot), self.value(metric, slot, 1)

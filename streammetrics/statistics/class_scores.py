@@ -38,8 +38,8 @@ def sum_binary(batch: Batch, of_score: Term, of_logit: Term, truth: Array | None
     """
     role = scores.score_role(batch)
     term, domain = (of_logit, LOGITS) if role == Y_LOGIT else (of_score, PROBABILITIES)
-    if truth is None and (tables := _sum_in_one_pass(batch, term)) is not None:
-        return tables
+    if truth is None and (at_once := _sum_in_one_pass(batch, term)) is not None:
+        return at_once
     if not batch.settings.multilabel:
         column = scores.single_column(batch, role) if truth is None else batch.numbers(role)
         truth, ignored = is_positive(batch) if truth is None else truth, None
