@@ -39,13 +39,10 @@ def _weights(statistic: Statistic, store: Any, rows: Array) -> tuple[Array, Arra
         keys, weights = store.listed()
         true = (keys[:, 2] != FALSE_ALARM) | (not isinstance(statistic, ClassCounts))
         return keys[true, 0], keys[true, 1], weights[true]
-    if isinstance(statistic, Matches):  # It has classes, but does not tell them apart.
-        slots = np.flatnonzero(rows)
-        return slots, np.ones_like(slots), store.data[slots, 0].sum(axis=1)
     if isinstance(store, RankTables):
         truth = store.settled().truth
         rows = np.bincount(truth.slots // store.width, truth.weights) / store.width
-    elif isinstance(statistic, LabelCounts):
+    elif isinstance(statistic, LabelCounts | Matches):
         rows = store.data[:, 0].sum(axis=1)
     elif isinstance(statistic, CalibrationBins):
         rows = store.data[:, :, ::2].sum(axis=(1, 2))
