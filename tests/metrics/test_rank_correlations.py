@@ -28,6 +28,10 @@ STREAMS = {
     "a late scale": (np.where(LATE, 1e-6, 1) * Z, np.where(LATE, 1e-6, 1) * (Z + NOISE)),
     "rare events": (Z + NOISE > 3, Z.astype(np.float32)),
     "many light ties": tuple(np.floor(600 * stats.norm.cdf(x)) for x in (Z, Z * 0.8 + NOISE * 0.6)),
+    "light ties among other values": tuple(
+        np.where(OTHER < 0.85, np.floor(x), x) + 0.37
+        for x in 400 * stats.norm.cdf([Z, Z * 0.9 + NOISE * 0.44])
+    ),
 }
 
 

@@ -32,7 +32,8 @@ class Axis(NamedTuple):
     """Each bin's slot, least and greatest key, and weight. An empty one has `low` above `high`.
 
     For estimates, `centres` has how far from `low` to `high` the mean of a mixed bin lies, and
-    `lowest` how much of its weight is known to be at `low`. Both are shares.
+    `lowest` how much of its weight is known to be at `low`. `peaks` is the most that is known to be
+    at any one value, and `modes` a hash of that value. All four lie from 0 to 1.
     """
 
     slots: Array
@@ -41,11 +42,14 @@ class Axis(NamedTuple):
     weights: Array
     centres: Array
     lowest: Array
+    peaks: Array
+    modes: Array
 
     @classmethod
     def of_values(cls, slots: Array, keys: Array, weights: Array) -> "Axis":
         ones = np.ones(len(keys), np.float32)
-        return cls(slots.astype(np.int32), keys, keys, weights, 0 * ones, ones)
+        modes = ((keys * 0x2545F4914F6CDD1D >> 40) + 2**23).astype(np.float32) / 2**24
+        return cls(slots.astype(np.int32), keys, keys, weights, 0 * ones, ones, ones.copy(), modes)
 
     @property
     def spans(self) -> tuple[Array, Array]:
@@ -129,7 +133,12 @@ def joined(axis: Axis, fineness: Array) -> tuple[Axis, Array]:
         means = np.bincount(ids, shares * (start - origin[ids] + axis.centres * width))
         bins.centres[:] = _share(means, extent)
         lowest = np.bincount(ids, shares * axis.lowest * (axis.low == low[ids]))
-        bins.lowest[bins.mixed] = np.minimum(lowest[bins.mixed], 1)
+        known = shares * axis.peaks
+        heaviest = known == np.maximum.reduceat(known, firsts)[ids]
+        bins.modes[ids[heaviest]] = axis.modes[heaviest]
+        peaks = np.bincount(ids, known * (axis.modes == bins.modes[ids]))
+        for own, found in ((bins.lowest, lowest), (bins.peaks, peaks)):
+            own[bins.mixed] = np.minimum(found[bins.mixed], 1)
     return bins, targets
 
 
@@ -223,5 +232,6 @@ def binned(values: Array, weights: Array | None, slot: int, fineness: int) -> tu
     low, high, totals = found[..., 0].min(0), found[..., 1].max(0), found[..., 2].sum(0)
     with np.errstate(all="ignore"):
         centres = _share(found[..., 3].sum(0) / totals - low, high - low)
-    slots, lowest = np.full(len(low), slot, np.int32), (low == high).astype(np.float32)
-    return Axis(slots, key_of(low), key_of(high), totals, centres, lowest), places
+    axis = Axis.of_values(np.full(len(low), slot), key_of(low), totals)
+    known = (low == high).astype(np.float32)
+    return axis._replace(high=key_of(high), centres=centres, lowest=known, peaks=known), places

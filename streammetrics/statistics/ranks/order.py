@@ -65,7 +65,9 @@ class Order(NamedTuple):
         first, last = start + np.maximum(lean, 0), start + width + np.minimum(lean, 0)
         ranks = _ranked(first, np.maximum(first, last), weights)[0]
         unsure = _ranked(low, high, weights)[1]
-        return cls(ranks, weights - mixed, mixed, unsure, float(mixed**2 @ axis.lowest / 2))
+        # Either all of a bin's values are as heavy as its least, or one stands out.
+        tied = np.maximum(axis.lowest, axis.peaks**2)
+        return cls(ranks, weights - mixed, mixed, unsure, float(mixed**2 @ tied / 2))
 
     @property
     def weights(self) -> Array:

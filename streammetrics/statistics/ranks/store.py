@@ -221,8 +221,9 @@ class RankTables:
             require(axis.slots.max(initial=-1) < len(fineness), "a bin's slot")
             require(fineness[axis.slots[axis.mixed]].all(), "a table's fineness")
             own, shapes = np.split(shapes, [axis.mixed.sum()], axis=1)
-            require(own.shape == (2, axis.mixed.sum()), "its bins' shapes")
-            axis.centres[axis.mixed], axis.lowest[axis.mixed] = own
+            require(own.shape == (4, axis.mixed.sum()), "its bins' shapes")
+            for column, saved in zip(axis[4:], own, strict=True):
+                column[axis.mixed] = saved
         rows, columns = cells.astype(np.int32)
         require((np.diff(rows) >= 0).all(), "the order of its cells")
         require(np.array_equal(axes[0].slots[rows], axes[1].slots[columns]), "a cell's slot")
