@@ -56,6 +56,11 @@ class RankingMetric(BinnedMetric[Result]):
         return (self._histogram(ScoreHistogram),)
 
 
+def at_least(share: float) -> float:
+    """What a rate must reach to meet a share, though sums of fractional weights round it."""
+    return share * (1 - ROUNDING) if share < 1 else 1.0
+
+
 def at_thresholds(ranking: Ranking) -> tuple[Array, Array, Array]:
     """From the highest threshold down: the false and the true positives, and the threshold."""
     steps = ranking.steps

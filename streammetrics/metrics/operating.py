@@ -11,7 +11,7 @@ import numpy as np
 from streammetrics.errors import worded
 from streammetrics.kernels.compile import Array
 from streammetrics.metrics.areas import AreaMetric
-from streammetrics.metrics.curves import ROUNDING, at_thresholds
+from streammetrics.metrics.curves import ROUNDING, at_least, at_thresholds
 from streammetrics.statistics.histogram import Ranking
 
 __all__ = ["EER", "FPRAtRecall", "Lift", "LogAUC", "RecallAtFPR"]
@@ -89,7 +89,7 @@ class RecallAtFPR(ROCMetric):
         self.require_share("max_fpr")
 
     def of_curve(self, fpr: Array, tpr: Array, base_rate: float) -> Any:
-        return tpr[fpr.searchsorted(self.max_fpr, "right") - 1]
+        return tpr[fpr.searchsorted(self.max_fpr * (1 + ROUNDING), "right") - 1]
 
     def rows_behind(self, ranking: Ranking) -> float:
         return min(ranking.rarer, 2 * self.max_fpr * ranking.negatives)
@@ -113,7 +113,7 @@ class FPRAtRecall(ROCMetric):
         self.require_share("min_recall")
 
     def of_curve(self, fpr: Array, tpr: Array, base_rate: float) -> Any:
-        return fpr[tpr.searchsorted(self.min_recall)]
+        return fpr[tpr.searchsorted(at_least(self.min_recall))]
 
     def rows_behind(self, ranking: Ranking) -> float:
         return min(ranking.rarer, 2 * (1 - self.min_recall) * ranking.positives)

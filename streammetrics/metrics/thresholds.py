@@ -14,7 +14,7 @@ from streammetrics.core.results import ANY, SHARE
 from streammetrics.errors import worded
 from streammetrics.kernels.compile import Array
 from streammetrics.metrics.binned import CheckedMetric
-from streammetrics.metrics.curves import ROUNDING, RankingMetric, at_thresholds
+from streammetrics.metrics.curves import ROUNDING, RankingMetric, at_least, at_thresholds
 from streammetrics.metrics.labels import LabelMetric
 from streammetrics.statistics.class_counts import ClassCounts, Counts
 from streammetrics.statistics.histogram import Ranking
@@ -186,7 +186,8 @@ class ThresholdAtPrecision(ThresholdSearch):
 
     def objective(self, ranking: Ranking) -> Array:
         false, true, _ = at_thresholds(ranking)
-        return np.where(true / (true + false) >= self.min_precision, true / true[-1], -math.inf)
+        met = true / (true + false) >= at_least(self.min_precision)
+        return np.where(met, true / true[-1], -math.inf)
 
 
 class ThresholdAtRecall(ThresholdSearch):
@@ -207,7 +208,8 @@ class ThresholdAtRecall(ThresholdSearch):
 
     def objective(self, ranking: Ranking) -> Array:
         false, true, _ = at_thresholds(ranking)
-        return np.where(true / true[-1] >= self.min_recall, true / (true + false), -math.inf)
+        met = true / true[-1] >= at_least(self.min_recall)
+        return np.where(met, true / (true + false), -math.inf)
 
 
 class MetricAtThresholds(RankingMetric[ValuesAtThresholds]):

@@ -197,3 +197,12 @@ def test_extremes_of_any_floats(values, dtype):
     )
     finite = values[np.isfinite(values)]
     assert ends.update(values).compute() == {"min": finite.min(), "max": finite.max()}
+
+
+@pytest.mark.parametrize("weight", [0.1, 0.7, 1 / 3])
+@pytest.mark.parametrize("share", [0.2, 0.3, 0.6, 0.8])
+def test_a_rate_that_just_meets_its_limit_does_so_with_fractional_weights(share, weight):
+    truth, order = np.arange(20) % 2, np.arange(20)
+    for kind in (sm.RecallAtFPR, sm.FPRAtRecall, sm.ThresholdAtPrecision, sm.ThresholdAtRecall):
+        weighted = kind(share).update(truth, order, sample_weight=np.full(20, weight))
+        assert_close(weighted.compute(), kind(share).update(truth, order).compute())
