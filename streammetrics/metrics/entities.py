@@ -36,7 +36,8 @@ class EntityMetric(Metric[Result]):
 
     def check_options(self) -> None:
         self.require_one_of("scheme", *SCHEMES)
-        tags = all(parsed(name, self.scheme) for name in self._settings.class_names or ())
+        named = zip(self._settings.labels or (), self._settings.class_names or (), strict=False)
+        tags = all(parsed(name, self.scheme) for label, name in named if label != self.ignore_index)
         self.require("class_names", tags, f"tags, where {tag_rule(self.scheme)}")
         self._rate(F1, None)
 

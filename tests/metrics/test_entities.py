@@ -133,3 +133,8 @@ def test_intervals_resample_whole_sequences():
     y, p = np.ones((200, 20), int), right[:, None].repeat(20, axis=1).astype(int)
     low, high = sm.Bootstrap(sm.EntityRecall(class_names=NAMES)).update(y, p).interval()
     assert high - low == pytest.approx(2 * 1.96 * np.sqrt(0.75 * 0.25 / 200), rel=0.2)
+
+
+def test_the_ignored_id_needs_no_tag_for_a_name():
+    f1 = sm.EntityF1(class_names=["[PAD]", "O", "B-PER", "I-PER"], ignore_index=0)
+    assert f1.update([[2, 3, 2, 0]], [[2, 3, 0, 2]]).compute() == pytest.approx(2 / 3)
