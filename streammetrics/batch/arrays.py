@@ -268,7 +268,10 @@ def _plain(role: str, value: Any) -> str | float | None:
     if isinstance(value, str):
         return value
     if isinstance(value, bytes):
-        return value.decode()
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            raise unreadable(role, f"holds {value!r}, which is no UTF-8") from None
     if isinstance(value, int):
         return int(value)
     if isinstance(value, Real | Decimal):
@@ -277,6 +280,8 @@ def _plain(role: str, value: Any) -> str | float | None:
         return int(value) if abs(value) < math.inf and value == int(value) else float(value)  # type: ignore[arg-type, operator]
     if value is None or type(value).__name__ in ("NAType", "NaTType"):
         return None
+    if type(value).__name__ == "UUID":
+        return str(value)
     raise unreadable(role, f"holds a {type(value).__name__}")
 
 

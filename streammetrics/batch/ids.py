@@ -69,12 +69,18 @@ def _codes(column: Column) -> tuple[Array, Array | None]:
         return _of_texts(list(map(str, names)))[data], missing
     if data.dtype.kind != "f":
         return data.astype(np.int64, copy=False), missing
+    rounded = np.abs(data) > 2.0 ** (np.finfo(data.dtype).nmant + 1)
+    if (rounded if missing is None else rounded & ~missing).any():
+        raise InputError.about(
+            QUERY,
+            f"has ids too large for {data.dtype}, which has rounded them",
+            "pass them as integers or text",
+        )
     with np.errstate(invalid="ignore"):
         codes = np.array(data, np.int64)
     if (odd := np.asarray(codes != data)).any():
         values, places = np.unique(data[odd], return_inverse=True)
-        spelt = [str(int(x) if x.is_integer() else x) for x in values.tolist()]
-        codes[odd] = _of_texts(spelt)[places]
+        codes[odd] = _of_texts(list(map(str, values.tolist())))[places]
         missing = np.isnan(data) if missing is None else missing | np.isnan(data)
     return codes, missing
 

@@ -41,10 +41,13 @@ class QueryMetric(Metric[float]):
     takes_multilabel = True
     value_range = SHARE
     _lack: ClassVar[str] = "no query has a relevant item"
+    _graded: ClassVar[bool] = False
 
     def check_options(self) -> None:
         self.require("contiguous", self.contiguous in (False, True), "True or False")
         self.contiguous = bool(self.contiguous)
+        fits = self._graded or self.pos_label in (None, 1)
+        self.require("pos_label", fits, "1, as a truth above 0 is relevant")
 
     @slotwise
     def formula(self, sums: Sums) -> Any:
@@ -104,6 +107,7 @@ class DCG(CutoffMetric):
     sklearn = ("dcg_score",)
     value_range = ANY
     _measure = "dcg"
+    _graded = True
 
     def check_options(self) -> None:
         super().check_options()
@@ -124,6 +128,7 @@ class NDCG(CutoffMetric):
     sklearn = ("ndcg_score",)
     torchmetrics = "RetrievalNormalizedDCG"
     _measure = "ndcg"
+    _graded = True
 
 
 class MRR(CutoffMetric):
@@ -210,7 +215,6 @@ class GroupAUC(QueryMetric):
 
     def check_options(self) -> None:
         super().check_options()
-        self.require("pos_label", self.pos_label in (None, 1), "1, as a truth above 0 is relevant")
         self.require_one_of("weighting", "queries", "rows")
 
     def statistics(self) -> tuple[Statistic, ...]:

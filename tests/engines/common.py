@@ -187,4 +187,4 @@ def test_a_querys_rows_are_brought_together(engine, contiguous):
     ndcg = sk.ndcg_score(LABEL.reshape(-1, 6), P.reshape(-1, 6), k=3)
     assert_close(filled.compute(), {"ndcg": ndcg, "log_loss": sk.log_loss(LABEL, P)})
     assert filled.rows == ROWS
-    assert len(filled.to_bytes()) < (12_000 if contiguous else 2500)
+    assert len(filled.to_bytes()) < (12_000 if contiguous else 6500)  # 4,000 are the ids.

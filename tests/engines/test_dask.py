@@ -7,6 +7,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -301,3 +302,26 @@ def test_workers_read_a_lake_and_a_delta_table_in_a_store(engine, tmp_path):
         found, tasks = spread_as_local(engine, f"{bucket} --where day>0 --by day")
         assert (found["rows"], found["metrics"]["accuracy"]) == (32, 21 / 32) and tasks < 20
         assert "there are no rows" in spread_as_local(engine, f"{bucket} --where day>9")[0]
+
+
+@pytest.mark.parametrize("queries", [5, 5000])
+def test_more_rows_of_the_queries_that_were_scored_are_refused(queries):
+    dd, config = pytest.importorskip("dask.dataframe"), pytest.importorskip("dask").config
+    rows = pd.DataFrame({"y_true": 1, "y_score": 0.5, "query": np.arange(2 * queries) % queries})
+    others = rows.assign(y_true=0, query=rows["query"] + queries)
+    with config.set(scheduler="synchronous"):
+        filled = sm.accumulate(sm.MRR(), dd.from_pandas(rows, npartitions=3))
+        filled = sm.from_bytes(filled.to_bytes())
+        with pytest.raises(ValueError, match="an engine has scored"):
+            sm.accumulate(filled, dd.from_pandas(rows, npartitions=2))
+        assert sm.accumulate(filled, dd.from_pandas(others, npartitions=2)).compute() == 0.5
+    assert len(filled.to_bytes()) < 10_000
+    with pytest.raises(ValueError, match="an engine has scored"):
+        sm.accumulate(sm.MRR(), rows).merge(filled)
+    staged, new = sm.MRR(), np.full(queries, -1)
+    for _ in range(3):
+        staged.update(np.ones(queries), np.ones(queries), query=new)
+    staged.merge(filled).update(np.ones(queries), np.ones(queries), query=new)
+    with pytest.raises(ValueError, match="an engine has already scored"):
+        staged.update(np.ones(queries), np.ones(queries), query=np.arange(queries))
+    assert staged.compute() == 1

@@ -2,6 +2,7 @@ import shutil
 import uuid
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from sklearn import metrics as sk
 
@@ -89,3 +90,25 @@ def test_a_frame_is_filtered(engine):
     frame = engine.parquet(engine.write([TABLE]))
     filled = sm.accumulate(sm.Mean(), frame, values="p", where="label==1")
     assert_close(filled.compute(), P[LABEL == 1].mean())
+
+
+def test_forecasts_ranks_and_tags(engine):
+    tags = [[["B-PER", "I-PER"], [], ["O", "B-LOC", "B-PER"]][x] for x in LABEL + (P > 0.5)]
+    more = {"naive": P**2, "low": P - 0.3, "high": P + 0.3, "tags": tags}
+    more |= {"guesses": [x[::-1] for x in tags], "both": [[x - 0.3, x + 0.3] for x in P]}
+    table = pa.table({"label": LABEL, "p": P, **more})
+    frame = engine.parquet(engine.write([table[:1000], table[1000:]]))
+    values = [sm.MASE(), sm.IntervalCoverage(), sm.Kendall(), sm.NRMSE(normalization="range")]
+    scores = [sm.Lift(), sm.CalibrationRatio(), sm.ExpectedCalibrationError(strategy="quantile")]
+    ends = {"y_naive": "naive", "y_lower": "low", "y_upper": "high"}
+    for metric, roles in (
+        (sm.Collection(values + scores), ROLES | ends | {"y_pred": "p"}),
+        (
+            sm.Collection([sm.CRPS(), sm.PinballLoss([0.1, 0.9])]),
+            {"y_true": "label", "y_pred": "both"},
+        ),
+        (sm.EntityReport(), {"y_true": "tags", "y_pred": "guesses"}),
+    ):
+        filled = sm.accumulate(metric, frame, **roles)
+        alone = metric.update(**{role: table[name] for role, name in roles.items()})
+        assert_close(filled.compute(), alone.compute())

@@ -1,5 +1,7 @@
 """Ranking by query: its definitions, its forms of input, and the order of its rows."""
 
+import uuid
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -212,6 +214,30 @@ def test_ids_of_every_kind_name_the_same_queries():
     assert sm.MRR().update([1, 0], [0.1, 0.2], query=["7", "07"]).compute() == 0.5
     pages = sm.MRR().update([[0, 0], [1]], [[0.9, 0.8], [0.1]], query="one")
     assert pages.update([0], [0.5], query="one").compute() == 0.25
+
+
+def test_uuids_are_ids_and_other_bytes_must_be_text():
+    one = uuid.UUID(int=255)
+    metric = sm.HitRate().update([1], [0.1], query=[one]).update([0], [0.9], query=str(one))
+    assert metric.compute() == 1
+    with pytest.raises(ValueError, match="^query holds .* no UTF-8"):
+        metric.update([1], [0.1], query=pa.array([one.bytes]))
+
+
+@pytest.mark.parametrize(("dtype", "large"), [(np.float64, 2**60), (np.float32, 2**30)])
+def test_ids_that_floats_have_rounded_are_refused(dtype, large):
+    metric, columns = sm.HitRate(), (np.array([1, 0]), np.array([0.1, 0.9]))
+    for _ in range(3):  # Later small batches may be staged.
+        metric.update(*columns, query=np.array([1, 2], dtype))
+    with pytest.raises(ValueError, match="^query has ids too large for float"):
+        metric.update(*columns, query=np.array([large + 1, large + 2], dtype))
+    assert (metric.compute(), metric.rows) == (0.5, 6)
+
+
+@pytest.mark.parametrize("kind", [sm.MRR, sm.MAP, sm.RPrecision, sm.GroupAUC])
+def test_another_positive_label_is_not_ignored(kind):
+    with pytest.raises(ValueError, match="above 0 is relevant"):
+        sm.Collection([kind(), sm.ROCAUC()], pos_label=2)
 
 
 def test_ids_that_ascend_and_then_come_back():

@@ -91,7 +91,7 @@ class Job:
             frames.fill(metric, batches, self.request, self.skip_bad_rows)
             for ranker in rankers_of(metric) if self.gathered else ():
                 if not ranker.order:
-                    ranker.close(self.open_ids)
+                    ranker.finish(self.open_ids)
             return metric.to_bytes()
 
     def merge(self, states: Iterable[bytes]) -> bytes:

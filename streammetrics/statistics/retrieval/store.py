@@ -14,7 +14,7 @@ from streammetrics.errors import InputError, Message, advised, worded
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.index import Index
 from streammetrics.roles import QUERY, SAMPLE_WEIGHT, Y_TRUE
-from streammetrics.statistics.base import Routes
+from streammetrics.statistics.base import Routes, require
 from streammetrics.statistics.retrieval.measures import measured
 from streammetrics.statistics.retrieval.order import Order
 from streammetrics.statistics.retrieval.shortening import Depth
@@ -28,6 +28,10 @@ _ONE_WEIGHT = "a weight is that of a whole query, so all its rows must have the 
 _ANY_ORDER = "sort the rows by query, or leave out " + Message(
     "contiguous=True", "--set contiguous=true"
 )
+_ONE_DATA_SET = worded(
+    "pass all its rows as one data set; if they are another query's, add a column to {query=}"
+)
+_SAMPLE = 1 << 10
 
 
 class Conflict(BadRows):
@@ -60,6 +64,7 @@ class Ranker:
         gains = max(x.k or 0 if x.measure == "ndcg" else 0 for x in statistics)
         self.waiting = Waiting(Depth(int(depth), gains) if depth < 2**40 else None)
         self.order = Order() if statistics[0].contiguous else None
+        self.finished = np.zeros(0, np.int64)  # A sample of the ids that `finish` has closed.
         self._tables: list[Table] | None = None  # With the open queries too, until those change.
 
     def check(self, batch: Batch, runs: Runs) -> None:
@@ -76,10 +81,11 @@ class Ranker:
         if self.order:
             firsts = _changes(ids)
             if (bad := self.order.returning(ids[firsts])).any():
-                rows, column = _positions(batch, runs.rows[firsts][bad]), batch.columns[QUERY]
-                shown = column.shown(rows[0]) if isinstance(column, Ids) else column.data[rows[0]]
                 problem = advised("that query had rows before, and then another came", _ANY_ORDER)
-                raise Conflict(QUERY, rows, shown, problem)
+                raise _returned(batch, runs.rows[firsts][bad], problem)
+        if len(self.finished) and (bad := np.isin(ids, self.finished)).any():
+            problem = advised("an engine has already scored that query", _ONE_DATA_SET)
+            raise _returned(batch, runs.rows[bad], problem)
 
     def may_stage(self, batch: Batch) -> bool:
         """Whether batches like this one are of one width, and cannot contradict earlier rows."""
@@ -88,8 +94,9 @@ class Ranker:
         if not isinstance(ids := batch.columns.get(QUERY), Ids):
             return True
         weighted = SAMPLE_WEIGHT in batch.columns or self.waiting.is_weighted
-        # A stage would take a list of two columns of two rows for two rows.
-        return not (self.order or weighted or len(ids.written) > 1)
+        # A stage would take a list of two columns of two rows for two rows, and pass rounded ids.
+        unlike = len(ids.written) > 1 or ids.written[0].data.dtype == np.float32
+        return not (self.order or weighted or unlike or len(self.finished))
 
     def check_merge(self, other: "Ranker") -> None:
         ours, theirs = self.waiting, other.waiting
@@ -102,6 +109,9 @@ class Ranker:
                 "both have rows of one query, and not just at their ends",
                 "give each worker consecutive rows and " + _ANY_ORDER,
             )
+        for a, b in ((self, other), (other, self)):
+            if len(a.finished) and np.isin(np.append(b.finished, b.waiting.ids), a.finished).any():
+                raise InputError("a query that an engine has scored has more rows", _ONE_DATA_SET)
 
     def add(self, runs: Runs, routes: Routes) -> None:
         queries, _, ids, slots, weights = runs
@@ -143,6 +153,8 @@ class Ranker:
         self.waiting.merge(other.waiting, routes)
         if self.order and other.order:
             self.order.merge(other.order)
+        if len(other.finished):
+            self.finished = _sampled(np.union1d(self.finished, other.finished))
         self._tidy()
 
     def _tidy(self) -> None:
@@ -168,6 +180,12 @@ class Ranker:
         values, size = measured(queries, self.measures), self.closed[0].size
         self._sum(self.closed, values, slots, waiting.weights(numbers), size)
         waiting.replace(whole, kept)
+
+    def finish(self, but: Array) -> None:
+        """Close the queries that an engine has brought together, and refuse more rows of them."""
+        ids = self.waiting.ids
+        self.close(but)
+        self.finished = _sampled(np.append(self.finished, ids[~np.isin(ids, self.waiting.ids)]))
 
     def tables(self) -> list[Table]:
         """For each statistic, the sums of all queries so far."""
@@ -218,12 +236,16 @@ class QuerySums:
     def dump(self) -> dict[str, Array]:
         waiting, order = self.ranker.waiting, self.ranker.order
         shared = waiting.dump() | (order.dump() if order else {}) if self.leads else {}
+        if self.leads and len(self.ranker.finished):
+            shared["finished"] = self.ranker.finished
         return self.closed.dump() | shared
 
     def restore(self, arrays: Mapping[str, Array], slots: int) -> None:
         self.closed.restore(arrays, slots)
         if self.leads:
             self.ranker.waiting.restore(arrays, self.closed.size)
+            self.ranker.finished = np.array(arrays.get("finished", ()), np.int64)
+            require(self.ranker.finished.ndim == 1, "its finished queries")
             if self.ranker.order:
                 self.ranker.order.restore(arrays)
 
@@ -243,6 +265,19 @@ def share_rankers(stores: dict[Any, Any]) -> list["QueryStatistic"]:
 
 def _changes(ids: Array) -> Array:
     return np.append(True, ids[1:] != ids[:-1])
+
+
+def _sampled(ids: Array) -> Array:
+    """Those with the least hashes, so that all states sample alike."""
+    if len(ids) > _SAMPLE:
+        ids = ids[np.argpartition(ids * 0x2545F4914F6CDD1D, _SAMPLE)[:_SAMPLE]]
+    return np.sort(ids)
+
+
+def _returned(batch: Batch, rows: Array, problem: str) -> Conflict:
+    rows, column = _positions(batch, rows), batch.columns[QUERY]
+    shown = column.shown(rows[0]) if isinstance(column, Ids) else column.data[rows[0]]
+    return Conflict(QUERY, rows, shown, problem)
 
 
 def _positions(batch: Batch, rows: Array) -> Array:
