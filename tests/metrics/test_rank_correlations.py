@@ -1,5 +1,6 @@
 """Spearman and Kendall against SciPy: exact for few pairs, and close and bounded for many."""
 
+import tracemalloc
 import warnings
 from functools import cache
 
@@ -144,3 +145,18 @@ def test_an_altered_state_is_refused_or_works(monkeypatch):
         with warnings.catch_warnings(action="ignore", category=sm.UndefinedMetricWarning):
             loaded.compute()
             (whole + loaded).update(**columns).compute()
+
+
+@pytest.mark.parametrize("distinct", [65_536, ROWS])
+def test_the_table_and_its_waiting_rows_take_under_8_mib(distinct):
+    y, p = (column[np.arange(ROWS) % distinct].reshape(-1, 1000) for column in (Z, NOISE))
+    sm.Spearman().update(Z, NOISE).update(y[0], p[0]).compute()  # Loads the kernels.
+    metric, most = sm.Spearman(), 0
+    tracemalloc.start()
+    try:
+        for batch in zip(y, p, strict=True):
+            metric.update(*batch)
+            most = max(most, tracemalloc.get_traced_memory()[0])
+    finally:
+        tracemalloc.stop()
+    assert most < 8 << 20

@@ -47,9 +47,9 @@ class Axis(NamedTuple):
 
     @classmethod
     def of_values(cls, slots: Array, keys: Array, weights: Array) -> "Axis":
-        ones = np.ones(len(keys), np.float32)
+        zeros, ones = (np.broadcast_to(np.float32(x), len(keys)) for x in (0, 1))
         modes = ((keys * 0x2545F4914F6CDD1D >> 40) + 2**23).astype(np.float32) / 2**24
-        return cls(slots.astype(np.int32), keys, keys, weights, 0 * ones, ones, ones.copy(), modes)
+        return cls(slots.astype(np.int32), keys, keys, weights, zeros, ones, ones, modes)
 
     @property
     def spans(self) -> tuple[Array, Array]:
@@ -127,19 +127,23 @@ def joined(axis: Axis, fineness: Array) -> tuple[Axis, Array]:
     targets[order], firsts = ids, np.flatnonzero(np.diff(ids, prepend=-1))
     low, high = np.minimum.reduceat(axis.low, firsts), np.maximum.reduceat(axis.high, firsts)
     bins = Axis.of_values(axis.slots[firsts], low, np.bincount(ids, axis.weights))
-    if (bins := bins._replace(high=high)).mixed.any():
-        shares, (start, width) = axis.weights / bins.weights[ids], axis.spans
-        origin, extent = bins.spans
-        means = np.bincount(ids, shares * (start - origin[ids] + axis.centres * width))
-        bins.centres[:] = _share(means, extent)
-        lowest = np.bincount(ids, shares * axis.lowest * (axis.low == low[ids]))
-        known = shares * axis.peaks
-        heaviest = known == np.maximum.reduceat(known, firsts)[ids]
-        bins.modes[ids[heaviest]] = axis.modes[heaviest]
-        peaks = np.bincount(ids, known * (axis.modes == bins.modes[ids]))
-        for own, found in ((bins.lowest, lowest), (bins.peaks, peaks)):
-            own[bins.mixed] = np.minimum(found[bins.mixed], 1)
+    if (low < high).any():
+        bins = _shaped(bins._replace(high=high), axis, ids, firsts)
     return bins, targets
+
+
+def _shaped(bins: Axis, parts: Axis, ids: Array, firsts: Array) -> Axis:
+    """With the columns for estimates, from parts that went to the bins `ids`, in order."""
+    (start, width), (origin, extent) = parts.spans, bins.spans
+    shares = parts.weights / bins.weights[ids]
+    means = np.bincount(ids, shares * (start - origin[ids] + parts.centres * width))
+    lowest = np.bincount(ids, shares * parts.lowest * (parts.low == bins.low[ids]))
+    known, modes = shares * parts.peaks, bins.modes.copy()
+    heaviest = known == np.maximum.reduceat(known, firsts)[ids]
+    modes[ids[heaviest]] = parts.modes[heaviest]
+    peaks = np.bincount(ids, known * (parts.modes == modes[ids]))
+    lowest, peaks = np.where(bins.mixed, np.minimum([lowest, peaks], 1), 1).astype(np.float32)
+    return bins._replace(centres=_share(means, extent), lowest=lowest, peaks=peaks, modes=modes)
 
 
 def _share(part: Array, whole: Array) -> Array:

@@ -217,13 +217,15 @@ class RankTables:
         shapes, axes = np.array(arrays["shapes"], np.float64), []
         require(shapes.ndim == 2 and ((shapes >= 0) & (shapes <= 1)).all(), "a bin's shape")
         for name, bins in zip(("truth", "guess"), cells, strict=True):
-            axes.append(axis := _restored(np.array(arrays[name], np.int64), bins, weights))
+            axis = _restored(np.array(arrays[name], np.int64), bins, weights)
             require(axis.slots.max(initial=-1) < len(fineness), "a bin's slot")
             require(fineness[axis.slots[axis.mixed]].all(), "a table's fineness")
             own, shapes = np.split(shapes, [axis.mixed.sum()], axis=1)
             require(own.shape == (4, axis.mixed.sum()), "its bins' shapes")
-            for column, saved in zip(axis[4:], own, strict=True):
-                column[axis.mixed] = saved
+            if own.size:
+                (filled := np.array(axis[4:]))[:, axis.mixed] = own
+                axis = Axis(*axis[:4], *filled)
+            axes.append(axis)
         rows, columns = cells.astype(np.int32)
         require((np.diff(rows) >= 0).all(), "the order of its cells")
         require(np.array_equal(axes[0].slots[rows], axes[1].slots[columns]), "a cell's slot")
