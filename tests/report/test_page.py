@@ -100,7 +100,7 @@ def test_companions_take_the_rows_of_every_metric_and_change_no_result():
         report = sm.Collection({"own": subject.metric} | extra).update(**subject.columns)
         subject.agrees(report["own"])
         added |= extra.keys()
-    assert len({name for name in added if "@" not in name}) == 6 and "plot:ndcg@1" in added
+    assert len({name for name in added if "@" not in name}) == 7 and "plot:ndcg@1" in added
 
 
 def test_the_page_can_be_the_first_import(python):
