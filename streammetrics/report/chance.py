@@ -27,7 +27,8 @@ FALSE_ALARMS = 0.01  # The chance that a page names any slice of a model that is
 _LEAST_GAP = 0.01  # With very many rows, chance allows nothing, but so small a share is no news.
 _MOST_TESTED = 200  # In each breakdown, the most suspect first.
 _FEW = 1 / 3  # While the worse slices are under this share, the others are tested anew.
-_LOSSES = {MAE: (1, 1), MSE: (2, 1), RMSE: (2, 2)}  # Powers of a residual, and of the value.
+# Powers of a residual, and of the value.
+_LOSSES: dict[type, tuple[int, int]] = {MAE: (1, 1), MSE: (2, 1), RMSE: (2, 2)}
 
 Test = Callable[[Slice, float, float, float], bool]
 """From a slice, its value, its size and the typical value: whether the two surely differ."""
@@ -144,7 +145,7 @@ class _Search:
         self.sizes = np.array([_size(view, metric, x.slot) for x in self.pieces])
         self.found, self.more = np.zeros(len(self.pieces), np.bool_), False
         self._test, self._sign = test, 1 if metric.higher_is_better else -1
-        self._power = _LOSSES.get(type(metric), (1, 1))[1]  # type: ignore[arg-type]
+        self._power = _LOSSES.get(type(metric), (1, 1))[1]
         self._bias = self._flattery(metric, breakdown.result.overall.values[name])
 
     def _flattery(self, metric: Metric, pooled: float) -> float:

@@ -110,7 +110,7 @@ def drift_plots(result: Sliced) -> Iterator[tuple[str, Any]]:
     overall = Reading("psi", None, result.overall.rows, result.drift["psi"])
     for breakdown in result.single_breakdowns[:_MOST_SECTIONS]:
         readings = {
-            x.slot: Reading("psi", *x.key, x.rows, x.drift["psi"]) for x in breakdown.slices
+            x.slot: Reading("psi", x.key[0], x.rows, x.drift["psi"]) for x in breakdown.slices
         }
         title = f"Most drift, by {', '.join(breakdown.by)}" if breakdown.by else "Drift over time"
         yield _kind(breakdown), {"": Series(overall, readings, title)}
