@@ -233,8 +233,8 @@ def _softmax(tile: Tile, chosen: Vector, precision: Vector) -> tuple[Vector, ...
     """
     own = rival = filled(tile, -math.inf)
     for step in range(tile.steps):
-        scores, true = scores_at(tile, step, -math.inf), classes_at(tile, step) == chosen
-        own, rival = where(true, scores, own), where(true, rival, larger(scores, rival))
+        own = where(classes_at(tile, step) == chosen, scores_at(tile, step, -math.inf), own)
+        rival = larger(others_at(tile, step, chosen, -math.inf), rival)
     own, rival = score_of(tile, chosen) if tile.along else own, fold_max(tile, rival)
     base = cast(where(rival == -math.inf, 0, rival), precision)
     rest = squares = cast(0, np.float64)

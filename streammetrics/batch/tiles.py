@@ -159,6 +159,8 @@ def classes_at(tile: Tile, step: int) -> Vector:
 @scalar
 def others_at(tile: Tile, step: int, chosen: Vector, filler: float) -> Vector:
     """As `scores_at`, with `filler` for the chosen class too."""
+    if tile.along and (step != vectors.first(chosen) // LANES) & (step != tile.steps - 1):
+        return _number(load(tile.cells, tile.start + step * LANES))
     return where(classes_at(tile, step) == chosen, filler, scores_at(tile, step, filler))
 
 
