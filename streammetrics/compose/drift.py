@@ -263,6 +263,12 @@ def _paired(reference: Predictions, current: Predictions) -> list[tuple[int, int
         )
     ours, theirs = reference.columns, current.columns
     if len(ours) == len(theirs) == 1:
+        was, now = (x.settings.positive for x in both)
+        if all(type(x.statistic) is ScoreHistogram for x in both) and str(was) != str(now):
+            raise InputError(
+                f"the scores are about class {was!r} in the baseline and {now!r} now",
+                worded("give both the same {pos_label=}"),
+            )
         return [(0, 0)]
     for side in (1, 0) if len(ours) == len(theirs) or len(ours) + len(theirs) == 3 else ():
         places = {x[side]: j for j, x in enumerate(theirs) if x[side] is not None}

@@ -10,6 +10,7 @@ from functools import lru_cache
 from itertools import compress
 from urllib.parse import unquote
 
+from streammetrics.errors import InputError
 from streammetrics.roles import folded
 from streammetrics.sources.cells import Spelling
 from streammetrics.sources.columns import texts
@@ -41,7 +42,14 @@ def partition_of(folder: str) -> Partition:
 def values_of(partition: Partition, names: Iterable[str]) -> Mapping[str, str | None]:
     """Those of the wanted columns that a partition has, in any case or spacing."""
     exact, alike = dict(partition), {folded(name): value for name, value in partition}
-    return {x: exact.get(x, alike[folded(x)]) for x in names if folded(x) in alike}
+    found = {x: exact.get(x, alike[folded(x)]) for x in names if folded(x) in alike}
+    for name, value in partition if len(exact) < len(partition) else ():
+        if value != exact[name] and folded(name) in map(folded, found):
+            raise InputError(
+                f"a path has both {name}={value} and {name}={exact[name]}",
+                "rename one of those folders",
+            )
+    return found
 
 
 def within(request: Request, partition: Partition) -> Request:
@@ -72,4 +80,5 @@ class Pruning:
     def rules_out(self, partition: Partition) -> bool:
         if self._where and not all(part in self._fails for part in partition):
             self.judge([partition])
-        return any(map(self._fails.get, partition))
+        # A column that a path has twice is refused when the file is read.
+        return len(dict(partition)) == len(partition) and any(map(self._fails.get, partition))

@@ -171,4 +171,5 @@ def test_the_page_of_a_state_from_python_names_its_columns():
 
     state = sm.accumulate(sm.Compare(sm.MAE()), SHOPS, y_true="y", y_pred="new", against="old")
     write_report(state, "page.html")
-    assert "<bdi>new</bdi></b> minus that of <b><bdi>old" in Path("page.html").read_text()
+    page = Path("page.html").read_text()
+    assert "<bdi>new</bdi> <data" in page and "minus <bdi>old</bdi>" in page

@@ -132,3 +132,9 @@ def test_what_cannot_be_compared_is_refused():
             sm.drift(other, scores)
     with pytest.warns(sm.UndefinedMetricWarning, match="infinite"):
         assert sm.drift(scores, sm.ROCAUC().update([0, 1], [0.1, np.inf]))["ks"] == 0.5
+
+
+def test_scores_about_unlike_classes_are_refused():
+    was = sm.ROCAUC(pos_label=0).update([0, 1], [0.9, 0.2])
+    with pytest.raises(ValueError, match="about class 0 in the baseline and 1 now"):
+        sm.drift(was, sm.ROCAUC().update([0, 1], [[0.9, 0.1], [0.2, 0.8]]))

@@ -95,6 +95,14 @@ def test_a_files_own_column_comes_before_a_folder_of_its_name(write, tmp_path):
         sm.accumulate(sm.Mean(), tmp_path, values="x", where="x>2")
 
 
+def test_a_column_with_two_values_in_one_path_is_refused(write, tmp_path):
+    write("x\n1\n", "k=1/k=2/a.csv")
+    assert sm.accumulate(sm.Mean(), tmp_path, values="x").compute() == 1
+    for source, where in ((tmp_path, "k==1"), (tmp_path / "k=1" / "k=2", "k==2"), (tmp_path, ())):
+        with pytest.raises(ValueError, match="both k=1 and k=2"):
+            sums(source, "k", where)
+
+
 def test_a_folder_that_cannot_be_compared_is_not_dropped_in_silence(write, tmp_path):
     write("x\n1\n", "dt=2026-12-08/a.csv")
     write("x\n2\n", "dt=backfill/a.csv")
