@@ -1,5 +1,6 @@
 """scikit-learn's metrics over streams: update by batch, merge across workers, compute."""
 
+import gc
 import importlib
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,13 @@ else:
         # Loading numba takes most of a second, which `streammetrics --help` should not wait for.
         remedy = ""
         if name == "__all__" or not name.startswith("_"):
-            api = vars(importlib.import_module("streammetrics.api"))
+            collects = gc.isenabled()
+            gc.disable()  # Importing makes many objects and no garbage; this saves a sixth.
+            try:
+                api = vars(importlib.import_module("streammetrics.api"))
+            finally:
+                if collects:
+                    gc.enable()
             public = {key: value for key, value in api.items() if callable(value)}
             globals().update(public, __all__=sorted(public))
             remedy = importlib.import_module("streammetrics.core.mistakes").counterpart(

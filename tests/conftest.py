@@ -12,6 +12,9 @@ settings.load_profile("seeded")
 # A shell's background jobs ignore Ctrl-C, and so would the processes that the tests start.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# Small input would otherwise run in Python, which tests/kernels/test_interpreter.py covers.
+os.environ.setdefault("STREAMMETRICS_COMPILE", "always")
+
 ROOT = Path(__file__).parent.parent
 
 

@@ -113,4 +113,4 @@ def _hash(letters: Array, lengths: Array, codes: Array) -> None:
 @kernel
 def _combine(first: Array, second: Array, codes: Array) -> None:
     for i in range(len(codes)):
-        codes[i] = scramble(scramble(np.uint64(1), first[i]), second[i])
+        codes[i] = np.int64(scramble(scramble(np.uint64(1), first[i]), second[i]))

@@ -114,7 +114,9 @@ class Matrix:
 
 def _number(cells: Vector) -> Vector:
     """The floats in cells, of which uint16 stands for bfloat16 and int16 for float16."""
-    raise NotImplementedError("only kernels can call this")
+    if cells.dtype.kind != "f":
+        raise NotImplementedError("only compiled kernels read half precision")
+    return cells
 
 
 @overload(_number, jit_options={"forceinline": True})

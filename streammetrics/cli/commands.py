@@ -246,6 +246,32 @@ def metrics(names: Sequence[str], modules: Sequence[str]) -> int:
     return 0
 
 
+@cli.command()
+@click.argument(
+    "tasks",
+    nargs=-1,
+    metavar="[TASK]...",
+    type=click.Choice(["binary", "multiclass", "regression", "ranking"]),
+)
+@click.option(
+    "--dtype",
+    "dtypes",
+    multiple=True,
+    type=click.Choice(["float32", "float64"]),
+    help="Of scores and values. The default is both.",
+)
+def warm(tasks: Sequence[str], dtypes: Sequence[str]) -> int:
+    """Compile the usual kernels now, as when building an image.
+
+    TASK is binary, multiclass, regression or ranking. The default is all four. To compile just what
+    a job of your own needs, run it once on a sample with STREAMMETRICS_COMPILE=always.
+    """
+    from streammetrics.cli.warming import fill_cache
+
+    fill_cache(tasks, dtypes, lambda arguments: cli.main(arguments, standalone_mode=False))
+    return 0
+
+
 def run(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     try:

@@ -19,6 +19,7 @@ from streammetrics.execute.stage import Stage
 from streammetrics.execute.stage_columns import MOST_CELLS
 from streammetrics.execute.stage_domains import row_axes, safe_domains
 from streammetrics.execute.steps import Steps
+from streammetrics.kernels.interpreter import repays_compiling
 from streammetrics.roles import MASK, QUERY
 from streammetrics.statistics.guards import new_lock
 
@@ -61,8 +62,8 @@ class Executor:
         if self.flush_stage() and self.stage.take(values, named):
             return
         summary = self.add(given)
-        # A stage has a kernel to compile, which a single update would not repay.
-        if self._updated and (domains := self._safe_domains(summary)):
+        # A stage has a kernel to compile, which a few updates would not repay.
+        if self._updated and repays_compiling() and (domains := self._safe_domains(summary)):
             self.stage = Stage.after(given, values, named, domains, self._row_axes(summary))
         self._updated = True
 
@@ -116,8 +117,9 @@ class Executor:
         for storage in alone.storages.values():
             storage.clear()
         alone.commit(entries)
-        # A single call would not repay a stage. Where none serves, it is tried ever more seldom.
-        due = self._full_steps > 1 and self._full_steps.bit_count() == 1 and not self.device
+        # A few calls would not repay a stage. Where none serves, it is tried ever more seldom.
+        due = self._full_steps > 1 and repays_compiling()
+        due = due and self._full_steps.bit_count() == 1 and not self.device
         as_passed = due and [*map(id, (*values, *named.values()))] == [*map(id, given.values())]
         if as_passed and Steps.suit(self.state, given):
             if domains := self._safe_domains(entries):

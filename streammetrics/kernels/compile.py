@@ -11,7 +11,8 @@ from numba.extending import is_jitted
 from numpy.typing import NDArray
 
 from streammetrics import __version__
-from streammetrics.kernels.internals import jit
+from streammetrics.kernels.internals import cached_jit, jit
+from streammetrics.kernels.interpreter import Interpreter
 
 Array: TypeAlias = NDArray[Any]
 F = TypeVar("F", bound=Callable[..., Any])
@@ -30,25 +31,33 @@ def kernel(function: F, *, brief: bool = False) -> F:
 
     It fills arrays and returns none: numba runs Python to hand one over, and takes a Ctrl-C there
     for an error. A `brief` one is cheaper to call: it keeps the GIL, and cannot allocate.
+    Python runs the source of any other while its work is small.
     """
+    return kernel_with(function, None if brief else Interpreter(function), brief=brief)
+
+
+def kernel_with(function: F, interpreter: Interpreter | None, *, brief: bool = False) -> F:
+    """A `kernel` whose small work goes to this interpreter, or without one is compiled too."""
     flags = _STRICT | {"nogil": not brief, "_nrt": not brief}
-    return cast(F, jit(_named(function), flags, functools.partial(_key, function)))
+    return cast(
+        F, cached_jit(_named(function), flags, functools.partial(_key, function), interpreter)
+    )
 
 
 def helper(function: F) -> F:
     """Compile a function that only kernels call."""
-    return cast(F, jit(_named(function), _INNER, None))
+    return cast(F, jit(_named(function), _INNER))
 
 
 def summing(function: F) -> F:
     """Compile a helper whose sums may be reordered, which lets them vectorise."""
-    return cast(F, jit(_named(function), _LEAN | {"fastmath": {"reassoc", "contract"}}, None))
+    return cast(F, jit(_named(function), _LEAN | {"fastmath": {"reassoc", "contract"}}))
 
 
 def scalar(function: F) -> F:
     """Compile a per-row helper. It is inlined into loops, and its arithmetic keeps its order."""
     flags = _LEAN | {"fastmath": {"contract"}, "forceinline": True}
-    return cast(F, jit(_named(function), flags, None))
+    return cast(F, jit(_named(function), flags))
 
 
 def _captured(function: Any) -> list[Any]:

@@ -3,10 +3,15 @@
 Nothing here changes how numba generates code.
 """
 
+import ctypes
+import functools
+import inspect
 import pickle
+import sys
+import tempfile
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -16,8 +21,14 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import caching, cgutils, serialize
+from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher
 from numba.extending import intrinsic
+from numba.misc.appdirs import AppDirs
+
+from streammetrics.kernels.interpreter import Interpreter, passed, python_form
+from streammetrics.kernels.notice import compiling
 
 _WORD = ir.IntType(64)
 _JOB = ir.FunctionType(ir.IntType(8), [_WORD] * 4)
@@ -26,7 +37,7 @@ _CHECKSUM = sha256().digest_size
 
 @contextmanager
 def _jit_enabled() -> Iterator[None]:
-    """Set `NUMBA_DISABLE_JIT` aside, for the time being: Python cannot run our kernels."""
+    """Set `NUMBA_DISABLE_JIT` aside, for the time being: large work needs compiled kernels."""
     with global_compiler_lock:
         disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, False
         try:
@@ -35,57 +46,117 @@ def _jit_enabled() -> Iterator[None]:
             numba.config.DISABLE_JIT = disabled
 
 
-def jit(
-    function: Callable[..., Any], flags: dict[str, Any], key: Callable[[], bytes] | None
-) -> Any:
-    """`numba.jit`, cached on disk if a `key` says what the code depends on."""
+def jit(function: Callable[..., Any], flags: dict[str, Any]) -> Any:
+    """`numba.jit`, for a function that only compiled code calls."""
     with _jit_enabled():
         dispatcher = numba.jit(**flags)(function)
     if numba.config.DISABLE_JIT:
         dispatcher.compile = _jit_enabled()(dispatcher.compile)
-    if key:
-        dispatcher._cache = _Cache(function, key)
     return dispatcher
+
+
+def cached_jit(
+    function: Callable[..., Any],
+    flags: dict[str, Any],
+    key: Callable[[], bytes],
+    interpreter: Interpreter | None,
+) -> Any:
+    """`numba.jit`, cached on disk under a `key` that says what the code depends on."""
+    dispatcher = _Kernel(function, targetoptions=flags | {"nopython": True, "boundscheck": None})
+    dispatcher._cache, dispatcher.interpreter = _Cache(function, key), interpreter
+    return dispatcher
+
+
+class _Kernel(CPUDispatcher):  # type: ignore[misc]
+    interpreter: Interpreter | None = None
+
+    def _compile_for_args(self, *args: Any) -> Any:
+        """What to call for arguments that no loaded code takes. Other calls never come here."""
+        if self.interpreter:
+            starred = self.py_func.__code__.co_flags & inspect.CO_VARARGS
+            flat = (*args[:-1], *args[-1]) if starred else args
+            result = self.interpreter(
+                flat, lambda: self._is_cached(tuple(map(self.typeof_pyval, args)))
+            )
+            if result is not NotImplemented:
+                return lambda *_: result
+        return super()._compile_for_args(*args)
+
+    def _is_cached(self, signature: Any) -> bool:
+        return any(self._cache.files(signature, self.targetctx.codegen()))
+
+    def compile(self, signature: Any) -> Any:
+        with _jit_enabled():
+            quick = signature in self.overloads or self._is_cached(signature)
+            with nullcontext() if quick else compiling():
+                return super().compile(signature)
 
 
 class _Cache(caching.NullCache):  # type: ignore[misc]
     """Compiled code, in a checksummed file of its own for each signature, processor and key.
 
     numba's own cache numbers the files of a function without a lock, so cold processes can leave
-    one signature's code under another's name. It also misses edits to helpers in other files, and
-    raises on a damaged file or where no folder is writable; there we compile again.
+    one signature's code under another's name. It also misses edits to helpers in other files,
+    cannot read a folder that it cannot write, and raises on a damaged file, which we compile again.
     """
 
     def __init__(self, function: Callable[..., Any], key: Callable[[], bytes]) -> None:
-        self.function, self.key = function, key
+        self.function, self.key = function, functools.cache(key)
 
-    def _entry(self, signature: Any, codegen: Any) -> tuple[Any, Path]:
-        store = caching.CompileResultCacheImpl(self.function)
+    def _name(self, signature: Any, codegen: Any) -> str:
+        function = self.function
+        origin = function.__module__, function.__qualname__, function.__code__.co_firstlineno
+        python = sys.implementation.cache_tag, getattr(sys, "abiflags", "")
         tools = numba.__version__, np.__version__, numba.config.BOUNDSCHECK, codegen.magic_tuple()
-        digest = sha256(repr((store.filename_base, signature, tools)).encode() + self.key())
-        name = f"{self.function.__name__}-{digest.hexdigest()[:24]}.nbc"
-        return store, Path(store.locator.get_cache_path(), name)
+        digest = sha256(repr((origin, signature, python, tools)).encode() + self.key())
+        return f"{function.__name__}-{digest.hexdigest()[:24]}.nbc"
+
+    def files(self, signature: Any, codegen: Any) -> Iterator[Path]:
+        """Those that there are for a signature."""
+        for folder in _folders(self.function):
+            with suppress(OSError):
+                if (path := folder / self._name(signature, codegen)).exists():
+                    yield path
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         context.refresh()
-        with suppress(OSError, RuntimeError):
-            store, path = self._entry(signature, context.codegen())
-            data = path.read_bytes()
-            if sha256(data[_CHECKSUM:]).digest() == data[:_CHECKSUM]:
-                return store.rebuild(context, pickle.loads(data[_CHECKSUM:]))
+        for path in self.files(signature, context.codegen()):
+            with suppress(OSError, RuntimeError):
+                data = path.read_bytes()
+                if sha256(data[_CHECKSUM:]).digest() == data[:_CHECKSUM]:
+                    return CompileResult._rebuild(context, *pickle.loads(data[_CHECKSUM:]))
         return None
 
     def save_overload(self, signature: Any, result: Any) -> None:
+        if result.library.has_dynamic_globals:  # It holds addresses of this process.
+            return
         with suppress(OSError, RuntimeError):
-            store, path = self._entry(signature, result.codegen)
-            if store.check_cachable(result):
-                data = serialize.dumps(store.reduce(result))
-                draft = path.with_name(f"{uuid.uuid4().hex}.tmp")
-                try:
-                    draft.write_bytes(sha256(data).digest() + data)
-                    draft.replace(path)
-                finally:
-                    draft.unlink(missing_ok=True)
+            path = writable_folder(self.function) / self._name(signature, result.codegen)
+            data = serialize.dumps(result._reduce())
+            draft = path.with_name(f"{uuid.uuid4().hex}.tmp")
+            try:
+                draft.write_bytes(sha256(data).digest() + data)
+                draft.replace(path)
+            finally:
+                draft.unlink(missing_ok=True)
+
+
+def _folders(function: Callable[..., Any]) -> list[Path]:
+    """Where a function's compiled code is looked for."""
+    if numba.config.CACHE_DIR:
+        return [Path(numba.config.CACHE_DIR, "streammetrics")]
+    users = AppDirs("numba", appauthor=False).user_cache_dir
+    return [Path(inspect.getfile(function)).with_name("__pycache__"), Path(users, "streammetrics")]
+
+
+def writable_folder(function: Callable[..., Any]) -> Path:
+    """Where a function's compiled code is saved. Raises OSError if it cannot be."""
+    for folder in _folders(function):
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+            return folder
+    raise OSError(f"cannot write to {folder}; set NUMBA_CACHE_DIR to a folder for compiled code")
 
 
 def address_of(context: Any, builder: Any, kind: Any, array: Any, start: Any, size: int = 0) -> Any:
@@ -101,7 +172,8 @@ def address_of(context: Any, builder: Any, kind: Any, array: Any, start: Any, si
 def borrow(typing: Any, values: Any) -> Any:
     """A tuple whose arrays count no references, for use while the caller holds them.
 
-    Each slice of a counted array is an atomic write to memory that all threads share.
+    Each slice of a counted array is an atomic write to memory that all threads share. Arrays
+    inside a nested tuple are not supported: they have been freed twice.
     """
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -133,6 +205,12 @@ def vector(typing: Any, address: Any, size: Any, dtype: Any) -> Any:
         return array._getvalue()
 
     return kind(types.int64, types.int64, dtype), build
+
+
+@python_form(vector)
+def _vector(address: int, size: int, dtype: Any) -> Any:
+    memory = ctypes.c_char * (int(size) * np.dtype(dtype).itemsize)
+    return passed(np.frombuffer(memory.from_address(int(address)), dtype))
 
 
 @intrinsic

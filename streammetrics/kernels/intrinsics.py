@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
 from streammetrics.kernels.internals import address_of
+from streammetrics.kernels.interpreter import python_form
 
 _TWINS = {
     types.float64: types.int64,
@@ -26,6 +28,14 @@ def reinterpret(typing: Any, value: Any) -> Any:
     return _TWINS[value](value), build
 
 
+@python_form(reinterpret)
+def _reinterpret(value: Any) -> Any:
+    if isinstance(value, int):
+        return np.int64(value).view(np.float64)
+    twin = "i" if isinstance(value, float | np.floating) else "f"
+    return np.asarray(value).view(f"{twin}{np.asarray(value).itemsize}")[()]
+
+
 @intrinsic
 def bit_length(typing: Any, value: Any) -> Any:
     """The number of bits that a 64-bit integer needs, read as unsigned."""
@@ -35,6 +45,11 @@ def bit_length(typing: Any, value: Any) -> Any:
         return builder.sub(ir.Constant(ir.IntType(64), 64), zeros)
 
     return types.int64(types.int64), build
+
+
+@python_form(bit_length)
+def _bit_length(value: Any) -> int:
+    return (int(value) % 2**64).bit_length()
 
 
 @intrinsic

@@ -53,22 +53,22 @@ def blockwise(reduce: Any) -> Callable[..., None]:
 
 def part(column: Array | None, start: int, stop: int) -> Any:
     """`column[start:stop]`, or None for an absent column."""
-    raise NotImplementedError("only kernels can call this")
+    return None if column is None else column[start:stop]
 
 
 def at(column: Array | None, row: int, default: float) -> Any:
     """`column[row]`, or `default` for an absent column."""
-    raise NotImplementedError("only kernels can call this")
+    return default if column is None else column[row]
 
 
 def _spare(column: Array | None, rows: int) -> Any:
-    """Scratch space for `_output`."""
-    raise NotImplementedError("only kernels can call this")
+    """Scratch space for `_output`, which needs none in Python."""
 
 
 def _output(column: Array | None, which: int, start: int, stop: int, scratch: Any) -> Any:
     """Rows `start:stop` of one output, contiguous: gathered into `scratch` if need be."""
-    raise NotImplementedError("only kernels can call this")
+    several = column is not None and column.ndim > 1
+    return part(column, start, stop)[:, which] if several else part(column, start, stop)
 
 
 @overload(part)

@@ -124,7 +124,7 @@ def _sort(chunk: int, first: int, last: int, starts: Array, keys: Array, order: 
             for i in range(len(column)):
                 spare[i] = column[places[i]]
             for i in range(len(column)):
-                column[i] = spare[i]
+                column[i] = np.int64(spare[i])
 
 
 def sort(keys: Array, slots: Array | None = None, count: int = 1) -> tuple[Array, Array, Array]:

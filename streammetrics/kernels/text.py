@@ -17,6 +17,7 @@ _INLINE = 12  # Arrow keeps a string this short inside its view.
 # A layout starts with these fields, and goes on with the address and size of each buffer.
 _KIND, _WIDTH, _MISSING, _BUFFERS = range(4)
 _CELLS, _OFFSETS, _VIEWS = range(3)
+_NO_TEXT: Any = np.int64(-1), np.int64(-1)
 _MASKS = (255 * np.tri(16, k=-1, dtype=np.uint8)).view(np.int64)  # Keep that many first bytes.
 
 
@@ -68,7 +69,7 @@ def _look_up(
                 length = (long[1] if width == 8 else short[1]) - begin
             key = _key(layout[np.uint64(place)], layout[np.uint64(place + 1)], begin, length)
             if missing and vector(missing + row, 1, np.uint8)[0]:
-                key = -1, -1
+                key = _NO_TEXT
             ids[np.uint64(row)] = found = id_of_pair(table, keys, size, key)
             if found == size >= 0:
                 size += 1
@@ -118,3 +119,9 @@ def number_arrow(array: Any, width: int, missing: Array | None) -> tuple[Array, 
     if size < skipped + width * (len(array) + (kind == _OFFSETS)):
         raise ValueError("an Arrow column of text is longer than its buffers")
     return _number(len(array), kind, width, missing, (address + skipped, size - skipped), *data)
+
+
+def number_spans(letters: Array, offsets: Array) -> tuple[Array, Array]:
+    """The same for strings that lie in an array of bytes, between int64 offsets."""
+    buffers = ((x.ctypes.data, x.nbytes) for x in (offsets, letters))
+    return _number(len(offsets) - 1, _OFFSETS, 8, None, *buffers)

@@ -9,6 +9,7 @@ chunks from there without the GIL, and watch the board a little longer before th
 thread, or handing it the GIL, costs as much as a chunk.
 """
 
+import functools
 import operator
 import os
 import threading
@@ -19,9 +20,10 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from streammetrics.kernels.compile import Array, helper, kernel
+from streammetrics.kernels.compile import Array, helper, kernel_with
 from streammetrics.kernels.cores import usable_cores
 from streammetrics.kernels.internals import borrow, invoke, package
+from streammetrics.kernels.interpreter import Interpreter
 from streammetrics.kernels.intrinsics import exchange, fetch_add, peek
 
 CHUNK = 1 << 16
@@ -75,7 +77,7 @@ def _lead(board: Array, job: tuple[int, int], rows: int, chunks: int, helpers: i
     return failed
 
 
-@kernel
+@functools.partial(kernel_with, interpreter=None)
 def _watch(board: Array, rank: int, patience: int) -> None:
     looks = patience
     while looks:
@@ -152,8 +154,12 @@ def threaded(body: Callable[..., None]) -> Callable[..., None]:
     """Turn `body(chunk, start, stop, *args)` into `run(rows, chunks, *args)`."""
     compiled = helper(body)
 
-    @kernel
-    def lead(board: Array, rows: int, chunks: int, helpers: int, *args: Any) -> None:
+    def serial(rows: int, chunks: int, *args: Any) -> None:
+        for chunk in range(chunks):
+            compiled(chunk, rows * chunk // chunks, rows * (chunk + 1) // chunks, *args)
+
+    @functools.partial(kernel_with, interpreter=Interpreter(serial, unused=2))
+    def lead(board: Array, helpers: int, rows: int, chunks: int, *args: Any) -> None:
         failed = _lead(board, package(compiled, borrow(args)), rows, chunks, helpers)
         if failed >= 0:  # Raises the same exception here, unless it was a passing lack of memory.
             compiled(failed, rows * failed // chunks, rows * (failed + 1) // chunks, *args)
@@ -162,6 +168,6 @@ def threaded(body: Callable[..., None]) -> Callable[..., None]:
     def run(rows: int, chunks: int, *args: Any) -> None:
         if helpers := max(0, min(chunks, _pool.size) - 1):
             _pool.wake(helpers)
-        lead(_pool.board, rows, chunks, helpers, *args)
+        lead(_pool.board, helpers, rows, chunks, *args)
 
     return run

@@ -24,6 +24,7 @@ from numba.extending import (
 
 from streammetrics.kernels.compile import scalar
 from streammetrics.kernels.internals import address_of
+from streammetrics.kernels.interpreter import python_form, spend
 
 LANES = 16
 Vector: TypeAlias = Any
@@ -243,6 +244,59 @@ def prefetch(typing: Any, address: Any) -> Any:
     return types.none(types.intp), build
 
 
+class _Lanes(np.ndarray[Any, Any]):
+    """A vector where Python runs a kernel. `+=` makes a new one, as it does of a number."""
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **_: Any) -> Any:
+        spend(2)
+        return ufunc(*_alike(*operands)).view(_Lanes)
+
+
+def _alike(*values: Any) -> list[Any]:
+    """Plain arrays, all of the type of the vector among these values."""
+    dtype = next((x.dtype for x in values if isinstance(x, _Lanes)), None)
+    return [np.asarray(x).astype(dtype, copy=False) for x in values]
+
+
+def _dtype(like: Any) -> Any:
+    return like if isinstance(like, type) else np.asarray(like).dtype
+
+
+@python_form(cast)
+def _python_cast(value: Any, like: Any) -> Any:
+    return np.full(LANES, np.asarray(value)).astype(_dtype(like)).view(_Lanes)
+
+
+@python_form(where)
+def _python_where(flags: Any, yes: Any, no: Any) -> Any:
+    if isinstance(flags, _Lanes):
+        return np.where(flags, *_alike(yes, no)).view(_Lanes)
+    return yes if flags else no
+
+
+@python_form(load)
+def _python_load(array: Any, start: int) -> Any:
+    return np.array(array[start : start + LANES]).reshape(LANES).view(_Lanes)
+
+
+@python_form(store)
+def _python_store(array: Any, start: int, vector: Any) -> None:
+    array[start : start + LANES] = vector
+
+
+@python_form(gather)
+def _python_gather(array: Any, starts: Any, offset: int, width: int) -> Any:
+    return tuple(np.array(array[starts[:LANES] + offset + k]).view(_Lanes) for k in range(width))
+
+
+python_form(view)(lambda vector, like: np.asanyarray(vector).view(_dtype(like))[()])
+python_form(count)(np.count_nonzero)
+python_form(first)(operator.itemgetter(0))
+python_form(lanes)(lambda: np.arange(LANES, dtype=np.int32).view(_Lanes))
+python_form(pairs)(lambda vector: (np.tile(vector[::2], 2), np.tile(vector[1::2], 2)))
+python_form(prefetch)(lambda address: None)
+
+
 @scalar
 def larger(a: Vector, b: Vector) -> Vector:
     """The larger in each lane; `b` where either is NaN."""
@@ -256,7 +310,7 @@ def exp(x: Vector) -> Vector:
 
 
 def _exp(x: Vector) -> Vector:
-    raise NotImplementedError("only kernels can call this")
+    return np.exp(x)
 
 
 @overload(_exp, jit_options={"forceinline": True, "fastmath": {"contract"}})

@@ -137,7 +137,7 @@ def _coarsen(keys: Array, order: Array, starts: Array, budget: int, powers: Arra
             high = max(high, (keys[row, 1] >> 52 & 2047) - 1022, (keys[row, 2] >> 52 & 2047) - 1022)
         high = min(high, _COARSEST)
         while low < high:
-            if _exceeds(keys, rows, math.ldexp(1.0, trial), budget, seen):
+            if _exceeds(keys, rows, math.ldexp(1.0, int(trial)), budget, seen):
                 low = trial + 1
             else:
                 high = trial

@@ -61,7 +61,8 @@ def _fingerprints(
     chunk: int, start: int, stop: int, points: Array, clusters: Array, out: Array
 ) -> None:
     for i in range(start, stop):
-        out[i, 0], out[i, 1] = _fingerprint(points[i], scramble(_STRIDE, clusters[i]))
+        first, second = _fingerprint(points[i], scramble(_STRIDE, clusters[i]))
+        out[i, 0], out[i, 1] = np.int64(first), np.int64(second)
 
 
 @scalar
