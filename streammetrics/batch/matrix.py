@@ -231,11 +231,13 @@ def _softmax(tile: Tile, chosen: Vector, precision: Vector) -> tuple[Vector, ...
 
     Apart from the chosen class, a small loss keeps its digits in float32.
     """
-    own = rival = filled(tile, -math.inf)
+    rival = filled(tile, -math.inf)
+    own = score_of(tile, chosen) if tile.along else rival
     for step in range(tile.steps):
-        own = where(classes_at(tile, step) == chosen, scores_at(tile, step, -math.inf), own)
+        if not tile.along:  # This spares the loop of `score_of`.
+            own = where(chosen == step, scores_at(tile, step, 0), own)
         rival = larger(others_at(tile, step, chosen, -math.inf), rival)
-    own, rival = score_of(tile, chosen) if tile.along else own, fold_max(tile, rival)
+    rival = fold_max(tile, rival)
     base = cast(where(rival == -math.inf, 0, rival), precision)
     rest = squares = cast(0, np.float64)
     for low in range(0, tile.steps, _RUN):
