@@ -19,7 +19,7 @@ def safe_domains(storages: Iterable[Storage], entries: Iterable[Entry]) -> dict[
     """The values under which batches like one just taken are sure to pass; none if it is unsure."""
     domains: dict[str, Domain] = {}
     for storage, (batch, parts, *_) in zip(storages, entries, strict=True):
-        small = sum(column.data.size for column in batch.columns.values()) <= MOST_CELLS
+        small = sum(column.data.size for column in batch.columns.values()) < MOST_CELLS
         if not (parts and small and storage.settings.class_axis in (-1, 1)):
             return {}
         if not all(statistic.is_stageable(storage.settings) for statistic in storage.stores):
