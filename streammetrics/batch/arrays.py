@@ -17,13 +17,14 @@ from streammetrics.batch.sparse import Sparse, is_sparse
 from streammetrics.batch.tensors import from_tensor, is_tensor, plain_tensor, to_numpy
 from streammetrics.errors import InputError
 from streammetrics.kernels.compile import Array
-from streammetrics.kernels.text import number_cells
+from streammetrics.kernels.text import number_cells, number_spans
 from streammetrics.roles import WITH_CLASSES, Y_TRUE
 
 _NATIVE = frozenset(map(np.dtype, "bBhHiIlLqQfd"))
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
 HALVES = (np.dtype(np.float16), BFLOAT16)  # Matrices of scores stay in these; see `widened`.
 FEW_TEXTS = 192  # Up to this many rows, Python numbers them sooner than a kernel.
+_MANY_ITEMS = 1024  # Past this many, joining Python's strings for a kernel pays.
 _POLARS_NUMBERS = re.compile(r"U?Int(8|16|32|64)|Float(32|64)")
 # Polars exports these in forms of its own, the objects as their addresses.
 _POLARS_ONLY = re.compile(r"(List\(|Array\()*(U?Int128|Object)\b")
@@ -244,7 +245,20 @@ def _from_objects(role: str, data: Array) -> Column:
     return from_items(role, values, data.shape)
 
 
+def _number_texts(values: Sequence[Any]) -> tuple[Array, Array] | None:
+    """Number strings by their bytes, unless there is another type or a NUL among them."""
+    try:
+        letters = np.frombuffer("\0".join(values).encode() + b"\0", np.uint8)
+    except (TypeError, UnicodeEncodeError):
+        return None
+    ends = np.flatnonzero(letters == 0) + 1
+    return number_spans(letters, np.append(0, ends)) if len(ends) == len(values) else None
+
+
 def from_items(role: str, values: Sequence[Any], shape: tuple[int, ...]) -> Column:
+    if len(values) > _MANY_ITEMS and (numbered := _number_texts(values)):
+        ids, first = numbered
+        return named(role, ids.reshape(shape), [values[row] for row in first.tolist()], None)
     positions: defaultdict[Any, int] = defaultdict(itertools.count().__next__)
     try:
         codes = np.fromiter(map(positions.__getitem__, values), np.int32, len(values))

@@ -107,3 +107,10 @@ def test_unused_categories_are_no_labels(rows, unused):
         with pytest.raises(ValueError, match="y_pred has .* in row 0"):
             recall.update(y, pd.Series([stray, *y[1:]], dtype=kind))
     assert (recall.labels, recall.rows) == (["cat", "dog"], 5 * rows)
+
+
+@pytest.mark.parametrize("odd", ["", "é" * 40, "a\0", "\0", "\ud800", None, np.str_("cat")])
+def test_a_long_list_of_text_keeps_each_key_apart(odd):
+    keys = ["a", "cat", odd, "fourteen bytes", "just over fifteen bytes", "a"] * 500 + [odd]
+    counts = sm.Grouped(sm.Sum()).update(np.ones(len(keys)), group=keys).compute()
+    assert counts == {key: keys.count(key) for key in set(keys)}
