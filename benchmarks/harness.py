@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import gc
+import os
 import re
 import subprocess
 import time
@@ -54,7 +55,13 @@ def _status(field, process="self"):
 
 def run_process(*command, **options):
     """Run a command to its end, watching its peak resident memory."""
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options) as process:
+    # An installed package has its bytecode.
+    env = {
+        k: x for k, x in options.pop("env", os.environ).items() if k != "PYTHONDONTWRITEBYTECODE"
+    }
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, text=True, env=env, **options
+    ) as process:
         peak = 0
         while True:
             peak = max(peak, _status("VmHWM", process.pid))

@@ -62,26 +62,13 @@ def cached_jit(
     interpreter: Interpreter | None,
 ) -> Any:
     """`numba.jit`, cached on disk under a `key` that says what the code depends on."""
-    dispatcher = _Kernel(function, targetoptions=flags | {"nopython": True, "boundscheck": None})
+    kind = _Interpreted if interpreter else _Kernel
+    dispatcher = kind(function, targetoptions=flags | {"nopython": True, "boundscheck": None})
     dispatcher._cache, dispatcher.interpreter = _Cache(function, key), interpreter
     return dispatcher
 
 
 class _Kernel(CPUDispatcher):  # type: ignore[misc]
-    interpreter: Interpreter | None = None
-
-    def _compile_for_args(self, *args: Any) -> Any:
-        """What to call for arguments that no loaded code takes. Other calls never come here."""
-        if self.interpreter:
-            starred = self.py_func.__code__.co_flags & inspect.CO_VARARGS
-            flat = (*args[:-1], *args[-1]) if starred else args
-            result = self.interpreter(
-                flat, lambda: self._is_cached(tuple(map(self.typeof_pyval, args)))
-            )
-            if result is not NotImplemented:
-                return lambda *_: result
-        return super()._compile_for_args(*args)
-
     def _is_cached(self, signature: Any) -> bool:
         return any(self._cache.files(signature, self.targetctx.codegen()))
 
@@ -90,6 +77,25 @@ class _Kernel(CPUDispatcher):  # type: ignore[misc]
             quick = signature in self.overloads or self._is_cached(signature)
             with nullcontext() if quick else compiling():
                 return super().compile(signature)
+
+
+class _Interpreted(_Kernel):
+    interpreter: Interpreter | None
+
+    def __call__(self, *args: Any) -> Any:
+        """The interpreter has the calls until it declines one. All later ones are compiled."""
+        if interpreter := self.interpreter:
+            result = interpreter(args, lambda: self._is_cached(self._types_of(args)))
+            if result is not NotImplemented:
+                return result
+            self.interpreter = None
+        return CPUDispatcher.__call__(self, *args)
+
+    def _types_of(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        code = self.py_func.__code__
+        if code.co_flags & inspect.CO_VARARGS:
+            args = (*args[: code.co_argcount], args[code.co_argcount :])
+        return tuple(map(numba.typeof, args))
 
 
 class _Cache(caching.NullCache):  # type: ignore[misc]
