@@ -23,11 +23,9 @@ def first_result(metric, rows):
 
 
 def process(script, *, cold=False):
-    """With bytecode, as pip leaves a package."""
-
     def run(_):
         with tempfile.TemporaryDirectory() as empty:
-            more = {"PYTHONDONTWRITEBYTECODE": ""} | ({"NUMBA_CACHE_DIR": empty} if cold else {})
+            more = {"NUMBA_CACHE_DIR": empty} if cold else {}
             return run_process(sys.executable, "-c", script, env=os.environ | more)
 
     return run
