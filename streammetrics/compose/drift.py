@@ -317,7 +317,7 @@ def drift(reference: Accumulator, current: Accumulator) -> dict[Any, Any]:
     def of_all() -> Any:
         return {",".join(x): of_breakdown(j) for j, x in enumerate(by)} or of_breakdown(0)
 
-    return warning_once(of_all, depth=1)  # type: ignore[no-any-return]
+    return warning_once(of_all)  # type: ignore[no-any-return]
 
 
 def other_groups(by: Sequence[str]) -> str:

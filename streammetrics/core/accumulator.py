@@ -99,7 +99,7 @@ class Accumulator(ABC, Generic[Result]):
             self._refuse_change()
         with self._executor.lock:
             evaluate = uncompiled(warning_once)
-        return evaluate(lambda: self._step(batch, columns), depth=1)
+        return evaluate(lambda: self._step(batch, columns))
 
     def _step(self, batch: tuple[Any, ...], columns: Mapping[str, Any]) -> Result:
         with self._executor.lock:
@@ -255,7 +255,7 @@ class Accumulator(ABC, Generic[Result]):
             return evaluate(self._state, 0)
 
         with self._flushed():
-            return warning_once(read, depth=3)
+            return warning_once(read)
 
     @eager
     def _inspect(self, look: Callable[[Storage], T]) -> T:

@@ -1,5 +1,6 @@
 """Undefined results: formulas give their reasons, and each `compute` warns once."""
 
+import inspect
 import math
 import operator
 import warnings
@@ -13,6 +14,7 @@ import numpy as np
 
 T = TypeVar("T")
 
+_NOT_THE_USERS = ("streammetrics.", "torch._dynamo.")
 _reasons: ContextVar[dict[str, None]] = ContextVar("reasons")
 
 
@@ -41,8 +43,16 @@ def quietly() -> Iterator[dict[str, None]]:
 _without_errors = np.errstate(all="ignore")(operator.call)
 
 
-def warning_once(evaluate: Callable[[], T], depth: int) -> T:
-    """Evaluate formulas `depth` calls below the user's, with one warning for all undefined."""
+def _callers_level() -> int:
+    """How far up the user's call is. `torch.compile` may have put frames of its own between."""
+    level, frame = 0, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith(_NOT_THE_USERS):
+        level, frame = level + 1, frame.f_back
+    return level
+
+
+def warning_once(evaluate: Callable[[], T]) -> T:
+    """Evaluate formulas, with one warning for all that are undefined."""
     reasons: dict[str, None] = {}
     token = _reasons.set(reasons)
     try:  # As `quietly`, whose generator would be a third of a small step.
@@ -51,5 +61,5 @@ def warning_once(evaluate: Callable[[], T], depth: int) -> T:
         _reasons.reset(token)
     if reasons:
         text = reduce(lambda one, other: one + "; " + other, reasons)  # `join` drops the flags.
-        warnings.warn(UndefinedMetricWarning(text), stacklevel=depth + 2)
+        warnings.warn(UndefinedMetricWarning(text), stacklevel=_callers_level())
     return result
