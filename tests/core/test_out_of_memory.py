@@ -14,7 +14,7 @@ def fail(*args):
 @pytest.mark.parametrize("change", ["update", "staged", "merge"])
 def test_half_a_batch_is_never_read_or_saved(wrap, change, monkeypatch):
     y = np.array([0, 1, 1])
-    report = wrap(sm.Collection([sm.MAE(), sm.Accuracy()])).update(y, y)
+    report = wrap(sm.Collection([sm.MAE(), sm.F1()])).update(y, y)
     other, saved = report.copy(), report.state_dict()
     for _ in range(4 * (change == "staged")):
         report.update(y, y)
@@ -30,7 +30,7 @@ def test_half_a_batch_is_never_read_or_saved(wrap, change, monkeypatch):
     ):
         with pytest.raises(RuntimeError, match="MemoryError stopped an earlier change"):
             use()
-    assert report.load_state_dict(saved).compute() == {"mae": 0, "accuracy": 1}
+    assert report.load_state_dict(saved).compute() == {"mae": 0, "f1": 1}
 
 
 @pytest.mark.parametrize("grouped", [False, True])

@@ -219,7 +219,7 @@ def test_degenerate_data_draws_without_complaint(y, p):
 def test_refusals_name_the_remedy():
     for metric, options, message in [
         (sm.ROCAUC(), {}, "no rows"),
-        (sm.MAE().update([1], [2]), {}, "accumulate PredictionDensity"),
+        (sm.MAE().update([1], [2]), {}, "for a regression PredictionDensity"),
         (sm.ROCAUC().update(Y, SCORE), {"kind": "reliability"}, "accumulate CalibrationCurve"),
         (sm.ROCAUC().update(Y, SCORE), {"kind": "pie"}, ", ".join(KINDS)),
         (sm.Grouped(sm.MAE()).update([1], [2], group=[1]), {"value": "f1"}, "there are: mae"),
