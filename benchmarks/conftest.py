@@ -7,7 +7,12 @@ from typing import NamedTuple
 
 from benchmarks.harness import OURS
 
-BY_HAND = ("NumPy", "Polars", "torch")  # Peers of these names are a few lines, not a metric.
+BY_HAND = (
+    "Counter",
+    "NumPy",
+    "Polars",
+    "torch",
+)  # Peers of these names are a few lines, not a metric.
 RESULTS = Path(__file__).with_name("results")
 _incomplete = set()
 

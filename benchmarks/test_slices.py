@@ -14,10 +14,14 @@ from benchmarks.streams import scores, values
 ROWS = 10**6
 
 
+def by_zipf(keys):
+    return pl.Series((np.random.default_rng(1).zipf(1.3, len(keys)) - 1) % 3000 * 1009)
+
+
 KEYS = {
     "integers": pl.col("key"),
     "sparse integers": pl.col("key") * 1009,
-    "skewed": (pl.col("key") ** 4 // 3000**3) * 1_000_003,
+    "skewed": pl.col("key").map_batches(by_zipf),
     "64-bit ids": (pl.col("key").hash() // 2).cast(pl.Int64),
     "text keys": "store-" + pl.col("key").cast(pl.String),
     "dates": pl.col("key").cast(pl.Date),

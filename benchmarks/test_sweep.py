@@ -2,6 +2,7 @@
 
 import functools
 import tempfile
+from collections import Counter
 from functools import partial
 from pathlib import Path
 
@@ -141,6 +142,21 @@ def f1_of(counts, _=None):
     return sk.f1_score(y, p, sample_weight=weights, average="macro")
 
 
+def counter(data):
+    """Lists would first have to become a frame, which takes longer than this."""
+    counts = Counter()
+    for y, p in data.arrays:
+        counts.update(zip(y, p, strict=True))
+    return counts
+
+
+def f1_of_counter(counts, _):
+    return f1_of(
+        pl.DataFrame([(*x, n) for x, n in counts.items()], ["y", "p", "len"], orient="row")
+    )
+
+
+counter.convert = f1_of_counter
 polars_counts.takes_batches, polars_counts.convert = False, f1_of
 
 
@@ -238,7 +254,7 @@ def forms(rows):
             rows,
             form,
             change=change,
-            peers={"Polars": polars_counts},
+            peers={"Counter": counter} if "lists" in form else {"Polars": polars_counts},
         )
     for form, change in RANKINGS.items():
         yield race(NAMED["ROCAUC"], rows, form, change=change)

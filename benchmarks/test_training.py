@@ -38,6 +38,12 @@ def tokens(dtype):
     return data
 
 
+def sequences(batches, size, length, classes):
+    made = logits(batches, size * length, classes)()
+    made.tensors = [(y.view(size, length), z.view(size, length, -1)) for y, z in made.tensors]
+    return made
+
+
 def cross_entropy(data, flatten=True):
     loss = torch.nn.functional.cross_entropy
     pairs = [(z.flatten(0, 1), y.flatten()) if flatten else (z, y) for y, z in data.tensors]
@@ -86,6 +92,17 @@ test_training = contests(
             rtol=1e-2,
         )
         for dtype in (torch.float32, torch.bfloat16)
+    ),
+    *(
+        Contest(
+            f"Log loss from {shape} logits",
+            2,
+            partial(sequences, batches, *shape),
+            ours(sm.LogLoss, "y_logit", "tensors"),
+            {"torch": cross_entropy},
+            per=batches,
+        )
+        for batches, shape in ((1000, (8, 32, 20)), (20, (32, 128, 100)))
     ),
     Contest(
         "Log loss from (4, 21, 256, 256) logits",
