@@ -135,6 +135,28 @@ def test_negative_grades_are_not_relevant():
     agrees(in_batches(metrics, columns, 100), columns)
 
 
+@pytest.mark.parametrize("kind", [sm.DCG, sm.NDCG, sm.MAP])
+@pytest.mark.parametrize("grade", [1.7e308, -1.7e308, 2e100])
+def test_a_grade_whose_sums_could_overflow_is_refused(kind, grade):
+    metric = kind(2)
+    for query in range(3):  # The stage takes later batches.
+        metric.update([1.0, 0.0], [0.9, 0.1], query=[query, query])
+    with pytest.raises(ValueError, match=r"y_true has .* in row 1: relevance must .*1e100"):
+        metric.update([1.0, grade], [0.9, 0.1], query=[5, 5])
+    with pytest.raises(ValueError, match=r"in row 0: relevance must .*1e100"):
+        kind().update([[grade, grade, 0]], [[0.9, 0.5, 0.1]])
+    assert metric.compute() == 1
+
+
+@pytest.mark.parametrize("scale", [5e-324, 1e100])
+def test_the_least_and_the_greatest_grades_rank_as_others_do(scale):
+    grades, scores = np.ones((2, 40)), np.arange(80.0).reshape(2, 40) // 3
+    grades[:, ::4] = 0
+    columns = {"y_true": scale * grades, "y_score": scores, "sample_weight": [1e100, 1e100]}
+    assert_close(sm.NDCG(5).update(**columns).compute(), sk.ndcg_score(grades, scores, k=5))
+    assert_close(sm.DCG(5).update(**columns).compute(), scale * sk.dcg_score(grades, scores, k=5))
+
+
 def test_no_query_to_average_is_undefined():
     for metric in (sm.MAP(empty="skip"), sm.GroupAUC()):
         with pytest.warns(sm.UndefinedMetricWarning, match="no query has"):

@@ -27,6 +27,7 @@ RELEVANT, ITEMS = -2, -1  # The rows of `measured` after the measures.
 # Among the relevant items alone those are _AHEAD and _ABREAST, and by gain _BETTER and _AS_GOOD.
 _HITS, _SHARE, _ABOVE, _LEVEL, _AHEAD, _ABREAST, _BETTER, _AS_GOOD, _ROWS = range(3, 12)
 _SHORT = 1 << 12
+_LIFT = 2.0**200  # Discounts are this much larger, so that no tiny grade times one underflows.
 
 
 @scalar
@@ -133,7 +134,7 @@ def _measure(
     work: Array, size: int, gaining: int, relevant: float, kind: int, k: float, sums: Array
 ) -> float:
     if kind == _DCG:
-        return _gain(work, gaining, k, sums[0])
+        return _gain(work, gaining, k, sums[0]) / _LIFT
     if not relevant:
         return 0.0
     if kind == _NDCG:
@@ -183,7 +184,7 @@ def _evaluate(
 def _rank_sums(ranks: int) -> Array:
     """The running sums of the ranks' discounts, and of their reciprocals."""
     sums, numbers = np.zeros((2, ranks + 1)), np.arange(1.0, ranks + 1)
-    np.cumsum([1 / np.log2(numbers + 1), 1 / numbers], axis=1, out=sums[:, 1:])
+    np.cumsum([_LIFT / np.log2(numbers + 1), 1 / numbers], axis=1, out=sums[:, 1:])
     return sums
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from streammetrics.batch.arrays import frozen
 from streammetrics.batch.batch import Batch, derived
-from streammetrics.batch.domains import FINITE, Domain
+from streammetrics.batch.domains import Domain
 from streammetrics.batch.queries import Queries, items
 from streammetrics.batch.scores import OF_RANKS
 from streammetrics.kernels.compile import Array
@@ -20,7 +20,9 @@ from streammetrics.statistics.retrieval.store import QuerySums, Ranker, Runs
 from streammetrics.statistics.statistic import Statistic
 from streammetrics.statistics.sums import first, sum_by_slot
 
-_GAINS = Domain(0.0, FINITE.high, "relevance must not be negative")
+# Sums of grades, times weights of up to as much, must not overflow.
+_GRADES = Domain(-1e100, 1e100, "relevance must lie between -1e100 and 1e100")
+_GAINS = Domain(0.0, _GRADES.high, "relevance must not be negative, nor above 1e100")
 
 
 @threaded
@@ -92,7 +94,7 @@ class QueryStatistic(Statistic):
 
     @property
     def inputs(self) -> Mapping[str, Domain]:
-        return OF_RANKS | {Y_TRUE: _GAINS if self.measure == "ndcg" else FINITE}
+        return OF_RANKS | {Y_TRUE: _GAINS if self.measure == "ndcg" else _GRADES}
 
     def store(self) -> QuerySums:
         return QuerySums(Ranker([self]))
