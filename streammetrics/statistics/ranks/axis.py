@@ -160,8 +160,10 @@ def _cuts(values: Array, weights: Array | None, fineness: int) -> Array:
     else:
         rows = np.searchsorted(ends := np.cumsum(weights), places * ends[-1])
     keys, counts = np.unique(key_of(values.take(rows, mode="clip")), return_counts=True)
-    sample = Axis.of_values(np.zeros_like(keys), keys, counts.astype(np.float64))
-    (_, low, high, *_), _ = joined(sample, np.array([float(fineness * (len(keys) > fineness))]))
+    ids, own = np.empty_like(keys), np.array([float(fineness * (len(keys) > fineness))])
+    _number(keys, keys, counts.astype(np.float64), np.array([0, len(keys)]), own, ids)
+    edges = np.flatnonzero(np.diff(ids, prepend=-1, append=-1) != 0)
+    low, high = keys[edges[:-1]], keys[edges[1:] - 1]
     inside: Array = low ^ high
     for shift in (1, 2, 4, 8, 16, 32):
         inside |= inside >> shift

@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streammetrics.kernels.compile import Array, kernel
+from streammetrics.kernels.compile import Array, kernel, scalar
 from streammetrics.kernels.sort import sort
 from streammetrics.statistics.histogram.budget import Budget
 from streammetrics.statistics.ranks.axis import FINEST, Axis, binned, joined, key_of, stacked
 
 _CELLS_A_PAIR = 3  # An exact cell may need two bins of its own, so this many others cost the same.
 _PLAIN = 100  # A table that is alone keeps a fineness of 200 or more.
-_MOST_DENSE = 1 << 21
+_MOST_MARKS = 1 << 25  # A table of up to so many cells, empty or not, is merged without a sort.
+_ONE, _WORD, _BIT = np.uint64(1), np.uint64(6), np.uint64(63)
 
 
 class RankTable(NamedTuple):
@@ -81,12 +82,39 @@ def _joined(axes: Sequence[Axis], fineness: Array) -> tuple[Axis, list[Array]]:
 
 
 @kernel
-def _add(
-    rows: Array, columns: Array, weights: Array, down: Array, across: Array, sums: Array
-) -> None:
+def _mark(rows: Array, columns: Array, down: Array, across: Array, marks: Array) -> None:
+    """Set a bit for each occupied cell."""
     for i in range(len(rows)):
         cell = np.uint64(down[np.uint64(rows[i])] + across[np.uint64(columns[i])])
-        sums[cell] += weights[i] if len(weights) else 1.0
+        marks[cell >> _WORD] |= _ONE << (cell & _BIT)
+
+
+@scalar
+def _ones(word: np.uint64) -> np.uint64:
+    """The number of set bits. The compiler knows this idiom, and makes one instruction of it."""
+    word -= word >> _ONE & np.uint64(0x5555555555555555)
+    pairs = np.uint64(0x3333333333333333)
+    word = (word & pairs) + (word >> np.uint64(2) & pairs)
+    word = word + (word >> np.uint64(4)) & np.uint64(0x0F0F0F0F0F0F0F0F)
+    return word * np.uint64(0x0101010101010101) >> np.uint64(56)
+
+
+@kernel
+def _add(
+    rows: Array,
+    columns: Array,
+    weights: Array,
+    down: Array,
+    across: Array,
+    marks: Array,
+    ends: Array,
+    sums: Array,
+) -> None:
+    """Add up the occupied cells in order. `ends` counts them up to each word of `marks`."""
+    for i in range(len(rows)):
+        cell = np.uint64(down[np.uint64(rows[i])] + across[np.uint64(columns[i])])
+        place = ends[cell >> _WORD] - _ones(marks[cell >> _WORD] >> (cell & _BIT))
+        sums[place] += weights[i] if len(weights) else 1.0
 
 
 def _merged(tables: Sequence[RankTable], fineness: Array) -> RankTable:
@@ -94,11 +122,14 @@ def _merged(tables: Sequence[RankTable], fineness: Array) -> RankTable:
     truth, downs = _joined([x.truth for x in tables], fineness)
     guess, acrosses = _joined([x.guess for x in tables], fineness)
     parts = [*zip(tables, (x * guess.size for x in downs), acrosses, strict=True)]
-    if truth.size * guess.size <= min(_MOST_DENSE, 8 * sum(len(x.rows) for x in tables)):
-        sums = np.zeros(truth.size * guess.size)
+    if truth.size * guess.size <= min(_MOST_MARKS, 256 * sum(len(x.rows) for x in tables)):
+        marks = np.zeros(truth.size * guess.size // 64 + 1, np.uint64)
         for table, down, across in parts:
-            _add(table.rows, table.columns, table.weights, down, across, sums)
-        weights = sums[cells := np.flatnonzero(sums > 0)]
+            _mark(table.rows, table.columns, down, across, marks)
+        cells = np.flatnonzero(np.unpackbits(marks.view(np.uint8), bitorder="little").view(bool))
+        ends, weights = np.bitwise_count(marks).cumsum(dtype=np.uint64), np.zeros(len(cells))
+        for table, down, across in parts:
+            _add(table.rows, table.columns, table.weights, down, across, marks, ends, weights)
     else:
         cells, order, _ = sort(np.concatenate([a[x.rows] + b[x.columns] for x, a, b in parts]))
         each = [x.weights if len(x.weights) else np.ones(len(x.rows)) for x in tables]
