@@ -36,6 +36,7 @@ from streammetrics.batch.tiles import (
     widen,
 )
 from streammetrics.kernels.compile import Array, scalar
+from streammetrics.kernels.interpreter import never_interpreted
 from streammetrics.kernels.vectors import Vector, cast, exp, larger, log1p, where
 from streammetrics.roles import SCORES, Y_LOGIT, Y_SCORE
 
@@ -291,8 +292,9 @@ def cross_entropy(rows: Reduced, truth: Array, unused: float) -> Answer:
 
 
 @scalar
+@never_interpreted
 def _precise_odds(tile: Tile, top: Vector, unused: float) -> tuple[Vector, ...]:
-    """In float64 throughout, for results that are ranked."""
+    """In float64 throughout, for results that are ranked: equal rows of any batches must tie."""
     gap, rest, _ = _softmax(tile, top, cast(0, np.float64))
     return gap, rest, rest
 

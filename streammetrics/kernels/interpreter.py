@@ -1,7 +1,8 @@
 """Run a kernel's own source in Python, while its work is too small to repay compiling it.
 
-Work is counted in steps, which are turns of a loop and take a microsecond or two. Whatever Python
-cannot do, or not within the limits, is undone and left to the compiled kernel.
+Work is counted in steps of a microsecond or two: turns of a loop over a range, calls, and reads of
+narrow arrays. Whatever Python cannot do, or not within the limits, is undone and left to the
+compiled kernel.
 """
 
 import builtins
@@ -24,6 +25,7 @@ _COMPILING = 150_000  # A kernel takes at least as long to compile as these step
 _LOADING = 40_000  # numba needs several times as long to load a process's first cached kernel.
 
 _FORMS: dict[Any, Callable[..., Any]] = {}
+_NEVER: set[Callable[..., Any]] = set()
 _running: ContextVar["Interpreter"] = ContextVar("running")
 _process = SimpleNamespace(steps=0)
 
@@ -31,6 +33,12 @@ _process = SimpleNamespace(steps=0)
 def python_form(of: Any) -> Callable[[F], F]:
     """Declare what Python runs in place of an intrinsic."""
     return lambda form: _FORMS.setdefault(of, form)  # type: ignore[return-value]
+
+
+def never_interpreted(function: F) -> F:
+    """Have every kernel that calls this function compiled, as its last digit must not vary."""
+    _NEVER.add(function)
+    return function
 
 
 def _always_compiles() -> bool:
@@ -97,9 +105,12 @@ class _Narrow(np.ndarray[Any, Any]):
     """Gives its entries in 64 bits, as numba computes. NumPy would keep to their own width."""
 
     def __getitem__(self, index: Any) -> Any:
+        spend(1)
         entry = super().__getitem__(index)
         if isinstance(entry, np.ndarray):
             return entry
+        if isinstance(entry, np.unsignedinteger):
+            return int(entry)  # It takes the type of an int64 or a uint64 that it meets.
         return np.float64(entry) if isinstance(entry, np.floating) else np.int64(entry)
 
 
@@ -136,6 +147,14 @@ def _range(*limits: Any) -> Iterator[int]:
         yield i
 
 
+def _counted(function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*args: Any, **named: Any) -> Any:
+        spend(1)
+        return function(*args, **named)
+
+    return call
+
+
 def _is_ours(module: str) -> bool:
     return module.partition(".")[0] == "streammetrics"
 
@@ -150,14 +169,16 @@ def _translated(function: Any) -> Callable[..., Any]:
     """A copy of a function that calls the source of compiled ones, and the forms of intrinsics."""
     if not _is_ours(function.__module__):
         raise TypeError("a user's term must meet the compiler's refusals at any size")
+    if function in _NEVER:
+        raise TypeError("Python would round this differently")
     names = _names(function.__code__)
 
     def form(value: Any) -> Any:
         if isinstance(value, ModuleType) and _is_ours(value.__name__):
             return SimpleNamespace(**forms(vars(value)))
         if is_jitted(value):
-            return _translated(value.py_func)
-        return _FORMS.get(value, value) if callable(value) else value
+            return _counted(_translated(value.py_func))
+        return _counted(_FORMS[value]) if callable(value) and value in _FORMS else value
 
     def forms(scope: dict[str, Any]) -> dict[str, Any]:
         return {name: form(scope[name]) for name in names & scope.keys()}

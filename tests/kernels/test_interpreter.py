@@ -13,6 +13,8 @@ import pytest
 
 import streammetrics as sm
 from streammetrics.kernels import interpreter
+from streammetrics.sources import records
+from streammetrics.statistics import chance
 from streammetrics.testing import assert_close
 from tests.oracles import SUBJECTS
 
@@ -46,9 +48,14 @@ def results(subject):
         return [x.compute() for x in found]
 
 
-def in_python(path):
-    """Save every subject's results, with no limit to what Python runs."""
+def interpret_everything():
     interpreter._COMPILING = interpreter._LOADING = 10**15
+    interpreter._NEVER.clear()
+
+
+def in_python(path):
+    """Save every subject's results."""
+    interpret_everything()
     Path(path).write_bytes(pickle.dumps([results(subject) for subject in SUBJECTS]))
 
 
@@ -67,7 +74,7 @@ def test_python_gives_what_compiled_kernels_give(cold, tmp_path):
 
 def narrow_types():
     """NumPy's own arithmetic would wrap or round in these."""
-    interpreter._COMPILING = interpreter._LOADING = 10**15
+    interpret_everything()
     for subject in SUBJECTS[::3]:
         columns = subject.rows(slice(None))
         for role, x in columns.items():
@@ -87,6 +94,37 @@ def narrow_types():
 
 def test_python_computes_narrow_types_in_64_bits(cold):
     assert cold("import tests.kernels.test_interpreter as t; t.narrow_types()")[1] == set()
+
+
+IDS = ["1-2", "72", "2024-01-31", "1.5", "", "-7", "-", "a b", str(2**62), str(2**62 + 1)]
+LOGITS = np.random.default_rng(0).normal(size=(12, 4))
+
+
+def first_halves(folder):
+    """A relevant item of each query, and each row of logits with the class 0."""
+    sm.MRR().update([1] * len(IDS), [0.1] * len(IDS), query=IDS).save(f"{folder}/mrr.sm")
+    auc = sm.ROCAUC(multi_class="ovr", average=None)
+    auc.update([0] * len(LOGITS), y_logit=LOGITS).save(f"{folder}/auc.sm")
+
+
+def test_equal_ids_and_logits_are_equal_in_small_work_and_in_compiled(python, tmp_path):
+    script = "import sys, tests.kernels.test_interpreter as t; t.first_halves(sys.argv[1])"
+    python("-c", script, str(tmp_path), STREAMMETRICS_COMPILE="")
+    mrr, auc = sm.load(tmp_path / "mrr.sm"), sm.load(tmp_path / "auc.sm")
+    assert mrr.update([0] * len(IDS), [0.9] * len(IDS), query=IDS).compute() == 0.5
+    for label in (1, 2, 3):
+        auc.update([label] * len(LOGITS), y_logit=LOGITS)
+    np.testing.assert_allclose(auc.compute(), 0.5, 1e-12)
+
+
+def test_loops_over_no_range_count_as_work(monkeypatch):
+    monkeypatch.setattr(interpreter, "_COMPILING", 1000)
+    term = interpreter.Interpreter(chance._by_terms.py_func)
+    with pytest.raises(TimeoutError):
+        term._run((40_000.0, 40_000.0, 1e6, 1600.0), [])
+    text, ends = np.frombuffer(b"a" * 1000, np.uint8), np.zeros((3, 1), np.int64)
+    with pytest.raises(TimeoutError):
+        interpreter.Interpreter(records._scan.py_func)._run((text, 44, 10, True, False, *ends), [])
 
 
 def test_small_replays_compile_nothing(cold, tmp_path):
