@@ -10,7 +10,6 @@ from streammetrics.batch.arrays import HALVES, frozen
 from streammetrics.batch.batch import CLASSES, SCALE, Batch, derived
 from streammetrics.batch.domains import (
     AS_LOGITS,
-    FINITE,
     LABELS,
     LOGITS,
     NUMBERS,
@@ -143,28 +142,23 @@ def require_distributions(batch: Batch) -> None:
 
 
 @derived
-def cross_entropy(batch: Batch) -> Array:
-    """Minus the log of the probability that each row of `y_logit` gives to its true class."""
-    return _reduce(batch, Y_LOGIT, LOGITS, matrix.cross_entropy, _truth(batch))
-
-
-@derived
 def true_rank(batch: Batch) -> Array:
     """How many classes outscore each row's true class."""
     role = score_role(batch)
     return _reduce(batch, role, RANKED[role], matrix.true_rank, _truth(batch), np.int32)
 
 
-def hinges(batch: Batch) -> Array:
-    """Each row's hinge loss."""
-    return _reduce(batch, score_role(batch), FINITE, matrix.hinge, _truth(batch))
-
-
-def squared_misses(batch: Batch) -> Array:
-    """The squared distance of each row's probabilities from its true class."""
-    if score_role(batch) == Y_SCORE:
-        return _reduce_probabilities(batch, matrix.misses_of_probabilities, _truth(batch))
-    return _reduce(batch, Y_LOGIT, LOGITS, matrix.misses_of_logits, _truth(batch))
+def losses(batch: Batch, reduction: Reduction, domain: Domain) -> Array | float:
+    """Each row's loss against its true class; or their sum, if rows have no weights or slots."""
+    role, truth = score_role(batch), _truth(batch)
+    scores, distributions = class_scores(batch, role), domain is PROBABILITIES
+    if isinstance(scores, Matrix) and batch.weights is None and batch.slots is None:
+        limit = slack_for(scores.classes) if distributions else domain.high
+        if not math.isnan(total := scores.total(reduction.kernel, truth, limit)):
+            return total
+    if distributions:
+        return _reduce_probabilities(batch, reduction, truth)
+    return _reduce(batch, role, domain, reduction, truth)
 
 
 @derived

@@ -17,7 +17,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from streammetrics.batch.arrays import BFLOAT16, HALVES, frozen
 from streammetrics.kernels import vectors
-from streammetrics.kernels.compile import Array, helper, scalar
+from streammetrics.kernels.compile import Array, helper, scalar, summing
 from streammetrics.kernels.threads import chunks_for, threaded
 from streammetrics.kernels.vectors import (
     LANES,
@@ -33,10 +33,11 @@ from streammetrics.kernels.vectors import (
 )
 
 _WIDE = 128  # From here on, folding a row's lanes costs less than turning it round.
-_PANEL_ROWS = 64 * LANES  # `_collect` keeps a bit for each tile.
-# Rows are turned round a panel at a time. Classes that lie apart need long runs of each.
-_PANEL_BYTES, _STRIDED_PANEL_BYTES = 1 << 13, 1 << 19
+_BLOCK = 16 * LANES  # Rows that are located, and later finished, together.
+# How far to prefetch. Classes that lie apart all compete for the same few places in the cache.
+_AHEAD_BYTES, _AHEAD_ROWS = 1 << 13, 4 * LANES
 NONE = frozen(np.zeros(0, np.int64))
+_NO_ROWS = np.zeros(0), np.zeros(0, np.bool_)
 
 # Inner rows and classes, then the strides in cells of outer rows, inner rows and classes.
 Layout = tuple[int, ...]
@@ -98,18 +99,28 @@ class Matrix:
     ) -> tuple[Array, Array]:
         """A value for each row, and flags for the rows that are bad."""
         out, bad = np.empty(self.size, dtype), np.empty(self.size, np.bool_)
-        adjacent = self.layout[4] == 1
-        if along := adjacent and self.classes >= _WIDE:
-            height, panel = 1, _PANEL_ROWS
-        else:
-            room = (_PANEL_BYTES if adjacent else _STRIDED_PANEL_BYTES) // self.cells.itemsize
-            height, panel = LANES, min(max(1, room // LANES // self.classes) * LANES, _PANEL_ROWS)
-        tiles = -(-self.size // height)
-        chunks = min(chunks_for(self.size * (self.classes + 8) // 2), tiles)
-        chunks = chunks if adjacent else min(chunks, -(-self.size // panel))
-        given = self.cells, self.layout, self.rows, panel, chosen, parameter
-        _walker(kernel, along)(tiles, chunks, *given, out, bad)
+        self._walk(kernel, chosen, parameter, out, bad)
         return frozen(out), bad
+
+    def total(self, kernel: Kernel | Phases, chosen: Array, parameter: float) -> float:
+        """The sum of the rows' values, which is NaN if one is bad. This spares storing them."""
+        return sum(self._walk(kernel, chosen, parameter, *_NO_ROWS).tolist())
+
+    def _walk(
+        self, kernel: Kernel | Phases, chosen: Array, parameter: float, out: Array, bad: Array
+    ) -> Array:
+        row_stride, class_stride = self.layout[3:]
+        along = class_stride == 1 and self.classes >= _WIDE
+        height = 1 if along else LANES
+        if class_stride == 1:
+            lead = max(height * row_stride, _AHEAD_BYTES // self.cells.itemsize)
+        else:
+            lead = _AHEAD_ROWS * row_stride
+        tiles = -(-self.size // height)
+        totals = np.zeros(min(chunks_for(self.size * (self.classes + 8) // 2), tiles))
+        given = self.cells, self.layout, self.rows, self.size, lead, chosen, parameter
+        _walker(kernel, along)(tiles, len(totals), *given, out, bad, totals)
+        return totals
 
 
 def _number(cells: Vector) -> Vector:
@@ -237,34 +248,31 @@ def _locate(layout: Layout, rows: Array, low: int, size: int, starts: Array) -> 
         starts[i] = starts[size - 1]
 
 
-@helper
-def _turn(cells: Array, classes: int, starts: Array, size: int, panel: Array) -> None:
-    """Fill a panel with tiles of (classes, lanes), from rows whose classes are adjacent."""
-    for low in range(0, size, LANES):
-        rows, tile = starts[low:], low * classes
+@scalar
+def _turn(cells: Array, layout: Layout, starts: Array, low: int, tile: Array) -> None:
+    """Fill a tile of (classes, lanes) with the rows that begin at `starts[low:]`."""
+    classes, stride, rows = layout[1], layout[4], starts[low:]
+    places, quick = load(rows, 0), 0
+    if stride == 1:
         # Four classes at a time read and write past a row's last, which the last rows cannot.
-        quick = 0 if count(load(rows, 0) > len(cells) - classes - 3) else classes
+        quick = 0 if count(places > len(cells) - classes - 3) else classes
         for j in range(0, quick, 4):
             for k, scores in enumerate(gather(cells, rows, j, 4)):
-                store(panel, tile + (j + k) * LANES, scores)
-        for j in range(quick, classes):
-            store(panel, tile + j * LANES, gather(cells, rows, j, 1)[0])
+                store(tile, (j + k) * LANES, scores)
+    elif count(places - cast(lanes(), places) == rows[0]) == LANES:  # The rows are adjacent.
+        quick, start = classes, rows[0]
+        for j in range(quick):
+            store(tile, j * LANES, load(cells, start + j * stride))
+    for j in range(quick, classes):
+        store(tile, j * LANES, gather(cells, rows, j * stride, 1)[0])
 
 
-@helper
-def _collect(cells: Array, layout: Layout, starts: Array, size: int, panel: Array) -> None:
-    """The same from rows whose classes lie apart."""
-    classes, stride, runs = layout[1], layout[4], 0
-    for low in range(0, size, LANES):  # A bit for each tile whose rows are adjacent.
-        adjacent = count(load(starts, low) - cast(lanes(), starts) == starts[low]) == LANES
-        runs |= adjacent << (low // LANES)
-    for j in range(classes):
-        for low in range(0, size, LANES):
-            if runs >> (low // LANES) & 1:
-                scores = load(cells, starts[np.uint64(low)] + j * stride)
-            else:
-                scores = gather(cells, starts[low:], j * stride, 1)[0]
-            store(panel, low * classes + j * LANES, scores)
+@summing
+def _sum(values: Array, size: int) -> float:
+    total = 0.0
+    for i in range(size):
+        total += values[i]
+    return total
 
 
 @functools.cache
@@ -280,15 +288,17 @@ def _walker(kernel: Kernel | Phases, along: bool) -> Callable[..., None]:
         cells: Array,
         layout: Layout,
         rows: Array,
-        most: int,
+        length: int,
+        lead: int,
         chosen: Array,
         parameter: float,
         out: Array,
         bad: Array,
+        totals: Array,
     ) -> None:
-        _, classes, _, row_stride, class_stride = layout
-        stop, width = min(last * height, len(out)), cells.itemsize
-        room = most + LANES
+        classes, class_stride = layout[1], layout[4]
+        stop, width, total = min(last * height, length), cells.itemsize, 0.0
+        room = _BLOCK + LANES
         starts, picks, found = (
             np.empty(room, np.int64),
             np.zeros(room, np.int32),
@@ -297,26 +307,22 @@ def _walker(kernel: Kernel | Phases, along: bool) -> Callable[..., None]:
         if along:
             source = cells
         else:
-            source = np.empty(most * classes + 5 * LANES, cells.dtype)
+            source = np.empty((classes + 5) * LANES, cells.dtype)
             source = source[-np.int64(source.ctypes.data) % 64 // width :]  # From a cache line on.
-        steps, lead = (height * classes + LANES - 1) // LANES, (1 if along else most) * row_stride
+        steps = (height * classes + LANES - 1) // LANES
         pitch = (LANES if class_stride == 1 else class_stride) * width
-        for low in range(first * height, stop, most):
-            size = min(most, stop - low)
+        for low in range(first * height, stop, _BLOCK):
+            size = min(_BLOCK, stop - low)
             _locate(layout, rows, low, size, starts)
             given = chosen[low : low + size]
             for i in range(len(given)):
                 picks[i] = given[i]
-            if not along:
-                if class_stride == 1:
-                    _turn(cells, classes, starts, size, source)
-                else:
-                    _collect(cells, layout, starts, size, source)
             for i in range(0, size, height):
                 start = starts[np.uint64(i)]
                 ahead = np.int64(cells.ctypes.data) + (start + lead) * width
-                start = start if along else i * classes
-                tile = Tile(source, start, classes, steps, along, ahead, pitch)
+                if not along:
+                    _turn(cells, layout, starts, i, source)
+                tile = Tile(source, start if along else 0, classes, steps, along, ahead, pitch)
                 pick = cast(picks[i], picks) if along else load(picks, i)
                 if phased:
                     for k, part in enumerate(scan(tile, pick, parameter)):
@@ -327,9 +333,11 @@ def _walker(kernel: Kernel | Phases, along: bool) -> Callable[..., None]:
                 for i in range(0, size, LANES):
                     a, b, c = load(found, i), load(found, room + i), load(found, 2 * room + i)
                     store(found, i, finish(a, b, c))
+            total += _sum(found, size)
             values, flags = out[low : low + size], bad[low : low + size]
-            for i in range(size):
+            for i in range(len(values)):
                 value = found[i]  # Read once, or the loop does not vectorise.
                 flags[i], values[i] = math.isnan(value), 0 if math.isnan(value) else value
+        totals[chunk] = total
 
     return threaded(walk)

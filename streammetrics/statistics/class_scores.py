@@ -13,6 +13,7 @@ from streammetrics.batch.domains import (
     LABELS,
     LOGITS,
     PROBABILITIES,
+    Domain,
 )
 from streammetrics.batch.truth import is_positive, true_class
 from streammetrics.kernels.compile import Array
@@ -23,8 +24,14 @@ from streammetrics.statistics.base import Context, require
 from streammetrics.statistics.binary import in_one_pass, of_zero_or_one
 from streammetrics.statistics.partials import DeviceBatch, Partial, on_arrays, summed
 from streammetrics.statistics.statistic import Statistic
-from streammetrics.statistics.sums import Sums, Term, sum_rows, sum_terms, verified
+from streammetrics.statistics.sums import Sums, Term, as_part, sum_flags, sum_rows, sum_terms, verified
 from streammetrics.statistics.table import Table
+
+
+def sum_losses(batch: Batch, reduction: matrix.Reduction, domain: Domain) -> Array:
+    """Sum a reduction of class scores, which must lie in `domain`."""
+    found = scores.losses(batch, reduction, domain)
+    return as_part(batch, found) if isinstance(found, float) else sum_rows(batch, found)
 
 
 def _sum_in_one_pass(batch: Batch, term: Term) -> Array | None:
@@ -86,9 +93,11 @@ class SquaredMisses(Statistic):
     ignores_cells = True
 
     def summarise(self, batch: Batch) -> Array:
-        if batch.has_classes(scores.score_role(batch)):
-            return sum_rows(batch, scores.squared_misses(batch))
-        return sum_binary(batch, _squares_of_score, _squares_of_logit)
+        if not batch.has_classes(role := scores.score_role(batch)):
+            return sum_binary(batch, _squares_of_score, _squares_of_logit)
+        if role == Y_LOGIT:
+            return sum_losses(batch, matrix.misses_of_logits, LOGITS)
+        return sum_losses(batch, matrix.misses_of_probabilities, PROBABILITIES)
 
     def on_device(self, batch: DeviceBatch, store: Any) -> Partial:
         if not batch.classes(batch.score_role):
@@ -121,7 +130,7 @@ class Hinges(Statistic):
     def summarise(self, batch: Batch) -> Array:
         role = scores.score_role(batch)
         if batch.has_classes(role):
-            return sum_rows(batch, scores.hinges(batch))
+            return sum_losses(batch, matrix.hinge, FINITE)
         if (tables := _sum_in_one_pass(batch, _hinge)) is not None:
             return tables
         column = scores.single_column(batch, role)
@@ -146,7 +155,7 @@ class TopHits(Statistic):
     def summarise(self, batch: Batch) -> Array:
         role = scores.score_role(batch)
         if batch.has_classes(role):
-            return sum_rows(batch, scores.true_rank(batch) < self.k)
+            return sum_flags(batch, scores.true_rank(batch) < self.k)
         positive, column = scores.binary_scores(batch)
         if self.k > 1:
             return sum_rows(batch, np.ones_like(positive))

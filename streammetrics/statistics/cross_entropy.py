@@ -20,7 +20,7 @@ from streammetrics.kernels.vectors import LANES, cast, exp, first, larger, load,
 from streammetrics.roles import Y_LOGIT, Y_SCORE, Y_TRUE
 from streammetrics.statistics.base import Context
 from streammetrics.statistics.binary import LONG, in_one_pass, of_zero_or_one
-from streammetrics.statistics.class_scores import sum_binary, sum_binary_on_device
+from streammetrics.statistics.class_scores import sum_binary, sum_binary_on_device, sum_losses
 from streammetrics.statistics.partials import DeviceBatch, Partial, on_arrays, summed
 from streammetrics.statistics.statistic import Statistic
 from streammetrics.statistics.sums import sum_rows, sum_terms, verified
@@ -166,7 +166,7 @@ class CrossEntropy(Statistic):
             return sum_rows(batch, soft.cross_entropy(batch, _EPSILON))
         if batch.has_classes(role):
             if role == Y_LOGIT:
-                return sum_rows(batch, scores.cross_entropy(batch))
+                return sum_losses(batch, matrix.cross_entropy, LOGITS)
             rows = scores.true_probability(batch)
             if batch.size > LONG:
                 return _of_long_column(batch, None, rows)

@@ -116,10 +116,15 @@ def sum_rows(batch: Batch, *columns: Array) -> Array:
     return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
 
 
+def as_part(batch: Batch, total: float) -> Array:
+    """A sum over rows that have no weights or slots, as a part for a `Table`."""
+    return np.array([[[[batch.size, total]]]], np.float64)
+
+
 def sum_flags(batch: Batch, flags: Array) -> Array:
     """`sum_rows` of zeros and ones, which is a count where rows have no weights or slots."""
     if batch.weights is None and batch.slots is None and flags.ndim == 1:
-        return np.array([[[[len(flags), np.count_nonzero(flags.view(np.bool_))]]]], np.float64)
+        return as_part(batch, np.count_nonzero(flags.view(np.bool_)))
     return sum_rows(batch, flags)
 
 

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import softmax
+from sklearn.metrics import brier_score_loss, log_loss
 
 import streammetrics as sm
 from streammetrics.batch import matrix
@@ -63,12 +64,35 @@ def test_rows_are_reduced_or_flagged_in_any_layout(oracle, case):
     faults = [np.nan, np.inf] if logits else [np.nan, np.inf, -1e-30, 1.001]
     z[spoilt, places[spoilt]] = random.choice(faults, spoilt.sum())
     kept = np.flatnonzero(random.random(rows) < 0.9) if masked else np.arange(rows)
-    scores = Matrix(LAYOUTS[layout](z), kept if masked else None)
+    scores, limit = Matrix(LAYOUTS[layout](z), kept if masked else None), 1e300 if logits else 0.01
     for reduction, values in expected.items() if len(kept) else ():
-        found, bad = reduction(scores, frozen(y[kept]), 1e300 if logits else 0.01)
+        found, bad = reduction(scores, frozen(y[kept]), limit)
         assert np.array_equal(bad, spoilt[kept])
         rounded = reduction in (matrix.cross_entropy, matrix.misses_of_logits)
         np.testing.assert_allclose(found[~bad], values[kept][~bad], 1e-6 if rounded else 1e-13)
+        total = scores.total(reduction.kernel, frozen(y[kept]), limit)
+        assert np.isnan(total) == bad.any()
+        if len(good := kept[~bad]):
+            total = Matrix(LAYOUTS[layout](z), good).total(reduction.kernel, frozen(y[good]), limit)
+            assert total == pytest.approx(values[good].sum(), 1e-6 if rounded else 1e-13)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("class_axis", [1, -1])
+def test_losses_of_many_pixels_with_some_ignored_or_missing(weighted, class_axis):
+    random = np.random.default_rng(0)
+    z, y = random.normal(size=(3, 90, 101, 21)).astype("f"), random.integers(0, 21, (3, 90, 101))
+    y[..., 40:47], z[2, 89, 99, 5] = -100, np.nan
+    weights = random.random(y.shape) if weighted else None
+    kept = (y >= 0) & ~np.isnan(z).any(-1)
+    rows, given = softmax(z[kept].astype(float), 1), np.moveaxis(z, -1, class_axis).copy()
+    options = {"class_axis": class_axis, "ignore_index": -100}
+    for kind, oracle in ((sm.LogLoss, log_loss), (sm.BrierScore, brier_score_loss)):
+        with pytest.raises(ValueError, match=f"y_logit has nan in row {y.size - 2}"):
+            kind(**options).update(y, y_logit=given, sample_weight=weights)
+        metric = kind(**options, nan_policy="omit").update(y, y_logit=given, sample_weight=weights)
+        expected = oracle(y[kept], rows, sample_weight=weights[kept] if weighted else None)
+        assert (metric.compute(), metric.skipped) == (pytest.approx(expected, 1e-6), 1)
 
 
 @pytest.mark.parametrize("classes", [3, 50_000])
