@@ -4,6 +4,7 @@ import copy
 import functools
 import math
 from collections.abc import Callable, Hashable, Mapping
+from inspect import unwrap
 from typing import Any, Concatenate, NamedTuple, NoReturn, ParamSpec, TypeVar
 
 import numpy as np
@@ -214,6 +215,11 @@ class Batch:
     def slot_rows(self) -> Array:
         """The number of rows in each slot."""
         return np.array([self.size]) if self.all_slots.of_row is None else _slot_rows(self)
+
+    def note_slot_weights(self, by_chunk: Array) -> None:
+        """Spare `slot_rows` its pass, if these sums of weights are counts of rows."""
+        if self.slots is not None and self.weights is None and not self.has(_slot_rows):
+            self.cache[unwrap(_slot_rows), ()] = by_chunk.sum(axis=0).astype(np.int64)
 
     def has(self, function: Any, *args: Hashable) -> bool:
         """Whether a `derived` function has been computed with these arguments."""

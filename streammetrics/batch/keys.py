@@ -69,13 +69,13 @@ def _spelt(role: str, column: Any) -> Column:
         ]
         return to_column(role, np.array(items, object).reshape(moments.shape))
     positions = index.ids(moments.ravel().view(np.int64))
-    if isinstance(column, np.ndarray | np.generic | list | tuple):
-        items = index.keys[:, 0].view(moments.dtype)
-    else:
-        rows = np.empty(index.size, np.int64)
+    items = index.keys[:, 0].view(moments.dtype)
+    complete = not (np.isnat(items).any() or np.ma.is_masked(column))
+    missing = None if complete else np.isnat(moments) | np.ma.getmask(column)
+    if not (isinstance(column, np.ndarray | np.generic | list | tuple) or items.dtype == "M8[D]"):
+        rows = np.empty(index.size, np.int64)  # Only the column itself knows its zone.
         rows[positions] = np.arange(len(positions))
         items = column.take(rows).to_pylist() if is_arrow(column) else column[rows]
-    missing = np.isnat(moments) | np.ma.getmask(column)
     return Column(positions.reshape(moments.shape), list(map(date_text, items)), missing)
 
 

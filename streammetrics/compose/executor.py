@@ -1,5 +1,6 @@
 """The way of a batch into a wrapper's keyed states."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,7 @@ from streammetrics.batch.domains import Domain
 from streammetrics.batch.settings import Settings
 from streammetrics.compose.keyed import GROUP as GROUP_COLUMN
 from streammetrics.compose.keyed import PANE, Variant
-from streammetrics.compose.keys import MISSING, counted
+from streammetrics.compose.keys import MISSING, Numbering, counted
 from streammetrics.compose.retention import NEVER
 from streammetrics.compose.routing import Placed, Router
 from streammetrics.compose.slices import Routed, Slices
@@ -101,6 +102,10 @@ class RoutingExecutor(Executor):
         last = AGAINST if plan.compared else signature.last
         self.signature = signature._replace(roles=roles, last=last)
 
+    def _forget(self) -> None:
+        super()._forget()
+        self._numberings: dict[int, Numbering] = defaultdict(Numbering)  # By group column.
+
     def _summarise(self, given: Mapping[str, Any]) -> Routed:
         state = self.state
         given = state.plan.with_rivals(given)
@@ -111,7 +116,7 @@ class RoutingExecutor(Executor):
             raise InputError.about(
                 absent[0], f"is missing: got {', '.join(given)}", f"pass {absent[0]}="
             )
-        router = Router(state.plan, state.facts, given)
+        router = Router(state.plan, state.facts, self._numberings, given)
         read = [self._place(router, x, NO_ROWS) for x in state.storages]
         if (skipped := omitted_unevenly([x.entry for y in read for x in y.values()])) is not None:
             read = [self._place(router, x, skipped) for x in state.storages]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from streammetrics.core.state import Need, State
-from streammetrics.kernels.compile import Array
+from streammetrics.kernels.compile import Array, kernel
 from streammetrics.kernels.index import Index
 from streammetrics.statistics.base import Routes, require
 
@@ -14,9 +14,24 @@ from streammetrics.statistics.base import Routes, require
 PANE, BAG, GROUP = range(3)
 MOST_COLUMNS = 16  # Of a group.
 ALL_PANES = 0
+_MANY = 1 << 13  # Keys, past which their index outgrows the cache.
 
 # Which keyed state of a wrapper: a number for its breakdown and model, and whether it has bags.
 Variant = tuple[int, bool]
+
+
+@kernel
+def _in_step(known: Array, keys: Array, ids: Array) -> None:
+    """Find the keys that come in the order of the known ones, with few left out between them."""
+    expected = 0
+    for i in range(len(keys)):
+        for place in range(expected, min(expected + 8, len(known))):
+            difference = 0
+            for j in range(keys.shape[1]):
+                difference |= known[place, j] ^ keys[i, j]
+            if not difference:
+                ids[i], expected = place, place + 1
+                break
 
 
 class KeyedState(State):
@@ -45,13 +60,23 @@ class KeyedState(State):
         if not self.index.size:
             self.index = Index(keys.shape[1], max(len(keys), 1))
         if kept is None and len(keys):
-            targets = self.index.ids(keys)
+            targets = self._ids(keys)
         else:
             targets = np.full(max(len(keys), 1), -1)
             chosen = np.flatnonzero(kept if kept is not None else ())
             targets[chosen] = self.index.ids(keys.take(chosen, axis=0))
         pooled = self.block is not None and self.index.size > 1
         return Routes(targets, max(self.index.size, 1), self._pools if pooled else None)
+
+    def _ids(self, keys: Array) -> Array:
+        """A long batch has nearly all keys, in the order of the last, which spares hashing them."""
+        if not _MANY <= 0.9 * self.index.size <= len(keys) or keys.shape[1] != self.keys.shape[1]:
+            return self.index.ids(keys)
+        ids = np.full(len(keys), -1)
+        _in_step(self.keys, keys, ids)
+        rest = np.flatnonzero(ids < 0)
+        ids[rest] = self.index.ids(keys.take(rest, axis=0))
+        return ids
 
     def _pools(self) -> list[Array]:
         """The pool of each slot: by block of panes, by pane, and by group if no pane expires."""

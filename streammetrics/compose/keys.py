@@ -20,7 +20,9 @@ from streammetrics.kernels.vectors import prefetch
 
 MISSING = NEGATIVE  # No label has this code.
 _ROOM = 1 << 12  # For distinct keys, before a batch's index has to grow.
-_LONG, _SAMPLE = 1 << 16, 1 << 15  # A sample's positions fit in 16 bits.
+_LONG, _SAMPLE = 1 << 16, 1 << 15
+_AT_ONCE = 1 << 20  # Rows that are looked up before their new keys are learnt.
+_PROBES = np.uint64(8)  # Keys that crowd more than this are left to the index.
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -33,17 +35,7 @@ class Keys(NamedTuple):
     @classmethod
     def of(cls, values: Array) -> "Keys":
         """Keys whose codes are these integers."""
-        values = frozen(values)
-        if len(values) >= _LONG and (few := _few_and_far_apart(values)):
-            return few
-        low, span = window(values)
-        if 0 <= low <= span // 4:
-            low, span = 0, low + span  # Then the values are their own positions.
-        if span > len(values) + 1024:
-            index = Index(1, min(len(values), _ROOM))
-            return cls(index.ids(values), index.keys)
-        positions = values if not low else np.subtract(values, low, dtype=np.int64)
-        return cls(positions, low + np.arange(span)[:, None])
+        return Numbering().of(values)
 
     def cross(self, other: "Keys") -> "Keys":
         """The pairs of both keys."""
@@ -67,9 +59,13 @@ def _cell(key: int, bits: int) -> np.uint64:
 
 
 @kernel
-def _fill(table: Array, bits: int, keys: Array) -> None:
-    for position in range(len(keys) - 1, -1, -1):  # Early keys win, as the likeliest to be common.
-        table[_cell(keys[position], bits)] = position
+def _fill(table: Array, bits: int, keys: Array, first: int) -> None:
+    for position in range(first, len(keys)):
+        home = _cell(keys[position], bits)
+        for cell in range(home, home + _PROBES):
+            if table[cell] < 0:
+                table[cell] = position
+                break
 
 
 @threaded
@@ -84,31 +80,91 @@ def _recall(
     positions: Array,
     missed: Array,
 ) -> None:
-    """Look for each row's key in one cell of a table, and flag the rows that have another."""
-    source, target, flags = values[start:stop], positions[start:stop], missed[start:stop]
+    """Give each row the position of its key if the table has that, and else -1."""
+    source, target = values[start:stop], positions[start:stop]
     for i in range(len(source)):
         prefetch(source.ctypes.data + source.itemsize * i + 4096)
-        target[i] = position = table[_cell(source[i], bits)]
-        flags[i] = keys[position] != np.int64(source[i])
+        key = np.int64(source[i])
+        cell = home = _cell(key, bits)
+        position = table[cell]
+        while position >= 0 and keys[np.uint64(position)] != key:
+            cell += np.uint64(1)
+            position = table[cell] if cell < home + _PROBES else -1
+        target[i] = position
+        if position < 0:
+            missed[chunk] = True
 
 
-def _few_and_far_apart(values: Array) -> Keys | None:
-    """The keys of a long column, if a sample of it shows that it repeats a few scattered ones."""
+class _Scattered:
+    """An index of keys, with a sparser table in front that finds them three times as fast."""
+
+    def __init__(self, index: Index) -> None:
+        self.index, self._bits = index, 0
+
+    def positions(self, values: Array) -> Array:
+        """`index.ids`, for a long column most of whose keys it has."""
+        positions = np.empty(len(values), self._dtype)
+        for start in range(0, len(values), _AT_ONCE):
+            some, found = values[start : start + _AT_ONCE], positions[start : start + _AT_ONCE]
+            missed = np.zeros(chunks_for(len(some)), np.bool_)
+            _recall(len(some), len(missed), some, *self._tables(), found, missed)
+            if missed.any():
+                rest = np.flatnonzero(found < 0)
+                ids = self.index.ids(some[rest])
+                positions = positions.astype(self._dtype, copy=False)
+                positions[start + rest] = ids
+        return positions
+
+    @property
+    def _dtype(self) -> type:
+        return np.int16 if self.index.size <= 2**15 else np.int32
+
+    def _tables(self) -> tuple[Array, int, Array]:
+        keys, least = self.index.keys[:, 0], self.index.size.bit_length()
+        if self._bits != (bits := max(min(least + 6, 18), least + 3)):
+            self._table = np.full((1 << bits) + int(_PROBES), -1, np.int32)
+            self._bits, self._filled = bits, 0
+        _fill(self._table, bits, keys, self._filled)
+        self._filled = len(keys)
+        return self._table, bits, keys
+
+
+def _few_and_far_apart(values: Array) -> _Scattered | None:
+    """A sample's keys, if it shows that a long column repeats a few scattered ones."""
     step = max(32, len(values) // _SAMPLE) | 1
-    if window(frozen(values[:: 65 * step]))[1] <= max(len(values) // 64, _ROOM):
+    glance = frozen(values[:: 65 * step])
+    if (span := window(glance)[1]) <= max(len(values) // 64, _ROOM):
         return None
+    if span <= len(values) // 8 and len(np.unique(glance)) > 0.97 * len(glance):
+        return None  # Many keys fill their range.
     sample, index = values[::step], Index(1, _ROOM)
     once = np.count_nonzero(np.bincount(index.ids(sample)) == 1)
-    if 4 * once > len(sample):  # That share of all rows has keys that the sample lacks.
-        return None
-    bits, keys = min(index.size.bit_length() + 6, 18), index.keys[:, 0]
-    table, missed = np.zeros(1 << bits, np.uint16), np.empty(len(values), np.bool_)
-    positions = np.empty(len(values), np.int32)
-    _fill(table, bits, keys)
-    _recall(len(values), chunks_for(len(values)), values, table, bits, keys, positions, missed)
-    rest = np.flatnonzero(missed)
-    positions[rest] = index.ids(values[rest])
-    return Keys(positions, index.keys)
+    # That share of all rows has keys that the sample lacks.
+    return None if 4 * once > len(sample) else _Scattered(index)
+
+
+class Numbering:
+    """Numbers one column of keys. It keeps scattered ones, which the next batch mostly repeats."""
+
+    _known: _Scattered | None = None
+
+    def of(self, values: Array) -> Keys:
+        values, long = frozen(values), len(values) >= _LONG
+        known, self._known = self._known, None  # Ctrl-C may leave it half changed.
+        if long and (known := known or _few_and_far_apart(values)):
+            positions = known.positions(values)
+        else:
+            low, span = window(values)
+            if 0 <= low <= span // 4:
+                low, span = 0, low + span  # Then the values are their own positions.
+            if span <= len(values) + 1024:
+                positions = values if not low else np.subtract(values, low, dtype=np.int64)
+                return Keys(positions, low + np.arange(span)[:, None])
+            known = _Scattered(Index(1, min(len(values), _ROOM)))
+            positions = known.index.ids(values)
+        if long and 4 * known.index.size <= len(values):  # Each key costs a slot, used or not.
+            self._known = known
+        return Keys(positions, known.index.keys)
 
 
 def counted(batch: Batch, role: str, data: Array) -> Array:
@@ -146,7 +202,7 @@ class Encoded(NamedTuple):
     labels: Sequence[Label] = ()
 
 
-def encode(batch: Batch, role: str, column: Column) -> Encoded:
+def encode(batch: Batch, role: str, column: Column, numbering: Numbering | None = None) -> Encoded:
     data, names, missing = column
     whole_numbers = names is None and missing is None and data.dtype.kind == "i"
     if (
@@ -174,9 +230,11 @@ def encode(batch: Batch, role: str, column: Column) -> Encoded:
             names = values.tolist()
         data = whole
     if names is None:
-        keys = Keys.of(data.view(np.int64) if data.dtype == np.uint64 else data)
-        if keys.codes.min() < (0 if data.dtype == np.uint64 else MISSING + 1):
-            data, names = keys.positions, keys.codes[:, 0].view(data.dtype).tolist()
+        unsigned = data.dtype == np.uint64
+        keys = (numbering or Numbering()).of(data.view(np.int64) if unsigned else data)
+        if keys.codes.min() < (0 if unsigned else MISSING + 1):
+            codes = keys.codes[:, 0].view(np.uint64 if unsigned else np.int64)
+            data, names = keys.positions, codes.tolist()
     labels, kinds = (
         ([], {"numbers"}) if names is None else _labels(batch, role, data, names, missing)
     )

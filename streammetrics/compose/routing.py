@@ -16,7 +16,7 @@ from streammetrics.batch.labels import Label
 from streammetrics.compose.bags import bags_of_rows, bags_of_units
 from streammetrics.compose.cuts import cut
 from streammetrics.compose.keyed import GROUP, MOST_COLUMNS, PANE
-from streammetrics.compose.keys import Encoded, Keys, encode, split_matrix
+from streammetrics.compose.keys import Encoded, Keys, Numbering, encode, split_matrix
 from streammetrics.compose.retention import NEVER, Kept
 from streammetrics.compose.slicing import Slicing
 from streammetrics.core.state import Entry, Storage
@@ -81,8 +81,14 @@ class Placed(NamedTuple):
 class Router:
     """One batch on its way into the keyed states."""
 
-    def __init__(self, plan: Slicing, facts: Facts, given: Mapping[str, Any]) -> None:
-        self.plan, self.known = plan, facts.names
+    def __init__(
+        self,
+        plan: Slicing,
+        facts: Facts,
+        numberings: Mapping[int, Numbering],
+        given: Mapping[str, Any],
+    ) -> None:
+        self.plan, self.known, self.numberings = plan, facts.names, numberings
         self.facts = Facts({}, dict(facts.kinds), facts.kept, facts.offered, facts.late)
         self.groups = key_columns("group", plan.in_order(given["group"])) if plan.grouped else []
         units = given.get(UNIT, given.get(QUERY))  # Whole queries are resampled.
@@ -156,7 +162,7 @@ class Router:
         self.encoded = {
             j: cut(batch, columns[j], edges)
             if (edges := self.plan.edges_at(j))
-            else encode(batch, "group", columns[j])
+            else encode(batch, "group", columns[j], self.numberings[j])
             for j in self.plan.positions(breakdown, len(columns))
         }
         return reduce(Keys.cross, [panes, bags, *(x.keys for x in self.encoded.values())])

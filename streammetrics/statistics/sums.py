@@ -41,17 +41,21 @@ def _summer(term: Term) -> tuple[Callable[..., None], Callable[..., None]]:
         a: Array, b: Any, parameter: float, weights: Any, slots: Any, table: Array, which: int
     ) -> None:
         mass = total = 0.0
+        slot, mixed = at(slots, 0, 0), False
+        if slots is not None:  # Rows of one slot, as of a window, would wait on each other.
+            for i in range(len(a)):
+                mixed |= slots[i] != slot
         for i in range(len(a)):
             weight = np.float64(at(weights, i, 1.0))
             weighted = weight * value(np.float64(a[i]), np.float64(at(b, i, 0.0)), parameter)
-            if slots is None:
+            if mixed:
+                table[np.uint64(at(slots, i, 0)), which, 0] += weight
+                table[np.uint64(at(slots, i, 0)), which, 1] += weighted
+            else:
                 mass += weight
                 total += weighted
-            else:
-                table[np.uint64(slots[i]), which, 0] += weight
-                table[np.uint64(slots[i]), which, 1] += weighted
-        table[0, which, 0] += len(a) if weights is None and slots is None else mass
-        table[0, which, 1] += total
+        table[slot, which, 0] += len(a) if weights is None and not mixed else mass
+        table[slot, which, 1] += total
 
     @summing
     def add_lanes(a: Array, b: Array, parameter: float, lanes: Array) -> None:
@@ -79,7 +83,9 @@ def sum_terms(
     batch: Batch, term: Term, a: Array, b: Array | None = None, parameter: float = 0.0
 ) -> Array:
     """Sum a term over a batch's rows, as a part for a `Table`."""
-    return sum_by_slot(term, a, b, parameter, batch.weights, batch.slots, batch.all_slots.size)
+    tables = sum_by_slot(term, a, b, parameter, batch.weights, batch.slots, batch.all_slots.size)
+    batch.note_slot_weights(tables[:, :, 0, 0])
+    return tables
 
 
 def sum_by_slot(

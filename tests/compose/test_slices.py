@@ -416,3 +416,65 @@ def test_a_long_column_of_skewed_and_scattered_keys(dtype, skew):
     used = np.unique(places)
     means = np.bincount(places, values)[used] / np.bincount(places)[used]
     assert result == pytest.approx(dict(zip(distinct[used].tolist(), means, strict=True)), 1e-12)
+
+
+def assert_means_by_key(batches):
+    metric, random = sm.Grouped(sm.Mean()), np.random.default_rng(0)
+    values = [random.random(len(keys)) for keys in batches]
+    for keys, some in zip(batches, values, strict=True):
+        metric.update(some, group=keys)
+    keys, places = np.unique(np.concatenate(batches, dtype=np.int64), return_inverse=True)
+    rows, result = np.bincount(places), metric.compute()
+    assert (list(result), metric.rows) == (keys.tolist(), rows.sum())
+    np.testing.assert_allclose(
+        list(result.values()), np.bincount(places, np.concatenate(values)) / rows, 1e-12
+    )
+
+
+@pytest.mark.parametrize(
+    "ranges",
+    [
+        [(0, 500), (250, 3000), (5000, 5001), (0, 9000)],
+        [(0, 20_000), (0, 20_000), (10, 20_500), (0, 20_000)],
+        [(0, 500), (0, 10**6), (0, 500)],  # Positions outgrow 16 bits within a batch.
+    ],
+)
+@pytest.mark.parametrize("scattered", [False, True])
+def test_keys_that_come_and_go_between_long_batches(ranges, scattered):
+    random = np.random.default_rng(0)
+    ids = random.integers(-(2**62), 2**62, 10**6) if scattered else np.arange(10**6)
+    assert_means_by_key([ids[random.integers(*ends, 100_000)] for ends in ranges])
+
+
+def test_long_batches_of_keys_in_other_types_and_of_one_hash():
+    random, inverse = np.random.default_rng(0), pow(0x9E3779B97F4A7C15, -1, 2**64)
+    crowded = (np.arange(40, dtype=np.uint64) * np.uint64(inverse)).view(np.int64)
+    pools = [crowded, np.array([-(2**63), 7, 2**40]), np.array([-5, 7, 2**30], np.int32), crowded]
+    assert_means_by_key([random.choice(pool, 70_000) for pool in pools])
+
+
+def test_new_keys_late_in_a_very_long_batch():
+    places = np.arange(1_200_000) % 50
+    places[-3000::2] = np.arange(1500)
+    assert_means_by_key([places * 10**9])
+
+
+def test_a_refused_batch_leaves_none_of_its_keys():
+    keys, values = np.arange(70_000) % 3 * 10**12, np.ones(70_000)
+    metric = sm.Grouped(sm.Mean()).update(values, group=keys)
+    with pytest.raises(ValueError, match="row 0"):
+        metric.update(values * np.nan, group=keys + 1)
+    assert metric.update(3 * values, group=keys).compute() == {0: 2, 10**12: 2, 2 * 10**12: 2}
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_rows_that_come_in_runs_of_one_group(weighted):
+    random = np.random.default_rng(0)
+    keys = np.repeat([2, 0, 5, 0, 1], [9000, 1, 5000, 70_000, 2048])
+    y, p, w = random.random((3, len(keys)))
+    w = w if weighted else np.ones(len(keys))
+    metric = sm.Grouped(sm.MSE()).update(y, p, group=keys, sample_weight=w if weighted else None)
+    for key, value in metric.compute().items():
+        own = keys == key
+        assert value == pytest.approx(np.average((y - p)[own] ** 2, weights=w[own]), 1e-12)
+        assert metric[key].rows == own.sum()
