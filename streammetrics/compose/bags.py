@@ -94,12 +94,13 @@ def _resampler(store: Any, parents: Array, rows: Array) -> Callable[[Array], Any
             return filled(Table(table.shape[2]), sums[None], len(sums))
 
         return of_table
-    if type(store) is Cells and len((cells := store.dump())["keys"]):
-        sources, index = cells["keys"][:, 0].copy(), Index(3)
-        targets = index.ids(np.c_[parents[sources], cells["keys"][:, 1:]])
+    if type(store) is Cells and store.size:
+        cells, weights = store.listed()
+        sources, index = cells[:, 0].copy(), Index(3)
+        targets = index.ids(np.c_[parents[sources], cells[:, 1:]])
 
         def of_cells(repeats: Array) -> Any:
-            sums = _summed(cells["weights"], sources, targets, index.size, repeats)
+            sums = _summed(weights, sources, targets, index.size, repeats)
             copies, kept = np.divmod(np.flatnonzero(sums), index.size)
             keys = index.keys.take(kept, axis=0)
             keys[:, 0] += copies * len(rows)

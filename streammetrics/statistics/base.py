@@ -88,6 +88,12 @@ class Context:
         return not (classes.names or self.settings.labels or classes.has_negative)
 
     @cached_property
+    def run(self) -> range | None:
+        """The `labels` without a list of them, if they are consecutive integers."""
+        (low, span), classes = self.seen.classes.window, self.seen.classes
+        return range(low, low + span) if span == classes.size and self._is_sorted else None
+
+    @cached_property
     def _places(self) -> Array:
         """The position in `labels` of each code that was seen, and last that of any other."""
         labels, classes = self.labels, self.seen.classes
@@ -108,10 +114,9 @@ class Context:
 
     def positions(self, codes: Array) -> Array:
         """Where these codes stand in `labels`; one past the end for the ignored label."""
-        (low, span), classes = self.seen.classes.window, self.seen.classes
-        if classes.is_run_over(low, span) and self._is_sorted:
-            return np.minimum((codes - low).view(np.uint64), span).view(np.int64)
-        return self._places[classes.index.find(codes)]
+        if (run := self.run) is not None:
+            return np.minimum((codes - run.start).view(np.uint64), len(run)).view(np.int64)
+        return self._places[self.seen.classes.index.find(codes)]
 
 
 def plain(value: Any) -> Any:

@@ -107,12 +107,38 @@ class Cells:
         return self._beside_block(*every)
 
     def merge(self, other: "Cells", routes: Routes) -> None:
-        self.add(other.listed(), routes)
+        in_place = np.array_equal(routes.targets[: other._slots], np.arange(other._slots))
+        if other._block is None or not in_place or not self._add_block(*other._block):
+            self.add(other.listed(), routes)
+        else:
+            self.add(other._scattered(), routes)
+
+    def _add_block(self, block: Array, box: tuple[int, ...]) -> bool:
+        """Add a whole block, if there are no cells yet or one with the same box."""
+        if not self.size:
+            self._block, self._arranged = (block.copy(), box), int(block[-1]) // 8
+        elif self._block is not None and self._block[1] == box:
+            own = self._block[0]
+            own += block
+            own[-1] = np.count_nonzero(own[:-1] != 0)
+        else:
+            return False
+        return True
+
+    def _scattered(self) -> Part:
+        return self._index.keys, self._weights[: self._index.size]
+
+    def dense(self) -> tuple[Array, tuple[int, ...]] | None:
+        """The weights by (slot, a, b) and the first one's key, if the block holds all cells."""
+        if self._block is None or self._index.size:
+            return None
+        block, (low_a, span_a, low_b, span_b, low_c, span_c) = self._block
+        return block[:-1].reshape(span_c, span_a, span_b), (low_c, low_a, low_b)
 
     def listed(self) -> Part:
         """All cells, in no stated order."""
         if self._listed is None:
-            self._listed = self._index.keys, self._weights[: self._index.size]
+            self._listed = self._scattered()
             if self._block is not None:
                 self._listed = joined(occupied(*self._block, self._block[1][3]), self._listed)
         return self._listed
@@ -135,13 +161,33 @@ class Cells:
 
     def check(self, context: Context) -> None:
         """`require` of restored cells that just the slots with rows have some."""
-        counts = np.bincount(self.listed()[0][:, 0], minlength=len(context.rows))
+        if dense := self.dense():
+            slots = dense[1][0] + np.flatnonzero(dense[0].max(axis=(1, 2)))
+        else:
+            slots = self.listed()[0][:, 0]
+        counts = np.bincount(slots, minlength=len(context.rows))
         require(np.array_equal(counts > 0, context.rows > 0), "its cells do not match its rows")
 
     def dump(self) -> dict[str, Array]:
+        if (dense := self.dense()) and dense[0].size <= 4 * self.size:  # A listed cell takes four.
+            return {"block": dense[0], "corner": np.array(dense[1], np.int64)}
         return dict(zip(("keys", "weights"), self.listed(), strict=True))
 
+    def _restore_block(self, grid: Array, corner: list[int], slots: int) -> None:
+        require(grid.ndim == len(corner) == 3 and grid.size, "the shape of its cells")
+        windows = [*zip(corner, grid.shape, strict=True)]
+        require(0 <= corner[0] <= slots - len(grid), "a cell's slot")
+        require(max(map(sum, windows)) <= 2**63, "a cell's key")
+        require(grid.min() >= 0, "a cell's weight")
+        block = np.append(grid, float(np.count_nonzero(grid != 0)))
+        self._add_block(block, windows[1] + windows[2] + windows[0])
+        self._slots = slots
+
     def restore(self, arrays: Mapping[str, Array], slots: int) -> None:
+        if "block" in arrays:
+            corner = np.array(arrays["corner"], np.int64).ravel().tolist()
+            self._restore_block(np.asarray(arrays["block"], np.float64), corner, slots)
+            return
         keys, weights = np.array(arrays["keys"], np.int64), np.array(arrays["weights"], np.float64)
         require(weights.ndim == 1 and keys.shape == (len(weights), 3), "the shape of its cells")
         require(((keys[:, 0] >= 0) & (keys[:, 0] < slots)).all(), "a cell's slot")

@@ -24,6 +24,9 @@ _FEW_PAIRS = 1024
 
 def others(weights: Array) -> Array:
     """For each class, the weight of the rest, summed so that a heavy class cannot swamp it."""
+    if len(weights) > 1024 and (2 * weights.max(axis=0) <= (whole := weights.sum(axis=0))).all():
+        rest: Array = whole - weights
+        return rest
     total = np.zeros(weights.shape)
     total[1:] = weights[:-1].cumsum(axis=0)
     total[:-1] += weights[:0:-1].cumsum(axis=0)[::-1]
@@ -102,7 +105,7 @@ def _by_class(batch: Batch, truth: Coded, role: str, guess: Coded) -> Part | Non
         return None
     likely = batch.seen.classes.window
     if not likely[1]:
-        likely = spanning(window(truth.values), window(guess.values))
+        likely = spanning(window(truth.values, guess=True), window(guess.values, guess=True))
     if likely[1] ** 2 <= max(_FEW_PAIRS, batch.size // 256):
         return None  # Counting pairs takes one step a row, where this takes two.
     if batch.size < batch.seen.classes.size:  # Few rows would share a class, as of tokens.
@@ -165,10 +168,16 @@ class ClassCounts(OfPredictions):
 
     def check_saved(self, store: Cells, context: Context) -> None:
         store.check(context)
-        kinds = store.listed()[0][:, 2]
+        dense = store.dense()
+        kinds = dense[1][2] + np.arange(dense[0].shape[2]) if dense else store.listed()[0][:, 2]
         require(((kinds >= MISS) & (kinds <= FALSE_ALARM)).all(), "an outcome")
 
     def read(self, store: Cells, slot: int, context: Context) -> Counts:
+        if not np.ndim(slot) and (dense := store.dense()) and (run := context.run):
+            grid, corner = dense
+            if (grid.shape, corner) == ((1, len(run), 3), (slot, run.start, MISS)):
+                fn, tp, fp = grid[0].T.copy()
+                return _counts(tp, fp, fn, context)
         slots = np.array(slot, ndmin=1)
         keys, weights = store.of_slots(slots[0], slots[-1])
         size = len(context.labels) + 1
@@ -190,7 +199,7 @@ class ClassCounts(OfPredictions):
 
 
 def _counts(tp: Array, fp: Array, fn: Array, context: Context) -> Counts:
-    labels, positive = context.labels, context.settings.positive
+    labels, positive = context.run or context.labels, context.settings.positive
     place = labels.index(positive) if positive in labels else None
     return Counts(tp, fp, fn, others(tp + fn), place, labels)
 

@@ -15,11 +15,36 @@ from streammetrics.errors import InputError, worded
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.index import Index
 from streammetrics.kernels.tally import count, occupied, spanning, tally, window
+from streammetrics.kernels.threads import CHUNK, chunks_for, threaded
 from streammetrics.roles import SCORES, Y_PRED, Y_TRUE
 from streammetrics.statistics.base import Context, require
 from streammetrics.statistics.cells import Cells, Part
 from streammetrics.statistics.partials import DeviceBatch, Partial, counted
 from streammetrics.statistics.statistic import Statistic
+
+
+@threaded
+def _count_ones(chunk: int, start: int, stop: int, truth: Array, guess: Array, sums: Array) -> None:
+    a, b = truth[start:stop], guess[start:stop]
+    true = claimed = both = bits = np.int64(0)
+    for i in range(len(a)):
+        x, y = np.int64(a[i]), np.int64(b[i])
+        true, claimed, both, bits = true + x, claimed + y, both + (x & y), bits | x | y
+    sums[chunk, 0], sums[chunk, 1], sums[chunk, 2] = true, claimed, both
+    sums[chunk, 3] = bits >> 1 != 0
+
+
+def _of_zeros_and_ones(batch: Batch, truth: Array, guess: Array) -> Part | None:
+    """The pairs of long columns of 0 and 1 from three sums, which vectorise as a table cannot."""
+    if batch.size <= CHUNK or batch.slots is not None or batch.weights is not None:
+        return None
+    if batch.seen.classes.size > 3 or not {*truth[:16].tolist(), *guess[:16].tolist()} <= {0, 1}:
+        return None
+    sums = np.empty((chunks_for(batch.size), 4), np.int64)
+    _count_ones(batch.size, len(sums), truth, guess, sums)
+    true, claimed, both, others = sums.sum(axis=0).tolist()
+    totals = [batch.size - true - claimed + both, claimed - both, true - both, both]
+    return None if others else occupied(np.array(totals, np.float64), (0, 2, 0, 2, 0, 1), 2)
 
 
 def _tally(batch: Batch, truth: Array, guess: Array) -> Part:
@@ -48,9 +73,10 @@ def _of_known(batch: Batch, truth: Coded, guess: Coded, *, clusters: bool) -> Pa
 
 def _pairs(batch: Batch, role: str, guess: Coded, *, clusters: bool) -> Part:
     truth = coded(batch, Y_TRUE)
-    if part := _of_known(batch, truth, guess, clusters=clusters):
+    binary = _of_zeros_and_ones(batch, truth.values, guess.values)
+    if not binary and (part := _of_known(batch, truth, guess, clusters=clusters)):
         return part
-    keys, weights = _tally(batch, truth.values, guess.values)
+    keys, weights = binary or _tally(batch, truth.values, guess.values)
     for place, name, column in ((1, Y_TRUE, truth), (2, role, guess)):
         keys[:, place] = column.decode(keys[:, place])
         note(batch, name, column, keys[:, place], clusters=clusters and place == 2)
@@ -58,7 +84,7 @@ def _pairs(batch: Batch, role: str, guess: Coded, *, clusters: bool) -> Part:
 
 
 def _require_labels(store: Cells, column: int, context: Context) -> None:
-    positions = context.positions(store.dump()["keys"][:, column])
+    positions = context.positions(store.listed()[0][:, column])
     require((positions < len(context.labels)).all(), "a cell's label")
 
 

@@ -54,8 +54,7 @@ class PredictedClasses(Statistic):
 
     def summarise(self, batch: Batch) -> Part:
         guess = coded(batch, Y_PRED)
-        zeros = frozen(np.zeros(batch.size, np.uint8))
-        keys, weights = tally(guess.values, zeros, batch.slots, batch.weights)
+        keys, weights = tally(guess.values, None, batch.slots, batch.weights)
         keys[:, 1] = guess.decode(keys[:, 1])
         note(batch, Y_PRED, guess, keys[:, 1])
         return keys, weights
