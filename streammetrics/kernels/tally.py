@@ -9,11 +9,12 @@ from streammetrics.kernels.compile import Array, helper, kernel
 from streammetrics.kernels.index import Index
 from streammetrics.kernels.rows import at, part
 from streammetrics.kernels.threads import chunks_for, threaded
+from streammetrics.kernels.vectors import prefetch
 
 Window = tuple[int, int]  # The least value of a column, and how many values follow from it.
 
 _SAMPLE = 2048
-_BLOCK = 256  # Short, so that the next rows load while these are counted.
+_BLOCK = 256
 _MOST_CELLS = 1 << 23
 _PADDING = 32  # Keeps threads off each other's cache lines. Its last entry flags an outside row.
 
@@ -59,8 +60,13 @@ def _locate(
 
 
 @helper
-def _scatter(cells: Array, weights: Array | None, table: Array) -> None:
+def _scatter(cells: Array, weights: Array | None, table: Array, a: Array, b: Array | None) -> None:
+    adjacent = a.strides[0] == a.itemsize  # Asking for strided rows would slow them.
     for i in range(len(cells)):
+        if adjacent and not i % 8:  # The next rows load meanwhile.
+            prefetch(a.ctypes.data + a.itemsize * (i + 2 * _BLOCK))
+            if b is not None:
+                prefetch(b.ctypes.data + b.itemsize * (i + 2 * _BLOCK))
         table[cells[i]] += at(weights, i, 1)
 
 
@@ -86,7 +92,7 @@ def _count(
             if not _locate(x, y, z, box, lanes, side, cells):
                 tables[chunk, -1] = 1
                 return
-            _scatter(cells[: high - low], part(weights, low, high), tables[chunk])
+            _scatter(cells[: high - low], part(weights, low, high), tables[chunk], x, y)
 
 
 @kernel

@@ -10,7 +10,7 @@ import numpy as np
 from streammetrics.kernels.compile import Array, kernel, scalar
 from streammetrics.kernels.index import Index, id_of_pair, scramble
 from streammetrics.kernels.internals import vector
-from streammetrics.kernels.threads import threaded
+from streammetrics.kernels.threads import chunks_for, threaded
 
 _FIRST_ROWS = 1 << 14  # These usually hold every string, and threads look up the rest.
 _INLINE = 12  # Arrow keeps a string this short inside its view.
@@ -103,9 +103,32 @@ def _number(
     return ids, first
 
 
+@threaded
+def _narrow(chunk: int, start: int, stop: int, points: Array, letters: Array, wide: Array) -> None:
+    source, target, bits = points[start:stop], letters[start:stop], np.uint32(0)
+    for i in range(len(source)):
+        target[i] = source[i] & 255
+        bits = np.uint32(bits | source[i])
+    wide[chunk] = bits > 255
+
+
+def _in_bytes(cells: Array) -> Array:
+    """Unicode with one byte a letter where that holds them all, so that few need a hash."""
+    points = cells.reshape(-1).view(np.uint32)
+    points.setflags(write=False)
+    letters, wide = (
+        np.empty(len(points), np.uint8),
+        np.empty(chunks_for(len(points) // 4), np.bool_),
+    )
+    _narrow(len(points), len(wide), points, letters, wide)
+    return cells if wide.any() else letters.view(f"S{cells.itemsize // 4}")
+
+
 def number_cells(cells: Array) -> tuple[Array, Array]:
     """For NumPy's strings of one width: each row's id, and the first row of each id."""
     cells = np.ascontiguousarray(cells)
+    if cells.dtype.kind == "U" and cells.itemsize >= 16:
+        cells = _in_bytes(cells)
     return _number(cells.size, _CELLS, cells.itemsize, None, (cells.ctypes.data, cells.nbytes))
 
 

@@ -55,6 +55,13 @@ def test_any_strings_come_back(pool):
         assert rows_of(to_column("y_true", array)) == array.tolist()
 
 
+@pytest.mark.parametrize("dtype", ["<U5", ">U5", "<U40"])
+@pytest.mark.parametrize("last", ["café", "caf\u01e9", "caf\U000100e9"])
+def test_letters_that_share_their_low_byte_stay_apart(dtype, last):
+    texts = ["café", "cafe", "cafés", ""] * 20_000 + [last]
+    assert rows_of(to_column("y_true", np.array(texts, dtype))) == texts
+
+
 @pytest.mark.parametrize("container", [*CONTAINERS, "numpy"])
 @pytest.mark.parametrize("shape", [(60, 16), (12, 300)])
 def test_small_batches_of_text(container, shape):
