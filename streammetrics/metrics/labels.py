@@ -235,6 +235,13 @@ class HammingLoss(LabelMetric[float]):
     torchmetrics = "HammingDistance"
     takes_multilabel = True
 
+    def statistics(self) -> tuple[Statistic, ...]:
+        return super().statistics() if self.multilabel else (Matches(self.threshold),)
+
+    def confidence(self, level: float, *summaries: Any) -> tuple[Any, Any] | None:
+        (rows,) = summaries
+        return None if self.multilabel else wilson(rows.fn.sum(), rows.support.sum(), level)
+
     @slotwise
     def formula(self, counts: Counts) -> Any:
         wrong, total = counts.fn, counts.support

@@ -60,7 +60,9 @@ def _flag(a: Array, b: Array, first: int, flags: Array) -> None:
         known &= flags[x] & flags[y]
     if not known:  # Threads that only read share the flags at no cost.
         for i in range(len(a)):
-            flags[np.int64(a[i]) - first] = flags[np.int64(b[i]) - first] = 1
+            x, y = np.uint64(np.int64(a[i]) - first), np.uint64(np.int64(b[i]) - first)
+            if not flags[x] & flags[y]:
+                flags[x] = flags[y] = 1
 
 
 @summing

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from sklearn.metrics import accuracy_score
+from sklearn.metrics import accuracy_score, hamming_loss
 
 import streammetrics as sm
 
@@ -91,3 +91,20 @@ def test_a_state_with_counts_of_classes_opens_and_merges(name, truth, guess, nam
 
 def test_an_empty_state_with_counts_of_classes_opens():
     assert sm.load(SAVED / "empty.sm").update([1, 2], [1, 1]).compute() == 0.5
+
+
+@pytest.mark.parametrize("ignored", [None, 2])
+def test_the_hamming_loss_of_single_labels_is_the_error_rate(ignored):
+    kept = ignored != Y
+    loss, rate = (
+        kind(ignore_index=ignored).update(Y, P) for kind in (sm.HammingLoss, sm.ErrorRate)
+    )
+    assert loss.compute() == pytest.approx(hamming_loss(Y[kept], P[kept]), 1e-15)
+    assert loss.interval() == rate.interval()
+
+
+def test_a_hamming_loss_with_counts_of_classes_opens_and_merges():
+    old = sm.load(SAVED / "hamming.sm")
+    assert b"ClassCounts" in (SAVED / "hamming.sm").read_bytes()
+    total = old + sm.HammingLoss().update(Y, Y)
+    assert (old.compute(), total.compute()) == (hamming_loss(Y, P), hamming_loss(Y, P) / 2)
