@@ -55,11 +55,12 @@ def _dump_marks(marks: Mapping[str, Mark]) -> dict[str, Any]:
 def _load_marks(kept: Mapping[str, Any]) -> Iterator[tuple[str, Mark]]:
     headers = [x if x is None else x.encode(_BYTES) for x in kept["headers"]]
     for key, fields in kept["files"]:
-        *position, path, log, header, tail, live, rotated, gone, ignored, replaced = fields
+        *position, path, log, header, tail, live, rotated, gone, ignored, replaced, sample = fields
         mark = _position(*position)._replace(path=str(path), log=str(log), ignored=str(ignored))
         mark = mark._replace(
             header=headers[header], tail=tail.encode(_BYTES), replaced=bool(replaced)
         )
+        mark = mark._replace(sample=tuple(map(_count, sample)))
         yield str(key), mark._replace(live=bool(live), rotated=bool(rotated), gone=bool(gone))
 
 

@@ -53,9 +53,12 @@ class Mark(NamedTuple):
     gone: bool = False
     ignored: str = ""  # Why it does not count, if it does not.
     replaced: bool = False  # Whether it is gone, and a file that may hold its rows was let in.
+    sample: tuple[int, ...] = ()  # Checksums of its first rows, to know those in another file.
 
     def unread(self) -> "Mark":
-        return self._replace(offset=0, lines=0, checksum=0, last=(0, 0), finished=False, tail=b"")
+        return self._replace(
+            offset=0, lines=0, checksum=0, last=(0, 0), finished=False, tail=b"", sample=()
+        )
 
 
 @dataclass

@@ -111,9 +111,8 @@ def _at_end(mark: Mark, data: bytes, alike: Alike) -> Mark:
     mark = mark._replace(first=fingerprint(data[:HEAD]), finished=True)
     if alike.header is None:
         return mark._replace(offset=alike.counts[-1])
-    return past(mark, data)._replace(
-        offset=len(data), lines=count_lines(data, ord("\n")), header=alike.header
-    )
+    mark = past(mark._replace(header=alike.header), data)
+    return mark._replace(offset=len(data), lines=count_lines(data, ord("\n")))
 
 
 def _unpacked(data: bytes) -> bytes:

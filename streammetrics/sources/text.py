@@ -9,6 +9,7 @@ from functools import partial
 
 from streammetrics.errors import InputError, worded
 from streammetrics.sources.chunk import Block, Chunk, Mark, Task
+from streammetrics.sources.compaction import sampled
 from streammetrics.sources.delimited import Delimited
 from streammetrics.sources.documents import JSON_START, Document, json_layout
 from streammetrics.sources.files import BLOCK, ChangedError, Stream
@@ -115,7 +116,8 @@ def holds_text(stream: Stream, mark: Mark, *, quick: bool = False) -> bool:
 
 def past(mark: Mark, text: bytes | memoryview) -> Mark:
     last = (min(len(text), _EDGE), zlib.crc32(text[-_EDGE:])) if len(text) else mark.last
-    return mark._replace(checksum=zlib.crc32(text, mark.checksum), last=last)
+    checksum = zlib.crc32(text, mark.checksum)
+    return mark._replace(checksum=checksum, last=last, sample=sampled(mark, text))
 
 
 def _last_line(layout: Layout, mark: Mark, progress: int, *, counts: bool) -> Parse:

@@ -5,12 +5,14 @@ import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from functools import cache
+from itertools import islice
 
 from streammetrics.errors import InputError
 from streammetrics.sources import names
 from streammetrics.sources.chunk import Mark
+from streammetrics.sources.compaction import compacted, rows_of
 from streammetrics.sources.disk import Disk, File
-from streammetrics.sources.files import HEAD, is_object
+from streammetrics.sources.files import HEAD, LogFile, is_object
 from streammetrics.sources.finding import Listing
 from streammetrics.sources.folders import absolute, is_within, real
 from streammetrics.sources.matching import (
@@ -22,9 +24,11 @@ from streammetrics.sources.matching import (
     starts_as_marked,
 )
 from streammetrics.sources.names import COLUMNAR_SUFFIXES, is_compressed
+from streammetrics.sources.partitions import Partition, partition_of
 
 _COPY, _COUNTED = "a copy of a log that is read", "a rotation that was read as the log"
 _MOST_NUMBERED = 99  # Larger numbers are no count of rotations.
+_MOST_REREAD = 3
 
 
 class Survey(Matching):
@@ -130,29 +134,64 @@ class Survey(Matching):
         """
         gone = {key: x for key, x in self.marks.items() if x.gone and x.offset and not x.replaced}
         lost, fresh = set(self.lost), {file for files in new.values() for file in files}
+        for search in (self._later_files, self._with_their_rows) if lost or fresh else ():
+            for key, path in search(dict(gone), lost, fresh) if gone else ():
+                if mark := gone.pop(key, None):
+                    self.marks[key] = mark._replace(replaced=True)
+                    yield (
+                        f"{mark.path or mark.log} is gone and may have been rewritten as "
+                        f"{path}, so its rows may count twice"
+                    )
+
+    def _later_files(
+        self, gone: Mapping[str, Mark], lost: set[str], fresh: set[File]
+    ) -> Iterator[tuple[str, str]]:
+        """In a partition any later file is suspect, and elsewhere a columnar one."""
         folders: dict[str, list[File]] = defaultdict(list)
-        for file in self.disk.listed if gone and (lost or fresh) else ():
+        for file in self.disk.listed:
             folders[os.path.dirname(file.path)].append(file)
 
         @cache
         def latest(folder: str, any_format: bool) -> File | None:
-            """Plain logs are deleted as they age, so elsewhere only a columnar file is suspect."""
             files = sorted(folders.get(folder, ()), key=lambda x: (x in fresh, x.stat[2]))[::-1]
             suspects = (x for x in files if any_format or names.suffix(x.name) in COLUMNAR_SUFFIXES)
             return next(suspects, None)
 
-        for key, mark in gone.items() if folders else ():
+        for key, mark in gone.items():
             if self.disk.at(mark.log if mark.lines else mark.path):
                 continue  # It was rotated, or has changed.
             partitioned = _is_partition(os.path.dirname(mark.log))
             for file in filter(None, (latest(x, partitioned) for x in _around(mark.log))):
                 if file in fresh or (key in lost and file.stat[2] >= mark.stat[2]):
-                    self.marks[key] = mark._replace(replaced=True)
-                    yield (
-                        f"{mark.path or mark.log} is gone and may have been rewritten as "
-                        f"{file.path}, so its rows may count twice"
-                    )
-                    break
+                    yield key, file.path
+
+    def _with_their_rows(
+        self, gone: Mapping[str, Mark], lost: set[str], fresh: set[File]
+    ) -> Iterator[tuple[str, str]]:
+        """Plain logs are deleted as they age, so a later one is suspect only for what it holds."""
+        partitions: dict[Partition, dict[str, Mark]] = defaultdict(dict)
+        for key, mark in gone.items():
+            partitions[partition_of(os.path.dirname(mark.log))][key] = mark
+        logs, others = {mark.log for mark in gone.values()}, defaultdict(list)
+        for file in sorted(self.disk.listed, key=lambda x: -x.stat[2]):
+            if self.log_of(file.path) not in logs:
+                others[partition_of(os.path.dirname(file.path))].append(file)
+        for partition, marks in partitions.items():
+            files, just_gone = others[partition], lost & marks.keys()
+            known = self._longer_files(files, [marks[key] for key in just_gone])
+            suspects = [*(x for x in files if x in fresh), *islice(known, _MOST_REREAD)]
+            opened = (LogFile(file.path, "", status=file.status) for file in suspects)
+            yield from compacted(marks, just_gone, opened, self.disk.encoding)
+
+    def _longer_files(self, files: list[File], lost: list[Mark]) -> Iterator[File]:
+        """Those that were read before, and have grown or are long enough to have joined others."""
+        since = min((mark.stat[2] for mark in lost), default=0)
+        fewest = min(map(rows_of, lost), default=0)
+        for file in files if lost else ():
+            mark = self.marks.get(self.keys.get(file, ""))
+            later = mark and not mark.ignored and file.stat[2] >= since
+            if mark and later and (not mark.finished or rows_of(mark) >= 2 * fewest):
+                yield file
 
     def _give_up(self, key: str, new: list[File]) -> None:
         """A mark's file is nowhere. Its rows stay, and so does the mark, in case it comes back."""

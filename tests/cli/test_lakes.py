@@ -117,6 +117,8 @@ def test_a_partition_that_is_overwritten_does_not_count_twice(cli, kind):
         ("dt=1/hour={0}/{0}.parquet", "dt=1/all.parquet"),
         ("{}.parquet", "all.parquet"),
         ("{}.csv", "all.parquet"),
+        ("{}.csv", "all.csv"),
+        ("01/{}.csv", "archive/all.csv"),
     ],
 )
 def test_a_compaction_of_some_files_is_noticed(cli, order, old, new):

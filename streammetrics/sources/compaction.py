@@ -1,0 +1,94 @@
+"""Tell text files that hold the rows of deleted ones from files of new rows.
+
+A compaction may sort the rows and write them in another dialect, so a row is known by its digits.
+"""
+
+import zlib
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import closing
+from typing import NamedTuple
+
+from streammetrics.sources.chunk import Mark
+from streammetrics.sources.columnar import MAGIC
+from streammetrics.sources.documents import JSON_START
+from streammetrics.sources.files import LogFile, Stream, read_ahead
+
+_SAMPLED_ROWS, _SAMPLED_BYTES = 16, 1 << 14
+_FEWEST_ROWS = 4  # Fewer could well be in any file.
+_ROW_ENDS = bytes.maketrans(b"\r}", b"\n\n")
+_DROPPED = bytes(set(range(256)) - set(b"0123456789\n\r}"))
+
+
+def _digits(text: bytes, most: int = -1) -> list[bytes]:
+    """Those of each row. The last entry is the rest, which may be part of a row."""
+    return text.translate(_ROW_ENDS, _DROPPED).split(b"\n", most)
+
+
+def sampled(mark: Mark, text: bytes | memoryview) -> tuple[int, ...]:
+    """A mark's `sample`, with the rows that follow it in `text` if there is room for them."""
+    if len(mark.sample) == _SAMPLED_ROWS:
+        return mark.sample
+    head = bytes(text[:_SAMPLED_BYTES]).removeprefix(mark.header or b"")
+    rows = filter(None, _digits(head, 4 * _SAMPLED_ROWS)[:-1])
+    return (*mark.sample, *map(zlib.crc32, rows))[:_SAMPLED_ROWS]
+
+
+def rows_of(mark: Mark) -> int:
+    """About how many have been read. Checkpoints of 0.3.0 do not say what is a header."""
+    header = 1 if mark.header is None else mark.header.count(b"\n")
+    return mark.lines - header + bool(mark.tail) if mark.lines else mark.offset
+
+
+class _Scan(NamedTuple):
+    """About how many `rows` a file has, and how often each sampled row was `found` in it."""
+
+    path: str
+    rows: int
+    found: Counter[int]
+
+
+def _scan(file: LogFile, encoding: str, wanted: set[int]) -> _Scan:
+    rows, found, rest = 0, Counter[int](), b""
+    try:
+        with closing(Stream(file.path, encoding, growing=True, remote=file.remote)) as stream:
+            text = b"" if stream.start.startswith(MAGIC) else stream.read()
+            rows -= bool(text and not JSON_START.match(text))  # Its header.
+            while text:
+                *whole, rest = _digits(rest[-_SAMPLED_BYTES:] + text)
+                found.update(filter(wanted.__contains__, map(zlib.crc32, whole)))
+                last, text = text, stream.read()
+                rows += last.count(b"\n") + (not text and not last.endswith(b"\n"))
+    except (OSError, UnicodeError) as error:  # What is wrong with it is said when it is read.
+        if getattr(error, "errno", None):
+            raise
+    found[zlib.crc32(rest)] += bool(rest)
+    return _Scan(file.path, rows, found)
+
+
+def compacted(
+    gone: Mapping[str, Mark], lost: Collection[str], files: Iterable[LogFile], encoding: str
+) -> Iterator[tuple[str, str]]:
+    """The keys of files that are `gone`, each with the path of one that may hold its rows.
+
+    The `lost` ones have gone since the last look.
+    """
+    wanted = {row for mark in gone.values() for row in mark.sample}
+    scans = [_scan(file, encoding, wanted) for file in read_ahead(files)]
+    found = Counter[int]()
+    for scan in scans:
+        found.update(scan.found)
+    # A row that is there by chance is seldom there just as often: for one in three at most.
+    for key, mark in gone.items():
+        same = [row for row, count in Counter(mark.sample).items() if found[row] == count]
+        if len(same) >= max(_FEWEST_ROWS, 2 / 3 * len(set(mark.sample))):
+            yield key, max(scans, key=lambda scan: scan.found[same[0]]).path
+    # Rows that repeat, or whose digits have changed, leave only their number to go by.
+    for keys in (lost, gone):
+        total = sum(rows_of(gone[key]) for key in keys)
+        for scan in scans:
+            held = [key for key in keys if all(scan.found[row] for row in gone[key].sample)]
+            if len(keys) > 1 and scan.rows == total:
+                yield from ((key, scan.path) for key in keys)
+            elif len(held) > 1 and scan.rows >= sum(rows_of(gone[key]) for key in held):
+                yield from ((key, scan.path) for key in held)
