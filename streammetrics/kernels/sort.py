@@ -1,8 +1,12 @@
 """Stable sorts by slot and by int64 key, with no Python call for each slot."""
 
+import os
+from types import SimpleNamespace
+
 import numpy as np
 
 from streammetrics.kernels.compile import Array, helper, kernel
+from streammetrics.kernels.interpreter import SETTING
 from streammetrics.kernels.intrinsics import bit_length
 from streammetrics.kernels.threads import chunks_for, threaded
 
@@ -11,6 +15,13 @@ _COUNTED = 48  # Up to this many rows, comparing all pairs is quickest, since it
 _MOST_BITS = 11
 _ONE, _ROW_BITS = np.uint64(1), np.uint64(64 - 3 * _MOST_BITS)
 _ROW = (_ONE << _ROW_BITS) - _ONE
+_process = SimpleNamespace(rows=1 << 21)  # Left for NumPy, which sorts so many in some 0.1 s.
+
+
+def leaves_to_numpy(rows: int) -> bool:
+    """Whether a process has sorted too few rows, with these, to repay seconds of compiling."""
+    _process.rows -= rows
+    return bool(_process.rows >= 0 and not os.environ.get(SETTING))
 
 
 @kernel
@@ -129,6 +140,10 @@ def _sort(chunk: int, first: int, last: int, starts: Array, keys: Array, order: 
 
 def sort(keys: Array, slots: Array | None = None, count: int = 1) -> tuple[Array, Array, Array]:
     """Sort by slot, then key. Returns the keys, their row numbers and where each slot starts."""
+    if leaves_to_numpy(4 * len(keys)):  # Its stable sort is slower than its others.
+        order = np.lexsort((keys,) if slots is None else (keys, slots))
+        sizes = [len(keys)] if slots is None else np.bincount(slots, minlength=count)
+        return keys[order], order, np.cumsum(np.append(0, sizes))
     if slots is None:
         keys, order, starts = keys.copy(), np.arange(len(keys)), np.array((0, len(keys)))
     else:

@@ -1,4 +1,5 @@
 from collections import Counter
+from unittest import mock
 
 import numba
 import numpy as np
@@ -44,8 +45,15 @@ def test_sort(centres, rows, bits):
     random = np.random.default_rng(rows)
     keys = random.choice(centres, rows) ^ random.integers(0, 1 << bits, rows)
     slots = random.integers(0, 3, rows)
-    assert np.array_equal(sort(keys)[1], np.argsort(keys, kind="stable"))
-    assert np.array_equal(sort(keys, slots, 4)[1], np.lexsort((keys, slots)))
+    for by_numpy in (False, True):
+        with mock.patch("streammetrics.kernels.sort.leaves_to_numpy", return_value=by_numpy):
+            _, order, starts = sort(keys)
+            assert order.tolist() == sorted(range(rows), key=keys.item)
+            assert starts.tolist() == [0, rows]
+            found, order, starts = sort(keys, slots, 4)
+        expected = sorted(zip(slots.tolist(), keys.tolist(), range(rows), strict=True))
+        assert [*zip(slots[order], found, order, strict=True)] == expected
+        assert starts.tolist() == [np.sum(slots < slot) for slot in range(5)]
 
 
 @given(st.lists(st.tuples(st.integers(0, 2), int64, int64), min_size=1, max_size=200))

@@ -1,4 +1,3 @@
-import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -251,15 +250,22 @@ def test_subnormal_weights():
     assert_close(auc.compute(), sk.roc_auc_score(truth, scores))
 
 
-def test_numpy_and_the_kernel_sort_to_the_same_bytes(monkeypatch):
-    y, scores = stream("tie", 40_000)
-    scores[:4], saved = [0.0, -0.0, np.inf, -np.inf], []
-    for earlier in (0, 100):
-        monkeypatch.setattr(settling, "_sorts", itertools.repeat(earlier))
-        auc = sm.ROCAUC().update(y[:100], scores[:100], np.full(100, 0.1))
-        auc.compute()
-        saved.append(auc.update(y, scores).to_bytes())
-    assert saved[0] == saved[1]
+@pytest.mark.parametrize(("rows", "groups", "classes"), [(60_000, 1, 2), (9000, 7, 2), (900, 3, 4)])
+@pytest.mark.parametrize("most", [budget.MAX_BINS, 64])
+def test_numpy_and_the_kernels_sort_to_the_same_bytes(monkeypatch, rows, groups, classes, most):
+    random, saved = np.random.default_rng(0), []
+    y, group = random.integers(0, classes, rows), random.integers(0, groups, rows)
+    scores = random.dirichlet(np.ones(classes), rows)
+    if classes == 2:
+        scores = np.append([0.0, -0.0, np.inf, -np.inf], random.normal(size=rows - 4).round(4))
+    monkeypatch.setattr(budget, "MAX_BINS", most)
+    monkeypatch.setattr(settling, "_PIECE", most * 64)
+    for choice in (True, False):
+        monkeypatch.setattr(settling, "leaves_to_numpy", lambda _, choice=choice: choice)
+        auc = sm.Grouped(sm.ROCAUC(multi_class="ovo") if classes > 2 else sm.ROCAUC())
+        for own in (slice(800), slice(None), slice(600)):
+            saved.append(auc.update(y[own], y_score=scores[own], group=group[own]).to_bytes())
+    assert saved[:3] == saved[3:]
 
 
 def test_threads_do_not_share_their_scratch_memory():

@@ -173,39 +173,61 @@ def unit(total: float) -> float:
 
 
 @threaded
-def _measure_all(
+def _measure_exact(
     chunk: int,
     first: int,
     last: int,
     keys: Array,
     mass: Array,
     starts: Array,
-    mixed: Array,
+    slots: Array,
     rows: Array,
-    enclosed: bool,
     out: Array,
 ) -> None:
-    for slot in range(first, last):
+    for i in range(first, last):
+        slot = slots[i]
         own = slice(starts[slot], starts[slot + 1])
-        cut_keys, cut_mass = keys[own], mass[own]
-        if mixed[slot]:
-            size = len(cut_keys)
-            edges, spans = np.empty(2 * size, np.int64), np.empty((size, 2), np.uint32)
-            size = _number_edges(cut_keys, edges, spans)
-            if enclosed:
-                roc, precision = enclose(cut_mass, edges[:size], spans)
-                out[3, slot], out[4, slot] = roc[1] - roc[0], precision[1] - precision[0]
-            cut_keys, cut_mass = np.empty((size, 2), np.int64), np.empty((size, 2))
-            size = _cut(keys[own], mass[own], edges[:size], spans, cut_keys, cut_mass)
-            cut_keys, cut_mass = cut_keys[:size], cut_mass[:size]
         out[0, slot], out[1, slot], out[2, slot] = measure(
-            mass[own], cut_keys, cut_mass, float(rows[slot])
+            mass[own], keys[own], mass[own], float(rows[slot])
+        )
+
+
+@threaded
+def _measure_mixed(
+    chunk: int,
+    first: int,
+    last: int,
+    keys: Array,
+    mass: Array,
+    starts: Array,
+    slots: Array,
+    rows: Array,
+    out: Array,
+    widths: Array | None,
+) -> None:
+    for i in range(first, last):
+        slot = slots[i]
+        own, size = slice(starts[slot], starts[slot + 1]), starts[slot + 1] - starts[slot]
+        edges, spans = np.empty(2 * size, np.int64), np.empty((size, 2), np.uint32)
+        size = _number_edges(keys[own], edges, spans)
+        if widths is not None:
+            roc, precision = enclose(mass[own], edges[:size], spans)
+            widths[0, slot], widths[1, slot] = roc[1] - roc[0], precision[1] - precision[0]
+        cut_keys, cut_mass = np.empty((size, 2), np.int64), np.empty((size, 2))
+        size = _cut(keys[own], mass[own], edges[:size], spans, cut_keys, cut_mass)
+        out[0, slot], out[1, slot], out[2, slot] = measure(
+            mass[own], cut_keys[:size], cut_mass[:size], float(rows[slot])
         )
 
 
 def areas_of(bins: Bins, rows: Array, *, enclosed: bool = False) -> Areas:
     """Arrays for the first slots, which have these many rows; if `enclosed`, widths too."""
-    out, chunks = np.zeros((5, len(rows))), min(len(rows), chunks_for(8 * len(bins.keys)))
+    out, chunks = np.zeros((5, len(rows))), chunks_for(8 * len(bins.keys))
     bins = bins.padded(len(rows))
-    _measure_all(len(rows), chunks, *bins, bins.mixed(), rows, bool(enclosed), out)
+    flags = bins.mixed()[: len(rows)]
+    exact, mixed = np.flatnonzero(~flags), np.flatnonzero(flags)
+    _measure_exact(len(exact), min(len(exact), chunks), *bins, exact, rows, out)
+    if len(mixed):  # Otherwise a kernel of four times the size is never compiled.
+        widths = out[3:] if enclosed else None
+        _measure_mixed(len(mixed), min(len(mixed), chunks), *bins, mixed, rows, out, widths)
     return Areas(*out)

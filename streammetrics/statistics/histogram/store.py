@@ -103,7 +103,9 @@ class Histograms:
         if self._fixed_bins is None and rows.scores.size > _WAITING // 4 and self.min_bins <= CELLS:
             limit, inexact = self._limit(self._bins, rows)
             self._fixed_bins = self._grid(rows, limit, np.flatnonzero(inexact))
-            if self._fixed_bins is None and self._size == 1:
+            lone = self._fixed_bins is None and self._size == 1
+            # A short stream would not repay the kernels of exact cells.
+            if lone and (len(self._bins.keys) or len(rows.scores) >= _WAITING):
                 self._bins = self._joined(self._bins, rows.take(slice(_WAITING // 8)))
                 self._fixed_bins, rows = (
                     ExactBins(self._bins),
