@@ -18,7 +18,7 @@ import pytest
 ROOT = Path(__file__).parent.parent.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 EXTRAS = ["plot", "torch", "torchmetrics", "lightning", "transformers"]
-EXTRAS += ["dask", "delta", "spark", "ray", "sql"]
+EXTRAS += ["dask", "delta", "spark", "ray", "sql", "s3", "gcs", "azure"]
 # What numba, NumPy, Arrow, click, rich and Matplotlib each have the most say in.
 FAIR_SUBSET = [
     "tests/batch",
@@ -131,6 +131,8 @@ def test_the_oldest_dependencies_pass_the_tests(fresh, wheel):
 
 @pytest.mark.parametrize("extra", EXTRAS)
 def test_an_extra_alone_runs_its_feature(fresh, wheel, extra):
+    if extra == "s3" and not shutil.which("minio"):
+        pytest.skip("there is no minio here; conda-forge has it as minio-server")
     # The set-up of the engines imports pytest.
     fresh.install(f"{wheel}[{extra}]", *["pytest"] * (extra in ("dask", "spark", "ray")))
     fresh.run("python", "-m", "tests.install.features", f"with_{extra}")

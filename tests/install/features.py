@@ -1,15 +1,19 @@
 """Use the feature of one extra, importing nothing else: `python -m tests.install.features NAME`."""
 
 import importlib
+import json
 import math
+import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 import streammetrics as sm
+from tests.stores import mocks, servers
 
 Y, P, AREA = [0, 1, 0, 1], [0.1, 0.2, 0.7, 0.8], 0.75
 REPLAY = ["replay", "examples/predictions.csv", "--true", "diagnosis", "--score", "p_malignant"]
@@ -37,6 +41,8 @@ def without_extras():
         done = command(*REPLAY, option)
         assert done.returncode and f"[{extra}]" in done.stderr, done.stderr
         assert "Traceback" not in done.stderr, done.stderr
+    for extra, scheme in (("s3", "s3"), ("gcs", "gs"), ("azure", "abfs")):
+        assert f"[{extra}]" in error(sm.load, f"{scheme}://box/state.sm")
 
 
 def with_plot():
@@ -56,6 +62,48 @@ def with_delta():
 def with_sql():
     done = command("replay", "--sql", f"from '{REPLAY[1]}'", *REPLAY[2:])
     assert "roc_auc" in done.stdout, done.stderr
+
+
+def stay_local(variables):
+    """Leave the clients of stores no credentials and no endpoint but these."""
+    for name in [x for x in os.environ if x.startswith(("AWS_", "AZURE_", "GOOGLE_", "FSSPEC_"))]:
+        del os.environ[name]
+    os.environ.update(variables, no_proxy="127.0.0.1")
+
+
+def replay_in_store(url, put):
+    parquet = pa.BufferOutputStream()
+    pq.write_table(pa.table({"y": Y[2:], "p": P[2:]}), parquet)
+    put("logs/a.csv", f"y,p\n{Y[0]},{P[0]}\n{Y[1]},{P[1]}\n".encode())
+    put("logs/b.parquet", parquet.getvalue().to_pybytes())
+    flags = f"--true y --score p --metrics roc_auc --format json --checkpoint {url}/kept.sm"
+    done = command("replay", f"{url}/logs", *flags.split())
+    assert not done.returncode, done.stderr
+    assert json.loads(done.stdout)["metrics"] == {"roc_auc": AREA}
+    assert sm.load(f"{url}/kept.sm").rows == len(Y)
+
+
+def with_s3():
+    stay_local({"AWS_EC2_METADATA_DISABLED": "true"})
+    with tempfile.TemporaryDirectory() as folder, servers.Store(folder) as store:
+        stay_local(store.environment)
+        url = store.bucket()
+        replay_in_store(url, lambda key, data: store.put(url, {key: data}))
+
+
+def on_mock(scheme, handler, **variables):
+    with mocks.serving(handler) as (server, environment):
+        stay_local(environment | variables)
+        server.bucket = mocks.Bucket()
+        replay_in_store(f"{scheme}://box", server.bucket.put)
+
+
+def with_gcs():
+    on_mock("gs", mocks.Google, FSSPEC_GCS_TOKEN="anon")
+
+
+def with_azure():
+    on_mock("abfs", mocks.Azure)
 
 
 def with_torch():
