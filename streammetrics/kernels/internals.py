@@ -5,6 +5,7 @@ Nothing here changes how numba generates code.
 
 import ctypes
 import functools
+import importlib
 import inspect
 import pickle
 import sys
@@ -24,6 +25,7 @@ from numba.core import caching, cgutils, serialize
 from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
+from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 from numba.misc.appdirs import AppDirs
 
@@ -125,7 +127,10 @@ class _Cache(caching.NullCache):  # type: ignore[misc]
                     yield path
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
+        # numba's own cache calls `context.refresh()`, which spends 0.2 s on imports for
+        # compiling. Cached code only links to the runtime, and to the secret that `hash` uses.
+        rtsys.initialize(context)
+        importlib.import_module("numba.cpython.hashing")
         for path in self.files(signature, context.codegen()):
             with suppress(OSError, RuntimeError):
                 data = path.read_bytes()

@@ -22,7 +22,7 @@ SETTING = "STREAMMETRICS_COMPILE"
 _MOST_VALUES = 1 << 15  # In any one array.
 _CALL = 200  # The steps that a call counts as.
 _COMPILING = 150_000  # A kernel takes at least as long to compile as these steps take.
-_LOADING = 40_000  # numba needs several times as long to load a process's first cached kernel.
+_LOADING = 40_000  # About as long as a process takes to load its first few cached kernels.
 
 _FORMS: dict[Any, Callable[..., Any]] = {}
 _NEVER: set[Callable[..., Any]] = set()
