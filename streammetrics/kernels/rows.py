@@ -12,7 +12,9 @@ from numba import types
 from numba.extending import overload
 
 from streammetrics.kernels.compile import Array
+from streammetrics.kernels.internals import vector
 from streammetrics.kernels.threads import threaded
+from streammetrics.kernels.vectors import LANES, load, pairs, store
 
 BLOCK = 2048
 
@@ -41,12 +43,17 @@ def blockwise(reduce: Any) -> Callable[..., None]:
         tables: Array,
     ) -> None:
         spare_a, spare_b = _spare(a, step), _spare(b, step)
+        # Neighbours in `tables` share cache lines, which threads would pass to and fro.
+        apart = len(tables) > 1
+        table = np.zeros(tables.shape[1:], tables.dtype) if apart else tables[chunk]
         for low in range(start, stop, step):
             high = min(low + step, stop)
             mass, own = part(weights, low, high), part(slots, low, high)
             for which in range(tables.shape[2]):
                 x, y = _output(a, which, low, high, spare_a), _output(b, which, low, high, spare_b)
-                reduce(x, y, parameter, mass, own, tables[chunk], which)
+                reduce(x, y, parameter, mass, own, table, which)
+        for i in range(table.size if apart else 0):
+            tables.flat[chunk * table.size + i] = table.flat[i]
 
     return threaded(fill)
 
@@ -97,12 +104,19 @@ def _typed_output(column, which, start, stop, scratch):  # type: ignore[no-untyp
     if scratch == types.none:
         return lambda column, which, start, stop, scratch: part(column, start, stop)
 
-    several = column.ndim > 1
+    several, dtype = column.ndim > 1, column.dtype
 
     def gather(column, which, start, stop, scratch):  # type: ignore[no-untyped-def]
         source = column[start:stop, which] if several else column[start:stop]
-        for i in range(len(source)):
-            scratch[i] = source[i]
+        done = 0
+        if source.strides[0] == 2 * source.itemsize:  # One of two columns, such as `p[:, 1]`.
+            cells = vector(source.ctypes.data, 2 * len(source) - 1, dtype)
+            while done + LANES <= len(source):
+                store(scratch, done, pairs(load(cells, 2 * done))[0])
+                done += LANES // 2
+        rest, target = source[done:], scratch[done:]
+        for i in range(len(rest)):
+            target[i] = rest[i]
         return scratch[: len(source)]
 
     return gather
