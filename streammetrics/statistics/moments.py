@@ -52,6 +52,11 @@ def _shifted(y: float, p: float, origin: Any) -> tuple[float, float, float]:
 
 
 @scalar
+def _set_origin(cell: Array, y: float, p: float) -> None:
+    cell[ORIGIN], cell[ORIGIN + 1], cell[ORIGIN + 2] = _shifted(y, p, (0, 0, 0))
+
+
+@scalar
 def _deposit(cell: Array, sums: Any) -> None:
     cell[WEIGHT] += sums[0]
     for k in range(7):
@@ -59,12 +64,19 @@ def _deposit(cell: Array, sums: Any) -> None:
 
 
 @summing
-def _sum_about_origins(y: Array, p: Any, weights: Any, slots: Any, cells: Array) -> None:
+def _sum_about_origins(
+    y: Array, p: Any, weights: Any, slots: Any, cells: Array, first_try: bool
+) -> None:
+    """On the first try, the first row of each slot becomes its origin."""
+    if slots is None and first_try:
+        _set_origin(cells[0], y[0], at(p, 0, 0.0))
     origin = cells[0, ORIGIN], cells[0, ORIGIN + 1], cells[0, ORIGIN + 2]
     mass = sum_a = sum_b = sum_e = aa = bb = ee = ab = 0.0
     for i in range(len(y)):
         if slots is not None:
             cell = cells[np.uint64(slots[i])]
+            if first_try and not cell[WEIGHT]:
+                _set_origin(cell, y[i], at(p, i, 0.0))
             origin = cell[ORIGIN], cell[ORIGIN + 1], cell[ORIGIN + 2]
         w = np.float64(at(weights, i, 1.0))
         a, b, e = _shifted(y[i], at(p, i, 0.0), origin)
@@ -99,14 +111,8 @@ def _centre(cells: Array) -> bool:
 @helper
 def _measure(y: Array, p: Any, weights: Any, slots: Any, cells: Array) -> None:
     """The moments of some rows, about a value from each slot or, if that is far out, the mean."""
-    for slot in range(len(cells)):
-        for field in range(FIELDS):
-            cells[slot, field] = 0
-    for i in range(1 if slots is None else len(y)):
-        cell = cells[np.uint64(at(slots, i, 0))]
-        cell[ORIGIN], cell[ORIGIN + 1], cell[ORIGIN + 2] = _shifted(y[i], at(p, i, 0.0), (0, 0, 0))
     for attempt in range(3):
-        _sum_about_origins(y, p, weights, slots, cells)
+        _sum_about_origins(y, p, weights, slots, cells, attempt == 0)
         if _centre(cells) or attempt == 2:
             return
         for cell in cells:
@@ -116,7 +122,7 @@ def _measure(y: Array, p: Any, weights: Any, slots: Any, cells: Array) -> None:
                 cell[OFFSET + k] = cell[SQUARES + k] = 0
 
 
-@helper
+@scalar
 def _pool(cell: Array, other: Array) -> None:
     """Chan's pairwise update, moving from the heavier mean towards the lighter."""
     if not other[WEIGHT]:
@@ -142,7 +148,7 @@ def _pool(cell: Array, other: Array) -> None:
 def _moments(
     y: Array, p: Any, unused: float, weights: Any, slots: Any, table: Array, which: int
 ) -> None:
-    cells = np.empty((len(table), FIELDS))
+    cells = np.zeros((len(table), FIELDS))
     _measure(y, p, weights, slots, cells)
     for slot in range(len(cells)):
         _pool(table[slot, which], cells[slot])
