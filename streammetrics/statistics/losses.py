@@ -77,11 +77,13 @@ class SignedError(ValueLoss):
 
 
 class AbsoluteTruth(ValueLoss):
+    """It comes with `AbsoluteError`, which checks the predictions, and so does not read them."""
+
     key = "AbsoluteTruth(parameter={parameter!r})"
 
     @staticmethod
     def term(y: float, p: float, parameter: float) -> float:
-        return abs(y) + 0 * p
+        return abs(y)
 
 
 class RelativeError(ValueLoss):
