@@ -24,7 +24,15 @@ from streammetrics.statistics.base import Context, require
 from streammetrics.statistics.binary import in_one_pass, of_zero_or_one
 from streammetrics.statistics.partials import DeviceBatch, Partial, on_arrays, summed
 from streammetrics.statistics.statistic import Statistic
-from streammetrics.statistics.sums import Sums, Term, as_part, sum_flags, sum_rows, sum_terms, verified
+from streammetrics.statistics.sums import (
+    Sums,
+    Term,
+    as_part,
+    sum_flags,
+    sum_rows,
+    sum_terms,
+    verified,
+)
 from streammetrics.statistics.table import Table
 
 

@@ -9,12 +9,12 @@ import numpy as np
 from streammetrics.batch.arrays import frozen
 from streammetrics.batch.batch import Batch
 from streammetrics.batch.domains import Domain
-from streammetrics.kernels.compile import Array, scalar, summing
+from streammetrics.kernels.compile import Array, helper, scalar, summing
 from streammetrics.kernels.rows import at, block_rows, blockwise
 from streammetrics.kernels.threads import chunks_for, threaded
 
 _LANES = 512
-_GATHERED = 256  # Short, so that both columns keep loading.
+_SCATTERED = 512  # Few, so that the next rows load while these go to their slots.
 
 Term = Callable[[float, float, float], float]
 """A row's value from its two columns and a parameter; NaN or infinite if the row is bad."""
@@ -31,8 +31,24 @@ class Sums(NamedTuple):
         return self.total / self.weight
 
 
+@summing
+def _all_alike(slots: Array) -> bool:
+    mixed = slots[0] != slots[-1]
+    for i in range(0 if mixed else len(slots)):
+        mixed |= slots[i] != slots[0]
+    return not mixed
+
+
+@summing
+def _scatter(terms: Array, weights: Any, slots: Array, table: Array, which: int) -> None:
+    for i in range(len(slots)):
+        slot, weight, term = np.uint64(slots[i]), np.float64(at(weights, i, 1.0)), terms[i]
+        table[slot, which, 0] += weight
+        table[slot, which, 1] += weight * term
+
+
 @functools.cache
-def _summer(term: Term) -> tuple[Callable[..., None], Callable[..., None]]:
+def _summer(term: Term) -> tuple[Callable[..., None], ...]:
     """The kernels for one term, which is inlined into their loops."""
     value = scalar(term)
 
@@ -40,22 +56,26 @@ def _summer(term: Term) -> tuple[Callable[..., None], Callable[..., None]]:
     def add_block(
         a: Array, b: Any, parameter: float, weights: Any, slots: Any, table: Array, which: int
     ) -> None:
+        """Rows of one slot."""
         mass = total = 0.0
-        slot, mixed = at(slots, 0, 0), False
-        if slots is not None:  # Rows of one slot, as of a window, would wait on each other.
-            for i in range(len(a)):
-                mixed |= slots[i] != slot
         for i in range(len(a)):
             weight = np.float64(at(weights, i, 1.0))
-            weighted = weight * value(np.float64(a[i]), np.float64(at(b, i, 0.0)), parameter)
-            if mixed:
-                table[np.uint64(at(slots, i, 0)), which, 0] += weight
-                table[np.uint64(at(slots, i, 0)), which, 1] += weighted
-            else:
-                mass += weight
-                total += weighted
-        table[slot, which, 0] += len(a) if weights is None and not mixed else mass
-        table[slot, which, 1] += total
+            mass += weight
+            total += weight * value(np.float64(a[i]), np.float64(at(b, i, 0.0)), parameter)
+        table[at(slots, 0, 0), which, 0] += len(a) if weights is None else mass
+        table[at(slots, 0, 0), which, 1] += total
+
+    @helper
+    def add_to_slots(
+        a: Array, b: Any, parameter: float, weights: Any, slots: Array, table: Array, which: int
+    ) -> None:
+        if _all_alike(slots):  # As in a window. Such rows would wait on each other.
+            add_block(a, b, parameter, weights, slots, table, which)
+            return
+        terms = np.empty(len(a))  # A loop of their own vectorises.
+        for i in range(len(a)):
+            terms[i] = value(np.float64(a[i]), np.float64(at(b, i, 0.0)), parameter)
+        _scatter(terms, weights, slots, table, which)
 
     @summing
     def add_lanes(a: Array, b: Array, parameter: float, lanes: Array) -> None:
@@ -76,7 +96,7 @@ def _summer(term: Term) -> tuple[Callable[..., None], Callable[..., None]]:
         for lane in range(len(lanes)):
             tables[chunk, 0, lane % outputs, 1] += lanes[lane]
 
-    return blockwise(add_block), threaded(sum_plain)
+    return blockwise(add_block), blockwise(add_to_slots), threaded(sum_plain)
 
 
 def sum_terms(
@@ -100,14 +120,15 @@ def sum_by_slot(
     """The weights and sums, by (chunk, slot, output), for slots below `size`."""
     outputs = a.shape[1] if a.ndim > 1 else 1
     tables = np.zeros((chunks_for(a.size, size * outputs), size, outputs, 2))
-    general, plain = _summer(term)
+    together, by_slot, plain = _summer(term)
     if outputs > 1 and weights is None and slots is None:
         cells = a.reshape(-1), (a if b is None else b).reshape(-1)
         plain(len(a), len(tables), *cells, parameter, tables)
+    elif slots is None:
+        together(len(a), len(tables), block_rows(outputs), a, b, parameter, weights, None, tables)
     else:
-        in_place = a.flags.c_contiguous and (b is None or b.flags.c_contiguous)
-        step = block_rows(outputs) if in_place else _GATHERED
-        general(len(a), len(tables), step, a, b, parameter, weights, slots, tables)
+        step = min(block_rows(outputs), _SCATTERED)
+        by_slot(len(a), len(tables), step, a, b, parameter, weights, slots, tables)
     return tables
 
 

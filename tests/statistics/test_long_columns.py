@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy.special import expit, logit
+from sklearn.metrics import log_loss, r2_score
 
 import streammetrics as sm
 
@@ -102,3 +103,40 @@ def test_extremes_of_a_strided_column(shift):
     for x[777] in (np.nan, -np.nan, np.inf, -np.inf):
         with pytest.raises(ValueError, match="row 777"):
             sm.Max().update(x)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int64])
+@pytest.mark.parametrize("step", [2, 3, -2])
+def test_every_row_of_a_strided_column_counts_and_none_between(dtype, step):
+    cells = np.random.default_rng(0).integers(0, 100, abs(step) * (ROWS - 1) + 1).astype(dtype)
+    assert sm.Sum().update(cells[::step]).compute() == cells[::step].sum(dtype=np.int64)
+
+
+@pytest.mark.parametrize("run", [1, 700, ROWS])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_groups_that_are_mixed_or_come_in_runs(run, weighted):
+    (y, p), groups = binary(), np.arange(ROWS) // run % 3
+    weights, far = np.linspace(0.5, 2, ROWS), 1e9 * groups
+    for kind, oracle, shift in ((sm.LogLoss, log_loss, 0), (sm.R2, r2_score, far)):
+        columns = (y + shift, p + shift) if kind is sm.R2 else (y, p)
+        metric = sm.Grouped(kind())
+        metric.update(*columns, group=groups, sample_weight=weights if weighted else None)
+        for group, found in metric.compute().items():
+            own = groups == group
+            truth, guess = ((x - shift)[own].astype(float) for x in columns)
+            value = oracle(truth, guess, sample_weight=weights[own] if weighted else None)
+            assert found == pytest.approx(value, 1e-10)
+    p[-9] = np.nan
+    with pytest.raises(ValueError, match=f"row {ROWS - 9}"):
+        sm.Grouped(sm.LogLoss()).update(y, p, group=groups)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_wape_minds_a_bad_prediction(value):
+    y, p = binary(np.float32)
+    p[5000] = value
+    with pytest.raises(ValueError, match="y_pred has .* in row 5000"):
+        sm.WAPE().update(y, p)
+    found = sm.WAPE(nan_policy="omit").update(y, p).compute()
+    y, p = np.delete([y, p], 5000, axis=1).astype(float)
+    assert found == pytest.approx(abs(y - p).sum() / y.sum(), 1e-12)
