@@ -61,7 +61,9 @@ def assert_close_and_bounded(metrics, exact):
 
 @pytest.mark.parametrize("workers", [1, 3])
 @pytest.mark.parametrize("stream", STREAMS)
-def test_many_pairs_are_close_and_bounded(stream, workers):
+def test_many_pairs_are_close_and_bounded(stream, workers, monkeypatch):
+    if workers == 1:  # Then the rows settle several times, as those of a longer stream do.
+        monkeypatch.setattr("streammetrics.statistics.ranks.store._ROOM", 0)
     (y, p), parts = STREAMS[stream], [both() for _ in range(workers)]
     for turn, rows in enumerate(np.array_split(np.arange(ROWS), 9 if workers == 1 else 3)):
         parts[turn % workers].update(y[rows], p[rows])
@@ -91,6 +93,18 @@ def test_weights_count_as_repeats_past_the_exact_range():
     (y, p), repeats = STREAMS["steady"], np.where(Z > 2, 30, OTHER > 0)
     metrics = both().update(y, p, repeats * 1e-200)
     assert_close_and_bounded(metrics, by_scipy(y.repeat(repeats), p.repeat(repeats)))
+
+
+def test_waiting_batches_may_differ_in_dtype_weights_and_group():
+    (y, p), groups = STREAMS["steady"], sm.Grouped(both())
+    y, p, repeats = np.round(50 * y[:900]), p[:900].astype(np.float32), np.arange(300) % 3 + 1
+    groups.update(y[:300].astype(np.int16), given := p[:300].copy(), group=np.zeros(300, int))
+    groups.update(y[300:600], p[300:600], repeats, group=np.ones(300, int))
+    groups.update(y[600:], p[600:].astype(float), group=np.arange(300) % 2)
+    given[:] = 0
+    own = np.r_[:300, 600:900:2], np.r_[np.arange(300, 600).repeat(repeats), 601:900:2]
+    for key, rows in enumerate(own):
+        assert groups[key].compute() == pytest.approx(by_scipy(y[rows], p[rows]), rel=1e-12)
 
 
 def test_each_group_has_bins_of_its_own():
@@ -149,7 +163,7 @@ def test_an_altered_state_is_refused_or_works(monkeypatch):
 
 @pytest.mark.parametrize("distinct", [65_536, ROWS])
 def test_the_table_and_its_waiting_rows_take_under_8_mib(distinct):
-    y, p = (column[np.arange(ROWS) % distinct].reshape(-1, 1000) for column in (Z, NOISE))
+    y, p = (column[np.arange(2 * ROWS) % distinct].reshape(-1, 1000) for column in (Z, NOISE))
     sm.Spearman().update(Z, NOISE).update(y[0], p[0]).compute()  # Loads the kernels.
     metric, most = sm.Spearman(), 0
     tracemalloc.start()

@@ -1,6 +1,6 @@
 """The statistic of rank correlations, and its store: pairs wait, and then settle in a table."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from streammetrics.statistics.ranks.table import RankTable, settled
 
 _MANY = 1 << 16  # So many pairs of a slot are binned without a sort.
 _PIECE = 1 << 21
+_ROOM = 7 << 20  # Bytes, for a table and the pairs that wait. Each settling costs milliseconds.
 
 
 class Observations(NamedTuple):
@@ -34,15 +35,35 @@ class Observations(NamedTuple):
         columns: list[Any] = [x if x is None else x[rows] for x in self]
         return Observations(*columns)
 
+    @property
+    def is_of_one_slot(self) -> bool:
+        """Whether the slots are one number, broadcast."""
+        return not self.slots.strides[0]
+
     def copied(self) -> "Observations":
-        """A copy in float64, with weights."""
-        weights = np.ones(len(self.y)) if self.weights is None else self.weights
-        y, p, weights = (x.astype(np.float64) for x in (self.y, self.p, weights))
-        return Observations(y, p, weights, self.slots.copy())
+        weights = None if self.weights is None else self.weights.copy()
+        slots = self.slots if self.is_of_one_slot else self.slots.copy()
+        return Observations(self.y.copy(), self.p.copy(), weights, slots)
+
+    def given_weights(self) -> Array:
+        return np.ones(len(self.y)) if self.weights is None else self.weights.astype(np.float64)
 
 
 def _joined(parts: list[Observations]) -> Observations:
-    return Observations(*map(np.concatenate, zip(*parts, strict=True)))
+    y, p, weights, slots = zip(*parts, strict=True)
+    plain = all(x is None for x in weights)
+    alike = all(x.is_of_one_slot and x.slots[0] == slots[0][0] for x in parts)
+    return Observations(
+        np.concatenate(y),
+        np.concatenate(p),
+        None if plain else np.concatenate([x.given_weights() for x in parts]),
+        np.broadcast_to(slots[0][0], sum(map(len, y))) if alike else np.concatenate(slots),
+    )
+
+
+def _bytes(arrays: Iterable[Array | None]) -> int:
+    """The memory of these columns. One that is absent or broadcast takes none."""
+    return sum(x.nbytes for x in arrays if x is not None and x.strides[0])
 
 
 def _distinct(y: Array, p: Array) -> int:
@@ -82,7 +103,7 @@ class RankTables:
         nothing = np.zeros(0)
         self._table = RankTable.of_pairs(nothing, nothing, nothing, np.zeros(0, np.int64))
         self._waiting: list[Observations] = []
-        self._held = 0
+        self._held = self._bytes = 0  # Of the pairs that wait.
         self.changes = Changes()  # Those that a read makes.
 
     @property
@@ -109,19 +130,21 @@ class RankTables:
             self._take_in(part.take(slice(start, start + step)))
 
     def _take_in(self, pairs: Observations) -> None:
-        if len(pairs.y) >= _MANY:
+        if len(pairs.y) >= _MANY and 2 * _bytes(pairs) > _ROOM:
             self._settle(self._tables(pairs))
             return
         self._waiting.append(pairs.copied())
-        self._held += pairs.y.size
+        self._held, self._bytes = self._held + pairs.y.size, self._bytes + _bytes(pairs)
         if len(self._waiting) > 256 + self._held // 1024:  # Tiny parts outweigh their rows.
             self._waiting = [_joined(self._waiting)]
-        if self._held >= max(_MANY, len(self._table.rows) // 2):
+        truth, guess, *cells = self._table
+        full = self._bytes + _bytes([*truth, *guess, *cells]) > _ROOM
+        if full and self._held >= max(_MANY, len(self._table.rows) // 2):
             self._settle([])
 
     def _tables(self, pairs: Observations) -> list[RankTable]:
         """These pairs as tables: in fine bins where a slot has many, and else each on its own."""
-        alike = not pairs.slots.strides[0]
+        alike = pairs.is_of_one_slot
         counts = np.bincount(pairs.slots[:1]) * len(pairs.y) if alike else np.bincount(pairs.slots)
         tables: list[RankTable] = []
         left = np.ones(len(pairs.y), np.bool_)
@@ -130,9 +153,9 @@ class RankTables:
             if found := self._binned(pairs.take(own), slot):
                 tables, left[own] = tables + found, False
         if left.any():
-            y, p, weights, slots = (pairs if left.all() else pairs.take(left)).copied()
-            rows = y.ravel(), p.ravel(), weights.repeat(self.width), self._inner(slots).ravel()
-            tables.append(RankTable.of_pairs(*rows))
+            y, p, _, slots = pairs = pairs if left.all() else pairs.take(left)
+            weights, slots = pairs.given_weights().repeat(self.width), self._inner(slots).ravel()
+            tables.append(RankTable.of_pairs(y.ravel(), p.ravel(), weights, slots))
         return tables
 
     def _binned(self, pairs: Observations, slot: int) -> list[RankTable]:
@@ -150,7 +173,8 @@ class RankTables:
 
     def _settle(self, tables: list[RankTable]) -> None:
         if self._waiting:
-            tables, self._waiting, self._held = tables + self._tables(_joined(self._waiting)), [], 0
+            tables, self._waiting = tables + self._tables(_joined(self._waiting)), []
+            self._held = self._bytes = 0
         if any(len(table.rows) for table in tables):
             self._table = settled([self._table, *tables], self._budget)
 

@@ -12,7 +12,7 @@ from streammetrics.statistics.ranks.axis import FINEST, Axis, binned, joined, ke
 
 _CELLS_A_PAIR = 3  # An exact cell may need two bins of its own, so this many others cost the same.
 _PLAIN = 100  # A table that is alone keeps a fineness of 200 or more.
-_MOST_MARKS = 1 << 25  # A table of up to so many cells, empty or not, is merged without a sort.
+_MOST_WORDS = 1 << 19  # A table with a bit for each cell in so many words needs no sort.
 _ONE, _WORD, _BIT = np.uint64(1), np.uint64(6), np.uint64(63)
 
 
@@ -76,6 +76,10 @@ class RankTable(NamedTuple):
         return RankTable(*bins, rows, columns, self.weights[own], self.fineness[slot : slot + 1])
 
 
+# A table, and a number for each of its rows and columns, whose sum numbers a merged cell.
+_Placed = tuple[RankTable, Array, Array]
+
+
 def _joined(axes: Sequence[Axis], fineness: Array) -> tuple[Axis, list[Array]]:
     axis, targets = joined(stacked(axes), fineness)
     return axis, np.split(targets, np.cumsum([x.size for x in axes[:-1]]))
@@ -100,6 +104,18 @@ def _ones(word: np.uint64) -> np.uint64:
 
 
 @kernel
+def _list(marks: Array, words: int, rows: Array, columns: Array) -> None:
+    """The row and column of each set bit. A row has so many words."""
+    size = np.uint64(0)
+    for row in range(len(marks) // words):
+        for i in range(words):
+            word = marks[row * words + i]
+            while word:
+                rows[size], columns[size] = row, 64 * i + np.int64(_ones(~word & (word - _ONE)))
+                word, size = word & (word - _ONE), size + _ONE
+
+
+@kernel
 def _add(
     rows: Array,
     columns: Array,
@@ -117,27 +133,38 @@ def _add(
         sums[place] += weights[i] if len(weights) else 1.0
 
 
+def _by_marks(parts: list[_Placed], height: int, words: int) -> tuple[Array, Array, Array]:
+    """The occupied cells' rows, columns and weights, by way of a bit for every cell."""
+    marks = np.zeros(height * words, np.uint64)
+    for table, down, across in parts:
+        _mark(table.rows, table.columns, down, across, marks)
+    ends = np.bitwise_count(marks).cumsum(dtype=np.uint64)
+    size = int(ends.max(initial=0))
+    (rows, columns), weights = np.empty((2, size), np.int32), np.zeros(size)
+    _list(marks, words, rows, columns)
+    for table, down, across in parts:
+        _add(table.rows, table.columns, table.weights, down, across, marks, ends, weights)
+    return rows, columns, weights
+
+
+def _by_sorting(parts: list[_Placed], width: int) -> tuple[Array, Array, Array]:
+    cells, order, _ = sort(np.concatenate([a[x.rows] + b[x.columns] for x, a, b in parts]))
+    each = [x.weights if len(x.weights) else np.ones(len(x.rows)) for x, _, _ in parts]
+    firsts = np.flatnonzero(np.diff(cells, prepend=-1))
+    cells, weights = cells[firsts], np.add.reduceat(np.concatenate(each)[order], firsts)
+    rows = cells // width
+    return rows.astype(np.int32), (cells - rows * width).astype(np.int32), weights
+
+
 def _merged(tables: Sequence[RankTable], fineness: Array) -> RankTable:
     """One table in order, whose bins are joined at this fineness for each slot."""
     truth, downs = _joined([x.truth for x in tables], fineness)
     guess, acrosses = _joined([x.guess for x in tables], fineness)
-    parts = [*zip(tables, (x * guess.size for x in downs), acrosses, strict=True)]
-    if truth.size * guess.size <= min(_MOST_MARKS, 256 * sum(len(x.rows) for x in tables)):
-        marks = np.zeros(truth.size * guess.size // 64 + 1, np.uint64)
-        for table, down, across in parts:
-            _mark(table.rows, table.columns, down, across, marks)
-        cells = np.flatnonzero(np.unpackbits(marks.view(np.uint8), bitorder="little").view(bool))
-        ends, weights = np.bitwise_count(marks).cumsum(dtype=np.uint64), np.zeros(len(cells))
-        for table, down, across in parts:
-            _add(table.rows, table.columns, table.weights, down, across, marks, ends, weights)
-    else:
-        cells, order, _ = sort(np.concatenate([a[x.rows] + b[x.columns] for x, a, b in parts]))
-        each = [x.weights if len(x.weights) else np.ones(len(x.rows)) for x in tables]
-        firsts = np.flatnonzero(np.diff(cells, prepend=-1))
-        cells, weights = cells[firsts], np.add.reduceat(np.concatenate(each)[order], firsts)
-    rows = cells // guess.size
-    columns = (cells - rows * guess.size).astype(np.int32)
-    return RankTable(truth, guess, rows.astype(np.int32), columns, weights, fineness)
+    words = guess.size // 64 + 1
+    parts = [*zip(tables, (x * (64 * words) for x in downs), acrosses, strict=True)]
+    few = truth.size * words <= min(_MOST_WORDS, 4 * sum(len(x.rows) for x in tables))
+    cells = _by_marks(parts, truth.size, words) if few else _by_sorting(parts, 64 * words)
+    return RankTable(truth, guess, *cells, fineness)
 
 
 def settled(tables: Sequence[RankTable], budget: Budget) -> RankTable:
