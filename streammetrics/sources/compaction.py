@@ -75,20 +75,35 @@ def compacted(
     """
     wanted = {row for mark in gone.values() for row in mark.sample}
     scans = [_scan(file, encoding, wanted) for file in read_ahead(files)]
-    found = Counter[int]()
+    if scans:
+        yield from _by_rows(gone, scans)
+        yield from _by_counts(gone, lost, scans)
+
+
+def _by_rows(gone: Mapping[str, Mark], scans: list[_Scan]) -> Iterator[tuple[str, str]]:
+    """Where rows are in a file by chance, a good share of them are in it more than once."""
+    found, wanted = Counter[int](), Counter(row for mark in gone.values() for row in mark.sample)
     for scan in scans:
         found.update(scan.found)
-    # A row that is there by chance is seldom there just as often: for one in three at most.
-    for key, mark in gone.items():
-        same = [row for row, count in Counter(mark.sample).items() if found[row] == count]
-        if len(same) >= max(_FEWEST_ROWS, 2 / 3 * len(set(mark.sample))):
+    repeats = [found[row] > count for row, count in wanted.items() if found[row]]
+    for key, mark in gone.items() if 20 * sum(repeats) < len(repeats) else ():
+        rows = set(mark.sample)
+        same = [row for row in rows if found[row] == wanted[row]]
+        if len(same) >= max(_FEWEST_ROWS, 2 / 3 * len(rows)):
             yield key, max(scans, key=lambda scan: scan.found[same[0]]).path
-    # Rows that repeat, or whose digits have changed, leave only their number to go by.
+
+
+def _by_counts(
+    gone: Mapping[str, Mark], lost: Collection[str], scans: list[_Scan]
+) -> Iterator[tuple[str, str]]:
+    """Rows that repeat, or whose digits have changed, leave only their number to go by."""
+    sizes = {key: rows_of(mark) for key, mark in gone.items()}
+    longest = max(sizes.values())
     for keys in (lost, gone):
-        total = sum(rows_of(gone[key]) for key in keys)
-        for scan in scans:
+        total = sum(sizes[key] for key in keys)
+        for scan in (scan for scan in scans if scan.rows > longest):
             held = [key for key in keys if all(scan.found[row] for row in gone[key].sample)]
-            if len(keys) > 1 and scan.rows == total:
+            if scan.rows == total:
                 yield from ((key, scan.path) for key in keys)
-            elif len(held) > 1 and scan.rows >= sum(rows_of(gone[key]) for key in held):
+            elif len(held) > max(1, len(keys) / 10) and scan.rows >= sum(sizes[x] for x in held):
                 yield from ((key, scan.path) for key in held)

@@ -129,3 +129,15 @@ def test_files_that_age_out_are_no_compaction(tmp_path, ids, sizes, seed):
         while len(names) > 5:
             job.delete(names.pop(0))
         assert job.run() == (len(job.written), pytest.approx(np.mean(job.written)))
+
+
+def test_rows_that_meet_by_chance_are_no_compaction(tmp_path):
+    """Of 200 deleted files, some are bound to have most of their first rows in a new one."""
+    job = Job(tmp_path, ids=False)
+    for day, sizes in enumerate([[20] * 200, [300], [400], [500], [600]]):
+        job.delete(*tmp_path.iterdir())
+        for i, size in enumerate(sizes):
+            job.write(
+                f"day{day}part{i}.csv", job.rows(size).assign(p=job.random.integers(170, size=size))
+            )
+        assert job.run()[0] == len(job.written)
