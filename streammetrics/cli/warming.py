@@ -17,9 +17,9 @@ from streammetrics.kernels.compile import Array
 from streammetrics.kernels.internals import writable_folder
 from streammetrics.kernels.interpreter import SETTING
 
-_ROWS = 140_000  # Enough for threads, and for more scores than a histogram keeps apart.
+_ROWS = 600_000  # Enough for threads, and for the loops that histograms keep for long streams.
 _FLAGS = {
-    "binary": ["--true flag --score p"],
+    "binary": ["--true flag --score p", "--true answer --score rounded"],
     "multiclass": ["--true name --pred guess", "--true class --score p0,p1,p2"],
     "regression": ["--true amount --pred p"],
     "ranking": ["--true flag --score p --query query"],
@@ -31,6 +31,8 @@ def _columns(dtype: str) -> dict[str, Array]:
     classes, scores = random.integers(0, 3, _ROWS), random.dirichlet([1, 1, 1], _ROWS).astype(dtype)
     return {
         "flag": classes % 2,
+        "answer": np.array(["no", "yes"])[classes % 2],
+        "rounded": scores[:, 0].round(3),
         "class": classes,
         "name": names[classes],
         "guess": names[scores.argmax(axis=1)],
@@ -38,6 +40,7 @@ def _columns(dtype: str) -> dict[str, Array]:
         "p": random.random(_ROWS).astype(dtype),
         "query": np.arange(_ROWS) // 20,
         "group": random.choice(["a", "b"], _ROWS),
+        "shop": random.integers(0, 50, _ROWS),
     } | {f"p{i}": scores[:, i] for i in range(3)}
 
 
@@ -83,7 +86,7 @@ def fill_cache(
                 start = time.monotonic()
                 with Path(folder, "output").open("w") as output, redirect_stdout(output):
                     for flags in _FLAGS[task]:
-                        for slices in ([], ["--by", "group"]):
+                        for slices in ([], ["--by", "group"], ["--by", "shop"]):
                             command(["replay", log, *flags.split(), *slices])
                 _update(task, columns)
                 print_text(f"{task}, {dtype}: {time.monotonic() - start:.1f} s\n")

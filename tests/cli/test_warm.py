@@ -17,13 +17,15 @@ def test_a_later_process_compiles_nothing_even_if_it_cannot_write(python, tmp_pa
     output = python("-c", RUN, "warm", "regression", "--dtype", "float64", **cache)
     assert output.startswith("regression, float64: ") and output.endswith(" s\n0\n")
     y = np.random.default_rng(1).random(50_000)
-    log = pd.DataFrame({"y": y, "p": y + 2, "g": np.where(y > 0.5, "x", "z")})
+    log = pd.DataFrame(
+        {"y": y, "p": y + 2, "g": np.where(y > 0.5, "x", "z"), "k": (y * 9).astype(int)}
+    )
     log.to_csv(tmp_path / "log.csv", index=False)
     script = f"""{READ_ONLY}{RUN}
 import numpy as np, streammetrics as sm
 print(sm.MAE()(np.zeros(10**6), np.ones(10**6)), notice._process.patience)
 """
-    flags = ("--true", "y", "--pred", "p", "--by", "g")
+    flags = ("--true", "y", "--pred", "p", "--by", "g", "--by", "k")
     output = python("-c", script, "replay", str(tmp_path / "log.csv"), *flags, **cache)
     assert output.endswith("0\n1.0 1.0\n")
 
