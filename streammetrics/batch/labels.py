@@ -15,12 +15,13 @@ import numpy as np
 from streammetrics.errors import InputError
 from streammetrics.kernels.compile import Array
 from streammetrics.kernels.index import Index
-from streammetrics.kernels.tally import Window
+from streammetrics.kernels.tally import Window, spanning, window
 
 Label: TypeAlias = int | str
 
 # What a score below the threshold predicts. The negative label may not have been seen yet.
 NEGATIVE = -(2**63)
+_MANY = 1024
 
 
 def as_label(value: Any) -> Label | None:
@@ -83,6 +84,12 @@ class Vocabulary:
             self.names.get(code, name) != name for code, name in names.items()
         ):
             raise InputError("two labels have the same 64-bit hash", "rename one of them")
+        if len(codes) >= _MANY and not (names or self.names):
+            low, span = spanning(window(codes), self.window) if self.size else window(codes)
+            if span <= 32 * len(codes):  # Flags are quicker than a hash table.
+                flags = self.flags(low, span)
+                flags[np.subtract(codes, low, dtype=np.int64)] = 1
+                return self.grown_to(low, flags)
         new = codes[self.index.find(codes) < 0] if self.index.size else codes
         if not len(new):
             return self
@@ -104,7 +111,7 @@ class Vocabulary:
     @functools.cached_property
     def window(self) -> Window:
         """The least code, and how many integers reach from it to the greatest."""
-        if not self.index.size:
+        if not self.size:
             return 0, 0
         low = int(self.codes.min())
         return low, int(self.codes.max()) - low + 1
@@ -153,8 +160,12 @@ class _Flagged(Vocabulary):
     @functools.cached_property
     def index(self) -> Index:
         index = Index(1, self.size)
-        index.ids(self.window[0] + np.flatnonzero(self._flags))
+        index.ids(self.codes)
         return index
+
+    @functools.cached_property
+    def codes(self) -> Array:
+        return self.window[0] + np.flatnonzero(self._flags.view(np.bool_))
 
     @property
     def size(self) -> int:

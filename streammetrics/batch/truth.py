@@ -96,7 +96,7 @@ def note(batch: Batch, role: str, column: Coded, codes: Array, *, clusters: bool
     seen = Seen() if clusters else batch.seen
     if objection(grown, seen, settings, binary):
         rows = column.decode(column.values).astype(np.int64)
-        new = {*grown.codes[known.index.size :].tolist()} - {NEGATIVE}
+        new = {*grown.codes.tolist()} - {*known.codes.tolist(), NEGATIVE}
         arrivals = [code for code in dict.fromkeys(rows.tolist()) if code in new]
         labels = known.labels() + [column.names.get(code, code) for code in arrivals]
         label, problem = objection(labels, seen, settings, binary) or ("", "")

@@ -54,7 +54,7 @@ class Keys(NamedTuple):
 
 
 @scalar
-def _cell(key: int, bits: int) -> np.uint64:
+def _cell(key: int | np.int64, bits: int) -> np.uint64:
     return np.uint64(np.int64(key)) * _ODD >> np.uint64(64 - bits)
 
 
@@ -103,7 +103,7 @@ class _Scattered:
 
     def positions(self, values: Array) -> Array:
         """`index.ids`, for a long column most of whose keys it has."""
-        positions = np.empty(len(values), self._dtype)
+        positions: Array = np.empty(len(values), self._dtype)
         for start in range(0, len(values), _AT_ONCE):
             some, found = values[start : start + _AT_ONCE], positions[start : start + _AT_ONCE]
             missed = np.zeros(chunks_for(len(some)), np.bool_)

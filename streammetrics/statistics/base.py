@@ -97,7 +97,7 @@ class Context:
     def _places(self) -> Array:
         """The position in `labels` of each code that was seen, and last that of any other."""
         labels, classes = self.labels, self.seen.classes
-        places = np.full(classes.index.size + 1, len(labels))
+        places = np.full(classes.size + 1, len(labels))
         if self._is_sorted:
             places[np.argsort(classes.codes, kind="stable")] = np.arange(len(labels))
             return places

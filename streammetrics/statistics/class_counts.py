@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streammetrics.batch import scores
-from streammetrics.batch.batch import Batch, derived
+from streammetrics.batch.batch import ONE_COLUMN, Batch, derived
 from streammetrics.batch.labels import NEGATIVE, Coded, Label, code_of
 from streammetrics.batch.truth import coded, note
 from streammetrics.kernels.compile import Array, kernel
@@ -108,7 +108,7 @@ def _by_class(batch: Batch, truth: Coded, role: str, guess: Coded) -> Part | Non
         likely = spanning(window(truth.values, guess=True), window(guess.values, guess=True))
     if likely[1] ** 2 <= max(_FEW_PAIRS, batch.size // 256):
         return None  # Counting pairs takes one step a row, where this takes two.
-    if batch.size < batch.seen.classes.size:  # Few rows would share a class, as of tokens.
+    if batch.size < 2 * batch.seen.classes.size:  # Few rows would share a class, as of tokens.
         pairs = np.empty((batch.size, 3), np.int64)
         pairs[:, 0] = 0 if batch.slots is None else batch.slots
         pairs[:, 1], pairs[:, 2] = truth.values, guess.values
@@ -117,8 +117,11 @@ def _by_class(batch: Batch, truth: Coded, role: str, guess: Coded) -> Part | Non
         weights = np.ones(batch.size) * (1 if batch.weights is None else batch.weights)
         return _of_pairs((pairs, weights), batch.settings.positive)
     part = tally_matches(truth.values, guess.values, batch.slots, batch.weights, likely)
-    if part is not None:
-        codes, guessed = part[0][:, 1], part[0][:, 2] == FALSE_ALARM
+    if part is None:
+        return None
+    codes = part[0][:, 1]
+    if ONE_COLUMN in batch.seen.form or not batch.seen.classes.is_run_over(*window(codes)):
+        guessed = part[0][:, 2] == FALSE_ALARM
         note(batch, Y_TRUE, truth, codes[~guessed])
         note(batch, role, guess, codes[guessed])
     return part
@@ -199,7 +202,8 @@ class ClassCounts(OfPredictions):
 
 
 def _counts(tp: Array, fp: Array, fn: Array, context: Context) -> Counts:
-    labels, positive = context.run or context.labels, context.settings.positive
+    labels: Sequence[Label] = context.run or context.labels
+    positive = context.settings.positive
     place = labels.index(positive) if positive in labels else None
     return Counts(tp, fp, fn, others(tp + fn), place, labels)
 

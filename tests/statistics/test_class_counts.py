@@ -99,3 +99,24 @@ def test_an_altered_block_of_cells_is_refused_or_works(metric, classes):
     assert b'"block"' in saved
     for loaded in not_refused(saved, "statistics"):
         (loaded + loaded).update([0], [1]).compute()
+
+
+@pytest.mark.parametrize("low", [0, -30_000, 2**63 - 9000, -(2**63) + 1])
+def test_many_labels_with_gaps_arrive_over_several_batches(low):
+    y, p = noisy(np.arange(0, 9000, 3) + low, 6000)
+    metric = sm.Recall(average=None, zero_division=0)
+    for stop in (2000, 4000, 6000):
+        metric.update(y[stop - 2000 : stop], p[stop - 2000 : stop])
+        assert metric.labels == np.union1d(y[:stop], p[:stop]).tolist()
+    expected = sk.recall_score(y - low, p - low, average=None, zero_division=0)
+    np.testing.assert_allclose(sm.from_bytes(metric.to_bytes()).compute(), expected, 1e-14)
+
+
+@pytest.mark.parametrize("wrong", [-1, 1001, 4001])
+@pytest.mark.parametrize("rows", [3000, 30_000])
+def test_an_undeclared_one_among_many_labels_is_refused_by_its_row(wrong, rows):
+    y, p = noisy(range(0, 4000, 2), rows)
+    metric = sm.F1(average="micro", labels=np.arange(0, 4000, 2)).update(y, p)
+    with pytest.raises(ValueError, match=f"y_pred has {wrong} in row {rows - 1}"):
+        metric.update(y, np.append(p[:-1], wrong))
+    assert metric.compute() == pytest.approx(np.mean(y == p), 1e-14)
