@@ -231,17 +231,19 @@ def score_of(tile: Tile, chosen: Vector) -> Vector:
 
 @helper
 def _locate(layout: Layout, rows: Array, low: int, size: int, starts: Array) -> None:
-    """Where rows start among the cells. The last one is repeated to fill a tile."""
+    """Where rows start among the cells. They ascend. The last one is repeated to fill a tile."""
     inner, _, outer_stride, row_stride, _ = layout
-    if not len(rows) and low % inner + size <= inner:
-        first = low // inner * outer_stride + low % inner * row_stride
+    kept = rows[low : low + size]
+    first, last = (kept[0], kept[-1]) if len(rows) else (low, low + size - 1)
+    outer = first // inner
+    if last < (outer + 1) * inner:
+        origin = outer * (outer_stride - inner * row_stride)
         for i in range(size):
-            starts[i] = first + i * row_stride
+            starts[i] = origin + (kept[i] if len(rows) else low + i) * row_stride
     else:
-        outer = 0
         for i in range(size):
-            row = rows[low + i] if len(rows) else low + i
-            if not 0 <= row - outer * inner < inner:
+            row = kept[i] if len(rows) else low + i
+            if row >= (outer + 1) * inner:
                 outer = row // inner
             starts[i] = outer * outer_stride + (row - outer * inner) * row_stride
     for i in range(size, size + LANES):
