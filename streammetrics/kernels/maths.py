@@ -58,6 +58,13 @@ def split_ratio(a: float, b: float) -> tuple[float, float, float]:
 
 
 @scalar
+def halved_towards(a: float, b: float) -> tuple[float, float]:
+    """`split_ratio` for normal `a >= b`, in half the operations: (c, m), with `b` as its n."""
+    halvings = (reinterpret(a) - reinterpret(b) + (1 << 51)) >> 52
+    return _as_float(halvings) * _LN2, reinterpret(reinterpret(a) - (halvings << 52))
+
+
+@scalar
 def flipped(bits: Any) -> Any:
     """The key of the float64 with these bits, or the reverse."""
     return bits ^ ((bits >> 63) & 0x7FFF_FFFF_FFFF_FFFF)

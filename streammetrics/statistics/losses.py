@@ -11,7 +11,7 @@ from streammetrics.batch.arrays import frozen
 from streammetrics.batch.batch import OUTPUTS, Batch
 from streammetrics.batch.domains import CLUSTERS, FINITE, LABELS, Domain
 from streammetrics.kernels.compile import Array
-from streammetrics.kernels.maths import atanh_tail, log, split_ratio
+from streammetrics.kernels.maths import atanh_tail, halved_towards, log
 from streammetrics.kernels.vectors import exp, where
 from streammetrics.roles import VALUES, Y_PRED, Y_TRUE
 from streammetrics.statistics.base import Context
@@ -109,11 +109,13 @@ class SquaredLogError(ValueLoss):
 
     @staticmethod
     def term(y: float, p: float, parameter: float) -> Any:
-        coarse, m, n = split_ratio(1 + y, 1 + p)
+        high, low = where(y > p, y, p), where(y > p, p, y)
+        n = 1 + low
+        coarse, m = halved_towards(1 + high, n)
         # Adding 1 has rounded away the digits in which close values differ.
-        s = where(coarse != 0, m - n, y / 2 - p / 2) / where(coarse != 0, m + n, 1 + y / 2 + p / 2)
-        gap = coarse + (2 * s + atanh_tail(s))
-        return where((y > -1) & (p > -1) & (max(y, p) < math.inf), gap * gap, math.nan)
+        ratio = where(coarse != 0, m - n, high - low) / (m / 2 + n / 2)
+        gap = coarse + (ratio + atanh_tail(ratio / 2))
+        return where((low > -1) & (high < math.inf), gap * gap, math.nan)
 
 
 class Pinball(ValueLoss):

@@ -88,12 +88,18 @@ def _split_ratio(a: Any, b: Any) -> tuple[Any, Any, Any]:
     return coarse, np.where(close, a * 0.5, 1.0), np.where(close, b * 0.5, 1.0)
 
 
+def _halved_towards(a: Any, b: Any) -> tuple[Any, Any]:
+    close = b > a * math.sqrt(0.5)
+    return np.where(close, 0.0, np.log(a) - np.log(b)), np.where(close, a, b)
+
+
 _OPERATIONS: dict[Any, Any] = {
     vectors.where: np.where,
     vectors.exp: np.exp,
     vectors.log1p: np.log1p,
     maths.log: np.log,
     maths.split_ratio: _split_ratio,
+    maths.halved_towards: _halved_towards,
 }
 
 

@@ -1,5 +1,8 @@
 """Long batches, which kernels of their own read in one pass, against NumPy in float64."""
 
+import decimal
+import itertools
+
 import numpy as np
 import pytest
 from scipy.special import expit, logit
@@ -140,3 +143,16 @@ def test_wape_minds_a_bad_prediction(value):
     found = sm.WAPE(nan_policy="omit").update(y, p).compute()
     y, p = np.delete([y, p], 5000, axis=1).astype(float)
     assert found == pytest.approx(abs(y - p).sum() / y.sum(), 1e-12)
+
+
+def test_msle_keeps_its_digits_over_the_whole_range():
+    ends = [2**-53 - 1, 2**-51 - 1, 5 * 2**-53 - 1, -0.999, -0.4, -1e-9, 0, 1e-100, 1e-9]
+    ends += [0.41, 0.5, 1, 3e7, 9e307, 1.79e308]
+    for y, p in itertools.product(ends, [*ends, *(x * (1 - 1e-9) for x in ends)]):
+        with decimal.localcontext(prec=150):
+            gap = float(((1 + decimal.Decimal(y)) / (1 + decimal.Decimal(p))).ln())
+        found = sm.MSLE().update([float(y)], [float(p)]).compute()
+        assert found == pytest.approx(gap**2, rel=1e-13, abs=0)
+    for bad, order in itertools.product([-1, -2, np.nan, np.inf, -np.inf], [1, -1]):
+        with pytest.raises(ValueError, match="row 1"):
+            sm.MSLE().update(*np.array([[0, bad], [0, 1.0]])[::order])
