@@ -28,17 +28,15 @@ _SURE_MASSES = dict.fromkeys((Y_TRUE, Y_PRED), Domain(1e-100, 1e100))
 
 @functools.cache
 def _row_by_row(compare: Callable[[Array, Array], float]) -> Callable[..., None]:
-    value = summing(compare)
-
     def fill(chunk: int, start: int, stop: int, y: Array, p: Array, out: Array) -> None:
         for i in range(start, stop):
-            out[i] = value(y[i], p[i])
+            out[i] = compare(y[i], p[i])
 
     return threaded(fill)
 
 
 class OfVectors(Statistic):
-    """A sum whose `compare(y, p)` is compiled. That is not finite for a row that has `problem`."""
+    """A sum of the compiled `compare(y, p)`, which is not finite for a row that has `problem`."""
 
     compare: ClassVar[Any]
     domain: ClassVar[Domain] = FINITE
@@ -71,6 +69,7 @@ class Cosines(OfVectors):
     inputs = {Y_TRUE: FINITE, Y_PRED: FINITE}
 
     @staticmethod
+    @scalar
     def compare(y: Array, p: Array) -> float:
         both, ys, ps = _products(y, p, 1.0, 1.0)
         if not (1e-140 < ys < 1e140 and 1e-140 < ps < 1e140):  # Squares may have left the range.
@@ -118,6 +117,7 @@ class RelativeEntropies(OfVectors):
     problem = "each row needs a sum above 0, and no prediction may be 0 where the truth is not"
 
     @staticmethod
+    @summing
     def compare(y: Array, p: Array) -> float:
         y_scale, p_scale, total = 1 / _total(y), 1 / _total(p), 0.0
         for j in range(len(y)):
@@ -135,6 +135,7 @@ class MixtureEntropies(OfVectors):
     problem = "each row of the truth and of the prediction needs a sum above 0"
 
     @staticmethod
+    @summing
     def compare(y: Array, p: Array) -> float:
         y_scale, p_scale, total = 1 / _total(y), 1 / _total(p), 0.0
         for j in range(len(y)):
