@@ -68,6 +68,8 @@ def _update(task: str, log: dict[str, Array]) -> None:
                 accumulator.update(truth[rows], **{role: x[rows] for role, x in columns.items()})
                 accumulator.compute()
             accumulator.merge(accumulator.copy()).compute()
+    if task == "binary":  # A long stream of rounded scores has kernels of its own.
+        sm.ROCAUC().update(np.tile(truth, 2), np.tile(log["p"].round(3), 2)).compute()
 
 
 def fill_cache(
