@@ -151,7 +151,7 @@ def as_part(batch: Batch, total: float) -> Array:
 def sum_flags(batch: Batch, flags: Array) -> Array:
     """`sum_rows` of zeros and ones, which is a count where rows have no weights or slots."""
     if batch.weights is None and batch.slots is None and flags.ndim == 1:
-        return as_part(batch, np.count_nonzero(flags.view(np.bool_)))
+        return as_part(batch, float(np.count_nonzero(flags.view(np.bool_))))
     return sum_rows(batch, flags)
 
 
