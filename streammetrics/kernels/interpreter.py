@@ -22,12 +22,13 @@ SETTING = "STREAMMETRICS_COMPILE"
 _MOST_VALUES = 1 << 15  # In any one array.
 _CALL = 200  # The steps that a call counts as.
 _COMPILING = 150_000  # A kernel takes at least as long to compile as these steps take.
-_LOADING = 40_000  # About as long as a process takes to load its first few cached kernels.
+_LOADING = 15_000  # About as long as a process takes to load its first cached kernel.
+_BUSY = 40_000  # A process that has done this much will probably go on.
 
 _FORMS: dict[Any, Callable[..., Any]] = {}
 _NEVER: set[Callable[..., Any]] = set()
 _running: ContextVar["Interpreter"] = ContextVar("running")
-_process = SimpleNamespace(steps=0)
+_process = SimpleNamespace(steps=0, large=False)
 
 
 def python_form(of: Any) -> Callable[[F], F]:
@@ -49,15 +50,20 @@ def _always_compiles() -> bool:
 
 def repays_compiling() -> bool:
     """Whether this process has done enough for a kernel that only saves time. Asking is work."""
-    _process.steps += _LOADING // 32
-    return _always_compiles() or _process.steps > _LOADING
+    _process.steps += _BUSY // 32
+    return _always_compiles() or _process.steps > _BUSY
+
+
+def _allowed() -> int:
+    """The steps of one kernel. A job with large input would lose them again on every run."""
+    return _LOADING if _process.large else _COMPILING
 
 
 def spend(steps: int) -> None:
     """Count work against the kernel that Python is running."""
     kernel = _running.get()
     kernel.steps += steps
-    if kernel.steps > _COMPILING:
+    if kernel.steps > _allowed():
         raise TimeoutError
 
 
@@ -74,7 +80,7 @@ class Interpreter:
         size = max((array.size for array in arrays), default=0)
         if not (
             size > _MOST_VALUES
-            or self.steps + size > _COMPILING
+            or self.steps + size > _allowed()
             or _always_compiles()
             or (_process.steps + 8 * size > _LOADING and is_cached())
         ):
@@ -82,7 +88,8 @@ class Interpreter:
                 return self._run(args, arrays)
             except Exception:  # As from `0.0 / 0.0`. Any true error comes again, compiled.
                 pass
-        _process.steps += _LOADING  # numba is loaded from here on.
+        _process.steps += _BUSY  # numba is loaded from here on.
+        _process.large |= size > _MOST_VALUES
         return NotImplemented
 
     def _run(self, args: tuple[Any, ...], arrays: list[Any]) -> Any:

@@ -7,12 +7,13 @@ import sys
 import warnings
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import streammetrics as sm
-from streammetrics.kernels import interpreter
+from streammetrics.kernels import interpreter, sort
 from streammetrics.sources import records
 from streammetrics.statistics import chance
 from streammetrics.testing import assert_close
@@ -49,7 +50,7 @@ def results(subject):
 
 
 def interpret_everything():
-    interpreter._COMPILING = interpreter._LOADING = 10**15
+    interpreter._COMPILING = interpreter._LOADING = interpreter._BUSY = 10**15
     interpreter._NEVER.clear()
 
 
@@ -118,7 +119,7 @@ def test_equal_ids_and_logits_are_equal_in_small_work_and_in_compiled(python, tm
 
 
 def test_loops_over_no_range_count_as_work(monkeypatch):
-    monkeypatch.setattr(interpreter, "_COMPILING", 1000)
+    monkeypatch.setattr(interpreter, "_allowed", lambda: 1000)
     term = interpreter.Interpreter(chance._by_terms.py_func)
     with pytest.raises(TimeoutError):
         term._run((40_000.0, 40_000.0, 1e6, 1600.0), [])
@@ -151,6 +152,18 @@ print(metric.update(y, y + 2).compute(), interpreter._process.steps - before, be
     assert int(second.split()[2]) < int(first.split()[2])
     assert {"lead", "_take_two"} <= kernels
     assert first.split()[:2] == second.split()[:2] == ["2.0", "0"]
+
+
+def test_a_job_with_large_input_compiles_all_but_its_least_work(monkeypatch):
+    def is_interpreted(rows):
+        args = np.zeros(rows, np.int64), np.zeros(3, np.int64), np.empty(rows, np.int64)
+        kernel = interpreter.Interpreter(sort._partition.py_func)
+        return kernel(args, lambda: False) is not NotImplemented
+
+    monkeypatch.delenv(interpreter.SETTING, raising=False)
+    monkeypatch.setattr(interpreter, "_process", SimpleNamespace(steps=0, large=False))
+    found = [is_interpreted(rows) for rows in (20_000, 100_000, 20_000, 100)]
+    assert found == [True, False, False, True]
 
 
 @pytest.mark.parametrize("error", [ZeroDivisionError, KeyboardInterrupt])
