@@ -28,7 +28,7 @@ from streammetrics.kernels.intrinsics import exchange, fetch_add, peek
 
 CHUNK = 1 << 16
 _MOST_CHUNKS = 64
-_LEFT, _DONE, _FAILED, _CODE, _ARGUMENTS, _ROWS, _CHUNKS, _HELPERS, _OWNERS, _FIELDS = range(10)
+_LEFT, _NEXT, _DONE, _FAILED, _CODE, _ARGUMENTS, _ROWS, _CHUNKS, _HELPERS, _OWNERS = range(10)
 _LOOKS = 500_000  # Some 0.2 ms.
 _yield = types.ExternalFunction(
     "SwitchToThread" if os.name == "nt" else "sched_yield", types.int32()
@@ -37,19 +37,22 @@ _yield = types.ExternalFunction(
 
 @helper
 def _take_chunks(board: Array, rank: int) -> bool:
-    """Work until no chunk is left. A job stays on the board until all taken chunks are done."""
-    worked = False
+    """Work until no chunk is left. A job stays on the board until all taken chunks are done.
+
+    The caller takes chunks from the front and helpers from the back, so that each stays in its own
+    stretch of memory.
+    """
+    taken = 0
     while peek(board, _LEFT) > 0 and rank <= board[_HELPERS]:
-        left = fetch_add(board, _LEFT, -1)
-        if left <= 0:
+        if fetch_add(board, _LEFT, -1) <= 0:
             break
         rows, chunks = board[_ROWS], board[_CHUNKS]
-        chunk, worked = chunks - left, True
+        chunk, taken = fetch_add(board, _NEXT, -1) if rank else taken, taken + 1
         start, stop = rows * chunk // chunks, rows * (chunk + 1) // chunks
         if not invoke(board[_CODE], board[_ARGUMENTS], chunk, start, stop):
             board[_FAILED] = chunk
         fetch_add(board, _DONE, 1)
-    return worked
+    return taken > 0
 
 
 @helper
@@ -64,7 +67,7 @@ def _lead(board: Array, job: tuple[int, int], rows: int, chunks: int, helpers: i
         return -1
     board[_CODE], board[_ARGUMENTS] = job
     board[_ROWS], board[_CHUNKS], board[_HELPERS] = rows, chunks, helpers
-    board[_DONE], board[_FAILED] = 0, -1
+    board[_NEXT], board[_DONE], board[_FAILED] = chunks - 1, 0, -1
     exchange(board, _LEFT, chunks)
     _take_chunks(board, 0)
     looks = 0
@@ -114,7 +117,7 @@ class _Pool:
         self.forget_threads()
 
     def forget_threads(self) -> None:
-        self.board = np.zeros(_FIELDS, np.int64)
+        self.board = np.zeros(_OWNERS + 1, np.int64)
         self.helpers: dict[int, _Helper] = {}
 
     def wake(self, count: int) -> None:
