@@ -11,6 +11,11 @@ def is_tensor(value: object) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 
 
+def is_plain_tensor(value: object) -> bool:
+    """Whether it is of torch's own class, and no subclass."""
+    return is_tensor(value) and type(value) is sys.modules["torch"].Tensor
+
+
 def plain_tensor(role: str, tensor: Any) -> Any:
     """A tensor as a dense one of torch's own class, which can be joined with any other."""
     torch = sys.modules["torch"]

@@ -15,9 +15,10 @@ import numpy as np
 
 from streammetrics.batch.arrays import quick_converter
 from streammetrics.batch.domains import NUMBERS, Domain
-from streammetrics.batch.tensors import is_tensor
+from streammetrics.batch.tensors import is_plain_tensor
 from streammetrics.execute.stage_columns import Texts, Timestamps, coder
-from streammetrics.execute.stage_kernels import FIELDS, HEADER, HELD, address_taker, taker
+from streammetrics.execute.stage_kernels import FIELDS, HEADER, HELD, SCRATCH, taker
+from streammetrics.execute.stage_tensors import tensor_taker
 from streammetrics.kernels.compile import Array
 from streammetrics.roles import KEYS
 
@@ -68,15 +69,8 @@ class Stage:
         if axes > 1:
             kernel = stage.kernel
             stage.kernel = lambda buffer, *columns: kernel(buffer, *_as_rows(columns, axes))
-            return stage
-        by_address = (
-            len(passed) == 2 and not named and len(set(stage.types)) == 1 and is_tensor(passed[0])
-        )
-        if by_address and all(
-            a.ndim == 1 and str(x.dtype) == f"torch.{a.dtype}"
-            for x, a in zip(passed, arrays.values(), strict=True)
-        ):
-            return _TensorStage(stage, *passed)
+        elif len(passed) == 2 and all(map(is_plain_tensor, passed)) and not stage.coders:
+            stage.kernel, stage.convert = tensor_taker(passed[0], *values, stage.kernel), ()
         return stage
 
     def _choose_converters(
@@ -111,7 +105,7 @@ class Stage:
             return False
         start = HEADER + FIELDS * len(arrays)
         self.buffer = np.empty(start + _BYTES // 8)
-        header: list[float] = [0, capacity]
+        header: list[float] = [0, capacity, *[0] * (HEADER - SCRATCH)]
         for role, array in arrays.items():
             width, domain = math.prod(array.shape[1:]), domains[role]
             header += start * 8 // array.itemsize, width, domain.low, domain.high, domain.whole
@@ -165,33 +159,3 @@ def _as_rows(columns: tuple[Any, ...], axes: int) -> tuple[Any, ...]:
             raise ValueError("the columns have different rows")
         rows.append(column.reshape(-1, *column.shape[axes:]))
     return tuple(rows)
-
-
-class _TensorStage(Stage):
-    """Takes two plain vectors by their addresses: `Tensor.numpy` costs more than all the rest."""
-
-    def __init__(self, stage: Stage, a: Any, b: Any) -> None:
-        vars(self).update(vars(stage))
-        self.kind, self.first, self.second = type(a), a.dtype, b.dtype
-        self.copy = address_taker(*(column.dtype for column in stage.columns.values()))
-
-    def take(self, values: tuple[Any, ...], named: Mapping[str, Any]) -> bool:
-        if not named and len(values) == 2:
-            a, b = values
-            try:
-                if (
-                    type(a) is type(b) is self.kind
-                    and a.dtype is self.first
-                    and b.dtype is self.second
-                    and a.is_cpu
-                    and b.is_cpu
-                    and a.stride() == b.stride() == (1,)
-                    and not (a.is_neg() or b.is_neg())
-                    and (rows := a.numel()) == b.numel()
-                    and (here := a.data_ptr())
-                    and (there := b.data_ptr())
-                ):
-                    return self.copy(self.buffer, here, there, rows)
-            except RuntimeError:  # It has no strides or no memory, which the full path names.
-                return False
-        return super().take(values, named)

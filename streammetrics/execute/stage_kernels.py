@@ -4,18 +4,17 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
 from numba import literal_unroll, types
 from numba.extending import overload
 
 from streammetrics.batch.domains import admits
 from streammetrics.kernels.compile import Array, kernel, scalar, summing
-from streammetrics.kernels.internals import vector
 from streammetrics.kernels.intrinsics import pointer
 
-# The buffer starts with the rows held and their limit, and then these fields for each column.
-HELD, CAPACITY, HEADER = range(3)
+# The buffer starts with the rows held, their limit, and room to describe a tensor.
+HELD, CAPACITY, SCRATCH, HEADER = 0, 1, 2, 8
+# Then come these fields for each column.
 _START, _WIDTH, _LOW, _HIGH, _WHOLE, _ALSO, _SLACK, _SPREAD, FIELDS = range(9)
 _ABSENT = -2
 
@@ -62,9 +61,8 @@ def _typed_put(buffer, fields, rows, column):  # type: ignore[no-untyped-def]
         if held + len(column) >= buffer[CAPACITY] or column.size != len(column) * width:
             return -1
         for i in range(column.size):
-            target[start + i] = column[i] if ndim == 1 else column.flat[i]
-        for i in range(column.size):  # Contiguous now, so this vectorises for any column.
-            fine &= admits(np.float64(target[start + i]), low, high, False, np.nan)
+            target[start + i] = value = column[i] if ndim == 1 else column.flat[i]
+            fine &= admits(np.float64(value), low, high, False, np.nan)
         if not fine or (whole and fractions):
             fine = True
             for i in range(column.size):
@@ -78,7 +76,7 @@ def _typed_put(buffer, fields, rows, column):  # type: ignore[no-untyped-def]
 
 
 @scalar
-def _take(buffer: Array, *columns: Any) -> bool:
+def take_columns(buffer: Array, *columns: Any) -> bool:
     if buffer[HELD] + 1 >= buffer[CAPACITY]:
         return False
     fields, rows = HEADER, -1
@@ -93,11 +91,11 @@ def _take(buffer: Array, *columns: Any) -> bool:
 
 
 def _take_two(buffer: Array, a: Any, b: Any) -> bool:
-    return _take(buffer, a, b)
+    return take_columns(buffer, a, b)
 
 
 def _take_any(buffer: Array, *columns: Any) -> bool:
-    return _take(buffer, *columns)
+    return take_columns(buffer, *columns)
 
 
 @functools.cache
@@ -110,14 +108,3 @@ def taker(kinds: tuple[Any, ...]) -> Callable[..., bool]:
     dispatcher.compile((types.float64[::1], *arguments))
     dispatcher.disable_compile()
     return dispatcher  # type: ignore[no-any-return]
-
-
-@functools.cache
-def address_taker(first: np.dtype[Any], second: np.dtype[Any]) -> Callable[..., bool]:
-    """The kernel for two vectors of these dtypes, given by their addresses and their length."""
-    one, other = numba.from_dtype(first), numba.from_dtype(second)
-
-    def take(buffer: Array, a: int, b: int, rows: int) -> bool:
-        return _take(buffer, vector(a, rows, one), vector(b, rows, other))
-
-    return kernel(take, brief=True)

@@ -39,6 +39,31 @@ def test_tensors_that_change_in_kind():
     assert (mae.compute(), mae.rows) == (1, 78)
 
 
+@pytest.mark.parametrize("by_dlpack", [True, False])
+def test_small_tensors_are_read_as_their_values_lie(by_dlpack, monkeypatch):
+    if not by_dlpack:  # As with an older torch.
+        monkeypatch.setattr("streammetrics.execute.stage_tensors._link", lambda kind: False)
+    torch.manual_seed(0)
+    y, p, wide = torch.rand(3, 3), torch.rand(3, 3), torch.rand(6, 6)
+    negated = torch.complex(p, p).conj().imag
+    views = [p.T, wide[:3, :3], wide[::2, ::2], wide.view(12, 3)[5:8], p[:1].expand(3, 3), negated]
+    views += [p._neg_view(), (9 * p).int(), p.half(), p.to_sparse(), p.clone().requires_grad_()]
+    for view in views:
+        mae = sm.MAE(multioutput="raw_values").update(y, y).update(y, y).update(y, y)
+        assert mae._executor.stage.rows == 3
+        expected = (y.double() - view.detach().to_dense().double()).abs().sum(0) / 12
+        assert mae.update(y, view).compute() == pytest.approx(expected.numpy(), 1e-12)
+
+
+def test_small_tensors_are_refused_as_large_ones_are():
+    y, z = torch.tensor([0, 1]), torch.tensor([[2.0, 0.0], [1.0, 0.0]])
+    accuracy = sm.Accuracy().update(y, y_logit=z).update(y, y_logit=z)
+    for bad in [(y + 1, z), (y[:1], z), (y, torch.ones(2, 3)), (y, z / 0), (y[:0], z)]:
+        with pytest.raises(sm.InputError):
+            accuracy.update(y, y_logit=z).update(y, y_logit=z).update(bad[0], y_logit=bad[1])
+    assert (accuracy.update(y[:0], y_logit=z[:0]).compute(), accuracy.rows) == (0.5, 24)
+
+
 def test_no_graph_is_kept():
     auc, weight = sm.ROCAUC(), torch.ones(1, requires_grad=True)
     for _ in range(4):
