@@ -34,6 +34,7 @@ from streammetrics.roles import SAMPLE_WEIGHT
 from streammetrics.statistics.base import Context, Routes, plain
 from streammetrics.statistics.partials import DeviceBatch, Partial, summarised
 from streammetrics.statistics.statistic import Statistic
+from streammetrics.statistics.table import add_up
 
 __all__ = ["PerSample"]
 
@@ -155,10 +156,12 @@ class SampleValues(Statistic):
         self, values: Array, doubted: bool, weights: Array, slots: Array, size: int
     ) -> Array:
         defined, weights = ~np.isnan(values), weights[:, None]
-        sums = np.stack([defined * weights, np.where(defined, values, 0) * weights], axis=-1)
-        table = np.zeros((1, size, values.shape[1] + 1, 2))
-        np.add.at(table[0, :, :-1], slots, sums)
-        np.add.at(table[0, :, -1], slots, weights * [1, doubted])
+        sums = np.empty((1, len(values), values.shape[1] + 1, 2))
+        sums[0, :, :-1, 0] = defined * weights
+        sums[0, :, :-1, 1] = np.where(defined, values, 0) * weights
+        sums[0, :, -1] = weights * [1, doubted]
+        table = np.zeros((1, size, *sums.shape[2:]))
+        add_up(table[0], sums, slots.astype(np.int64))
         return table
 
     def _values(self, state: State, entry: Entry) -> tuple[Array, bool]:

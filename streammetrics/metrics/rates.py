@@ -90,6 +90,8 @@ class AveragedMetric(SomeClassesMetric[float]):
             pooled = ((x * present).sum(axis=0, keepdims=True) for x in (above, below))
             return plain(self._divide(*pooled)[0])
         values = self._divide(above, np.where(present, below, math.nan))
+        if self.average == "macro" and not math.isnan(values.sum()):
+            return plain(values.sum(axis=0) / len(values))
         weights = defined = ~np.isnan(values)
         if self.average == "weighted":
             support = counts.support * defined

@@ -194,11 +194,20 @@ class ClassCounts(OfPredictions):
     def read_rows(self, rows: Mapping[str, Array], context: Context) -> Counts | None:
         if self.threshold is not None or not (found := positions_of(rows, context)):
             return None
-        (truth, guess), size = found, len(context.labels)
-        tp = np.bincount(truth, truth == guess, size)
-        true, claimed = np.bincount(truth, minlength=size), np.bincount(guess, minlength=size)
-        known = len(true) == len(claimed) == size
-        return _counts(tp, claimed - tp, true - tp, context) if known else None
+        table = np.zeros((3, len(context.labels)))
+        return _counts(*table, context) if _count_rows(*found, table) else None
+
+
+@functools.partial(kernel, brief=True)
+def _count_rows(truth: Array, guess: Array, low: int, table: Array) -> bool:
+    """Fill rows of tp, fp and fn for classes from `low` on, unless a row has another class."""
+    for i in range(len(truth)):
+        x, y = np.uint64(truth[i] - low), np.uint64(guess[i] - low)
+        if max(x, y) >= table.shape[1]:
+            return False
+        table[0 if x == y else 2, x] += 1
+        table[1, y] += x != y
+    return True
 
 
 def _counts(tp: Array, fp: Array, fn: Array, context: Context) -> Counts:
@@ -208,10 +217,10 @@ def _counts(tp: Array, fp: Array, fn: Array, context: Context) -> Counts:
     return Counts(tp, fp, fn, others(tp + fn), place, labels)
 
 
-def positions_of(rows: Mapping[str, Array], context: Context) -> tuple[Array, Array] | None:
-    """Where the true and the predicted class of some checked rows stand among the labels.
+def positions_of(rows: Mapping[str, Array], context: Context) -> tuple[Array, Array, int] | None:
+    """Where the true and the predicted class of checked rows stand, and where the labels begin.
 
-    One that is new stands past their end. None if the prediction is a single score.
+    A class that is new stands outside them. None if the prediction is a single score.
     """
     ((role, guess),) = (pair for pair in rows.items() if pair[0] != Y_TRUE)
     if guess.ndim == 2 and guess.shape[1] > 1 and context.settings.is_positional:
@@ -220,5 +229,7 @@ def positions_of(rows: Mapping[str, Array], context: Context) -> tuple[Array, Ar
         return None
     if guess.ndim > 1 or rows[Y_TRUE].ndim > 1:
         return None
-    truth, guess = (x.astype(np.int64, copy=False) for x in (rows[Y_TRUE], guess))
-    return context.positions(truth), context.positions(guess)
+    truth, guess = rows[Y_TRUE].astype(np.int64, copy=False), guess.astype(np.int64, copy=False)
+    if context.run:
+        return truth, guess, context.run.start
+    return context.positions(truth), context.positions(guess), 0

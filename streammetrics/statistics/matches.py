@@ -1,5 +1,6 @@
 """The weight of the rows whose predicted label is right, and that of the others."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from streammetrics.batch import scores
 from streammetrics.batch.batch import ONE_COLUMN, Batch
 from streammetrics.batch.truth import coded, objection
-from streammetrics.kernels.compile import Array, summing
+from streammetrics.kernels.compile import Array, kernel, summing
 from streammetrics.kernels.rows import at, part
 from streammetrics.kernels.tally import Window, spanning, window
 from streammetrics.kernels.threads import chunks_for, threaded
@@ -33,6 +34,18 @@ def _compare(a: Array, b: Array) -> tuple[int, int, int]:
         hits = np.uint16(hits + (a[i] == b[i]))
         low, high = min(low, a[i], b[i]), max(high, a[i], b[i])
     return np.int64(hits), np.int64(low), np.int64(high)  # type: ignore[return-value]
+
+
+@functools.partial(kernel, brief=True)
+def _count_hits(a: Array, b: Array, first: int, classes: int) -> int:
+    """How many rows match, or -1 if a label is not among so many from the first."""
+    total = 0
+    for begin in range(0, len(a), _BLOCK):
+        hits, low, high = _compare(a[begin : begin + _BLOCK], b[begin : begin + _BLOCK])
+        if low < first or high >= first + classes:
+            return -1
+        total += hits
+    return total
 
 
 @summing
@@ -183,11 +196,9 @@ class Matches(OfPredictions):
     def read_rows(self, rows: Mapping[str, Array], context: Context) -> Counts | None:
         if self.threshold is not None or not (found := positions_of(rows, context)):
             return None
-        truth, guess = found
-        if np.maximum(truth, guess).max() >= len(context.labels):
+        if (hits := _count_hits(*found, len(context.labels))) < 0:
             return None
-        right = np.array([np.count_nonzero(truth == guess)], np.float64)
-        return _as_one_class(right, len(truth) - right)
+        return _as_one_class(np.array([float(hits)]), np.array([float(len(found[0]) - hits)]))
 
     def check_saved(self, store: Table, context: Context) -> None:
         store.check(context, 1)

@@ -245,3 +245,14 @@ def test_a_bad_batch_of_tokens_is_refused_at_once(change, words):
     y, z = change(y, z)
     with pytest.raises(ValueError, match=words):
         metric.update(y, y_logit=z)
+
+
+@pytest.mark.parametrize("labels", [[0, 1, 2], [-3, -2, -1], [2, 40, 9]])
+def test_a_steps_own_value_follows_new_labels_and_long_batches(labels):
+    random = np.random.default_rng(0)
+    report = sm.Collection([sm.F1(average="macro"), sm.Accuracy()])
+    for rows, pool in [*[(50, labels)] * 5, (100_000, labels), *[(50, [*labels, -4, 77])] * 5]:
+        y, p = random.choice(np.array(pool, np.int8), (2, rows))
+        p = np.where(random.random(rows) < 0.9, y, p)
+        expected = [sk.f1_score(y, p, average="macro"), sk.accuracy_score(y, p)]
+        assert [*report(y, p).values()] == pytest.approx(expected, 1e-12)
