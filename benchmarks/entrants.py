@@ -57,6 +57,13 @@ def predicted(random, shape):
 
 
 @streams.stream
+def misjudged(random, shape):
+    """With calibrated scores, the error would be lost in the rounding of a peer's float32 sums."""
+    p = random.random(shape, np.float32)
+    return (random.random(shape) < p**2).astype(np.int64), p
+
+
+@streams.stream
 def images(random, shape):
     return random.random((2, *shape, 8, 8), np.float32)
 
@@ -440,7 +447,7 @@ ENTRANTS = [
     ),
     enter(of(streams.scores, np.float32), sm.BrierScore, **by_hand.MSE),
     *(enter(SCORES, kind, shrink=4) for kind in (sm.D2LogLoss, sm.D2Brier)),
-    enter(SCORES, sm.ExpectedCalibrationError, **torches(tc.BinaryCalibrationError, 10)),
+    enter(of(misjudged), sm.ExpectedCalibrationError, **torches(tc.BinaryCalibrationError, 10)),
     enter(SCORES, sm.CalibrationCurve, sklearn=whole(calibration_curve)),
     enter(
         CHANCES,
@@ -501,7 +508,8 @@ ENTRANTS = [
         shrink=2000,
         **torches(tc.MultilabelRankingAveragePrecision, 10),
     ),
-    *(enter(POINTS, kind, shrink=10) for kind in (sm.CalinskiHarabasz, sm.DaviesBouldin)),
+    enter(POINTS, sm.CalinskiHarabasz, shrink=10),
+    enter(POINTS, sm.DaviesBouldin, shrink=50),  # Within its budget of points, where it is exact.
     enter(POINTS, sm.Inertia, shrink=10, **numpy(lambda *data: numpy_inertia(data))),
     *trades(),
     enter(POINTS, sm.Silhouette, shrink=500),

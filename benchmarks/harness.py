@@ -126,7 +126,9 @@ def contests(*listed):
             _loaded[contest.data] = contest.data()
         data, function = _loaded[contest.data], contest.peers.get(who, contest.ours)
         if who == OURS:
-            function(data)  # Compiles.
+            with pytest.MonkeyPatch.context() as patch:  # The first run has contests of its own.
+                patch.setenv("STREAMMETRICS_COMPILE", "always")
+                function(data)
         result, seconds, peak = with_peak(function, data)
         time.sleep(0.02)  # Lets the last contender's threads stop spinning.
         rounds = max(1, min(25, round(contest.seconds / seconds / 2)))
