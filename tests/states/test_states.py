@@ -36,3 +36,10 @@ def test_a_state_from_before_an_option_merges_with_a_new_one():
     old = sm.load(HERE / "version-1" / "ClassCounts.sm")
     assert b"class_names" not in (HERE / "version-1" / "ClassCounts.sm").read_bytes()
     assert sm.Precision().update([1], [1]).merge(old).rows == ROWS + 1
+
+
+def test_cells_that_were_saved_as_a_block_open_whole():
+    """It has a row for each pair of 66 classes, whose weight is 1 + (y + 2 p) % 7."""
+    path, (y, p) = HERE / "cells-0.4.0" / "block.sm", np.indices((66, 66))
+    assert b'"block"' in path.read_bytes()
+    assert np.array_equal(sm.load(path).compute(), 1 + (y + 2 * p) % 7)
