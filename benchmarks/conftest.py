@@ -7,12 +7,8 @@ from typing import NamedTuple
 
 from benchmarks.harness import OURS
 
-BY_HAND = (
-    "Counter",
-    "NumPy",
-    "Polars",
-    "torch",
-)  # Peers of these names are a few lines, not a metric.
+# Peers of these names are a few lines, not a metric.
+BY_HAND = ("Counter", "NumPy", "Polars", "torch")
 RESULTS = Path(__file__).with_name("results")
 _incomplete = set()
 
@@ -67,12 +63,16 @@ def duration(seconds):
     return f"{seconds * scale:.3g} {unit}"
 
 
+def size(peak):
+    return "" if peak is None else f"{peak / 2**20:.0f} MiB"
+
+
 def one_each(works):
     yield "Work", "Ours", "Fastest peer", "Ratio", "Target", "Library", "Our peak", "Its peak"
     yield "---", "--:", "---", "--:", "--:", "---", "--:", "--:"
     for name, columns in works:
         x = columns[""]
-        peaks = (f"{side[1] / 2**20:.0f} MiB" for side in (x.ours, x.peers[x.fastest]))
+        peaks = (size(side[1]) for side in (x.ours, x.peers[x.fastest]))
         yield name, duration(x.ours[0]), x.fastest, x.marked, f"{x.target:g}x", x.library, *peaks
 
 
@@ -105,9 +105,10 @@ def pytest_terminal_summary(terminalreporter):
             if kind == "contest":
                 raced[_function_of(report)][value[:3]][value[3]] = value[4:]
             else:
-                notes[_function_of(report)].append(f"- {value}")
+                notes[_function_of(report)].append(value if value[0] == "|" else f"- {value}")
     for function in dict.fromkeys([*raced, *notes]):
-        text = "\n".join([f"`pytest {function}`\n", *_lines(raced[function]), *notes[function], ""])
+        blocks = [f"`pytest {function}`"], [*_lines(raced[function])], notes[function]
+        text = "\n\n".join("\n".join(lines) for lines in blocks if lines) + "\n"
         terminalreporter.write_line(f"\n{text}")
         if function not in _incomplete:
             path, _, test = function.partition("::")

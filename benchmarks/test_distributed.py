@@ -3,6 +3,7 @@
 import os
 import time
 import timeit
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +18,7 @@ from streammetrics.sources.request import Request
 from tests.engines.host import hosted
 
 FILES, ROWS = 8, 20_000_000
-SLOWEST = 1.3
+SLOWEST = 1.1
 EMPTY, MLLIB = "an empty pass", "MLlib's evaluator"
 
 
@@ -66,25 +67,25 @@ def mllib(frame):
 
 
 def race(engine, folder, contenders):
-    """The result and best seconds of each (function, rounds). They take turns."""
+    """The result and median seconds of each (function, rounds). They take turns."""
     results, seconds = {}, {}
     for turn in range(max(rounds for _, rounds in contenders.values())):
         for who, (name, rounds) in contenders.items():
             if turn < rounds:
                 frame, start = engine.parquet(folder), time.perf_counter()
                 results[who] = globals()[name](frame)
-                seconds[who] = min(seconds.get(who, np.inf), time.perf_counter() - start)
-    return results, seconds
+                seconds.setdefault(who, []).append(time.perf_counter() - start)
+    return results, {who: float(np.median(x)) for who, x in seconds.items()}
 
 
 def record(record_property, work, target, ours, peer, theirs):
-    for who, best in ((OURS, ours), (peer, theirs)):
-        record_property("contest", (work, "", target, who, best, float("nan")))
+    for who, seconds in ((OURS, ours), (peer, theirs)):
+        record_property("contest", (work, "", target, who, seconds, None))
 
 
 @pytest.mark.parametrize("name", ["dask", "spark", "ray"])
 def test_against_an_empty_pass(name, folder, tmp_path, record_property):
-    rounds = {"dask": 7, "spark": 3, "ray": 4}[name]
+    rounds = {"dask": 7, "spark": 5, "ray": 5}[name]
     works = {"AUC": "auc"} | ({"Log loss": "log_loss"} if name == "dask" else {})
     contenders = {who: (x, rounds) for who, x in (works | {EMPTY: f"empty_{name}"}).items()}
     with hosted(name, tmp_path) as call:
@@ -144,7 +145,7 @@ def test_states(record_property):
         job = Job(metric, Request({}), skip_bad_rows=False)
         states = [job.fill([rows[name][1]], name) for rows in partitions]
         assert sm.from_bytes(job.merge(states)).rows == 16 * 200_000
-        each = min(timeit.repeat(lambda j=job, s=states: j.merge(s), number=1, repeat=2)) / 16
+        each = np.median(timeit.repeat(partial(job.merge, states), number=1, repeat=3)) / 16
         size = len(states[0])
         cells = (size_of(size), duration(each), size_of(merges * size))
         cells += (duration(each * merges * 16 / 15), duration(each * longest))

@@ -111,6 +111,6 @@ def test_lightning(record_property, tmp_path, name, use):
         )
         with mock.patch.object(Deferred, "wait", model.timed(Deferred.wait)):
             trainer.fit(model, torch.utils.data.DataLoader([*zip(x, y, strict=True)], None))
-        record_property("contest", (name, "", 5, who, median(model.seconds) / STEPS, 0))
+        record_property("contest", (name, "", 5, who, median(model.seconds) / STEPS, None))
         results.append({key: float(value) for key, value in trainer.callback_metrics.items()})
     assert results[0] == pytest.approx(results[1], rel=1e-3)

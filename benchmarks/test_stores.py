@@ -49,9 +49,9 @@ def test_latency_is_hidden(record_property, store, kind):
     run_process(*command, f"{bucket}/hour=0")  # Compiles.
     store.proxy.delay = DELAY
     runs = [timed(run_process, *command, bucket) for _ in range(3)]
-    done, whole = min(runs, key=lambda run: run[1])
+    done, whole = sorted(runs, key=lambda run: run[1])[1]
     columns = {"y_true": "label", "y_score": "score"}
-    within = min(timed(sm.accumulate, sm.ROCAUC(), bucket, **columns)[1] for _ in range(2))
+    within = sorted(timed(sm.accumulate, sm.ROCAUC(), bucket, **columns)[1] for _ in range(3))[1]
     store.proxy.reset()
     expected = roc_auc_score(rows["label"], rows["score"])
     assert json.loads(done.output)["metrics"]["roc_auc"] == pytest.approx(expected, abs=1e-5)
