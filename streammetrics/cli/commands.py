@@ -298,9 +298,6 @@ def main() -> NoReturn:
     # Loading numba makes many objects and no garbage. Collecting among them, and freeing them at
     # the end, would take as long as parsing millions of rows.
     gc.set_threshold(200_000)
-    # Once it has freed this much in one piece, glibc keeps the memory of each block of text for
-    # the next. Otherwise it hands that back to the system, and every page faults again.
-    bytes(30 << 20)
     status = run()
     sys.stderr.flush()
     os._exit(status)
