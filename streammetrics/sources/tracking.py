@@ -169,19 +169,23 @@ class Survey(Matching):
         self, gone: Mapping[str, Mark], lost: set[str], fresh: set[File]
     ) -> Iterator[tuple[str, str]]:
         """Plain logs are deleted as they age, so a later one is suspect only for what it holds."""
-        partitions: dict[Partition, dict[str, Mark]] = defaultdict(dict)
-        for key, mark in gone.items():
-            partitions[partition_of(os.path.dirname(mark.log))][key] = mark
-        logs, others = {mark.log for mark in gone.values()}, defaultdict(list)
+        partitions: dict[Partition, set[str]] = defaultdict(set)
+        for key, mark in self.marks.items():
+            partitions[partition_of(os.path.dirname(mark.log))].add(key)
+        logs, listed = {mark.log for mark in gone.values()}, defaultdict(list)
         for file in sorted(self.disk.listed, key=lambda x: -x.stat[2]):
             if self.log_of(file.path) not in logs:
-                others[partition_of(os.path.dirname(file.path))].append(file)
-        for partition, marks in partitions.items():
-            files, just_gone = others[partition], lost & marks.keys()
+                listed[partition_of(os.path.dirname(file.path))].append(file)
+        for partition, keys in partitions.items():
+            if not (marks := {key: gone[key] for key in sorted(keys & gone.keys())}):
+                continue
+            files, just_gone = listed[partition], sorted(lost & marks.keys())
             known = self._longer_files(files, [marks[key] for key in just_gone])
             suspects = [*(x for x in files if x in fresh), *islice(known, _MOST_REREAD)]
             opened = (LogFile(file.path, "", status=file.status) for file in suspects)
-            yield from compacted(marks, just_gone, opened, self.disk.encoding)
+            rest = keys - marks.keys() - {self.keys.get(file) for file in suspects}
+            others = [self.marks[key] for key in rest]
+            yield from compacted(marks, just_gone, opened, others, self.disk.encoding)
 
     def _longer_files(self, files: list[File], lost: list[Mark]) -> Iterator[File]:
         """Those that were read before, and have grown or are long enough to have joined others."""

@@ -71,12 +71,14 @@ def test_shuffled_rows_in_any_dialect_never_count_twice(
     tmp_path, ids, order, name, unread, options
 ):
     job = Job(tmp_path, ids)
-    parts = [job.write(f"{x}.csv", job.rows(count)) for x, count in (("a", 30), ("b", 45))]
+    sizes = (31, 45) if ids or not unread else (31, 45, 40, 38, 42)  # Repeating rows tell less.
+    names = [f"a{i}.csv" for i in range(len(sizes))]
+    parts = [job.write(x, job.rows(count)) for x, count in zip(names, sizes, strict=True)]
     job.write("c.csv", job.rows(20))
     rows = pd.concat([*parts, job.rows(unread)]).sample(frac=1, random_state=0)
     steps = {
         "run": job.run,
-        "delete": lambda: job.delete("a.csv", "b.csv"),
+        "delete": lambda: job.delete(*names),
         "write": lambda: job.write(name, rows, **options),
     }
     for step in ["run", *order.split()]:
@@ -129,6 +131,54 @@ def test_files_that_age_out_are_no_compaction(tmp_path, ids, sizes, seed):
         while len(names) > 5:
             job.delete(names.pop(0))
         assert job.run() == (len(job.written), pytest.approx(np.mean(job.written)))
+
+
+@pytest.mark.parametrize("ids", [True, False])
+@pytest.mark.parametrize(
+    ("sizes", "kept", "every"),
+    [
+        ([100 * day for day in range(1, 9)], 3, 1),
+        ([int(20 * 1.5**day) for day in range(9)], 2, 1),
+        ([7, 12, 9, 800, 900, 850, 870], 3, 1),
+        ([50, 60, 300, 290, 310, 305, 295, 55, 45, 320], 4, 2),
+        ([103, 98, 101, 97, 104, 99, 380, 102], 4, 2),
+        ([100] * 8, 2, 2),
+    ],
+    ids=["growth", "quick growth", "launch", "weekends", "peak", "equal"],
+)
+def test_traffic_that_changes_is_no_compaction(tmp_path, ids, sizes, kept, every):
+    job = Job(tmp_path, ids)
+    for day, size in enumerate(sizes):
+        job.write(f"day{day}.csv", job.rows(size))
+        if day >= kept:
+            job.delete(f"day{day - kept}.csv")
+        if day % every == every - 1:
+            assert job.run() == (len(job.written), pytest.approx(np.mean(job.written)))
+
+
+@pytest.mark.parametrize("joined", [False, True])
+def test_round_numbers_that_add_up_are_judged_by_their_rows(tmp_path, joined):
+    job = Job(tmp_path, ids=not joined)
+    rows = pd.concat([job.write(name, job.rows(100)) for name in ("a.csv", "b.csv")])
+    job.run()
+    job.delete("a.csv", "b.csv")
+    job.write("c.csv", rows.sort_values("y") if joined else job.rows(200))
+    if joined:
+        job.refuses("c.csv")
+    else:
+        assert job.run()[0] == 400
+
+
+@pytest.mark.parametrize(("kept", "first"), [(1, 0), (1, 1), (3, 0), (3, 700_000)])
+def test_files_that_number_their_rows_alike_are_no_compaction(tmp_path, kept, first):
+    """As `to_csv` does, or a daily test on the same cases. With rare positives, most rows agree."""
+    job, written = Job(tmp_path), []
+    for day in range(6):
+        written += list(y := (job.random.random(200) < 0.03).astype(int))
+        job.write(f"day{day}.csv", pd.DataFrame({"y": y}, first + np.arange(200)), index=True)
+        if day >= kept:
+            job.delete(f"day{day - kept}.csv")
+        assert job.run() == (len(written), pytest.approx(np.mean(written)))
 
 
 def test_rows_that_meet_by_chance_are_no_compaction(tmp_path):
