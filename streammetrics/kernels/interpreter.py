@@ -42,7 +42,7 @@ def never_interpreted(function: F) -> F:
     return function
 
 
-def _always_compiles() -> bool:
+def always_compiles() -> bool:
     if (setting := os.environ.get(SETTING, "")) not in ("", "always"):
         raise ValueError(f"{SETTING} must be 'always' or empty, not {setting!r}")
     return bool(setting)
@@ -51,7 +51,7 @@ def _always_compiles() -> bool:
 def repays_compiling() -> bool:
     """Whether this process has done enough for a kernel that only saves time. Asking is work."""
     _process.steps += _BUSY // 32
-    return _always_compiles() or _process.steps > _BUSY
+    return always_compiles() or _process.steps > _BUSY
 
 
 def _allowed() -> int:
@@ -81,7 +81,7 @@ class Interpreter:
         if not (
             size > _MOST_VALUES
             or self.steps + size > _allowed()
-            or _always_compiles()
+            or always_compiles()
             or (_process.steps + 8 * size > _LOADING and is_cached())
         ):
             try:

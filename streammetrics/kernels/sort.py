@@ -1,12 +1,11 @@
 """Stable sorts by slot and by int64 key, with no Python call for each slot."""
 
-import os
 from types import SimpleNamespace
 
 import numpy as np
 
 from streammetrics.kernels.compile import Array, helper, kernel
-from streammetrics.kernels.interpreter import SETTING
+from streammetrics.kernels.interpreter import always_compiles
 from streammetrics.kernels.intrinsics import bit_length
 from streammetrics.kernels.threads import chunks_for, threaded
 
@@ -21,7 +20,7 @@ _process = SimpleNamespace(rows=1 << 21)  # Left for NumPy, which sorts so many 
 def leaves_to_numpy(rows: int) -> bool:
     """Whether a process has sorted too few rows, with these, to repay seconds of compiling."""
     _process.rows -= rows
-    return bool(_process.rows >= 0 and not os.environ.get(SETTING))
+    return bool(_process.rows >= 0 and not always_compiles())
 
 
 @kernel
