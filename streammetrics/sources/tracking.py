@@ -234,7 +234,7 @@ class Survey(Matching):
         rotated = bool(before) and not self._is_in_place(log)
         last = [self.files[k] for k, x in before.items() if k in self.files and not x.rotated]
         # Once a log has been seen to move, only files that are named alike are its rotations.
-        moved = (self.marks[key] for key, mark in before.items() if mark.live)
+        moved = (self.marks[key] for key, x in before.items() if x.live and key in self.marks)
         seen = {os.path.basename(mark.path) for mark in moved if mark.rotated and mark.path}
         patterns = {names.rotations_like(os.path.basename(log), name) for name in seen}
         added = []

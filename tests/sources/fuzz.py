@@ -1,7 +1,7 @@
 """Feed damaged and oversized logs to `accumulate` and the command line, under a memory cap.
 
-Each must give the right rows, or a quick refusal that names the file. Run it with numba's bounds
-checks on: `python -m tests.sources.fuzz ROUNDS SEED [NAME...]`.
+Each must give the right rows, or a quick refusal that names the file, or asks for the task. Run it
+with numba's bounds checks on: `python -m tests.sources.fuzz ROUNDS SEED [NAME...]`.
 """
 
 import contextlib
@@ -118,7 +118,9 @@ def accumulated(metric, **options):
 
 def refused(outcome):
     if isinstance(outcome, str):
-        assert str(LOG) in outcome and len(outcome) < 2000, outcome[:500]
+        assert (str(LOG) in outcome or "set --task" in outcome) and len(outcome) < 2000, outcome[
+            :500
+        ]
     return isinstance(outcome, str)
 
 
