@@ -44,8 +44,12 @@ def check_alike(keyed_states: dict[Variant, KeyedState]) -> None:
             require(
                 len(bags) and keyed.keys.shape[1] == width, "its keyed states differ in their keys"
             )
-            used = np.bincount(first.parents(keyed), minlength=slices)
+            used = np.bincount(parents := first.parents(keyed), minlength=slices)
             require(len(used) == slices and used.all(), "its keyed states differ in their keys")
+            for ours, theirs in zip(first.storages.values(), keyed.storages.values(), strict=True):
+                filled = np.unique(parents[np.flatnonzero(theirs.slot_rows)])
+                alike = np.array_equal(filled, np.flatnonzero(ours.slot_rows))
+                require(alike, "its keyed states differ in their rows")
 
 
 def _seen(keyed: KeyedState) -> list[Any]:

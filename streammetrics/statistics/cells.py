@@ -178,7 +178,7 @@ class Cells:
         windows = [*zip(corner, grid.shape, strict=True)]
         require(0 <= corner[0] <= slots - len(grid), "a cell's slot")
         require(max(map(sum, windows)) <= 2**63, "a cell's key")
-        require(grid.min() >= 0, "a cell's weight")
+        require(grid.min() >= 0 and grid.max() < math.inf, "a cell's weight")
         block = np.append(grid, float(np.count_nonzero(grid != 0)))
         self._add_block(block, windows[1] + windows[2] + windows[0])
         self._slots = slots
@@ -191,6 +191,6 @@ class Cells:
         keys, weights = np.array(arrays["keys"], np.int64), np.array(arrays["weights"], np.float64)
         require(weights.ndim == 1 and keys.shape == (len(weights), 3), "the shape of its cells")
         require(((keys[:, 0] >= 0) & (keys[:, 0] < slots)).all(), "a cell's slot")
-        require((weights > 0).all(), "a cell's weight")
+        require(((weights > 0) & (weights < math.inf)).all(), "a cell's weight")
         if len(keys):
             self.add((keys, weights), Routes(np.arange(slots), slots))

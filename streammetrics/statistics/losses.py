@@ -14,10 +14,10 @@ from streammetrics.kernels.compile import Array
 from streammetrics.kernels.maths import atanh_tail, halved_towards, log
 from streammetrics.kernels.vectors import exp, where
 from streammetrics.roles import VALUES, Y_PRED, Y_TRUE
-from streammetrics.statistics.base import Context
+from streammetrics.statistics.base import Context, require
 from streammetrics.statistics.partials import DeviceBatch, Partial, on_arrays, summed
 from streammetrics.statistics.statistic import Statistic
-from streammetrics.statistics.sums import Sums, first, sum_by_slot, sum_terms, verified
+from streammetrics.statistics.sums import Sums, all_finite, first, sum_by_slot, sum_terms, verified
 
 _EPSILON, _TINY = sys.float_info.epsilon, sys.float_info.min
 _ABOVE_MINUS_ONE = Domain(math.nextafter(-1, 0), FINITE.high, "log(1 + x) needs values above -1")
@@ -198,3 +198,7 @@ class SelfPairs(Statistic):
         if batch.weights is None:
             return Partial(np.stack([batch.weight()] * 2, -1))
         return summed(batch, on_arrays(_at_most_one)(batch.weights, 0.0, 0.0))
+
+    def check_saved(self, store: Any, context: Context) -> None:
+        store.check(context, 1)
+        require(all_finite(store.data), "the weight of its pairs")

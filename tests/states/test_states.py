@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import streammetrics as sm
+from streammetrics.core import saving
 from streammetrics.core.saving import VERSION
 from tests.states.make import ROWS, examples, flat, kinds_of
 
@@ -30,6 +31,26 @@ def test_every_statistic_has_a_fixture():
 @pytest.mark.skipif(sys.platform != "linux", reason="it caps memory as Linux does")
 def test_altered_states_are_refused_or_work(python):
     assert int(python(str(HERE / "fuzz.py"), "40", NUMBA_BOUNDSCHECK="1")) > 100
+
+
+@pytest.mark.parametrize("sheet", [0, 1, 2])
+def test_a_comparison_with_a_model_that_lacks_the_rows_is_refused(sheet):
+    tree = saving.decode((HERE / "version-1" / "Compare.sm").read_bytes())
+    ledger = tree["state"]["sheets"][sheet]["ledgers"][0]
+    ledger["rows"] = 0 * ledger["rows"]
+    with pytest.raises(ValueError, match="inconsistent"):
+        sm.from_bytes(saving.encode(tree))
+
+
+@pytest.mark.parametrize("weight", [np.nan, np.inf, -1])
+@pytest.mark.parametrize(("key", "array"), [("SelfPairs()", "table"), ("Contingency()", "weights")])
+def test_an_impossible_weight_of_pairs_is_refused(key, array, weight):
+    tree = saving.decode(sm.RandIndex().update([0, 1], [0, 1]).to_bytes())
+    arrays = tree["state"]["ledgers"][0]["statistics"][key]
+    arrays[array] = arrays[array].copy()
+    arrays[array].flat[-1] = weight
+    with pytest.raises(ValueError, match="inconsistent"):
+        sm.from_bytes(saving.encode(tree))
 
 
 def test_a_state_from_before_an_option_merges_with_a_new_one():
