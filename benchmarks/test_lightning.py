@@ -90,8 +90,8 @@ def reading(metrics, logits, y):
     ("name", "use"),
     [
         ("Five metrics in a Lightning step: called and logged", calling),
-        ("The same, updated through a MetricCollection", updating),
-        ("The same, with every step's values read", reading),
+        ("Five metrics in a Lightning step: updated as a MetricCollection", updating),
+        ("Five metrics in a Lightning step: every value read", reading),
     ],
     ids=["calling", "updating", "reading"],
 )

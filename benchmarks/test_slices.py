@@ -120,7 +120,7 @@ test_intervals = contests(
         Contest(name, 20, scores(1, 200_000, bool), width, {"rapidstats": rapid_width}, rtol=0.3)
         for name, width in [
             ("Interval of an AUC, 200,000 rows: DeLong", delong_width),
-            ("The same, 200 resamples", resampled_width),
+            ("Interval of an AUC, 200,000 rows: 200 resamples", resampled_width),
         ]
     )
 )

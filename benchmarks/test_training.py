@@ -113,7 +113,7 @@ test_training = contests(
         per=4,
     ),
     Contest(
-        "Macro F1 from the same logits",
+        "Macro F1 from (4, 21, 256, 256) logits",
         2,
         pixels,
         ours(partial(f1, class_axis=1), "y_logit", "tensors"),
@@ -121,7 +121,7 @@ test_training = contests(
         per=4,
     ),
     Contest(
-        "Log loss from the same logits, a tenth ignored",
+        "Log loss from (4, 21, 256, 256) logits, a tenth ignored",
         2,
         with_voids,
         ours(partial(sm.LogLoss, class_axis=1, ignore_index=-100), "y_logit", "tensors"),
