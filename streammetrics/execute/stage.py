@@ -70,7 +70,8 @@ class Stage:
             kernel = stage.kernel
             stage.kernel = lambda buffer, *columns: kernel(buffer, *_as_rows(columns, axes))
         elif len(passed) == 2 and all(map(is_plain_tensor, passed)) and not stage.coders:
-            stage.kernel, stage.convert = tensor_taker(passed[0], *values, stage.kernel), ()
+            a, b = values
+            stage.kernel, stage.convert = tensor_taker(passed[0], a, b, stage.kernel), ()
         return stage
 
     def _choose_converters(

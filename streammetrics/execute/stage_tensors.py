@@ -38,7 +38,7 @@ def _link(kind: type) -> bool:
 
 
 @scalar
-def _locate(tensor: int, form: int, scratch: int) -> tuple[int, int, int]:
+def _locate(tensor: int, form: int, scratch: np.int64) -> tuple[int, int, int]:
     """A tensor's address, rows and columns; no rows unless it is contiguous and of this form."""
     if _describe(tensor, scratch):
         raise TypeError("this tensor has no plain memory")
@@ -79,7 +79,8 @@ def tensor_taker(
 ) -> Callable[..., bool]:
     """Turn a stage's kernel for these arrays into one for tensors that convert to such arrays."""
     convert: Any = quick_converter(tensor)
-    direct = a.ndim and b.ndim and _link(type(tensor))
+    kind: type = type(tensor)
+    direct = a.ndim and b.ndim and _link(kind)
     copy = direct and _kernel(a.dtype, b.dtype, (_form(a), _form(b)))
 
     def take(buffer: Array, a: Any, b: Any) -> bool:

@@ -195,7 +195,8 @@ class ClassCounts(OfPredictions):
         if self.threshold is not None or not (found := positions_of(rows, context)):
             return None
         table = np.zeros((3, len(context.labels)))
-        return _counts(*table, context) if _count_rows(*found, table) else None
+        known = _count_rows(*found, table)
+        return _counts(table[0], table[1], table[2], context) if known else None
 
 
 @functools.partial(kernel, brief=True)
